@@ -1,0 +1,33 @@
+"""Acme-style reinforcement learning agents on Reverb, JAX and Haiku."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from acmekit._libpython import preload_libpython
+from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError
+
+if TYPE_CHECKING:
+    from acmekit.envs import make_environment
+    from acmekit.launch import Experiment, RunResult, load_policy, run
+
+preload_libpython()
+
+__version__ = "0.1.0"
+__all__ = [
+    "AcmekitError",
+    "Experiment",
+    "Interrupted",
+    "RunError",
+    "RunResult",
+    "UsageError",
+    "load_policy",
+    "make_environment",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `acmekit doctor` still starts when JAX or Acme is broken.
+    if name not in __all__:
+        raise AttributeError(f"module 'acmekit' has no attribute {name!r}")
+    return getattr(importlib.import_module("acmekit.envs" if name == "make_environment" else "acmekit.launch"), name)

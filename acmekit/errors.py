@@ -1,0 +1,59 @@
+"""The errors that acmekit reports as a message rather than a traceback."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+__all__ = ["AcmekitError", "Interrupted", "RunError", "UsageError"]
+
+
+class AcmekitError(Exception):
+    """An error whose message names the cause and the way out."""
+
+    exit_status = 1
+
+
+class UsageError(AcmekitError, ValueError):
+    """Input that is refused before training starts."""
+
+    exit_status = 2
+
+
+class RunError(AcmekitError, RuntimeError):
+    """A run that started and could not go on."""
+
+
+class Interrupted(SystemExit):
+    """Raised by `run` once it has saved after SIGINT or SIGTERM, so that the calling script ends too."""
+
+    def __init__(self, signal_number: int, result: Any) -> None:
+        super().__init__(128 + signal_number)
+        self.result = result
+
+
+def suggest(name: str, options: Iterable[str], otherwise: str = "") -> str:
+    """A sentence that offers the nearest option, or `otherwise` when none is near."""
+    by_lower_case = {option.lower(): option for option in options}
+    near = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f"Did you mean {by_lower_case[near[0]]}?" if near else otherwise
+
+
+def missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{what} needs the '{extra}' extra, which is not installed.\n"
+        f"In the acmekit checkout, run: pip install '.[{extra}]'"
+    )
+
+
+def one_line(error: BaseException) -> str:
+    """An exception from users' code, with the last place outside any library that it passed."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if "site-packages" not in frame.filename
+        and not frame.filename.startswith(("<", str(Path(__file__).parent), str(Path(traceback.__file__).parent)))
+    ]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"

@@ -1,0 +1,175 @@
+"""Reverb's client, with batched inserts, prefetching datasets and no silent waits."""
+
+import collections
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import reverb
+import tree
+from reverb.cc import schema_pb2
+
+from acmekit.errors import RunError, UsageError, suggest
+from acmekit.replay import signatures, tables
+from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
+from acmekit.replay.reader import read_batches
+from acmekit.replay.samples import ReplaySample
+from acmekit.replay.writer import Writer
+from acmekit.trees import Nest
+
+_log = logging.getLogger(__name__)
+
+# Reverb warns from 50 unconfirmed items on.
+_MAX_UNCONFIRMED = 32
+
+
+class Client(reverb.Client):
+    """A connection to a replay server, which must answer within `timeout` seconds."""
+
+    def __init__(self, server_address: str, timeout: int = 30) -> None:
+        super().__init__(server_address)
+        self.timeout = timeout
+        self.blocking = True
+        """Whether a write waits for the rate limiter. A loop that also runs the learner turns this off."""
+        self.on_wait: Callable[[], None] = lambda: None
+        """Called a few times a second while a write waits. It may raise to give up."""
+        self.written: dict[str, int] = collections.defaultdict(int)
+        """Items handed to `add_batch`, by table, whether or not the limiter has let them in yet."""
+        self.max_priorities: dict[str, float] = {}
+        """The highest priority that each table was given. New items get it by default."""
+        self.datasets: list[Prefetcher] = []
+        self._signatures: dict[str, Nest] = {}
+        self._writers: dict[str, Writer] = {}
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Client, (self.server_address, self.timeout)
+
+    def tables(self) -> dict[str, tables.TableInfo]:
+        """Each table's settings and counts. Signatures are left out, as decoding them is slow; see `signature`."""
+        infos = [schema_pb2.TableInfo.FromString(raw) for raw in self._ask(self._client.ServerInfo)]
+        return {info.name: tables.from_reverb(info, None) for info in infos}
+
+    def signature(self, table: str) -> Nest:
+        """The table's signature; without one, that of the first item written here; until then, None."""
+        if table not in self._signatures:
+            infos = self._ask(self.server_info)
+            if table not in infos:
+                hint = suggest(table, infos, f"The server has: {', '.join(infos)}.")
+                raise UsageError(f"there is no replay table named {table!r}. {hint}")
+            self._signatures.setdefault(table, signatures.with_own_types(infos[table].signature))
+        return self._signatures[table]
+
+    def _ask(self, question: Callable[[int], Any]) -> Any:
+        try:
+            return question(self.timeout)
+        except (RuntimeError, reverb.DeadlineExceededError):
+            raise RunError(
+                f"the replay server at {self.server_address} did not answer within {self.timeout} s.\n"
+                "Check that it is running and, if it is on another host, that it was started with --listen-all."
+            ) from None
+
+    def expect_items(self, table: str, spec: Nest) -> None:
+        """Refuses items of this spec unless they fit the table, naming the field."""
+        if self.signature(table) is None:
+            self._signatures[table] = signatures.signature(spec)
+        signatures.check_item(table, signatures.columns(self._signatures[table]), signatures.columns(spec))
+
+    def add_batch(self, table: str, items: Nest, priorities: Any = None) -> None:
+        """Inserts one item for each row of `items`."""
+        leaves = [np.asarray(leaf) for leaf in tree.flatten(items)]
+        count = len(leaves[0])
+        if not count:
+            return
+        if priorities is None:
+            priorities = [self.max_priorities.get(table, 1.0)] * count
+        else:
+            priorities = np.broadcast_to(_checked(table, priorities), count).tolist()
+        with self._lock:
+            writer = self._writers.get(table)
+            layout = [(leaf.shape[1:], leaf.dtype) for leaf in leaves]
+            if writer is None or layout != writer.layout:
+                self.expect_items(table, tree.unflatten_as(items, [leaf[0] for leaf in leaves]))
+                writer = self._writers[table] = writer or self._open_writer(table)
+                writer.layout = layout
+            writer.write(leaves, priorities)
+            self.written[table] += count
+        if self.blocking:
+            self._wait_for(writer, _MAX_UNCONFIRMED)
+
+    def _open_writer(self, table: str) -> Writer:
+        columns = signatures.columns(self.signature(table))
+        return Writer(self, table, list(columns.values()), is_queue=self.tables()[table].max_times_sampled > 0)
+
+    def push(self) -> None:
+        """Sends the items that are waiting for their chunk to fill, without waiting for the limiter."""
+        for writer in list(self._writers.values()):
+            writer.push()
+
+    def flush(self) -> None:
+        """Waits until the server has every item written so far, unless `blocking` is off."""
+        for writer in list(self._writers.values()) if self.blocking else ():
+            self._wait_for(writer, 0)
+
+    def _wait_for(self, writer: Writer, unconfirmed: int) -> None:
+        reported = time.monotonic()
+        while not writer.wait(unconfirmed, 0.2):
+            self.on_wait()
+            if time.monotonic() - reported > STALL_SECONDS:
+                reported = time.monotonic()
+                _log.warning(f"still waiting to insert into {self.explain(writer.table)}")
+
+    def explain(self, table: str) -> str:
+        return f"replay at {self.server_address}, where {self.tables()[table]}"
+
+    def update_priorities(self, table: str, keys: np.ndarray, priorities: Any) -> None:
+        """Gives sampled items new priorities. Items that have left the table are skipped."""
+        priorities = _checked(table, priorities)
+        self.max_priorities[table] = max(self.max_priorities.get(table, 0.0), float(priorities.max())) or 1.0
+        self.mutate_priorities(table, dict(zip(keys.tolist(), priorities.tolist(), strict=True)))
+
+    def dataset(self, table: str, batch_size: int) -> Prefetcher:
+        """Endless `ReplaySample`s of `batch_size` items each, in NumPy."""
+        self.signature(table)
+        self.datasets.append(Prefetcher(self._read(table, batch_size), lambda: f"samples of {self.explain(table)}"))
+        return self.datasets[-1]
+
+    def _read(self, table: str, batch_size: int) -> Iterator[ReplaySample]:
+        while (signature := self.signature(table)) is None:
+            if self._closed.wait(0.01):
+                return
+        yield from read_batches(self.server_address, table, signature, batch_size, self._closed)
+
+    def discard(self, table: str, count: int) -> None:
+        """Draws items that nobody will read, to let a rate-limited table take inserts again."""
+        for _ in self.sample(table, count, emit_timesteps=False):
+            pass
+
+    def close(self) -> None:
+        """Ends the datasets and writers. Items that the limiter has not let in are dropped."""
+        self._closed.set()
+        for dataset in self.datasets:
+            dataset.close()
+        with self._lock:
+            while self._writers:
+                self._writers.popitem()[1].close()
+        for dataset in self.datasets:
+            dataset.join()
+
+
+def as_client(client: reverb.Client) -> Client:
+    """An acmekit client for the same server as a plain `reverb.Client`."""
+    return client if isinstance(client, Client) else Client(client.server_address)
+
+
+def _checked(table: str, priorities: Any) -> np.ndarray:
+    # A NaN or negative priority ends Reverb's table thread, and every later call hangs. Infinity spoils its sums.
+    values = np.asarray(priorities, np.float64)
+    good = np.isfinite(values) & (values >= 0)
+    if not good.all():
+        raise RunError(f"a priority for table {table!r} is {values[~good].flat[0]}; it must be finite and not negative.")
+    return values

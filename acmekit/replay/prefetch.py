@@ -1,0 +1,74 @@
+"""Reads any dataset ahead in a thread, so that its consumer can ask before it waits."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from acmekit.errors import RunError
+
+_log = logging.getLogger(__name__)
+
+STALL_SECONDS = 30.0
+
+
+class Prefetcher(Iterator[Any]):
+    """Holds the next element of `source` ready. `explain` says what a long wait is for."""
+
+    def __init__(self, source: Iterable[Any], explain: Callable[[], str] = lambda: "the dataset") -> None:
+        self._explain = explain
+        self._changed = threading.Condition()
+        self._elements: list[Any] = []
+        self._error: BaseException | None = None
+        self._retrieved = 0
+        self._thread = threading.Thread(target=self._read, args=(source,), name="acmekit-prefetch", daemon=True)
+        self._thread.start()
+
+    def _read(self, source: Iterable[Any]) -> None:
+        try:
+            for element in source:
+                with self._changed:
+                    self._elements.append(element)
+                    self._changed.notify_all()
+                    self._changed.wait_for(lambda: not self._elements or self._error)
+                    if self._error:
+                        return
+            self._end(StopIteration())
+        except Exception as error:
+            self._end(error)
+
+    def _end(self, error: BaseException) -> None:
+        with self._changed:
+            self._error = self._error or error
+            self._changed.notify_all()
+
+    def ready(self, timeout: float = 0.0) -> bool:
+        """Whether `next` would return or raise at once, after waiting up to `timeout` seconds for that."""
+        with self._changed:
+            return bool(self._changed.wait_for(lambda: self._elements or self._error, timeout))
+
+    def peek(self) -> Any:
+        """The next element, left in place."""
+        while not self.ready(STALL_SECONDS):
+            _log.warning(f"still waiting for {self._explain()}")
+        if not self._elements and self._error:
+            raise self._error
+        return self._elements[0]
+
+    def __next__(self) -> Any:
+        element = self.peek()
+        with self._changed:
+            self._elements.clear()
+            self._retrieved += 1
+            self._changed.notify_all()
+        return element
+
+    def retrieved_elements(self) -> int:
+        return self._retrieved
+
+    def close(self) -> None:
+        self._end(RunError("the dataset is closed"))
+
+    def join(self, timeout: float = 2.0) -> None:
+        """Waits for the thread, which ends once the prefetcher is closed and its source no longer blocks."""
+        self._thread.join(timeout)

@@ -1,0 +1,140 @@
+"""What a table declares and holds, and the checks made on it before training."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import psutil
+
+from acmekit.errors import UsageError
+from acmekit.replay.signatures import Column, columns
+
+_log = logging.getLogger(__name__)
+
+# Reverb's bookkeeping, measured as the server's growth over 100,000 small items of one and of five fields.
+_BYTES_PER_ITEM = 600
+_BYTES_PER_FIELD = 700
+_UNLIMITED = 1e300
+
+
+@dataclasses.dataclass(frozen=True)
+class TableInfo:
+    """A table's settings, which decide equality, and its counts at one moment."""
+
+    name: str
+    sampler: str
+    remover: str
+    max_size: int
+    max_times_sampled: int
+    samples_per_insert: float
+    min_size: int
+    min_diff: float
+    max_diff: float
+    signature: dict[str, Column] | None
+    size: int = dataclasses.field(default=0, compare=False)
+    inserts: int = dataclasses.field(default=0, compare=False)
+    samples: int = dataclasses.field(default=0, compare=False)
+
+    @property
+    def has_ratio(self) -> bool:
+        return self.max_diff < _UNLIMITED or self.min_diff > -_UNLIMITED
+
+    @property
+    def limiter(self) -> str:
+        if not self.has_ratio:
+            return f"MinSize({self.min_size})"
+        return (
+            f"SampleToInsertRatio(samples_per_insert={self.samples_per_insert:g}, "
+            f"min_size_to_sample={self.min_size}, error_buffer=({self.min_diff:g}, {self.max_diff:g}))"
+        )
+
+    @property
+    def diff(self) -> float:
+        """The quantity that the limiter keeps between `min_diff` and `max_diff`."""
+        return self.inserts * self.samples_per_insert - self.samples
+
+    def can_sample(self) -> bool:
+        return self.size >= self.min_size and self.diff - 1 >= self.min_diff
+
+    def can_insert(self, count: int = 1) -> bool:
+        return self.size + count <= self.min_size or self.diff + count * self.samples_per_insert <= self.max_diff
+
+    @property
+    def item_bytes(self) -> int:
+        fields = (self.signature or {}).values()
+        return sum(math.prod(size or 1 for size in shape) * dtype.itemsize for shape, dtype in fields)
+
+    @property
+    def bytes_when_full(self) -> int:
+        """An estimate with Reverb's overhead and without its compression."""
+        return self.max_size * (self.item_bytes + _BYTES_PER_ITEM + _BYTES_PER_FIELD * len(self.signature or ()))
+
+    def counts(self) -> dict[str, int]:
+        return {"inserts": self.inserts, "samples": self.samples, "size": self.size}
+
+    def __str__(self) -> str:
+        return (
+            f"table {self.name!r} holds {self.size:,} of {self.max_size:,} items after {self.inserts:,} inserts and "
+            f"{self.samples:,} samples; {self.limiter} {'allows' if self.can_insert() else 'blocks'} inserts and "
+            f"{'allows' if self.can_sample() else 'blocks'} samples"
+        )
+
+
+def describe(table: Any) -> TableInfo:
+    """Reads a `Table`. On Reverb 0.7 this is unsafe while other threads run, so ask a `Client` during a run."""
+    info = table.info
+    return from_reverb(info, None if info.signature is None else columns(info.signature))
+
+
+def from_reverb(info: Any, signature: dict[str, Column] | None) -> TableInfo:
+    limiter = info.rate_limiter_info
+    return TableInfo(
+        name=info.name,
+        sampler=_selector(info.sampler_options),
+        remover=_selector(info.remover_options),
+        max_size=info.max_size,
+        max_times_sampled=max(0, info.max_times_sampled),
+        samples_per_insert=limiter.samples_per_insert,
+        min_size=limiter.min_size_to_sample,
+        min_diff=limiter.min_diff,
+        max_diff=limiter.max_diff,
+        signature=signature,
+        size=info.current_size,
+        inserts=limiter.insert_stats.completed,
+        samples=limiter.sample_stats.completed,
+    )
+
+
+def _selector(options: Any) -> str:
+    kind = options.WhichOneof("distribution")
+    if kind == "prioritized":
+        return f"Prioritized({options.prioritized.priority_exponent:g})"
+    if kind == "heap":
+        return "MinHeap" if options.heap.min_heap else "MaxHeap"
+    return str(kind).capitalize()
+
+
+def check_tables(tables: Sequence[TableInfo]) -> None:
+    """Refuses tables that could never be sampled, and warns of those that would not fit in memory."""
+    names = [table.name for table in tables]
+    if not names or len(set(names)) < len(names):
+        raise UsageError(f"make_replay_tables must return one or more tables with distinct names, not {names}.")
+    for table in tables:
+        if table.min_size > table.max_size:
+            raise UsageError(
+                f"table {table.name!r} may be sampled from {table.min_size:,} items on but holds at most "
+                f"{table.max_size:,}, so learning could never start.\nRaise its max_size or lower its minimum size."
+            )
+        if 0 < table.max_times_sampled < table.samples_per_insert:
+            _log.warning(
+                f"table {table.name!r} asks for {table.samples_per_insert:g} samples per insert but drops an item "
+                f"after {table.max_times_sampled}, which will be the real ratio"
+            )
+    needed, memory = sum(table.bytes_when_full for table in tables), psutil.virtual_memory().available
+    if needed > memory:
+        _log.warning(
+            f"when full, replay needs up to {needed / 2**30:,.1f} GiB, but {memory / 2**30:,.1f} GiB of memory is "
+            "free. Lower --max-replay-size, unless the run is too short to fill it or the observations compress well."
+        )

@@ -1,0 +1,58 @@
+"""Questions about specs, and the one kind of spec that dm_env lacks."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from acme.specs import Array, BoundedArray, DiscreteArray, EnvironmentSpec
+
+from acmekit.errors import UsageError
+from acmekit.trees import Nest
+
+__all__ = ["Array", "BoundedArray", "DiscreteArray", "EnvironmentSpec", "MultiDiscreteArray", "action_kind", "zeros"]
+
+# Libraries write float32's maximum, or a round number near it, where they mean "no bound".
+_NO_BOUND = 1e30
+
+
+class MultiDiscreteArray(BoundedArray):
+    """An array of categories, each counted from zero."""
+
+    def __init__(self, num_values: Any, name: str | None = None) -> None:
+        self.num_values = np.asarray(num_values, np.int32)
+        super().__init__(self.num_values.shape, np.int32, 0, self.num_values - 1, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MultiDiscreteArray, (self.num_values, self.name)
+
+
+def action_kind(spec: Nest) -> str:
+    """`Discrete`, `MultiDiscrete`, `Box`, `integer Box` or `nested`."""
+    if isinstance(spec, DiscreteArray):
+        return "Discrete"
+    if isinstance(spec, MultiDiscreteArray):
+        return "MultiDiscrete"
+    if isinstance(spec, Array):
+        return "Box" if np.issubdtype(spec.dtype, np.floating) else "integer Box"
+    return "nested"
+
+
+def bounds(spec: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and highest value of each element; infinite where the spec gives none."""
+    low, high = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
+    return np.broadcast_to(low, spec.shape).astype(np.float32), np.broadcast_to(high, spec.shape).astype(np.float32)
+
+
+def require_finite_bounds(spec: Array) -> None:
+    low, high = bounds(spec)
+    if not (np.all(np.abs(low) < _NO_BOUND) and np.all(np.abs(high) < _NO_BOUND)):
+        raise UsageError(
+            f"the action space is unbounded (from {low.min():g} to {high.max():g}), and the policy is scaled to it.\n"
+            "Give it the range that the task really uses, not merely a large one. In your factory, for example:\n"
+            "env.action_space = gymnasium.spaces.Box(-1.0, 1.0, env.action_space.shape)"
+        )
+
+
+def zeros(spec: Nest, *leading: int) -> Nest:
+    """Zeros that match a nest of specs, with the given leading axes."""
+    return jax.tree.map(lambda leaf: np.zeros((*leading, *leaf.shape), leaf.dtype), spec)

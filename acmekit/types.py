@@ -1,0 +1,105 @@
+"""Small types that several layers share."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import dm_env
+import jax
+import numpy as np
+
+from acmekit.trees import Nest
+
+__all__ = ["ActorContext", "Batch", "BatchStep", "Counts", "LossOutput", "Nest", "Parameters"]
+
+
+class BatchStep(NamedTuple):
+    """What one step of several environments produced. Every leaf has one row per environment."""
+
+    observation: Nest
+    """Where an episode ended, its true final observation."""
+    reward: np.ndarray
+    discount: np.ndarray
+    """0 on termination. A time limit leaves it at 1."""
+    last: np.ndarray
+    valid: np.ndarray
+    """False where a vector environment spent this step resetting. Such a row is neither stored nor counted."""
+
+    @classmethod
+    def of_one(cls, timestep: dm_env.TimeStep) -> "BatchStep":
+        return cls(
+            batch_of_one(timestep.observation),
+            np.array([timestep.reward], np.float32),
+            np.array([timestep.discount], np.float32),
+            np.array([timestep.last()]),
+            np.array([True]),
+        )
+
+    def timestep(self, index: int) -> dm_env.TimeStep:
+        step_type = dm_env.StepType.LAST if self.last[index] else dm_env.StepType.MID
+        return dm_env.TimeStep(step_type, self.reward[index], self.discount[index], row(self.observation, index))
+
+
+class ActorContext(NamedTuple):
+    """Which actor this is, out of how many, and how many environments it steps."""
+
+    index: int = 0  # type: ignore[assignment]
+    num_actors: int = 1
+    num_envs: int = 1
+
+
+class Counts(NamedTuple):
+    """The whole run's environment steps and gradient updates."""
+
+    actor_steps: int = 0
+    learner_steps: int = 0
+
+
+class Parameters(NamedTuple):
+    """All that a loss may read of the learner's state. The dictionaries are keyed by the name of the part."""
+
+    online: dict[str, Nest]
+    target: dict[str, Nest]
+    statistics: dict[str, Nest]
+    updates: jax.Array
+    """Gradient updates made so far."""
+
+
+class Batch(NamedTuple):
+    """The items of one gradient update, and the probability with which each was drawn."""
+
+    data: Nest
+    probability: jax.Array
+
+
+class LossOutput(NamedTuple):
+    loss: jax.Array
+    metrics: Mapping[str, Any] = {}
+    """Scalars to log."""
+    priorities: jax.Array | None = None
+    """A new priority for each item, before the table's exponent."""
+    statistics: Mapping[str, Nest] = {}
+    """New values for entries of `Parameters.statistics`."""
+
+
+def batch_of_one(nest: Nest) -> Nest:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[None], nest)
+
+
+def row(nest: Nest, index: int) -> Nest:
+    return jax.tree.map(lambda leaf: leaf[index], nest)
+
+
+def stack(nests: list[Nest]) -> Nest:
+    return jax.tree.map(lambda *leaves: np.array(leaves), *nests)
+
+
+def is_batched(thing: object) -> bool:
+    """Whether an actor's or adder's batched methods can be called without bypassing a one-environment override."""
+    owners = [vars(thing) if hasattr(thing, "__dict__") else {}, *(vars(cls) for cls in type(thing).__mro__)]
+
+    def depth(name: str) -> int:
+        return next((index for index, owner in enumerate(owners) if name in owner), len(owners))
+
+    is_actor = hasattr(thing, "select_action")
+    methods = ("select_action", "observe_first", "observe") if is_actor else ("add_first", "add")
+    return all(depth(f"{name}_batch") <= min(depth(name), len(owners) - 1) for name in methods)

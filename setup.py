@@ -1,0 +1,78 @@
+"""Package metadata. docs/install.md gives the reason for each pin."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+STACKS = {
+    "3.10": [
+        "dm-acme==0.4.0",
+        "dm-reverb==0.7.3",
+        "dm-launchpad==0.5.0",
+        "tensorflow-cpu==2.8.0",
+        "protobuf==3.20.3",
+        "jax==0.6.2",
+        "dm-haiku==0.0.17",
+        "tomli>=2",
+    ],
+    "3.11": [
+        "dm-acme==0.2.4",
+        "dm-reverb==0.14.0",
+        "tensorflow-cpu==2.15.1",
+        "jax==0.4.34",
+        "dm-haiku==0.0.13",
+    ],
+}
+
+CORE = [
+    "chex>=0.1.87",
+    "cloudpickle>=3",
+    "dm-env>=1.6,<2",
+    "dm-tree>=0.1.8",
+    "gymnasium[classic-control]>=1.2,<2",
+    "imageio>=2.34",
+    "imageio-ffmpeg>=0.5",
+    "mpe2>=1.1",
+    "numpy>=1.26,<2",
+    "optax>=0.2.4",
+    "pettingzoo>=1.25",
+    "psutil>=5.9",
+    "pyyaml>=6",
+    "rich>=13",
+    "safetensors>=0.4",
+    "tensorboardX>=2.6",
+]
+
+EXTRAS = {
+    "ray": ["ray>=2.60,<3"],
+    "envs": ["ale-py>=0.11", "bsuite", "dm-control", "gymnasium[box2d,mujoco]"],
+    "dev": [
+        "build",
+        "hypothesis",
+        "import-linter",
+        "mypy>=2.5,<2.6",
+        "pytest",
+        "pytest-timeout",
+        "pytest-xdist",
+        "rlax==0.1.7",
+        "ruff>=0.17,<0.18",
+        "types-psutil",
+        "types-PyYAML",
+    ],
+}
+
+setup(
+    name="acmekit",
+    version="0.1.0",
+    description="Acme-style reinforcement learning agents on Reverb, JAX and Haiku",
+    long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.10,<3.12",
+    packages=find_packages(include=["acmekit", "acmekit.*"]),
+    package_data={"acmekit": ["py.typed"], "acmekit.cli": ["presets/*.yaml"]},
+    install_requires=CORE
+    + [f'{pin}; python_version == "{python}"' for python, pins in STACKS.items() for pin in pins],
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["acmekit = acmekit.cli:main"]},
+)
