@@ -35,6 +35,7 @@ CORE = [
     "mpe2>=1.1",
     "numpy>=1.26,<2",
     "optax>=0.2.4",
+    "packaging",
     "pettingzoo>=1.25",
     "psutil>=5.9",
     "pyyaml>=6",
@@ -42,6 +43,8 @@ CORE = [
     "safetensors>=0.4",
     "tensorboardX>=2.6",
 ]
+
+AGENTS = ["DQN", "SAC"]
 
 EXTRAS = {
     "ray": ["ray>=2.60,<3"],
@@ -71,8 +74,10 @@ setup(
     python_requires=">=3.10,<3.12",
     packages=find_packages(include=["acmekit", "acmekit.*"]),
     package_data={"acmekit": ["py.typed"], "acmekit.cli": ["presets/*.yaml"]},
-    install_requires=CORE
-    + [f'{pin}; python_version == "{python}"' for python, pins in STACKS.items() for pin in pins],
+    install_requires=CORE + [f'{pin}; python_version == "{python}"' for python, pins in STACKS.items() for pin in pins],
     extras_require=EXTRAS,
-    entry_points={"console_scripts": ["acmekit = acmekit.cli:main"]},
+    entry_points={
+        "console_scripts": ["acmekit = acmekit.cli:entry_point"],
+        "acmekit.builders": [f"{agent.lower()} = acmekit.builders:{agent}Builder" for agent in AGENTS],
+    },
 )

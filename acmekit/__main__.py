@@ -1,8 +1,6 @@
 """`python -m acmekit`."""
 
-import sys
-
-from acmekit.cli import main
+from acmekit.cli import entry_point
 
 if __name__ == "__main__":
-    sys.exit(main())
+    entry_point()

@@ -48,12 +48,15 @@ def missing_extra(what: str, extra: str) -> UsageError:
 
 
 def one_line(error: BaseException) -> str:
-    """An exception from users' code, with the last place outside any library that it passed."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if "site-packages" not in frame.filename
-        and not frame.filename.startswith(("<", str(Path(__file__).parent), str(Path(traceback.__file__).parent)))
-    ]
-    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{place}"
+    """An exception from users' code, with the place where it was raised."""
+    return f"{type(error).__name__}: {error}{user_place(traceback.extract_tb(error.__traceback__))}"
+
+
+def user_place(frames: traceback.StackSummary) -> str:
+    """The innermost frame outside any library, as in " (env.py, line 3)"."""
+    libraries = ("<", str(Path(__file__).parent), str(Path(traceback.__file__).parent))
+    for frame in reversed(frames):
+        is_library = "site-packages" in frame.filename or frame.filename.startswith(libraries)
+        if frame.filename.endswith(".py") and not is_library:
+            return f" ({frame.filename}, line {frame.lineno})"
+    return ""

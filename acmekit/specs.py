@@ -7,7 +7,7 @@ import numpy as np
 from acme.specs import Array, BoundedArray, DiscreteArray, EnvironmentSpec
 
 from acmekit.errors import UsageError
-from acmekit.trees import Nest
+from acmekit.trees import Nest, named_leaves
 
 __all__ = ["Array", "BoundedArray", "DiscreteArray", "EnvironmentSpec", "MultiDiscreteArray", "action_kind", "zeros"]
 
@@ -56,3 +56,18 @@ def require_finite_bounds(spec: Array) -> None:
 def zeros(spec: Nest, *leading: int) -> Nest:
     """Zeros that match a nest of specs, with the given leading axes."""
     return jax.tree.map(lambda leaf: np.zeros((*leading, *leaf.shape), leaf.dtype), spec)
+
+
+def require_same(spec: EnvironmentSpec, expected: EnvironmentSpec, what: str) -> None:
+    """Refuses an environment whose fields, shapes or numbers of categories are not those of a run."""
+    found, wanted = ({name: _in_words(leaf) for name, leaf in named_leaves(each).items()} for each in (spec, expected))
+    for name in found | wanted:
+        if found.get(name) != wanted.get(name):
+            raise UsageError(
+                f"{what} does not match the run: its {name} are {found.get(name, 'absent')}, "
+                f"not {wanted.get(name, 'absent')}.\nUse an environment with the same spaces."
+            )
+
+
+def _in_words(spec: Array) -> str:
+    return f"choices among {spec.num_values}" if hasattr(spec, "num_values") else f"{spec.dtype}{list(spec.shape)}"

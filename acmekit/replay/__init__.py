@@ -38,4 +38,6 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'acmekit.replay' has no attribute {name!r}")
     reverb = load_reverb()
-    return getattr(importlib.import_module("acmekit.replay.client") if name in ("Client", "as_client") else reverb, name)
+    return getattr(
+        importlib.import_module("acmekit.replay.client") if name in ("Client", "as_client") else reverb, name
+    )

@@ -46,7 +46,7 @@ def load_reverb() -> Any:
     check_versions()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # gRPC would send even a connection to localhost through http_proxy, and then retry for ever.
-    os.environ.setdefault("grpc_proxy", "")  # noqa: SIM112
+    os.environ.setdefault("grpc_proxy", "")
     try:
         with native_output_to(os.devnull):
             import reverb

@@ -17,6 +17,7 @@ from acmekit.replay import signatures, tables
 from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
 from acmekit.replay.reader import read_batches
 from acmekit.replay.samples import ReplaySample
+from acmekit.replay.worker import Worker
 from acmekit.replay.writer import Writer
 from acmekit.trees import Nest
 
@@ -43,6 +44,7 @@ class Client(reverb.Client):
         self.datasets: list[Prefetcher] = []
         self._signatures: dict[str, Nest] = {}
         self._writers: dict[str, Writer] = {}
+        self._updater = Worker()
         self._lock = threading.RLock()
         self._closed = threading.Event()
 
@@ -105,32 +107,50 @@ class Client(reverb.Client):
         columns = signatures.columns(self.signature(table))
         return Writer(self, table, list(columns.values()), is_queue=self.tables()[table].max_times_sampled > 0)
 
-    def push(self) -> None:
-        """Sends the items that are waiting for their chunk to fill, without waiting for the limiter."""
+    def push(self, seconds: float = 0.0) -> None:
+        """Sends the items that are waiting for their chunk to fill, and gives the limiter `seconds` to take them."""
         for writer in list(self._writers.values()):
-            writer.push()
+            writer.wait(0, seconds) if seconds else writer.push()
 
     def flush(self) -> None:
-        """Waits until the server has every item written so far, unless `blocking` is off."""
+        """Waits until the server has every priority and, unless `blocking` is off, every item so far."""
+        self._wait_for_priorities()
         for writer in list(self._writers.values()) if self.blocking else ():
             self._wait_for(writer, 0)
 
     def _wait_for(self, writer: Writer, unconfirmed: int) -> None:
+        self._wait(lambda: writer.wait(unconfirmed, 0.2), lambda: f"insert into {self.explain(writer.table)}")
+
+    def _wait_for_priorities(self) -> None:
+        self._wait(lambda: self._updater.wait(0.2), lambda: f"update priorities at {self.server_address}")
+
+    def _wait(self, is_done: Callable[[], bool], purpose: Callable[[], str]) -> None:
         reported = time.monotonic()
-        while not writer.wait(unconfirmed, 0.2):
+        while not is_done():
             self.on_wait()
             if time.monotonic() - reported > STALL_SECONDS:
                 reported = time.monotonic()
-                _log.warning(f"still waiting to insert into {self.explain(writer.table)}")
+                self.tables()  # Raises when the server is gone.
+                _log.warning(f"still waiting to {purpose()}")
 
     def explain(self, table: str) -> str:
         return f"replay at {self.server_address}, where {self.tables()[table]}"
 
     def update_priorities(self, table: str, keys: np.ndarray, priorities: Any) -> None:
-        """Gives sampled items new priorities. Items that have left the table are skipped."""
+        """Gives sampled items new priorities, in the background. Items that have left the table are skipped."""
         priorities = _checked(table, priorities)
         self.max_priorities[table] = max(self.max_priorities.get(table, 0.0), float(priorities.max())) or 1.0
-        self.mutate_priorities(table, dict(zip(keys.tolist(), priorities.tolist(), strict=True)))
+        self._wait_for_priorities()
+        self._updater.submit(self.mutate_priorities, table, dict(zip(keys.tolist(), priorities.tolist(), strict=True)))
+
+    def snapshot(self) -> None:
+        """Has the server save its tables."""
+        self.push(0.2)
+        self._wait_for_priorities()
+        try:
+            self.checkpoint()
+        except (RuntimeError, ValueError) as error:
+            raise RunError(f"Reverb could not save its tables: {error}\nCheck the space on the disk.") from None
 
     def dataset(self, table: str, batch_size: int) -> Prefetcher:
         """Endless `ReplaySample`s of `batch_size` items each, in NumPy."""
@@ -152,6 +172,7 @@ class Client(reverb.Client):
     def close(self) -> None:
         """Ends the datasets and writers. Items that the limiter has not let in are dropped."""
         self._closed.set()
+        self._updater.close()
         for dataset in self.datasets:
             dataset.close()
         with self._lock:
@@ -171,5 +192,7 @@ def _checked(table: str, priorities: Any) -> np.ndarray:
     values = np.asarray(priorities, np.float64)
     good = np.isfinite(values) & (values >= 0)
     if not good.all():
-        raise RunError(f"a priority for table {table!r} is {values[~good].flat[0]}; it must be finite and not negative.")
+        raise RunError(
+            f"a priority for table {table!r} is {values[~good].flat[0]}; it must be finite and not negative."
+        )
     return values

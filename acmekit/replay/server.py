@@ -75,7 +75,11 @@ def _bind_to_loopback(port: int) -> None:
         # Most descriptors are not sockets, and some close while they are looked at.
         with contextlib.suppress(OSError), socket.fromfd(int(name), socket.AF_INET6, socket.SOCK_STREAM) as each:
             is_internet = each.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN) in (socket.AF_INET, socket.AF_INET6)
-            if is_internet and each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN) and each.getsockname()[1] == port:
+            if (
+                is_internet
+                and each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                and each.getsockname()[1] == port
+            ):
                 each.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
                 bound = True
     if not bound:

@@ -42,6 +42,10 @@ class TableInfo:
         return self.max_diff < _UNLIMITED or self.min_diff > -_UNLIMITED
 
     @property
+    def uses_priorities(self) -> bool:
+        return any(name not in ("Uniform", "Fifo", "Lifo", "Prioritized(0)") for name in (self.sampler, self.remover))
+
+    @property
     def limiter(self) -> str:
         if not self.has_ratio:
             return f"MinSize({self.min_size})"

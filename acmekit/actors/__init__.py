@@ -1,0 +1,8 @@
+"""Policies as pure batched functions, the actor that runs any of them, and the environment loop."""
+
+from acmekit.actors.actor import Actor
+from acmekit.actors.exploration import epsilon_greedy, exploration_rate
+from acmekit.actors.loop import EnvironmentLoop
+from acmekit.actors.policy import Policy, PolicyInput, PolicyOutput
+
+__all__ = ["Actor", "EnvironmentLoop", "Policy", "PolicyInput", "PolicyOutput", "epsilon_greedy", "exploration_rate"]

@@ -1,0 +1,125 @@
+"""The one actor, which runs any `Policy` on one environment or a batch."""
+
+from typing import Any
+
+import acme
+import dm_env
+import jax
+import numpy as np
+
+from acmekit import specs
+from acmekit.actors.policy import Policy, PolicyInput
+from acmekit.errors import UsageError
+from acmekit.trees import named_leaves
+from acmekit.types import ActorContext, BatchStep, Counts, Nest, batch_of_one, row
+
+
+class Actor(acme.Actor):
+    """An Acme actor whose methods are the batch-of-one case of those that end in `_batch`.
+
+    Schedules follow `variable_source.counts()` where the source has it, and this actor's own steps otherwise.
+    """
+
+    def __init__(
+        self,
+        random_key: jax.Array,
+        policy: Policy,
+        environment_spec: specs.EnvironmentSpec,
+        variable_source: Any = None,
+        adder: Any = None,
+    ) -> None:
+        self.policy, self.adder = policy, adder
+        self._key, self._spec, self._source = random_key, environment_spec, variable_source
+        self._context = ActorContext()
+        self._fetched = self._params = None
+        self._steps = 0
+        self._first = np.zeros(0, bool)
+        self._extras: Nest = None
+        if policy.priorities and hasattr(adder, "priority_fn"):
+            adder.priority_fn = self._first_priorities
+
+    def set_context(self, context: ActorContext) -> None:
+        self._context = context
+        self._first = np.zeros(0, bool)
+
+    def _allocate(self, size: int) -> None:
+        index, num_actors, num_envs = self._context
+        # Interleaved, so that each actor has environments from both ends of the range.
+        places = np.arange(size) * num_actors + index
+        self._rank = jax.device_put(np.minimum(1, places / max(1, num_actors * max(size, num_envs) - 1)).astype("f"))
+        self._first = np.ones(size, bool)
+        self._reward = specs.zeros(self._spec.rewards, size)
+        self._state = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], size, 0), self.policy.initial_state)
+
+    def observe_first_batch(self, observation: Nest, first: np.ndarray) -> None:
+        self._restart(first)
+        if self.adder is not None:
+            self.adder.add_first_batch(observation, first)
+
+    def _restart(self, first: np.ndarray) -> None:
+        if len(first) != len(self._first):
+            self._allocate(len(first))
+        self._first = self._first | first
+
+    def select_action_batch(self, observation: Nest) -> Nest:
+        if self._params is None:
+            self.update()
+        if not len(self._first):
+            self._allocate(len(jax.tree.leaves(observation)[0]))
+        counts = self._source.counts() if hasattr(self._source, "counts") else Counts(self._steps)
+        inputs = PolicyInput(observation, self._reward, self._rank, *map(np.float32, counts))
+        output, self._key = self.policy.compiled_step(self._params, self._state, self._key, self._first, inputs)
+        if self._extras is None:
+            _check_extras(output.extras, self.policy.extras_spec)
+        self._state, self._first = output.state, np.zeros(len(self._first), bool)
+        action, self._extras = jax.tree.map(np.asarray, (output.action, output.extras))
+        return action
+
+    def observe_batch(self, action: Nest, step: BatchStep) -> None:
+        self._note(step)
+        if self.adder is not None:
+            self.adder.add_batch(action, step, self._extras or ())
+
+    def _note(self, step: BatchStep) -> None:
+        self._reward = step.reward
+        self._steps += int(np.count_nonzero(step.valid))
+
+    def observe_first(self, timestep: dm_env.TimeStep) -> None:
+        self._restart(np.array([True]))
+        if self.adder is not None:
+            self.adder.add_first(timestep)
+
+    def select_action(self, observation: Nest) -> Nest:
+        return row(self.select_action_batch(batch_of_one(observation)), 0)
+
+    def observe(self, action: Nest, next_timestep: dm_env.TimeStep) -> None:
+        self._note(BatchStep.of_one(next_timestep))
+        if self.adder is not None:
+            self.adder.add(action, next_timestep, row(self._extras or (), 0))
+
+    def update(self, wait: bool = False) -> None:
+        if self._source is None:
+            return
+        (fetched,) = self._source.get_variables(["policy"])
+        if fetched is not self._fetched:
+            on_device = all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(fetched))
+            self._fetched, self._params = fetched, fetched if on_device else jax.device_put(fetched)
+
+    def _first_priorities(self, items: Nest) -> np.ndarray:
+        # Padded to a power of two, or every new count would compile again.
+        count = len(jax.tree.leaves(items)[0])
+        rows = np.arange(1 << (count - 1).bit_length()) % count
+        priorities = self.policy.compiled_priorities
+        assert priorities is not None
+        return np.asarray(priorities(self._params, jax.tree.map(lambda leaf: leaf[rows], items)))[:count]
+
+
+def _check_extras(extras: Nest, spec: Nest) -> None:
+    given = {name: tuple(leaf.shape[1:]) for name, leaf in named_leaves(extras).items()}
+    declared = {name: tuple(leaf.shape) for name, leaf in named_leaves(spec).items()}
+    for name in sorted(given.keys() | declared.keys()):
+        if given.get(name) != declared.get(name):
+            raise UsageError(
+                f"the policy's extra {name!r} is {given.get(name, 'absent')} in its output, but "
+                f"{declared.get(name, 'absent')} in its extras_spec.\nMake the two agree in make_policy."
+            )

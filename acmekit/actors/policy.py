@@ -1,0 +1,64 @@
+"""A policy: pure batched functions over explicit state, and the spec of what they record."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from acmekit.types import Nest
+
+
+class PolicyInput(NamedTuple):
+    """What a policy may see. The first three have one row per environment."""
+
+    observation: Nest
+    reward: jax.Array
+    """The reward that came with this observation; 0 at an episode's start."""
+    rank: jax.Array
+    """The environment's place among those of all actors, from 0 to 1."""
+    actor_steps: jax.Array
+    """The whole run's environment steps, as float32."""
+    learner_steps: jax.Array
+    """The gradient updates behind these weights, as float32."""
+
+
+class PolicyOutput(NamedTuple):
+    action: Nest
+    state: Nest = ()
+    extras: Nest = ()
+    """Passed to the adder. It must match the policy's `extras_spec`."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Policy:
+    step: Callable[[Nest, Nest, PolicyInput, jax.Array], PolicyOutput]
+    """`(params, state, inputs, key)`. `params` maps the name of each part that acts to its weights."""
+    initial_state: Nest = ()
+    """One environment's state at the start of an episode."""
+    extras_spec: Nest = ()
+    """One step's extras. Table signatures take it from here."""
+    priorities: Callable[[Nest, Nest], jax.Array] | None = None
+    """`(params, items)`: first priorities, computed by the actor."""
+
+    @functools.cached_property
+    def compiled_step(self) -> Callable[..., Any]:
+        """`step`, which restarts the state where an episode begins and also returns the next key."""
+
+        def step(params: Nest, state: Nest, key: jax.Array, first: jax.Array, inputs: PolicyInput) -> Any:
+            state = jax.tree.map(lambda new, old: where_rows(first, new, old), self.initial_state, state)
+            key, subkey = jax.random.split(key)
+            return self.step(params, state, inputs._replace(reward=where_rows(first, 0.0, inputs.reward)), subkey), key
+
+        return jax.jit(step)
+
+    @functools.cached_property
+    def compiled_priorities(self) -> Callable[..., Any] | None:
+        return self.priorities and jax.jit(self.priorities)
+
+
+def where_rows(condition: jax.Array, chosen: Any, other: jax.Array) -> jax.Array:
+    """`jnp.where`, with the condition on the leading axes."""
+    return jnp.where(condition.reshape(condition.shape + (1,) * (other.ndim - condition.ndim)), chosen, other)

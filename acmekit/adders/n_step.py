@@ -1,0 +1,106 @@
+"""N-step transitions."""
+
+from typing import Any
+
+import numpy as np
+from acme.types import Transition
+
+from acmekit import replay
+from acmekit.adders.base import BatchAdder, Rows, require_started
+from acmekit.errors import UsageError
+from acmekit.specs import EnvironmentSpec
+from acmekit.types import BatchStep, Nest
+
+
+class NStepAdder(BatchAdder):
+    """Writes one `Transition` for each step, spanning `n_step` steps or what is left of the episode.
+
+    A transition of k steps holds their discounted reward, and as its discount γ^(k−1) times the environment's
+    discounts: the learner applies the last γ. `max_abs_reward` clips each reward before the sum.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        n_step: int = 1,
+        discount: float = 0.99,
+        table: str = "priority_table",
+        max_abs_reward: float | None = None,
+    ) -> None:
+        if n_step < 1:
+            raise UsageError(f"n_step must be at least 1, but it is {n_step}.")
+        super().__init__(client, table)
+        self._n, self._gamma, self._max_abs_reward = n_step, discount, max_abs_reward
+        self._running = np.zeros(0, bool)
+
+    @classmethod
+    def signature(cls, environment_spec: EnvironmentSpec, extras_spec: Nest = ()) -> Nest:
+        observation, action, reward, discount = environment_spec
+        return replay.signature(Transition(observation, action, reward, discount, observation, extras_spec))
+
+    def add_first_batch(self, observation: Nest, first: np.ndarray) -> None:
+        if len(first) != len(self._running):
+            self.reset()
+            # Each environment has a ring of n + 1 slots. Its open windows start in the `_open` slots before `_now`.
+            self._observations = Rows("observation", observation, self._n + 1)
+            self._choices: Rows | None = None
+            self._now, self._open = np.zeros((2, len(first)), int)
+            self._running = np.zeros(len(first), bool)
+        environments = np.flatnonzero(first)
+        self._close_windows(self._open * first)
+        self._observations.put(environments, self._now[environments], observation)
+        self._running |= first
+
+    def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
+        environments = step.valid.nonzero()[0]
+        require_started(len(self._running) == len(step.valid) and self._running[environments].all())
+        if self._choices is None:
+            self._choices = Rows("action and extras", (action, extras), self._n + 1)
+            self._returns, self._weights = np.zeros((2, len(step.valid), self._n + 1, *step.reward.shape[1:]))
+        now = self._now[environments]
+        self._choices.put(environments, now, (action, extras))
+        self._accumulate(environments, now, step)
+        self._now[environments] = now = (now + 1) % (self._n + 1)
+        self._observations.put(environments, now, step.observation)
+        self._open += step.valid
+        self._running &= ~step.last
+        self._close_windows(np.where(self._boundaries(step), self._open, self._open == self._n))
+
+    def _accumulate(self, environments: np.ndarray, now: np.ndarray, step: BatchStep) -> None:
+        reward = step.reward[environments, None]
+        if self._max_abs_reward is not None:
+            reward = reward.clip(-self._max_abs_reward, self._max_abs_reward)
+        self._weights[environments] *= self._gamma
+        self._weights[environments, now], self._returns[environments, now] = 1.0, 0.0
+        self._returns[environments] += self._weights[environments] * reward
+        self._weights[environments] *= step.discount[environments, None]
+
+    def _boundaries(self, step: BatchStep) -> np.ndarray:
+        """The environments in which no window may go past this step."""
+        return step.last
+
+    def _close_windows(self, counts: np.ndarray) -> None:
+        """Writes each environment's oldest `counts` windows, which end at its latest observation."""
+        environments, nth = (np.arange(self._n) < counts[:, None]).nonzero()
+        if not len(environments) or self._choices is None:
+            return
+        now = self._now[environments]
+        start = (now - self._open[environments] + nth) % (self._n + 1)
+        self._open -= counts
+        action, extras = self._choices.get(environments, start)
+        self.write(
+            Transition(
+                observation=self._observations.get(environments, start),
+                action=action,
+                reward=self._returns[environments, start].astype(np.float32),
+                discount=self._weights[environments, start].astype(np.float32),
+                next_observation=self._observations.get(environments, now),
+                extras=extras,
+            )
+        )
+
+    def reset(self) -> None:
+        if self._running.any():
+            self._close_windows(self._open.copy())
+            self._running[:] = False
+        self.client.flush()

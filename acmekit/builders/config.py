@@ -1,0 +1,101 @@
+"""The settings that several agents share. A subclass that changes a default keeps the help and the range."""
+
+import dataclasses
+from typing import Any
+
+import optax
+
+from acmekit.errors import UsageError
+from acmekit.learners import adam
+from acmekit.settings import Settings, setting
+
+MAX_ITEMS_PER_ELEMENT = 2**20
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LearnerConfig(Settings):
+    """What `Builder`'s own dataset and learner read."""
+
+    batch_size: int = setting(64, "Items in each gradient update.", minimum=1)
+    num_sgd_steps_per_step: int = setting(1, "Gradient updates in each compiled learner call.", minimum=1)
+    learning_rate: float = setting(1e-3, "Adam's learning rate.", above=0)
+    learning_rate_decay_updates: int | None = setting(
+        None, "Gradient updates over which the learning rate falls linearly to 1% of itself.", minimum=1
+    )
+    max_gradient_norm: float | None = setting(None, "Gradients are scaled down to this norm.", above=0)
+    discount: float = setting(0.99, "The discount γ for each environment step.", minimum=0, maximum=1)
+    hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the default networks.", minimum=1, maximum=2**16)
+    replay_table_name: str = setting("priority_table", "The name of the experience table.")
+    variable_update_period: int = setting(
+        1, "Gradient updates between the weights sent to actors in other processes.", minimum=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (items := self.batch_size * self.num_sgd_steps_per_step) > MAX_ITEMS_PER_ELEMENT:
+            raise UsageError(
+                f"batch_size × num_sgd_steps_per_step is {items:,}, above the limit of {MAX_ITEMS_PER_ELEMENT:,}.\n"
+                "Lower --batch-size or --num-sgd-steps-per-step."
+            )
+
+    def optimizer(self, learning_rate: float | None = None, **options: Any) -> optax.GradientTransformation:
+        """Adam with this config's decay and gradient limit."""
+        rate: Any = learning_rate or self.learning_rate
+        if self.learning_rate_decay_updates:
+            rate = optax.linear_schedule(rate, rate / 100, min(self.learning_rate_decay_updates, 2**31 - 1))
+        return adam(rate, self.max_gradient_norm, **options)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplayConfig(LearnerConfig):
+    """The base of an off-policy agent's config. `replay.ratio_limiter` reads it."""
+
+    min_replay_size: int = setting(1_000, "Items in replay before learning starts.", minimum=1)
+    max_replay_size: int = setting(100_000, "Items that replay holds; the oldest leave first.", minimum=1)
+    samples_per_insert: float | None = setting(
+        32.0, "Items sampled for each one inserted. 0 or none lifts the limit.", minimum=0
+    )
+    samples_per_insert_tolerance_rate: float = setting(
+        0.1, "The limiter's slack, as a share of min_replay_size × samples_per_insert.", minimum=0
+    )
+    error_buffer: float | tuple[float, float] | None = setting(
+        None, "The limiter's slack in samples, or its two bounds, in place of the tolerance rate."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_replay_size > self.max_replay_size:
+            raise UsageError(
+                f"min_replay_size ({self.min_replay_size:,}) is larger than max_replay_size "
+                f"({self.max_replay_size:,}), so learning could never start.\n"
+                "Raise --max-replay-size or lower --min-replay-size."
+            )
+        if isinstance(self.error_buffer, float) and self.error_buffer < 0:
+            raise UsageError(f"error_buffer must be at least 0, but it is {self.error_buffer}.\nChange --error-buffer.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QLearningConfig(ReplayConfig):
+    """Prioritised replay, a target network and epsilon-greedy exploration."""
+
+    n_step: int = setting(3, "Environment steps in each return.", minimum=1, maximum=1_000)
+    target_update_period: int = setting(100, "Gradient updates between target copies.", minimum=1, maximum=2**31 - 1)
+    dueling: bool = setting(True, "Split action values into a state value and advantages.")
+    priority_exponent: float = setting(
+        0.6, "Items are drawn by priority to this power; 0 is uniform.", minimum=0, maximum=4
+    )
+    importance_sampling_exponent: float = setting(
+        0.4, "The importance weights' exponent at the start; 0 turns them off.", minimum=0, maximum=1
+    )
+    importance_sampling_anneal_updates: int = setting(
+        100_000, "Gradient updates over which that exponent rises to 1; 0 keeps it fixed.", minimum=0
+    )
+    epsilon_start: float = setting(1.0, "The chance of a random action at the start.", minimum=0, maximum=1)
+    epsilon_end: float = setting(0.05, "The chance of a random action after the decay.", minimum=0, maximum=1)
+    epsilon_decay_steps: int = setting(10_000, "Environment steps, over all actors, of the decay.", minimum=0)
+    epsilon_per_actor: bool = setting(
+        False, "End each environment of each actor at its own epsilon, from base to base^(1 + alpha)."
+    )
+    epsilon_base: float = setting(0.4, "The largest epsilon under --epsilon-per-actor.", above=0, maximum=1)
+    epsilon_alpha: float = setting(7.0, "The spread of the epsilons under --epsilon-per-actor.", minimum=0)
+    evaluation_epsilon: float = setting(0.0, "The chance of a random action in evaluation.", minimum=0, maximum=1)

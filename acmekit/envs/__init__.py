@@ -1,0 +1,17 @@
+"""Gymnasium, PettingZoo and dm_env environments behind one interface, alone or in batches."""
+
+from acmekit.envs.adapters import Environment
+from acmekit.envs.batch import EnvironmentBatch, make_batch
+from acmekit.envs.catalogue import NamedEnvironment, adapt, make_environment
+from acmekit.envs.spaces import Space, Spaces
+
+__all__ = [
+    "Environment",
+    "EnvironmentBatch",
+    "NamedEnvironment",
+    "Space",
+    "Spaces",
+    "adapt",
+    "make_batch",
+    "make_environment",
+]

@@ -1,0 +1,85 @@
+"""Environments by name, and the choice of an adapter for whatever a factory returns."""
+
+import dataclasses
+import inspect
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import dm_env
+import gymnasium
+
+from acmekit import references
+from acmekit.envs.adapters import DmEnvironment, Environment, GymnasiumEnvironment
+from acmekit.errors import AcmekitError, UsageError, missing_extra, one_line, suggest
+
+
+def make_environment(name: str, seed: int | None = None, **arguments: Any) -> Environment:
+    """Builds a Gymnasium id, `package.module:factory` or `file.py:factory`, passing it the `arguments`."""
+    return adapt(NamedEnvironment(name, arguments)(seed), seed)
+
+
+def adapt(environment: Any, seed: int | None = None) -> Environment:
+    """Wraps a Gymnasium or dm_env environment. `seed` seeds its first episode, unless it has a seed already."""
+    if isinstance(environment, Environment):
+        if environment.next_seed is None:
+            environment.next_seed = seed
+        return environment
+    if isinstance(environment, dm_env.Environment):
+        return DmEnvironment(environment)
+    if isinstance(environment, gymnasium.Env):
+        return GymnasiumEnvironment(environment, seed)
+    raise UsageError(
+        f"the environment factory returned {environment!r:.80}.\n"
+        "It must return a gymnasium.Env or a dm_env.Environment."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class NamedEnvironment:
+    """An environment factory that a run directory can record."""
+
+    name: str
+    arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        where, _, name = self.name.rpartition(":")
+        if where.endswith(".py"):
+            object.__setattr__(self, "name", f"{os.path.abspath(os.path.expanduser(where))}:{name}")
+
+    def user_factory(self) -> Callable[..., Any] | None:
+        # Gymnasium has a `module:Name-v0` form of its own, whose second half is no identifier.
+        where, _, name = self.name.rpartition(":")
+        return references.resolve(self.name) if where and name.isidentifier() else None
+
+    def __call__(self, seed: int | None = None) -> Any:
+        try:
+            return self._build(seed)
+        except AcmekitError:
+            raise
+        except Exception as error:
+            hint = "\nCheck the --env-arg names and values." if self.arguments else ""
+            raise UsageError(f"cannot build the environment {self.name}: {one_line(error)}{hint}") from error
+
+    def _build(self, seed: int | None) -> Any:
+        if factory := self.user_factory():
+            takes_seed = "seed" in inspect.signature(factory).parameters
+            return factory(**({"seed": seed} if takes_seed else {}) | self.arguments)
+        if self.name.endswith(".py"):
+            raise UsageError(f"name the function in that file that builds the environment: {self.name}:make_env")
+        return _gymnasium(self.name, self.arguments)
+
+
+def _gymnasium(name: str, arguments: dict[str, Any]) -> gymnasium.Env:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            return gymnasium.make(name, disable_env_checker=True, **arguments)
+    except gymnasium.error.DependencyNotInstalled:
+        raise missing_extra(name, "envs") from None
+    except gymnasium.error.Error:
+        if name in gymnasium.registry or ":" in name:
+            raise
+        hint = suggest(name, gymnasium.registry, "Give a Gymnasium id, package.module:factory or file.py:factory.")
+        raise UsageError(f"unknown environment {name!r}. {hint}") from None

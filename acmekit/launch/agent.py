@@ -1,0 +1,82 @@
+"""An experiment's builder, applied to its environment's spec."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import acme
+import jax
+import numpy as np
+
+from acmekit import references, replay
+from acmekit.actors.loop import OnePerEnvironment
+from acmekit.envs import Spaces
+from acmekit.errors import UsageError
+from acmekit.launch.experiment import MAX_ENVS, Experiment
+from acmekit.types import ActorContext, Counts, Nest, is_batched
+
+# Actors use their index as their stream of seeds.
+EVALUATOR, FINAL_EVALUATOR, LEARNER, PROBE = -1, -2, -3, -4
+
+
+def seeds(seed: int, stream: int, count: int = 1, start: int = 0) -> list[int]:
+    """Seeds that no other stream shares. They change with the `start` step, so a resumed run replays no episode."""
+    base = int(np.random.SeedSequence([seed, start]).generate_state(1)[0])
+    return [(base + stream * MAX_ENVS + index) % 2**31 for index in range(count)]
+
+
+class Agent:
+    def __init__(self, experiment: Experiment, spaces: Spaces) -> None:
+        self.builder, self.spec = experiment.builder, spaces.environment_spec()
+        self.networks = (experiment.network_factory or self.builder.make_networks)(self.spec)
+        self.policy = self.builder.make_policy(self.networks, self.spec, evaluation=False)
+
+    def make_tables(self) -> list[Any]:
+        make = self.builder.make_replay_tables
+        tables = make(self.spec, self.policy) if references.accepts(make, self.spec, self.policy) else make(self.spec)
+        if not isinstance(tables, Sequence) or not all(isinstance(table, replay.Table) for table in tables):
+            raise UsageError(f"make_replay_tables must return a list of tables, but it returned {tables!r:.80}.")
+        replay.check_tables([replay.describe(table) for table in tables])
+        return list(tables)
+
+    def make_adder(self, client: Any) -> Any:
+        make = self.builder.make_adder
+        arguments = (client, self.spec, self.policy)
+        return make(*arguments) if references.accepts(make, *arguments) else make(client)
+
+    def make_actor(
+        self, seed: int, context: ActorContext, source: Any, make_adder: Callable[[], Any] | None = None
+    ) -> Any:
+        """An actor with batched methods. Without `make_adder`, it evaluates."""
+        policy = self.policy if make_adder else self.builder.make_policy(self.networks, self.spec, evaluation=True)
+
+        def make(number: int) -> tuple[Any, Any]:
+            # Not the environment's seed itself, lest the two draw the same numbers.
+            key, adder = jax.random.fold_in(jax.random.PRNGKey(seed), number), make_adder() if make_adder else None
+            return self.builder.make_actor(key, policy, self.spec, source, adder), adder
+
+        actor, adder = make(0)
+        if is_batched(actor) and (adder is None or is_batched(adder)):
+            return _with_context(actor, context)
+        index, num_actors, size = context
+        actors = [actor, *(make(number)[0] for number in range(1, size))]
+        contexts = [ActorContext(number * num_actors + index, num_actors * size, 1) for number in range(size)]
+        return OnePerEnvironment(list(map(_with_context, actors, contexts)))
+
+
+def _with_context(actor: Any, context: ActorContext) -> Any:
+    if hasattr(actor, "set_context"):
+        actor.set_context(context)
+    return actor
+
+
+class HeldVariables(acme.VariableSource):
+    """Policy weights with no learner behind them."""
+
+    def __init__(self, policy: Nest = None, counts: Counts | None = None) -> None:
+        self.policy, self.taken_at = policy, counts or Counts()
+
+    def get_variables(self, names: Sequence[str]) -> list[Nest]:
+        return [self.policy] * max(1, len(names))
+
+    def counts(self) -> Counts:
+        return self.taken_at

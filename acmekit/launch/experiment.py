@@ -1,0 +1,112 @@
+"""What to train, how to run it, and what came of it."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
+
+from acmekit import settings
+from acmekit.envs import Spaces
+from acmekit.errors import UsageError
+from acmekit.runs import RunDirectory
+from acmekit.settings import Settings, setting
+
+MAX_ENVS = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    builder: Any
+    environment_factory: Callable[..., Any]
+    """`(seed)`, returning a Gymnasium, dm_env or PettingZoo parallel environment."""
+    max_num_actor_steps: int = setting(100_000, "Environment steps, over all actors and environments.", minimum=1)
+    seed: int = setting(0, "Seeds the weights, the exploration and the environments.", minimum=0)
+    network_factory: Callable[..., Any] | None = None
+    """`(environment_spec)`, in place of the builder's `make_networks`."""
+    logger_factory: Callable[..., Any] | None = None
+    """`(label, steps_key=None, instance=None)`, returning an Acme logger that is given every metric too."""
+    eval_environment_factory: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        for name, field in settings.describe(Experiment).items():
+            object.__setattr__(self, name, field.parse(getattr(self, name)))
+        if isinstance(self.builder, type) or not hasattr(self.builder, "make_replay_tables"):
+            raise UsageError(f"builder must be an instance, such as DQNBuilder(), but it is {self.builder!r:.80}.")
+        for name in ("environment_factory", "network_factory", "logger_factory", "eval_environment_factory"):
+            factory = getattr(self, name)
+            if not callable(factory) and (factory is not None or name == "environment_factory"):
+                raise UsageError(f"{name} must be a function, but it is {factory!r:.80}.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions(Settings):
+    """The keyword arguments of `run`, which are flags on the command line."""
+
+    launcher: Literal["single"] = setting("single", "Where the nodes run.")
+    num_actors: int = setting(1, "Actor processes, under a launcher other than single.", minimum=1, maximum=10_000)
+    num_envs: int | None = setting(
+        None, "Environments that each actor steps together. With none, the agent chooses.", minimum=1, maximum=MAX_ENVS
+    )
+    replay: Literal["reverb"] = setting("reverb", "The replay engine.")
+    eval_every: int = setting(10_000, "Environment steps between evaluations; 0 leaves only the final one.", minimum=0)
+    eval_episodes: int = setting(10, "Episodes in each evaluation; 0 turns evaluation off.", minimum=0)
+    eval_max_steps: int = setting(10_000, "Steps after which an evaluation episode is cut off.", minimum=1)
+    checkpoint_minutes: float = setting(5.0, "Minutes between checkpoints.", above=0)
+    save_replay: bool = setting(False, "Save the replay tables with each checkpoint.")
+    max_hours: float | None = setting(None, "Save and stop after this long. Resuming starts the count again.", above=0)
+    init_from: str | None = setting(None, "A run whose latest weights this one starts from.")
+    listen_all: bool = setting(False, "Open replay to other hosts. Reverb has no authentication.")
+    stall_seconds: float = setting(60.0, "Seconds without progress before a report of what is waiting.", above=0)
+    progress: bool = setting(True, "Show progress and notices. Warnings are always shown.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.launcher == "single" and self.num_actors > 1:
+            raise UsageError(
+                f"the single launcher has one actor, but num_actors is {self.num_actors}.\n"
+                "Add --launcher processes, or use --num-envs for several environments in one process."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """An experiment that has passed its checks, with all that a node needs to run its part."""
+
+    experiment: Experiment
+    options: RunOptions
+    spaces: Spaces
+    directory: RunDirectory
+
+    @property
+    def num_envs(self) -> int:
+        return self.options.num_envs or getattr(self.experiment.builder, "default_num_envs", 1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class RunResult(Mapping[str, Any]):
+    """The fields of summary.json, as attributes or by key."""
+
+    status: str
+    """`finished`, `stopped` or `failed`."""
+    launcher: str
+    replay: str
+    actor_steps: int = 0
+    learner_steps: int = 0
+    train_seconds: float = 0.0
+    steps_per_second: float = 0.0
+    eval_return: float | None = None
+    tables: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    error: str | None = None
+    out: str = ""
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "RunResult":
+        return cls(**{field.name: values[field.name] for field in dataclasses.fields(cls) if field.name in values})
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))

@@ -1,0 +1,7 @@
+"""The one learner, which trains any named parts on any losses, and each agent's loss over its networks."""
+
+from acmekit.learners.learner import Learner
+from acmekit.learners.update import Loss, Losses, Part, adam
+from acmekit.types import Batch, LossOutput, Parameters
+
+__all__ = ["Batch", "Learner", "Loss", "LossOutput", "Losses", "Parameters", "Part", "adam"]

@@ -1,0 +1,7 @@
+"""The run directory: settings, checkpoints and metrics. docs/runs.md describes the format."""
+
+from acmekit.runs.checkpoints import Checkpoint, Checkpoints
+from acmekit.runs.directory import RunDirectory
+from acmekit.runs.metrics import Metrics
+
+__all__ = ["Checkpoint", "Checkpoints", "Metrics", "RunDirectory"]

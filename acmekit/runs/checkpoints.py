@@ -1,0 +1,111 @@
+"""Numbered checkpoints, each a directory that appears whole or not at all."""
+
+import hashlib
+import json
+import logging
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from acmekit.errors import UsageError
+from acmekit.runs import files, packing
+from acmekit.trees import Nest
+
+_log = logging.getLogger(__name__)
+
+_INDEX, _POLICY, _LEARNER = "checkpoint.json", "policy.safetensors", "learner.safetensors"
+
+
+class Checkpoint(NamedTuple):
+    path: Path
+    progress: dict[str, Any]
+    """Counters, time and scores."""
+    contents: dict[str, bytes]
+
+    def policy(self) -> Nest:
+        return packing.unpack_with_structure(self.contents[_POLICY])[0]
+
+    def learner_state(self, template: Nest) -> Nest:
+        """The saved state, in the structure of a fresh `learner.save()`."""
+        if _LEARNER not in self.contents:
+            raise UsageError(f"{self.path} holds no learner state, as its learner has no save().\nStart a new run.")
+        return packing.unpack_into(template, self.contents[_LEARNER])
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, keep: int = 2) -> None:
+        self.folder, self._keep = folder, keep
+
+    def _paths(self) -> list[Path]:
+        numbered = [path for path in self.folder.glob("[0-9]*") if path.name.isdecimal()]
+        return sorted(numbered, key=lambda path: int(path.name))
+
+    def save(self, progress: dict[str, Any], policy: Nest, learner_state: Nest = None) -> None:
+        contents = {_POLICY: packing.pack_with_structure(policy)}
+        if learner_state is not None:
+            contents[_LEARNER] = packing.pack(learner_state)
+        index = {
+            "format_version": files.FORMAT_VERSION,
+            "progress": progress,
+            "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
+        }
+        older, partial = self._paths(), self.folder / ".partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            partial.mkdir(parents=True)
+            for name, content in contents.items():
+                files.write_atomically(partial / name, content)
+            files.write_json(partial / _INDEX, index | {"checksum": _checksum(index)})
+            files.sync_directory(partial)
+            partial.rename(self.folder / f"{int(older[-1].name) + 1 if older else 1:06}")
+            files.sync_directory(self.folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        for path in older[: max(0, len(older) + 1 - self._keep)]:
+            path.rename(partial)  # A kill during the removal must not leave half a checkpoint under a number.
+            shutil.rmtree(partial)
+
+    def latest(self, set_aside: bool = False) -> Checkpoint | None:
+        """The newest undamaged checkpoint, or None when none was written.
+
+        `set_aside` renames damaged ones that it passes, so that they do not count among those kept.
+        """
+        damaged: list[tuple[Path, str]] = []
+        for path in reversed(self._paths()):
+            checkpoint = _read(path)
+            if isinstance(checkpoint, str):
+                damaged.append((path, checkpoint))
+                continue
+            for bad, fault in damaged:
+                _log.warning(f"checkpoint {bad} is damaged ({fault}); using the one before, {path.name}")
+                if set_aside:
+                    shutil.rmtree(bad.with_name(f"damaged-{bad.name}"), ignore_errors=True)
+                    bad.rename(bad.with_name(f"damaged-{bad.name}"))
+            return checkpoint
+        if damaged:
+            faults = "; ".join(f"{path.name}: {fault}" for path, fault in damaged)
+            raise UsageError(
+                f"every checkpoint in {self.folder} is damaged ({faults}).\nRestore a copy, or start a new run."
+            )
+        return None
+
+
+def _checksum(index: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(index, sort_keys=True).encode()).hexdigest()
+
+
+def _read(path: Path) -> Checkpoint | str:
+    """The checkpoint, or what is wrong with it."""
+    index = files.read_json(path / _INDEX)
+    files.require_known_format(index, path)
+    if index.pop("checksum", None) != _checksum(index):
+        return f"{_INDEX} is missing or altered"
+    contents = {}
+    for name, digest in index["sha256"].items():
+        try:
+            contents[name] = (path / name).read_bytes()
+        except OSError:
+            return f"{name} cannot be read"
+        if hashlib.sha256(contents[name]).hexdigest() != digest:
+            return f"{name} does not match its checksum"
+    return Checkpoint(path, index["progress"], contents)
