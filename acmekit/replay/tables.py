@@ -13,9 +13,10 @@ from acmekit.replay.signatures import Column, columns
 
 _log = logging.getLogger(__name__)
 
-# Reverb's bookkeeping, measured as the server's growth over 100,000 small items of one and of five fields.
-_BYTES_PER_ITEM = 600
-_BYTES_PER_FIELD = 700
+# Reverb's bookkeeping, fitted to the server's growth over 40,000 five-field items in chunks of 1, 4 and 16 rows.
+_BYTES_PER_ITEM, _BYTES_PER_FIELD, _BYTES_PER_CHUNK = 400, 210, 850
+# Longer chunks save that memory, but a chunk is unpacked whole for each item that is sampled from it.
+_CHUNK_BYTES, _CHUNK_ROWS = 2048, 4
 _UNLIMITED = 1e300
 
 
@@ -67,13 +68,13 @@ class TableInfo:
 
     @property
     def item_bytes(self) -> int:
-        fields = (self.signature or {}).values()
-        return sum(math.prod(size or 1 for size in shape) * dtype.itemsize for shape, dtype in fields)
+        return sum(map(_row_bytes, (self.signature or {}).values()))
 
     @property
     def bytes_when_full(self) -> int:
         """An estimate with Reverb's overhead and without its compression."""
-        return self.max_size * (self.item_bytes + _BYTES_PER_ITEM + _BYTES_PER_FIELD * len(self.signature or ()))
+        fields = sum(_BYTES_PER_FIELD + _BYTES_PER_CHUNK // chunk_rows(c) for c in (self.signature or {}).values())
+        return self.max_size * (self.item_bytes + _BYTES_PER_ITEM + fields)
 
     def counts(self) -> dict[str, int]:
         return {"inserts": self.inserts, "samples": self.samples, "size": self.size}
@@ -84,6 +85,16 @@ class TableInfo:
             f"{self.samples:,} samples; {self.limiter} {'allows' if self.can_insert() else 'blocks'} inserts and "
             f"{'allows' if self.can_sample() else 'blocks'} samples"
         )
+
+
+def _row_bytes(column: Column) -> int:
+    shape, dtype = column
+    return math.prod(size or 1 for size in shape) * dtype.itemsize
+
+
+def chunk_rows(column: Column) -> int:
+    """How many items share one chunk of this field. Rows of a size that varies cannot share one."""
+    return 1 if None in column[0] else max(1, min(_CHUNK_ROWS, _CHUNK_BYTES // max(1, _row_bytes(column))))
 
 
 def describe(table: Any) -> TableInfo:

@@ -1,7 +1,6 @@
 """Writes whole items to one Reverb table."""
 
 import contextlib
-import math
 import threading
 
 import numpy as np
@@ -9,17 +8,9 @@ import reverb
 from reverb import pybind
 
 from acmekit.replay.signatures import Column
+from acmekit.replay.tables import chunk_rows
 
-# A chunk costs about a kilobyte whatever it holds, but is unpacked whole for each item that is sampled from it.
-_CHUNK_BYTES = 2048
-_CHUNK_ROWS = 16
 _LONGEST_DELAY = 0.1
-
-
-def chunk_rows(column: Column) -> int:
-    shape, dtype = column
-    row_bytes = math.prod(size or _CHUNK_BYTES for size in shape) * dtype.itemsize
-    return max(1, min(_CHUNK_ROWS, _CHUNK_BYTES // max(1, row_bytes)))
 
 
 class Writer:

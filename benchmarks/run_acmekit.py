@@ -1,0 +1,54 @@
+"""Times one workload on acmekit and prints a line of JSON."""
+
+import json
+import sys
+import tempfile
+from typing import Any
+
+from workloads import EVALUATION_EPISODES, WORKLOADS
+
+import acmekit
+from acmekit.builders import Builder, DQNBuilder, DQNConfig, SACBuilder, SACConfig
+
+
+def make_builder(agent: str, work: dict[str, Any]) -> Builder:
+    shared = {
+        "hidden_sizes": work["hidden_sizes"],
+        "batch_size": work["batch_size"],
+        "learning_rate": work["learning_rate"],
+        "max_replay_size": work["replay_size"],
+        "min_replay_size": work["warm_up"],
+        "num_sgd_steps_per_step": work["updates_per_burst"],
+        "samples_per_insert": work["batch_size"] * work["updates_per_burst"] / work["steps_per_burst"],
+        "n_step": 1,
+        "layer_norm": False,
+    }
+    if agent == "sac":
+        return SACBuilder(SACConfig(**shared))
+    plain = {"double_q": False, "dueling": False, "priority_exponent": 0, "importance_sampling_exponent": 0}
+    epsilon = {
+        "epsilon_decay_steps": round(work["epsilon_decay_fraction"] * work["steps"]),
+        "epsilon_end": work["epsilon_end"],
+    }
+    return DQNBuilder(DQNConfig(**shared, **plain, **epsilon, target_update_period=work["updates_per_burst"]))
+
+
+def measure(agent: str, seed: int) -> dict[str, Any]:
+    work = WORKLOADS[agent]
+    experiment = acmekit.Experiment(
+        make_builder(agent, work), lambda seed: acmekit.make_environment(work["environment"], seed), work["steps"], seed
+    )
+    with tempfile.TemporaryDirectory() as out:
+        options = {"eval_every": 0, "eval_episodes": EVALUATION_EPISODES, "num_envs": work.get("num_envs", 1)}
+        result = acmekit.run(experiment, out, progress=False, **options)
+    return {
+        "version": acmekit.__version__,
+        "steps": result.actor_steps,
+        "updates": result.learner_steps,
+        "seconds": result.train_seconds,
+        "return": result.eval_return,
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1], int(sys.argv[2]))))

@@ -1,0 +1,31 @@
+"""The work that every library is given. Plain data, so that the peers' environment can import it."""
+
+WORKLOADS = {
+    # RL Zoo's settings: plain DQN, 128 updates after every 256 steps, and the target copied between bursts.
+    "dqn": {
+        "environment": "CartPole-v1",
+        "steps": 50_000,
+        "hidden_sizes": [256, 256],
+        "batch_size": 64,
+        "learning_rate": 2.3e-3,
+        "replay_size": 100_000,
+        "warm_up": 1_000,
+        "steps_per_burst": 256,
+        "updates_per_burst": 128,
+        "epsilon_decay_fraction": 0.16,
+        "epsilon_end": 0.04,
+    },
+    # Stable-Baselines3's defaults with RL Zoo's learning rate: one update for each step.
+    "sac": {
+        "environment": "Pendulum-v1",
+        "steps": 5_000,
+        "hidden_sizes": [256, 256],
+        "batch_size": 256,
+        "learning_rate": 1e-3,
+        "replay_size": 1_000_000,
+        "warm_up": 100,
+        "steps_per_burst": 8,
+        "updates_per_burst": 8,
+    },
+}
+EVALUATION_EPISODES = 10
