@@ -8,7 +8,7 @@ from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError
 
 if TYPE_CHECKING:
     from acmekit.envs import make_environment
-    from acmekit.launch import Experiment, RunResult, load_policy, run
+    from acmekit.launch import Experiment, RunResult, load_policy, make_launchpad_program, run
 
 preload_libpython()
 
@@ -22,6 +22,7 @@ __all__ = [
     "UsageError",
     "load_policy",
     "make_environment",
+    "make_launchpad_program",
     "run",
 ]
 

@@ -18,7 +18,7 @@ from acmekit.errors import AcmekitError, UsageError, one_line, suggest
 
 __all__: list[str] = []
 
-_FILE_MODULE = "acmekit_file_"
+FILE_MODULE = "acmekit_file_"
 
 
 def resolve(reference: str) -> Any:
@@ -44,7 +44,7 @@ def _import_module(name: str) -> ModuleType:
 
 def _import_file(path: Path) -> ModuleType:
     path = path.expanduser().resolve()
-    name = _FILE_MODULE + hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+    name = FILE_MODULE + hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)

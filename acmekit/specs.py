@@ -60,7 +60,7 @@ def zeros(spec: Nest, *leading: int) -> Nest:
 
 def require_same(spec: EnvironmentSpec, expected: EnvironmentSpec, what: str) -> None:
     """Refuses an environment whose fields, shapes or numbers of categories are not those of a run."""
-    found, wanted = ({name: _in_words(leaf) for name, leaf in named_leaves(each).items()} for each in (spec, expected))
+    found, wanted = ({name: in_words(leaf) for name, leaf in named_leaves(each).items()} for each in (spec, expected))
     for name in found | wanted:
         if found.get(name) != wanted.get(name):
             raise UsageError(
@@ -69,5 +69,5 @@ def require_same(spec: EnvironmentSpec, expected: EnvironmentSpec, what: str) ->
             )
 
 
-def _in_words(spec: Array) -> str:
+def in_words(spec: Array) -> str:
     return f"choices among {spec.num_values}" if hasattr(spec, "num_values") else f"{spec.dtype}{list(spec.shape)}"

@@ -33,14 +33,14 @@ def make_builder(agent: str, work: dict[str, Any]) -> Builder:
     return DQNBuilder(DQNConfig(**shared, **plain, **epsilon, target_update_period=work["updates_per_burst"]))
 
 
-def measure(agent: str, seed: int) -> dict[str, Any]:
+def measure(library: str, agent: str, seed: int) -> dict[str, Any]:
     work = WORKLOADS[agent]
     experiment = acmekit.Experiment(
         make_builder(agent, work), lambda seed: acmekit.make_environment(work["environment"], seed), work["steps"], seed
     )
     with tempfile.TemporaryDirectory() as out:
         options = {"eval_every": 0, "eval_episodes": EVALUATION_EPISODES, "num_envs": work.get("num_envs", 1)}
-        result = acmekit.run(experiment, out, progress=False, **options)
+        result = acmekit.run(experiment, out, progress=False, pack_replay=library.endswith("packed"), **options)
     return {
         "version": acmekit.__version__,
         "steps": result.actor_steps,
@@ -51,4 +51,4 @@ def measure(agent: str, seed: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], int(sys.argv[2]))))
+    print(json.dumps(measure(sys.argv[1], sys.argv[2], int(sys.argv[3]))))

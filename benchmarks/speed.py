@@ -17,12 +17,9 @@ PEERS = {"dqn": ["sb3", "sbx"], "sac": ["sb3", "sbx"]}
 
 def measure(library: str, agent: str, seed: int, peers_python: str) -> dict[str, Any]:
     here = Path(__file__).parent
-    command = (
-        [sys.executable, here / "run_acmekit.py"]
-        if library == "acmekit"
-        else [peers_python, here / "run_peer.py", library]
-    )
-    done = subprocess.run([*map(str, command), agent, str(seed)], capture_output=True, text=True)
+    is_ours = library.startswith("acmekit")
+    command = [sys.executable, here / "run_acmekit.py"] if is_ours else [peers_python, here / "run_peer.py"]
+    done = subprocess.run([*map(str, command), library, agent, str(seed)], capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{library} failed on {agent}:\n{done.stderr[-2000:]}")
     result = json.loads(next(line for line in reversed(done.stdout.splitlines()) if line.startswith("{")))
@@ -38,10 +35,12 @@ def main() -> None:
     arguments = parser.parse_args()
 
     print(
-        "| Work | Library | Steps/s, median (range) | acmekit's lead | Updates | Returns |\n|---|---|---|---|---|---|"
+        "| Work | Library | Steps/s, median (range) | Against the first peer | Updates | Returns |\n|---|---|---|---|---|---|"
     )
     for agent in arguments.agents:
-        runs: dict[str, list[dict[str, Any]]] = {library: [] for library in ["acmekit", *PEERS[agent]]}
+        runs: dict[str, list[dict[str, Any]]] = {
+            library: [] for library in ["acmekit", "acmekit-packed", *PEERS[agent]]
+        }
         for seed in arguments.seeds:  # Interleaved, so that a slow spell of the machine falls on every library.
             for library, results in runs.items():
                 results.append(measure(library, agent, seed, arguments.peers_python))
@@ -52,7 +51,7 @@ def main() -> None:
                 agent,
                 f"{library} {results[0]['version']}",
                 f"{median:,.0f} ({min(speeds[library]):,.0f} to {max(speeds[library]):,.0f})",
-                f"{statistics.median(speeds['acmekit']) / median:.2f}×",
+                f"{median / statistics.median(speeds[PEERS[agent][0]]):.2f}×",
                 f"{statistics.median(each['updates'] for each in results):,.0f}",
                 ", ".join(f"{each['return']:,.0f}" for each in results),
             ]

@@ -62,7 +62,8 @@ def check_fit(builder: Any, spec: specs.EnvironmentSpec) -> None:
         fitting = [name for name in sorted(registered()) if kind in _action_kinds(name)]
         way_out = f"Use {' or '.join(fitting)}." if fitting else "Wrap it so that its action is one Discrete or Box."
         raise UsageError(
-            f"{type(builder).__name__} needs {' or '.join(kinds)} actions, but this environment's are {kind}.\n{way_out}"
+            f"{type(builder).__name__} needs {' or '.join(kinds)} actions, but this environment's are {kind}.\n"
+            + way_out
         )
     if hasattr(builder, "check_environment"):
         builder.check_environment(spec)

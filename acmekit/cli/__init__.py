@@ -17,6 +17,9 @@ COMMANDS = {
     "resume": "continue a run from its latest checkpoint",
     "eval": "play episodes with a run's policy, and record a video",
     "tables": "show the replay tables that an agent would declare",
+    "serve": "run the replay node alone",
+    "learn": "run the learner node alone",
+    "act": "run one actor node alone",
     "doctor": "check the installation",
 }
 
@@ -52,9 +55,8 @@ def _dispatch(arguments: list[str]) -> int:
         return 0
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         commands = "\n".join(f"  {name:8}{summary}" for name, summary in COMMANDS.items())
-        print(
-            f"usage: acmekit COMMAND ...\n\n{commands}\n\nTry: acmekit train dqn CartPole-v1, or add --help to a command."
-        )
+        print(f"usage: acmekit COMMAND ...\n\n{commands}\n")
+        print("Try: acmekit train dqn CartPole-v1, or add --help to a command.")
         return 0 if arguments else 2
     if arguments[0] not in COMMANDS:
         raise UsageError(f"unknown command {arguments[0]!r}. {suggest(arguments[0], COMMANDS, 'See acmekit --help.')}")

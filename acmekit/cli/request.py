@@ -34,6 +34,8 @@ class Request(NamedTuple):
     options: dict[str, Any]
     arguments: argparse.Namespace
     preset: str | None
+    given: set[str]
+    """The settings that --config or a flag set."""
 
 
 def make_parser(command: str) -> Parser:
@@ -72,6 +74,7 @@ def read_request(parser: Parser, arguments: Sequence[str]) -> Request:
     for layer, source in layers:
         env_arguments |= _file_env_arguments(layer, str(source))
         values |= settings.parse_all(layer, RUN_FIELDS | fields, str(source))
+    given = {*layers[-1][0], *flags}
     values |= flags
     env_arguments |= dict(map(_env_argument, parsed.env_arg))
 
@@ -81,7 +84,7 @@ def read_request(parser: Parser, arguments: Sequence[str]) -> Request:
         max_num_actor_steps=values.pop("steps", RUN_FIELDS["steps"].default),
         seed=values.pop("seed", 0),
     )
-    return Request(experiment, values, parsed, preset_name)
+    return Request(experiment, values, parsed, preset_name, given)
 
 
 def config_fields(builder_class: type) -> dict[str, Field]:

@@ -27,7 +27,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_settings(config["builder"]["name"], config_fields(type(experiment.builder)), config["builder"]["config"])
     _, given = parser.parse(arguments)
     if given.get("launcher", saved["launcher"]) != saved["launcher"]:
-        saved.pop("ray_address", None)
+        saved |= {"ray_address": None, "address": None}
     if given.get("launcher") == "single":
         saved = {name: value for name, value in saved.items() if name not in ("num_actors", "lockstep")}
     experiment = with_settings(experiment, given)

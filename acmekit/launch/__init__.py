@@ -1,7 +1,8 @@
 """Runs any builder, and loads what it learned. Nothing here knows an algorithm."""
 
 from acmekit.launch.experiment import Experiment, RunOptions, RunResult
+from acmekit.launch.launchpad import make_launchpad_program
 from acmekit.launch.loading import LoadedPolicy, load_policy
 from acmekit.launch.runner import run
 
-__all__ = ["Experiment", "LoadedPolicy", "RunOptions", "RunResult", "load_policy", "run"]
+__all__ = ["Experiment", "LoadedPolicy", "RunOptions", "RunResult", "load_policy", "make_launchpad_program", "run"]

@@ -1,6 +1,7 @@
 """What to train, how to run it, and what came of it."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -41,12 +42,15 @@ class Experiment:
 class RunOptions(Settings):
     """The keyword arguments of `run`, which are flags on the command line."""
 
-    launcher: Literal["single"] = setting("single", "Where the nodes run.")
+    launcher: Literal["single", "processes", "launchpad", "ray", "manual"] = setting(
+        "single", "Where the nodes run. With manual, this process is the learner, beside `serve` and `act`."
+    )
     num_actors: int = setting(1, "Actor processes, under a launcher other than single.", minimum=1, maximum=10_000)
     num_envs: int | None = setting(
         None, "Environments that each actor steps together. With none, the agent chooses.", minimum=1, maximum=MAX_ENVS
     )
     replay: Literal["reverb"] = setting("reverb", "The replay engine.")
+    pack_replay: bool = setting(False, "Store each item as one column: faster, but plain Reverb clients cannot use it.")
     eval_every: int = setting(10_000, "Environment steps between evaluations; 0 leaves only the final one.", minimum=0)
     eval_episodes: int = setting(10, "Episodes in each evaluation; 0 turns evaluation off.", minimum=0)
     eval_max_steps: int = setting(10_000, "Steps after which an evaluation episode is cut off.", minimum=1)
@@ -55,6 +59,13 @@ class RunOptions(Settings):
     max_hours: float | None = setting(None, "Save and stop after this long. Resuming starts the count again.", above=0)
     init_from: str | None = setting(None, "A run whose latest weights this one starts from.")
     listen_all: bool = setting(False, "Open replay to other hosts. Reverb has no authentication.")
+    lockstep: bool = setting(False, "Each actor reads every version of the weights exactly once.")
+    max_restarts: int = setting(3, "Restarts of one actor within five minutes, after which the run fails.", minimum=0)
+    ray_address: str | None = setting(None, "The Ray cluster to join. With none, a local one is started.")
+    address: str | None = setting(None, "HOST:PORT of replay, for nodes started by hand.")
+    connect_seconds: float | None = setting(
+        None, "How long to wait for replay. With none, 30 s at --address, or 600 s through a run directory.", above=0
+    )
     stall_seconds: float = setting(60.0, "Seconds without progress before a report of what is waiting.", above=0)
     progress: bool = setting(True, "Show progress and notices. Warnings are always shown.")
 
@@ -65,6 +76,12 @@ class RunOptions(Settings):
                 f"the single launcher has one actor, but num_actors is {self.num_actors}.\n"
                 "Add --launcher processes, or use --num-envs for several environments in one process."
             )
+        if self.ray_address and self.launcher != "ray":
+            raise UsageError("ray_address is only for the Ray launcher.\nAdd --launcher ray.")
+        if self.address and self.launcher != "manual":
+            raise UsageError("address is only for `acmekit learn` and `acmekit act`.\nLeave --address out.")
+        if self.address and not ((match := re.fullmatch(r"\S+:(\d+)", self.address)) and 0 < int(match[1]) < 2**16):
+            raise UsageError(f"address must be HOST:PORT, but it is {self.address!r:.80}.\nChange --address.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,7 +28,7 @@ _FACTORIES = {
 
 
 def describe(job: Job) -> dict[str, Any]:
-    experiment, spec = job.experiment, job.spaces.environment_spec()
+    experiment = job.experiment
     config = {
         "format_version": files.FORMAT_VERSION,
         "builder": _describe_builder(experiment.builder),
@@ -37,11 +37,27 @@ def describe(job: Job) -> dict[str, Any]:
         "seed": experiment.seed,
         "options": dataclasses.asdict(job.options) | {"num_envs": job.num_envs},
         "spaces": job.spaces.to_json(),
-        "specs": {name: f"{leaf.dtype}{list(leaf.shape)}" for name, leaf in trees.named_leaves(spec).items()},
+        "specs": specs_in_words(job.spaces),
         "versions": {"python": platform.python_version(), "acmekit": acmekit.__version__}
         | {name: installed_version(name) for name in _LIBRARIES},
     }
     return json.loads(json.dumps(config, default=repr))
+
+
+def specs_in_words(spaces: Spaces) -> dict[str, str]:
+    return {name: specs.in_words(leaf) for name, leaf in trees.named_leaves(spaces.environment_spec()).items()}
+
+
+def shared_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """What an actor that was started by hand takes from the learner, so that the two cannot disagree unawares."""
+    return {
+        "builder": config["builder"]["name"],
+        "config": config["builder"]["config"],
+        "specs": config["specs"],
+        "steps": config["steps"],
+        "seed": config["seed"],
+        "options": {name: config["options"][name] for name in ("num_actors", "num_envs", "lockstep")},
+    }
 
 
 def _describe_builder(builder: Any) -> dict[str, Any]:

@@ -67,7 +67,8 @@ def _require_free(directory: RunDirectory, resume: bool) -> None:
         raise UsageError(f"{directory} has checkpoints but no config.json.\nRestore that file, or use another --out.")
     if directory.holds_run() and not resume:
         raise UsageError(
-            f"{directory} already holds a run.\nAdd --resume (resume=True in Python) to continue it, or use another --out."
+            f"{directory} already holds a run.\n"
+            "Add --resume (resume=True in Python) to continue it, or use another --out."
         )
 
 
@@ -83,6 +84,7 @@ def execute(job: Job, resume: bool, launcher: Launcher, stop: Stop | None = None
     directory, stop = job.directory, Stop() if stop is None else stop
     with directory.lock(), directory.undone_if_refused():
         _require_free(directory, resume)  # Again, now that nobody else can start one.
+        directory.wait_for_learner()
         saved = directory.config() if directory.holds_run() else None
         with stop.on_signals(), monitor(directory, job.experiment.max_num_actor_steps, job.options.progress):
             config = record.describe(job)
@@ -102,8 +104,8 @@ def _attempt(job: Job, config: dict[str, Any], launcher: Launcher, stop: Stop) -
     directory, options = job.directory, job.options
     before = {name: directory.read(name) for name in ("config", "summary", "status")}
     try:
-        directory.remove("summary")
-        directory.remove("status")
+        for name in ("summary", "status", "nodes/saving"):
+            directory.remove(name)
         directory.write("config", config)
         _log.info(
             f"training {config['builder']['name']} for {config['steps']:,} steps (seed {config['seed']}, "

@@ -65,11 +65,11 @@ class Saver:
         progress = progress | {"max_priorities": self._client.max_priorities}
         self._job.directory.checkpoints.save(progress, policy, state)
         if with_replay and self._job.options.save_replay:
-            self._job.directory.write("replay/saving", {}, durable=False)
+            self._job.directory.write("nodes/saving", {"replay": True}, durable=False)
             try:
                 self._client.snapshot()
             finally:
-                self._job.directory.remove("replay/saving")
+                self._job.directory.remove("nodes/saving")
 
     def keep_if_best(self, score: float, policy: Nest, counts: Counts) -> None:
         if score >= self._best:

@@ -1,59 +1,68 @@
 """Starts a run's replay server, from its snapshot when it has one."""
 
+import contextlib
 import dataclasses
-import json
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from acmekit import replay
 from acmekit.errors import UsageError
+from acmekit.launch import channels
 from acmekit.launch.experiment import Job
+from acmekit.replay.packed import packed_table
+from acmekit.replay.signatures import columns
 
 _log = logging.getLogger(__name__)
 
 
-def start_server(job: Job, tables: Sequence[Any], port: int | None = None) -> replay.Server:
-    directory = job.directory
-    declared = {table.name: _settings(replay.describe(table)) for table in tables}
-    is_restored = directory.has_snapshot()
-    if is_restored:
-        _require_unchanged(directory.read("replay/tables").get("declared", {}), declared, job)
-    uses_snapshots = is_restored or job.options.save_replay
-    if uses_snapshots:
-        directory.write("replay/tables", {"declared": declared})
-    if job.options.listen_all:
+def start_server(
+    job: Job, tables: Sequence[Any], port: int | None = None, fallback: Path | None = None
+) -> replay.Server:
+    directory, options = job.directory, job.options
+    declared = [replay.describe(table) for table in tables]
+    source = directory.snapshots if directory.has_snapshot() else fallback
+    # Reverb refuses a snapshot with a table that is not declared, and another launcher may have added more.
+    names = sorted({*channels.names(job), *directory.read("replay/channels").get("names", ())})
+    if options.save_replay:
+        directory.write("replay/channels", {"names": names})
+    if options.listen_all:
         _log.warning("replay is open to other hosts, and Reverb has no authentication: anyone who connects can write")
-    snapshots = directory.snapshots if uses_snapshots else None
-    try:
-        server = replay.Server(tables, port=port, snapshots=snapshots, listen_all=job.options.listen_all)
-    except (RuntimeError, ValueError) as error:
-        if not is_restored or isinstance(error, UsageError):
-            raise
-        raise UsageError(f"the replay snapshot does not load: {error}\n{_way_out(job)}") from None
-    if is_restored:
-        restored = server.client().tables()
-        _log.info(f"restored {sum(restored[name].size for name in declared):,} items from the replay snapshot")
+    way_out = f"To start with empty tables, {'leave out --fallback' if source == fallback else f'delete {source}'}."
+    with contextlib.ExitStack() as stack:
+        try:
+            every = [*(map(packed_table, tables) if options.pack_replay else tables), *map(channels.make_table, names)]
+            places = {"snapshots": directory.snapshots, "fallback": fallback}
+            server = stack.enter_context(replay.Server(every, port=port, listen_all=options.listen_all, **places))
+        except (RuntimeError, ValueError) as error:
+            if source is None or hasattr(error, "exit_status"):
+                raise
+            raise UsageError(f"the replay snapshot in {source} does not load: {error}\n{way_out}") from None
+        if source:
+            client = server.client()
+            # Reverb lets a snapshot's settings win without a word.
+            require_as_declared(client, declared, "the replay snapshot", f"Go back to those settings. {way_out}")
+            for name in names:
+                client.reset(name)
+            _log.info(f"restored {sum(table.size for table in client.tables().values()):,} items from {source}")
+        stack.pop_all()
     return server
 
 
-def _settings(table: replay.TableInfo) -> dict[str, Any]:
-    values = {field.name: getattr(table, field.name) for field in dataclasses.fields(table) if field.compare}
-    return json.loads(json.dumps(values, default=str))
-
-
-def _require_unchanged(saved: dict[str, Any], declared: dict[str, Any], job: Job) -> None:
-    """Reverb would let the snapshot's settings win without a word."""
-    for name, old in saved.items():
-        if name not in declared:
-            raise UsageError(f"the replay snapshot has a table {name!r} that is no longer declared.\n{_way_out(job)}")
-        changes = [f"{key} from {old[key]} to {new}" for key, new in declared[name].items() if new != old.get(key, new)]
+def require_as_declared(client: Any, declared: Sequence[replay.TableInfo], holder: str, way_out: str) -> None:
+    served = client.tables()
+    for table in declared:
+        if table.name not in served:
+            raise UsageError(f"{holder} has no table {table.name!r}.\n{way_out}")
+        signature = client.signature(table.name)
+        actual = dataclasses.replace(
+            served[table.name], signature=None if None in (table.signature, signature) else columns(signature)
+        )
+        changes = [
+            f"{field.name} is {getattr(actual, field.name)}, not {getattr(table, field.name)}"
+            for field in dataclasses.fields(table)
+            if field.compare and getattr(actual, field.name) != getattr(table, field.name)
+        ]
         if changes:
-            raise UsageError(
-                f"table {name!r} has changed since the replay snapshot: {'; '.join(changes)}.\n"
-                f"Go back to the earlier settings. {_way_out(job)}"
-            )
-
-
-def _way_out(job: Job) -> str:
-    return f"To resume with empty tables, delete {job.directory.snapshots.parent}"
+            raise UsageError(f"table {table.name!r} has other settings in {holder}: {'; '.join(changes)}.\n{way_out}")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_UNWINDING_SECONDS = 10.0
 
 
 class Stopped(BaseException):
@@ -20,6 +21,7 @@ class Stop:
     def __init__(self) -> None:
         self.requested_at: float | None = None
         self.signal_number: int | None = None
+        self._is_unwinding = False
         self.is_protected = False
         """Whether the main thread is in the middle of work that a repeated signal must not break into."""
 
@@ -34,6 +36,7 @@ class Stop:
 
     def check(self) -> None:
         if self:
+            self._is_unwinding = True
             raise Stopped
 
     def sleep(self, seconds: float) -> None:
@@ -64,8 +67,8 @@ class Stop:
 
     def _handle(self, number: int, _: Any) -> None:
         # `make` and `timeout` pass on a signal that their whole process group has received already.
-        is_repeat = self.overdue(0.5)
+        is_repeat = self.overdue(_UNWINDING_SECONDS if self._is_unwinding else 0.5)
         self.signal_number = self.signal_number or number
         self.request()
         if is_repeat and not self.is_protected:
-            raise Stopped
+            self.check()

@@ -101,14 +101,15 @@ class Trainer(acme.VariableSource):
 
     def tick(self) -> None:
         """Does what has fallen due. Raises `Stopped` when the run should stop."""
-        self._heartbeat()
+        self.heartbeat()
         if time.monotonic() >= self._next_checkpoint:
             self.save()
         if self.journal.actor_steps >= self._next_evaluation and not self.has_all_steps:
             self._next_evaluation = self._following_evaluation()
             self.evaluate_periodically()
 
-    def _heartbeat(self) -> None:
+    def heartbeat(self) -> None:
+        """The part of `tick` that is safe in the middle of other work."""
         if (now := time.monotonic()) >= self._next_status:
             self._next_status = now + _STATUS_SECONDS
             self._publish()
@@ -145,7 +146,7 @@ class Trainer(acme.VariableSource):
             self.doing = "evaluating"
             self._evaluator = self._evaluator or Evaluator.of(self.job, self._agent, stream, self.journal.actor_steps)
             policy, counts = self.policy(), self.counts()
-            result = self._evaluator.evaluate(policy, counts, self.job.options.eval_episodes, self._heartbeat)
+            result = self._evaluator.evaluate(policy, counts, self.job.options.eval_episodes, self.heartbeat)
             self.record_evaluation(result, policy, counts)
 
     def record_evaluation(self, result: dict[str, Any], policy: Nest, counts: Counts) -> None:

@@ -13,10 +13,11 @@ import tree
 from reverb.cc import schema_pb2
 
 from acmekit.errors import RunError, UsageError, suggest
-from acmekit.replay import signatures, tables
+from acmekit.replay import packed, signatures, tables
 from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
 from acmekit.replay.reader import read_batches
 from acmekit.replay.samples import ReplaySample
+from acmekit.replay.server import unreachable
 from acmekit.replay.worker import Worker
 from acmekit.replay.writer import Writer
 from acmekit.trees import Nest
@@ -25,26 +26,29 @@ _log = logging.getLogger(__name__)
 
 # Reverb warns from 50 unconfirmed items on.
 _MAX_UNCONFIRMED = 32
+_WAIT_SECONDS = 0.02
 
 
 class Client(reverb.Client):
     """A connection to a replay server, which must answer within `timeout` seconds."""
 
-    def __init__(self, server_address: str, timeout: int = 30) -> None:
+    def __init__(self, server_address: str, timeout: float = 30) -> None:
         super().__init__(server_address)
         self.timeout = timeout
         self.blocking = True
         """Whether a write waits for the rate limiter. A loop that also runs the learner turns this off."""
         self.on_wait: Callable[[], None] = lambda: None
-        """Called a few times a second while a write waits. It may raise to give up."""
+        """Called many times a second while a call waits. It may raise to give up."""
         self.written: dict[str, int] = collections.defaultdict(int)
         """Items handed to `add_batch`, by table, whether or not the limiter has let them in yet."""
         self.max_priorities: dict[str, float] = {}
         """The highest priority that each table was given. New items get it by default."""
         self.datasets: list[Prefetcher] = []
         self._signatures: dict[str, Nest] = {}
+        self._packed: dict[str, Nest] = {}
+        """The signature under which each packed table really stores its items."""
         self._writers: dict[str, Writer] = {}
-        self._updater = Worker()
+        self._caller = Worker()
         self._lock = threading.RLock()
         self._closed = threading.Event()
 
@@ -63,17 +67,21 @@ class Client(reverb.Client):
             if table not in infos:
                 hint = suggest(table, infos, f"The server has: {', '.join(infos)}.")
                 raise UsageError(f"there is no replay table named {table!r}. {hint}")
-            self._signatures.setdefault(table, signatures.with_own_types(infos[table].signature))
+            stored = infos[table].signature
+            if (declared := packed.declared_signature(stored)) is not None:
+                self._packed[table] = stored
+            self._signatures.setdefault(table, signatures.with_own_types(stored) if declared is None else declared)
         return self._signatures[table]
 
-    def _ask(self, question: Callable[[int], Any]) -> Any:
-        try:
-            return question(self.timeout)
-        except (RuntimeError, reverb.DeadlineExceededError):
-            raise RunError(
-                f"the replay server at {self.server_address} did not answer within {self.timeout} s.\n"
-                "Check that it is running and, if it is on another host, that it was started with --listen-all."
-            ) from None
+    def _ask(self, question: Callable[[int], Any], on_wait: Callable[[], None] | None = None) -> Any:
+        deadline = time.monotonic() + self.timeout
+        while time.monotonic() < deadline:
+            try:
+                return question(1)
+            except (RuntimeError, reverb.DeadlineExceededError):
+                (on_wait or self.on_wait)()
+                time.sleep(_WAIT_SECONDS)
+        raise unreachable(self.server_address, self.timeout)
 
     def expect_items(self, table: str, spec: Nest) -> None:
         """Refuses items of this spec unless they fit the table, naming the field."""
@@ -95,7 +103,7 @@ class Client(reverb.Client):
             writer = self._writers.get(table)
             layout = [(leaf.shape[1:], leaf.dtype) for leaf in leaves]
             if writer is None or layout != writer.layout:
-                self.expect_items(table, tree.unflatten_as(items, [leaf[0] for leaf in leaves]))
+                self.expect_items(table, tree.unflatten_as(items, [leaf[0, ...] for leaf in leaves]))
                 writer = self._writers[table] = writer or self._open_writer(table)
                 writer.layout = layout
             writer.write(leaves, priorities)
@@ -104,8 +112,8 @@ class Client(reverb.Client):
             self._wait_for(writer, _MAX_UNCONFIRMED)
 
     def _open_writer(self, table: str) -> Writer:
-        columns = signatures.columns(self.signature(table))
-        return Writer(self, table, list(columns.values()), is_queue=self.tables()[table].max_times_sampled > 0)
+        columns, is_queue = signatures.columns(self.signature(table)), self.tables()[table].max_times_sampled > 0
+        return Writer(self, table, list(columns.values()), is_queue, is_packed=table in self._packed)
 
     def push(self, seconds: float = 0.0) -> None:
         """Sends the items that are waiting for their chunk to fill, and gives the limiter `seconds` to take them."""
@@ -114,15 +122,15 @@ class Client(reverb.Client):
 
     def flush(self) -> None:
         """Waits until the server has every priority and, unless `blocking` is off, every item so far."""
-        self._wait_for_priorities()
+        self._wait_for_caller()
         for writer in list(self._writers.values()) if self.blocking else ():
             self._wait_for(writer, 0)
 
     def _wait_for(self, writer: Writer, unconfirmed: int) -> None:
-        self._wait(lambda: writer.wait(unconfirmed, 0.2), lambda: f"insert into {self.explain(writer.table)}")
+        self._wait(lambda: writer.wait(unconfirmed, _WAIT_SECONDS), lambda: f"insert into {self.explain(writer.table)}")
 
-    def _wait_for_priorities(self) -> None:
-        self._wait(lambda: self._updater.wait(0.2), lambda: f"update priorities at {self.server_address}")
+    def _wait_for_caller(self) -> None:
+        self._wait(lambda: self._caller.wait(_WAIT_SECONDS), lambda: f"hear from replay at {self.server_address}")
 
     def _wait(self, is_done: Callable[[], bool], purpose: Callable[[], str]) -> None:
         reported = time.monotonic()
@@ -140,17 +148,30 @@ class Client(reverb.Client):
         """Gives sampled items new priorities, in the background. Items that have left the table are skipped."""
         priorities = _checked(table, priorities)
         self.max_priorities[table] = max(self.max_priorities.get(table, 0.0), float(priorities.max())) or 1.0
-        self._wait_for_priorities()
-        self._updater.submit(self.mutate_priorities, table, dict(zip(keys.tolist(), priorities.tolist(), strict=True)))
+        self._wait_for_caller()
+        self._caller.submit(self.mutate_priorities, table, dict(zip(keys.tolist(), priorities.tolist(), strict=True)))
 
     def snapshot(self) -> None:
-        """Has the server save its tables."""
+        """Has the server save its tables, and waits for as long as it is alive."""
         self.push(0.2)
-        self._wait_for_priorities()
+        self._caller.submit(self.checkpoint)
         try:
-            self.checkpoint()
+            while not self._caller.wait(1.0):
+                self._ask(self._client.ServerInfo, on_wait=lambda: None)
         except (RuntimeError, ValueError) as error:
-            raise RunError(f"Reverb could not save its tables: {error}\nCheck the space on the disk.") from None
+            raise RunError(f"Reverb could not save its tables: {error}") from None
+
+    def send(self, table: str, message: bytes) -> None:
+        """Inserts bytes into a table with `message_signature`, and waits until the server has them."""
+        self.add_batch(table, np.array([message], object))
+        self._wait_for(self._writers[table], 0)
+
+    def receive(self, table: str, count: int = 1) -> list[bytes]:
+        """Draws messages from a table. It waits until there are that many."""
+        samples: list[Any] = []
+        self._caller.submit(lambda: samples.extend(self.sample(table, count, emit_timesteps=False)))
+        self._wait_for_caller()
+        return [np.asarray(sample.data[0], object).item() for sample in samples]
 
     def dataset(self, table: str, batch_size: int) -> Prefetcher:
         """Endless `ReplaySample`s of `batch_size` items each, in NumPy."""
@@ -162,7 +183,10 @@ class Client(reverb.Client):
         while (signature := self.signature(table)) is None:
             if self._closed.wait(0.01):
                 return
-        yield from read_batches(self.server_address, table, signature, batch_size, self._closed)
+        for sample in read_batches(
+            self.server_address, table, self._packed.get(table, signature), batch_size, self._closed
+        ):
+            yield sample._replace(data=packed.unpack(sample.data, signature)) if table in self._packed else sample
 
     def discard(self, table: str, count: int) -> None:
         """Draws items that nobody will read, to let a rate-limited table take inserts again."""
@@ -172,7 +196,7 @@ class Client(reverb.Client):
     def close(self) -> None:
         """Ends the datasets and writers. Items that the limiter has not let in are dropped."""
         self._closed.set()
-        self._updater.close()
+        self._caller.close()
         for dataset in self.datasets:
             dataset.close()
         with self._lock:

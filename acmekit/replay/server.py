@@ -19,11 +19,17 @@ class Server:
     """Serves tables until `stop`, or the end of a `with` block.
 
     With `snapshots`, it starts from the newest Reverb checkpoint in that directory and writes new ones there.
-    Reverb deletes everything else in it.
+    Reverb deletes everything else in it. `fallback` is one checkpoint, to start from while there is none.
     """
 
     def __init__(
-        self, tables: Sequence[Any], *, port: int | None = None, snapshots: Path | None = None, listen_all: bool = False
+        self,
+        tables: Sequence[Any],
+        *,
+        port: int | None = None,
+        snapshots: Path | None = None,
+        fallback: Path | None = None,
+        listen_all: bool = False,
     ) -> None:
         reverb = load_reverb()
         if port is not None:
@@ -31,7 +37,9 @@ class Server:
         self._clients: list[Client] = []
         with contextlib.ExitStack() as stack, native_output_to(os.devnull):
             folder = snapshots or stack.enter_context(tempfile.TemporaryDirectory(prefix="acmekit-replay-"))
-            checkpointer = reverb.checkpointers.DefaultCheckpointer(str(Path(folder).resolve()))
+            checkpointer = reverb.checkpointers.DefaultCheckpointer(
+                str(Path(folder).resolve()), fallback_checkpoint_path=fallback and str(fallback)
+            )
             server = reverb.Server(list(tables), port=port, checkpointer=checkpointer)
             stack.callback(server.stop)
             self.port: int = server.port
@@ -58,6 +66,22 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+
+def is_listening(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
+    except OSError:
+        return False
+    return True
+
+
+def unreachable(address: str, seconds: float) -> RunError:
+    return RunError(
+        f"the replay server at {address} did not answer within {seconds:g} s.\n"
+        "Check that it is running and, if it is on another host, that it was started with --listen-all."
+    )
 
 
 def _require_free(port: int) -> None:

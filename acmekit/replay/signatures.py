@@ -60,3 +60,9 @@ def check_item(table: str, declared: dict[str, Column], written: dict[str, Colum
             f"the items do not match the signature of table {table!r}: {'; '.join(problems)}.\n"
             "Build the signature and the adder from the same specs; declare actor outputs in the policy's extras_spec."
         )
+
+
+def message_signature() -> Nest:
+    """The signature of a table whose items are byte strings."""
+    tf = load_tensorflow()
+    return tf.TensorSpec((), tf.string)

@@ -94,7 +94,11 @@ def _row_bytes(column: Column) -> int:
 
 def chunk_rows(column: Column) -> int:
     """How many items share one chunk of this field. Rows of a size that varies cannot share one."""
-    return 1 if None in column[0] else max(1, min(_CHUNK_ROWS, _CHUNK_BYTES // max(1, _row_bytes(column))))
+    return (
+        1
+        if None in column[0] or column[1].hasobject
+        else max(1, min(_CHUNK_ROWS, _CHUNK_BYTES // max(1, _row_bytes(column))))
+    )
 
 
 def describe(table: Any) -> TableInfo:
@@ -125,7 +129,7 @@ def from_reverb(info: Any, signature: dict[str, Column] | None) -> TableInfo:
 def _selector(options: Any) -> str:
     kind = options.WhichOneof("distribution")
     if kind == "prioritized":
-        return f"Prioritized({options.prioritized.priority_exponent:g})"
+        return f"Prioritized({options.prioritized.priority_exponent:.15g})"
     if kind == "heap":
         return "MinHeap" if options.heap.min_heap else "MaxHeap"
     return str(kind).capitalize()

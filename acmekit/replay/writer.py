@@ -7,6 +7,7 @@ import numpy as np
 import reverb
 from reverb import pybind
 
+from acmekit.replay import packed
 from acmekit.replay.signatures import Column
 from acmekit.replay.tables import chunk_rows
 
@@ -16,16 +17,18 @@ _LONGEST_DELAY = 0.1
 class Writer:
     """A stream of its own, so that a table whose limiter blocks holds up no other."""
 
-    def __init__(self, client: reverb.Client, table: str, columns: list[Column], is_queue: bool) -> None:
+    def __init__(
+        self, client: reverb.Client, table: str, columns: list[Column], is_queue: bool, is_packed: bool
+    ) -> None:
         self.table = table
         self.layout: list[Column] = []
         """The shapes and dtypes of the items that were last checked against the signature."""
-        self._dtypes = [dtype for _, dtype in columns]
+        self._columns, self._is_packed = columns, is_packed
         self._owner = client.trajectory_writer(num_keep_alive_refs=1)
         # The C++ writer beneath: the Python one walks the item's structure several times for every row.
         self._native = self._owner._writer
-        for index, column in enumerate(columns):
-            rows = 1 if is_queue else chunk_rows(column)
+        lengths = [1 if is_queue else chunk_rows(column) for column in columns]
+        for index, rows in enumerate([min(lengths)] if is_packed else lengths):
             self._native.ConfigureChunker(index, pybind.ConstantChunkerOptions(rows, rows))
         self._unsent = False
         self._closed = threading.Event()
@@ -33,7 +36,10 @@ class Writer:
         self._sender.start()
 
     def write(self, leaves: list[np.ndarray], priorities: list[float]) -> None:
-        leaves = [leaf.astype(dtype, copy=False) for leaf, dtype in zip(leaves, self._dtypes, strict=True)]
+        if self._is_packed:
+            leaves = [packed.pack(leaves, self._columns)]
+        else:
+            leaves = [leaf.astype(dtype, copy=False) for leaf, (_, dtype) in zip(leaves, self._columns, strict=True)]
         squeeze = [True] * len(leaves)
         for index, priority in enumerate(priorities):
             cells = self._native.Append([leaf[index, ...] for leaf in leaves])

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from acmekit.errors import UsageError
 from acmekit.runs import files
 from acmekit.runs.checkpoints import Checkpoint, Checkpoints
 
+LEARNER_LOCK = "nodes/.learner.lock"
 _OWN_ENTRIES = (
     "config.json",
     "status.json",
@@ -79,17 +81,26 @@ class RunDirectory:
         return self.path / "logs" / f"{name}.log"
 
     @contextlib.contextmanager
-    def lock(self, name: str = ".lock") -> Iterator[None]:
+    def lock(self, name: str = ".lock", patience: float = 0.0) -> Iterator[None]:
         """Creates the directory and keeps others out. The kernel frees the lock of a process that dies."""
+        deadline = time.monotonic() + patience
         with contextlib.ExitStack() as stack:
             try:
-                self.path.mkdir(parents=True, exist_ok=True)
-                fcntl.flock(stack.enter_context(open(self.path / name, "a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(f"another process is using {self}.\nStop it first, or use another --out.") from None
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                file = stack.enter_context(open(self.path / name, "a"))
+                while not _try_lock(file):
+                    if time.monotonic() >= deadline:
+                        raise UsageError(f"another process is using {self}.\nStop it first, or use another --out.")
+                    time.sleep(0.1)
             except OSError as error:
                 raise UsageError(f"cannot write to {self}: {error.strerror}.\nUse another --out.") from None
             yield
+
+    def wait_for_learner(self) -> None:
+        """The learner of a launcher that was killed takes a few seconds to save and leave."""
+        if (self.path / LEARNER_LOCK).exists():
+            with self.lock(LEARNER_LOCK, patience=20):
+                pass
 
     @contextlib.contextmanager
     def undone_if_refused(self) -> Iterator[None]:
@@ -104,3 +115,11 @@ class RunDirectory:
                 with contextlib.suppress(OSError):
                     self.path.rmdir()
             raise
+
+
+def _try_lock(file: Any) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

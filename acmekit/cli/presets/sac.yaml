@@ -1,3 +1,3 @@
 # Settings by environment name or pattern. The first match is used.
 Pendulum-v1:
-  steps: 20_000
+  steps: 10_000

@@ -1,0 +1,1 @@
+"""Replay, learner, actor and evaluator. They talk only through Reverb; a launcher starts, watches and stops them."""

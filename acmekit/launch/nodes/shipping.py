@@ -1,0 +1,70 @@
+"""Carries a job to the processes that run it. Only a launcher's own children ever unpickle one."""
+
+import contextlib
+import dataclasses
+import os
+import pickle
+import sys
+import sysconfig
+import types
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import gymnasium
+
+from acmekit.errors import UsageError, one_line
+from acmekit.launch.experiment import Job
+
+MAX_SOURCE_BYTES = 64 * 2**20
+
+
+def pack(job: Job) -> bytes:
+    """Refuses a job that cannot travel, and names the part at fault."""
+    for field in dataclasses.fields(job.experiment):
+        try:
+            pickle.loads(cloudpickle.dumps(getattr(job.experiment, field.name)))
+        except Exception as error:
+            raise UsageError(
+                f"the experiment's {field.name} cannot be pickled, so it cannot reach another process: "
+                f"{one_line(error)}\nCreate locks, files and connections inside it, rather than capturing them."
+            ) from None
+    return pickle.dumps((sys.path, _registrations(), cloudpickle.dumps(job)))
+
+
+def _registrations() -> list[bytes]:
+    """The Gymnasium ids that this process has registered, which a fresh one would not know."""
+    packed = []
+    for spec in gymnasium.registry.values():
+        if not str(spec.entry_point).startswith("gymnasium."):
+            with contextlib.suppress(Exception):  # It matters only if it is used, and then it is named as unknown.
+                packed.append(cloudpickle.dumps(spec))
+    return packed
+
+
+def unpack(packed: bytes) -> Job:
+    paths, registrations, job = pickle.loads(packed)
+    sys.path += [path for path in paths if path not in sys.path]
+    for registration in registrations:
+        with contextlib.suppress(Exception):
+            spec = pickle.loads(registration)
+            gymnasium.registry.setdefault(spec.id, spec)
+    return pickle.loads(job)
+
+
+def user_sources() -> dict[str, bytes]:
+    """The source of each loaded module that no installer put there, by its path under an import root."""
+    installed = (sysconfig.get_path("stdlib"), sys.base_prefix + "/lib", str(Path(__file__).parents[2]) + os.sep)
+    sources = {}
+    for name, module in list(sys.modules.items()):
+        path: Any = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
+        if not isinstance(path, str) or not path.endswith(".py") or name.startswith("__"):
+            continue
+        if "-packages/" not in path and not path.startswith(installed) and os.path.isfile(path):
+            ending = "/__init__.py" if path.endswith("/__init__.py") else ".py"
+            sources[name.replace(".", "/") + ending] = Path(path).read_bytes()
+    if sum(map(len, sources.values())) > MAX_SOURCE_BYTES:
+        raise UsageError(
+            f"your modules hold over {MAX_SOURCE_BYTES // 2**20} MiB of source.\nInstall them on each host."
+        )
+    return sources
