@@ -44,11 +44,11 @@ CORE = [
     "tensorboardX>=2.6",
 ]
 
-AGENTS = ["DQN", "SAC"]
+AGENTS = ["DQN", "R2D2", "SAC", "IMPALA", "MADDPG"]
 
 EXTRAS = {
     "ray": ["ray>=2.60,<3"],
-    "envs": ["ale-py>=0.11", "bsuite", "dm-control", "gymnasium[box2d,mujoco]"],
+    "envs": ["ale-py>=0.11", "bsuite", "dm-control", "gymnasium[box2d,mujoco]", "opencv-python-headless"],
     "dev": [
         "build",
         "hypothesis",

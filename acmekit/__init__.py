@@ -1,5 +1,6 @@
 """Acme-style reinforcement learning agents on Reverb, JAX and Haiku."""
 
+import contextlib
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,13 @@ if TYPE_CHECKING:
     from acmekit.launch import Experiment, RunResult, load_policy, make_launchpad_program, run
 
 preload_libpython()
+with contextlib.suppress(ImportError):  # `acmekit doctor` must start without it.
+    importlib.import_module("gymnasium").register(
+        "acmekit/StatelessCartPole-v0",
+        entry_point="acmekit.envs.stateless_cartpole:make",
+        vector_entry_point="acmekit.envs.stateless_cartpole:make_vector",
+        max_episode_steps=500,
+    )
 
 __version__ = "0.1.0"
 __all__ = [

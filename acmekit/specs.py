@@ -1,6 +1,6 @@
 """Questions about specs, and the one kind of spec that dm_env lacks."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,10 +9,23 @@ from acme.specs import Array, BoundedArray, DiscreteArray, EnvironmentSpec
 from acmekit.errors import UsageError
 from acmekit.trees import Nest, named_leaves
 
-__all__ = ["Array", "BoundedArray", "DiscreteArray", "EnvironmentSpec", "MultiDiscreteArray", "action_kind", "zeros"]
+__all__ = [
+    "Array",
+    "BoundedArray",
+    "DiscreteArray",
+    "EnvironmentSpec",
+    "MultiDiscreteArray",
+    "action_kind",
+    "groups",
+    "zeros",
+]
 
 # Libraries write float32's maximum, or a round number near it, where they mean "no bound".
 _NO_BOUND = 1e30
+
+MULTI_AGENT = "multi-agent"
+ABSENT, LEAVING, ACTING = range(3)
+"""An agent's `presence`. One that is leaving has met its time limit: it has an observation, but will not act."""
 
 
 class MultiDiscreteArray(BoundedArray):
@@ -71,3 +84,46 @@ def require_same(spec: EnvironmentSpec, expected: EnvironmentSpec, what: str) ->
 
 def in_words(spec: Array) -> str:
     return f"choices among {spec.num_values}" if hasattr(spec, "num_values") else f"{spec.dtype}{list(spec.shape)}"
+
+
+class Group(NamedTuple):
+    """Like agents of a multi-agent environment: where they are among its slots, and the specs of one of them."""
+
+    slots: slice
+    observation: Nest
+    action: Nest
+
+    @property
+    def size(self) -> int:
+        return self.slots.stop - self.slots.start
+
+    @property
+    def is_discrete(self) -> bool:
+        return isinstance(self.action, DiscreteArray)
+
+
+def groups(spec: EnvironmentSpec) -> dict[str, Group]:
+    found, start = {}, 0
+    for name in sorted(spec.actions):
+        size = jax.tree.leaves(spec.actions[name])[0].shape[0]
+        members = jax.tree.map(_member, (spec.observations["agents"][name], spec.actions[name]))
+        found[name], start = Group(slice(start, start + size), *members), start + size
+    return found
+
+
+def stacked(spec: Nest, size: int) -> Nest:
+    """The spec of a group of this size."""
+
+    def stack(leaf: Array) -> Array:
+        shape = (size, *leaf.shape)
+        if hasattr(leaf, "num_values"):
+            return MultiDiscreteArray(np.broadcast_to(leaf.num_values, shape))
+        return BoundedArray(shape, leaf.dtype, leaf.minimum, leaf.maximum)
+
+    return jax.tree.map(stack, spec)
+
+
+def _member(leaf: Array) -> Array:
+    if isinstance(leaf, MultiDiscreteArray):
+        return MultiDiscreteArray(leaf.num_values[0]) if leaf.shape[1:] else DiscreteArray(int(leaf.num_values[0]))
+    return BoundedArray(leaf.shape[1:], leaf.dtype, leaf.minimum, leaf.maximum)

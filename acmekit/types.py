@@ -5,11 +5,16 @@ from typing import Any, NamedTuple
 
 import dm_env
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from acmekit.trees import Nest
 
-__all__ = ["ActorContext", "Batch", "BatchStep", "Counts", "LossOutput", "Nest", "Parameters"]
+__all__ = ["ActorContext", "Batch", "BatchStep", "Counts", "LossOutput", "Nest", "Parameters", "Sequence"]
+
+CORE_STATE = "core_state"
+"""The extra that holds a recurrent state. A sequence stores it once, as it was before its first real step."""
+TYPICAL_REWARD = "typical_reward"
 
 
 class BatchStep(NamedTuple):
@@ -37,6 +42,19 @@ class BatchStep(NamedTuple):
     def timestep(self, index: int) -> dm_env.TimeStep:
         step_type = dm_env.StepType.LAST if self.last[index] else dm_env.StepType.MID
         return dm_env.TimeStep(step_type, self.reward[index], self.discount[index], row(self.observation, index))
+
+
+class Sequence(NamedTuple):
+    """Consecutive steps of one episode. Row t holds an observation, the action taken on it, and what that earned."""
+
+    observation: Nest
+    """The row after the last real step holds the observation that it led to."""
+    action: Nest
+    reward: Any
+    discount: Any
+    mask: Any
+    """True on real steps. The rest is padding, apart from that one observation."""
+    extras: Nest = ()
 
 
 class ActorContext(NamedTuple):
@@ -91,6 +109,11 @@ def row(nest: Nest, index: int) -> Nest:
 
 def stack(nests: list[Nest]) -> Nest:
     return jax.tree.map(lambda *leaves: np.array(leaves), *nests)
+
+
+def where_rows(condition: jax.Array, chosen: Any, other: jax.Array) -> jax.Array:
+    """`jnp.where`, with the condition on the leading axes."""
+    return jnp.where(condition.reshape(condition.shape + (1,) * (other.ndim - condition.ndim)), chosen, other)
 
 
 def is_batched(thing: object) -> bool:

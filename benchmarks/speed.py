@@ -35,7 +35,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     print(
-        "| Work | Library | Steps/s, median (range) | Against the first peer | Updates | Returns |\n|---|---|---|---|---|---|"
+        "| Work | Library | Steps/s, median (range) | Ratio to the first peer | Updates | Returns |",
+        "|---" * 6 + "|",
+        sep="\n",
     )
     for agent in arguments.agents:
         runs: dict[str, list[dict[str, Any]]] = {

@@ -82,6 +82,8 @@ class EnvironmentLoop:
     def episode(self, index: int, info: Any = None) -> dict[str, float]:
         """The metrics of one environment's episode so far, with the scalars of `info`."""
         metrics = {str(key): float(value) for key, value in (info or {}).items() if _is_scalar(value)}
+        agents = self.environments.spaces.agents
+        metrics |= {f"return/{agent}": float(self._returns[index, slot]) for slot, agent in enumerate(agents)}
         return metrics | {
             "episode_return": float(self._returns[index].mean()),
             "episode_length": int(self.lengths[index]),

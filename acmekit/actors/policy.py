@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
-from acmekit.types import Nest
+from acmekit.types import Nest, where_rows
 
 
 class PolicyInput(NamedTuple):
@@ -42,6 +41,8 @@ class Policy:
     """One step's extras. Table signatures take it from here."""
     priorities: Callable[[Nest, Nest], jax.Array] | None = None
     """`(params, items)`: first priorities, computed by the actor."""
+    imputes_reward: bool = False
+    """Whether `step` takes a NaN reward to mean that its caller does not know it."""
 
     @functools.cached_property
     def compiled_step(self) -> Callable[..., Any]:
@@ -57,8 +58,3 @@ class Policy:
     @functools.cached_property
     def compiled_priorities(self) -> Callable[..., Any] | None:
         return self.priorities and jax.jit(self.priorities)
-
-
-def where_rows(condition: jax.Array, chosen: Any, other: jax.Array) -> jax.Array:
-    """`jnp.where`, with the condition on the leading axes."""
-    return jnp.where(condition.reshape(condition.shape + (1,) * (other.ndim - condition.ndim)), chosen, other)

@@ -1,6 +1,9 @@
 """Adders turn the steps of one environment, or of a batch, into replay items."""
 
 from acmekit.adders.base import BatchAdder
+from acmekit.adders.joint import JointNStepAdder
 from acmekit.adders.n_step import NStepAdder
+from acmekit.adders.sequence import EpisodeAdder, SequenceAdder
+from acmekit.types import Sequence
 
-__all__ = ["BatchAdder", "NStepAdder"]
+__all__ = ["BatchAdder", "EpisodeAdder", "JointNStepAdder", "NStepAdder", "Sequence", "SequenceAdder"]

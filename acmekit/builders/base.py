@@ -29,6 +29,8 @@ class Builder(abc.ABC):
     """The kinds of action space that it handles, as `specs.action_kind` names them. None accepts any."""
     default_num_envs: ClassVar[int] = 1
     """Environments for each actor when the run does not say."""
+    uses_state: ClassVar[bool] = False
+    """Whether a multi-agent environment's `state()` should be part of its observations."""
 
     def __init__(self, config: Any = None) -> None:
         if config is None and self.config_class:

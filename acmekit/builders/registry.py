@@ -57,14 +57,15 @@ def build(builder_class: type, values: dict[str, Any]) -> Any:
 
 def check_fit(builder: Any, spec: specs.EnvironmentSpec) -> None:
     """Refuses an environment that the builder cannot learn, and names the agents that can."""
-    kind, kinds = specs.action_kind(spec.actions), getattr(builder, "action_kinds", None)
+    kind = specs.MULTI_AGENT if spec.rewards.shape else specs.action_kind(spec.actions)
+    name, kinds = type(builder).__name__, getattr(builder, "action_kinds", None)
     if kinds is not None and kind not in kinds:
-        fitting = [name for name in sorted(registered()) if kind in _action_kinds(name)]
+        fitting = [agent for agent in sorted(registered()) if kind in _action_kinds(agent)]
         way_out = f"Use {' or '.join(fitting)}." if fitting else "Wrap it so that its action is one Discrete or Box."
-        raise UsageError(
-            f"{type(builder).__name__} needs {' or '.join(kinds)} actions, but this environment's are {kind}.\n"
-            + way_out
-        )
+        if specs.MULTI_AGENT in (kind, *kinds):
+            has, trains = ("several agents", "one") if kind == specs.MULTI_AGENT else ("one agent", "several")
+            raise UsageError(f"this environment has {has}, but {name} trains {trains}.\n{way_out}")
+        raise UsageError(f"{name} needs {' or '.join(kinds)} actions, but this environment's are {kind}.\n{way_out}")
     if hasattr(builder, "check_environment"):
         builder.check_environment(spec)
 

@@ -43,6 +43,10 @@ class Environment(dm_env.Environment):
         """Returns the observation, the reward, the discount and whether the episode is over."""
         raise NotImplementedError
 
+    def without_state(self) -> "Environment":
+        """Leaves a multi-agent environment's global state out of its observations, which saves computing it."""
+        return self
+
     def render(self) -> np.ndarray | None:
         """An RGB frame, where the environment offers one."""
         if hasattr(self.original, "physics"):

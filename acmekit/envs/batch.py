@@ -9,7 +9,7 @@ import numpy as np
 
 from acmekit import references
 from acmekit.envs.adapters import Environment
-from acmekit.envs.catalogue import adapt
+from acmekit.envs.catalogue import NamedEnvironment, adapt
 from acmekit.envs.spaces import Space, Spaces
 from acmekit.errors import AcmekitError, UsageError, one_line
 from acmekit.types import BatchStep, Nest, row, stack
@@ -39,7 +39,7 @@ class EnvironmentBatch(abc.ABC):
     def close(self) -> None: ...
 
 
-def make_batch(factory: Callable[..., Any], seeds: Sequence[int]) -> EnvironmentBatch:
+def make_batch(factory: Callable[..., Any], seeds: Sequence[int], with_state: bool = False) -> EnvironmentBatch:
     """One environment for each seed. A Gymnasium vector environment is a whole batch, whatever its size."""
 
     def build(seed: int) -> Any:
@@ -50,13 +50,15 @@ def make_batch(factory: Callable[..., Any], seeds: Sequence[int]) -> Environment
         except Exception as error:
             raise UsageError(f"the environment factory failed: {one_line(error)}") from error
 
-    first = build(seeds[0])
+    native = factory.native_vector(len(seeds)) if isinstance(factory, NamedEnvironment) else None
+    first = build(seeds[0]) if native is None else native
     if isinstance(first, gymnasium.vector.VectorEnv):
         return _Vector(first, seeds[0])
     built = [first, *map(build, seeds[1:])]
     if len(set(map(id, built))) < len(built):
         raise UsageError("the environment factory returned the same object twice.\nBuild a new one on every call.")
-    return _Copies([adapt(environment, seed) for environment, seed in zip(built, seeds, strict=True)])
+    adapted = list(map(adapt, built, seeds))
+    return _Copies(adapted if with_state else [environment.without_state() for environment in adapted])
 
 
 class _Copies(EnvironmentBatch):

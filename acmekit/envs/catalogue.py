@@ -9,19 +9,25 @@ from typing import Any
 
 import dm_env
 import gymnasium
+import pettingzoo
 
 from acmekit import references
+from acmekit.envs import suites
 from acmekit.envs.adapters import DmEnvironment, Environment, GymnasiumEnvironment
+from acmekit.envs.teams import TeamEnvironment
 from acmekit.errors import AcmekitError, UsageError, missing_extra, one_line, suggest
+
+# Below this, separate copies step faster than NumPy's batched form.
+_SMALLEST_VECTOR = 4
 
 
 def make_environment(name: str, seed: int | None = None, **arguments: Any) -> Environment:
-    """Builds a Gymnasium id, `package.module:factory` or `file.py:factory`, passing it the `arguments`."""
+    """Builds an environment by any name that the command line takes, passing it the `arguments`."""
     return adapt(NamedEnvironment(name, arguments)(seed), seed)
 
 
 def adapt(environment: Any, seed: int | None = None) -> Environment:
-    """Wraps a Gymnasium or dm_env environment. `seed` seeds its first episode, unless it has a seed already."""
+    """Wraps any supported environment. `seed` seeds its first episode, unless it has a seed already."""
     if isinstance(environment, Environment):
         if environment.next_seed is None:
             environment.next_seed = seed
@@ -30,9 +36,16 @@ def adapt(environment: Any, seed: int | None = None) -> Environment:
         return DmEnvironment(environment)
     if isinstance(environment, gymnasium.Env):
         return GymnasiumEnvironment(environment, seed)
+    if isinstance(environment, pettingzoo.ParallelEnv):
+        return TeamEnvironment(environment, seed)
+    if isinstance(environment, pettingzoo.AECEnv):
+        raise UsageError(
+            "this PettingZoo environment is turn-based, but acmekit needs agents that act at the same time.\n"
+            "Use its parallel_env(), if it has one."
+        )
     raise UsageError(
         f"the environment factory returned {environment!r:.80}.\n"
-        "It must return a gymnasium.Env or a dm_env.Environment."
+        "It must return a gymnasium.Env, a dm_env.Environment or a pettingzoo.ParallelEnv."
     )
 
 
@@ -68,7 +81,18 @@ class NamedEnvironment:
             return factory(**({"seed": seed} if takes_seed else {}) | self.arguments)
         if self.name.endswith(".py"):
             raise UsageError(f"name the function in that file that builds the environment: {self.name}:make_env")
-        return _gymnasium(self.name, self.arguments)
+        if suite := suites.SUITES.get(self.name.partition("/")[0]):
+            return suite(self.name, seed, self.arguments)
+        return (suites.atari if suites.is_atari(self.name) else _gymnasium)(self.name, self.arguments)
+
+    def native_vector(self, size: int) -> gymnasium.vector.VectorEnv | None:
+        """The environment's own batched form, where it has one. Its arguments may differ, so it is given none."""
+        if self.arguments or size < _SMALLEST_VECTOR or ":" in self.name:
+            return None
+        if suites.is_atari(self.name):
+            return suites.atari_vector(self.name, size)
+        has_one = self.name in gymnasium.registry and gymnasium.spec(self.name).vector_entry_point
+        return gymnasium.make_vec(self.name, size) if has_one else None
 
 
 def _gymnasium(name: str, arguments: dict[str, Any]) -> gymnasium.Env:

@@ -5,7 +5,7 @@ Agents see float32, int32 and one-byte integers, with categories counted from ze
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import jax
@@ -149,11 +149,23 @@ class Space:
         return cls(trees.from_json(node, lambda fields: _Leaf(**fields)))
 
 
-class Spaces(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Spaces:
     """All that a policy must know of its environment."""
 
     observation: Space
     action: Space
+
+    @property
+    def agents(self) -> list[Any]:
+        """The agent in each slot, where there are several."""
+        return []
+
+    def encode_observation(self, observation: Any) -> Nest:
+        return self.observation.encode(observation)
+
+    def decode_action(self, action: Nest, observation: Any) -> Any:
+        return self.action.decode(action)
 
     def environment_spec(self) -> specs.EnvironmentSpec:
         reward, discount = specs.Array((), np.float32), specs.BoundedArray((), np.float32, 0, 1)
@@ -161,7 +173,3 @@ class Spaces(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         return {"observation": self.observation.to_json(), "action": self.action.to_json()}
-
-    @classmethod
-    def from_json(cls, node: dict[str, Any]) -> "Spaces":
-        return cls(Space.from_json(node["observation"]), Space.from_json(node["action"]))

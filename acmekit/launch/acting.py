@@ -7,9 +7,8 @@ from acme.adders import Adder
 
 from acmekit.actors import EnvironmentLoop
 from acmekit.adders import BatchAdder
-from acmekit.envs import make_batch
 from acmekit.launch.agent import Agent, seeds
-from acmekit.launch.experiment import Job
+from acmekit.launch.experiment import Job, make_environments
 from acmekit.replay.worker import Worker
 from acmekit.types import ActorContext
 
@@ -25,7 +24,7 @@ class Acting:
         self._agent, self._client = agent, client
         self._adders: list[Any] = []
         streams = seeds(job.experiment.seed, index, job.num_envs, source.counts().actor_steps)
-        environments = make_batch(job.experiment.environment_factory, streams)
+        environments = make_environments(job.experiment, streams)
         context = ActorContext(index, job.options.num_actors, environments.size)
         actor = agent.make_actor(streams[0], context, source, self._make_adder)
         self.loop = EnvironmentLoop(environments, actor, lambda: f"at step {source.counts().actor_steps + 1:,}")

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from acmekit.actors import EnvironmentLoop
-from acmekit.envs import make_batch
 from acmekit.launch.agent import Agent, HeldVariables, seeds
-from acmekit.launch.experiment import Experiment, Job
+from acmekit.launch.experiment import Experiment, Job, make_environments
 from acmekit.specs import require_same
 from acmekit.types import ActorContext, Counts, Nest
 
@@ -18,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 class Evaluator:
     def __init__(self, experiment: Experiment, agent: Agent, streams: list[int], max_steps: int) -> None:
-        self.environments = make_batch(experiment.eval_environment_factory or experiment.environment_factory, streams)
+        self.environments = make_environments(experiment, streams, evaluation=True)
         require_same(self.environments.spaces.environment_spec(), agent.spec, "the evaluation environment")
         self._agent, self._seed, self._max_steps = agent, streams[0], max_steps
         self._variables = HeldVariables()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from acmekit import settings
-from acmekit.envs import Spaces
+from acmekit.envs import EnvironmentBatch, Spaces, make_batch
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.settings import Settings, setting
@@ -36,6 +36,11 @@ class Experiment:
             factory = getattr(self, name)
             if not callable(factory) and (factory is not None or name == "environment_factory"):
                 raise UsageError(f"{name} must be a function, but it is {factory!r:.80}.")
+
+
+def make_environments(experiment: Experiment, seeds: list[int], evaluation: bool = False) -> EnvironmentBatch:
+    factory = (experiment.eval_environment_factory if evaluation else None) or experiment.environment_factory
+    return make_batch(factory, seeds, getattr(experiment.builder, "uses_state", False))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -45,21 +45,27 @@ class LoadedPolicy:
         self._actor.update()
         self._spaces, self._spec = spaces, agent.spec
         self._action: Any = None
+        self._unknown_reward = np.nan if getattr(policy, "imputes_reward", False) else 0.0
 
     def reset(self) -> None:
         """Starts an episode."""
         self._action = None
 
-    def __call__(self, observation: Any, reward: float = 0.0) -> Any:
-        """`reward` is the one that came with the observation. Only recurrent policies look at it."""
+    def __call__(self, observation: Any, reward: float | None = None) -> Any:
+        """`reward` is the one that came with the observation. Only recurrent R2D2 and IMPALA policies look at it.
+
+        Without it they assume the median reward of their training, which is exact where rewards are constant.
+        """
         try:
-            seen = self._spaces.observation.encode(observation)
+            seen = self._spaces.encode_observation(observation)
         except RunError as error:
             raise UsageError(str(error)) from None
         if self._action is None:
             self._actor.observe_first(dm_env.restart(seen))
         else:
-            rewards = specs.zeros(self._spec.rewards) + np.float32(reward)
+            rewards = specs.zeros(self._spec.rewards) + np.float32(
+                self._unknown_reward if reward is None or self._spaces.agents else reward
+            )
             self._actor.observe(self._action, dm_env.transition(rewards, seen, np.ones_like(rewards)))
         self._action = self._actor.select_action(seen)
-        return self._spaces.action.decode(self._action)
+        return self._spaces.decode_action(self._action, observation)

@@ -12,6 +12,7 @@ import acmekit
 from acmekit import references, settings, specs, trees
 from acmekit.builders import registry
 from acmekit.envs import NamedEnvironment, Spaces
+from acmekit.envs.teams import spaces_from_json
 from acmekit.errors import UsageError
 from acmekit.launch.experiment import Experiment, Job
 from acmekit.replay.backend import installed_version
@@ -110,7 +111,7 @@ def check_resumable(saved: dict[str, Any], new: dict[str, Any], job: Job) -> Non
 
 
 def spaces_of(config: dict[str, Any]) -> Spaces:
-    return Spaces.from_json(config["spaces"])
+    return spaces_from_json(config["spaces"])
 
 
 def rebuild(directory: RunDirectory, needs_environment: bool = True) -> Experiment:

@@ -15,11 +15,11 @@ from typing import Any
 
 from acmekit import settings
 from acmekit.builders import registry
-from acmekit.envs import Spaces, make_batch
+from acmekit.envs import Spaces
 from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_line
 from acmekit.launch import record
 from acmekit.launch.agent import PROBE, seeds
-from acmekit.launch.experiment import Experiment, Job, RunOptions, RunResult
+from acmekit.launch.experiment import Experiment, Job, RunOptions, RunResult, make_environments
 from acmekit.launch.monitor import monitor
 from acmekit.launch.stopping import Stop, Stopped
 from acmekit.runs import RunDirectory
@@ -57,7 +57,7 @@ def prepare(experiment: Experiment, out: Any, resume: bool, options: dict[str, A
 
 def probe_spaces(experiment: Experiment) -> Spaces:
     """Builds one environment to learn its spaces, and refuses it unless the builder can learn it."""
-    with contextlib.closing(make_batch(experiment.environment_factory, seeds(experiment.seed, PROBE))) as probe:
+    with contextlib.closing(make_environments(experiment, seeds(experiment.seed, PROBE))) as probe:
         registry.check_fit(experiment.builder, probe.spaces.environment_spec())
         return probe.spaces
 

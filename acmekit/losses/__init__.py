@@ -1,6 +1,7 @@
 """Losses as pure functions of network outputs, one module per agent."""
 
-from acmekit.losses import dqn, sac
+from acmekit.losses import dqn, impala, maddpg, r2d2, sac
+from acmekit.losses.returns import masked_mean, n_step_returns
 from acmekit.losses.weights import importance_weights
 
-__all__ = ["dqn", "importance_weights", "sac"]
+__all__ = ["dqn", "impala", "importance_weights", "maddpg", "masked_mean", "n_step_returns", "r2d2", "sac"]

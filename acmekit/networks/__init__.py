@@ -3,20 +3,33 @@
 from acmekit.networks.base import Network, action_mask, as_network, mask_logits
 from acmekit.networks.distributions import TanhGaussian
 from acmekit.networks.dqn import DQNNetworks, make_dqn_networks
+from acmekit.networks.impala import make_impala_networks
+from acmekit.networks.maddpg import MADDPGNetworks, make_maddpg_networks
+from acmekit.networks.r2d2 import make_r2d2_networks
+from acmekit.networks.recurrent import SequenceNetworks, StepInputs, lstm, lstm_memory, over_time
 from acmekit.networks.sac import SACNetworks, make_sac_networks
 from acmekit.networks.torsos import encode, mlp, q_head
 
 __all__ = [
     "DQNNetworks",
+    "MADDPGNetworks",
     "Network",
     "SACNetworks",
+    "SequenceNetworks",
+    "StepInputs",
     "TanhGaussian",
     "action_mask",
     "as_network",
     "encode",
+    "lstm",
+    "lstm_memory",
     "make_dqn_networks",
+    "make_impala_networks",
+    "make_maddpg_networks",
+    "make_r2d2_networks",
     "make_sac_networks",
     "mask_logits",
     "mlp",
+    "over_time",
     "q_head",
 ]

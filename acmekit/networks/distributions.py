@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acmekit import specs
 
@@ -41,3 +42,65 @@ def from_bounds(spec: specs.Array, action: jax.Array) -> jax.Array:
     low, high = specs.bounds(spec)
     unit = (2 * action - low - high) / jnp.where(high > low, high - low, 1.0)
     return unit.reshape(*unit.shape[: unit.ndim - len(spec.shape)], -1)
+
+
+class Categoricals(NamedTuple):
+    """Independent choices, whose logits lie side by side on the last axis."""
+
+    logits: jax.Array
+    spec: specs.Array
+
+    def _log_probs(self) -> list[jax.Array]:
+        ends = np.cumsum(self.spec.num_values)[:-1]
+        return [jax.nn.log_softmax(part) for part in jnp.split(self.logits, ends, axis=-1)]
+
+    def _best(self, scores: list[jax.Array]) -> jax.Array:
+        choices = jnp.stack([jnp.argmax(each, axis=-1) for each in scores], axis=-1)
+        return choices.reshape(self.logits.shape[:-1] + self.spec.shape).astype(jnp.int32)
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self._replace(logits=self.logits + jax.random.gumbel(key, self.logits.shape)).mode()
+
+    def mode(self) -> jax.Array:
+        return self._best(self._log_probs())
+
+    def log_prob(self, sample: jax.Array) -> jax.Array:
+        choices = sample.reshape(*self.logits.shape[:-1], -1)
+        picked = [each * jax.nn.one_hot(choices[..., i], each.shape[-1]) for i, each in enumerate(self._log_probs())]
+        return jnp.concatenate(picked, axis=-1).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        log_probs = jnp.concatenate(self._log_probs(), axis=-1)
+        return -jnp.sum(jnp.exp(log_probs) * jnp.maximum(log_probs, -100.0), axis=-1)
+
+
+class Gaussian(NamedTuple):
+    """A diagonal Gaussian. The last axis is the action's."""
+
+    mean: jax.Array
+    log_std: jax.Array
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
+
+    def mode(self) -> jax.Array:
+        return self.mean
+
+    def log_prob(self, sample: jax.Array) -> jax.Array:
+        noise = (sample - self.mean) * jnp.exp(-self.log_std)
+        return (-0.5 * noise**2 - self.log_std - _LOG_ROOT_TWO_PI).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        return (self.log_std + _LOG_ROOT_TWO_PI + 0.5).sum(-1)
+
+
+def num_logits(spec: specs.Array) -> int:
+    return 2 * math.prod(spec.shape) if specs.action_kind(spec) == "Box" else int(np.sum(spec.num_values))
+
+
+def from_logits(spec: specs.Array, logits: jax.Array) -> Categoricals | Gaussian:
+    """For a Box, the distribution is over flat actions whose bounds are ±1, before they are clipped to them."""
+    if specs.action_kind(spec) != "Box":
+        return Categoricals(logits, spec)
+    mean, log_std = jnp.split(logits, 2, axis=-1)
+    return Gaussian(mean, jnp.clip(log_std, -5.0, 1.0))

@@ -1,0 +1,42 @@
+"""The policy of a network that runs over time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acmekit import specs
+from acmekit.actors.policy import Policy, PolicyInput, PolicyOutput
+from acmekit.networks import SequenceNetworks, StepInputs
+from acmekit.networks.recurrent import no_action
+from acmekit.types import CORE_STATE, TYPICAL_REWARD, Nest
+
+
+def sequence_policy(
+    networks: SequenceNetworks,
+    spec: specs.EnvironmentSpec,
+    part: str,
+    choose: Callable[[Any, PolicyInput, jax.Array], tuple[Nest, dict[str, Nest]]],
+    extras_spec: dict[str, Nest],
+) -> Policy:
+    """`choose(outputs, inputs, key)` gives the action and the extras of `extras_spec`.
+
+    A recurrent network also records, as "core_state", all that it carried into the step.
+    """
+    initial_state = {"memory": networks.initial_memory, "action": no_action(spec.actions)}
+
+    def step(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array) -> PolicyOutput:
+        reward = jnp.where(jnp.isnan(inputs.reward), params.get(TYPICAL_REWARD, 0.0), inputs.reward)
+        seen = StepInputs(inputs.observation, state["action"], reward, jnp.ones(reward.shape, bool))
+        outputs, memory = networks.unroll.apply(params[part], jax.tree.map(lambda x: x[None], seen), state["memory"])
+        action, extras = choose(jax.tree.map(lambda leaf: leaf[0], outputs), inputs, key)
+        if networks.is_recurrent:
+            extras = extras | {CORE_STATE: state | {"reward": reward}}
+        return PolicyOutput(action, {"memory": memory, "action": action}, extras)
+
+    if networks.is_recurrent:
+        core_state = initial_state | {"reward": np.float32(0)}
+        extras_spec = extras_spec | {CORE_STATE: jax.tree.map(lambda x: specs.Array(x.shape, x.dtype), core_state)}
+    return Policy(step, initial_state, extras_spec, imputes_reward=True)

@@ -1,0 +1,2 @@
+# Settings by environment name or pattern. The first match is used.
+none: {}

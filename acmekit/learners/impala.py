@@ -1,0 +1,48 @@
+"""IMPALA's loss over its network."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from acmekit import losses
+from acmekit.learners.sequences import replayed_inputs, typical_reward
+from acmekit.learners.update import Loss
+from acmekit.networks import SequenceNetworks, action_mask, mask_logits
+from acmekit.networks.distributions import from_logits
+from acmekit.specs import EnvironmentSpec
+from acmekit.types import Batch, LossOutput, Parameters
+
+
+def make_loss(networks: SequenceNetworks, config: Any, spec: EnvironmentSpec) -> Loss:
+    vtrace = functools.partial(losses.impala.vtrace, lambda_=config.vtrace_lambda, max_rho=config.max_rho)
+
+    def loss(parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
+        rows, inputs, memory = replayed_inputs(batch.data)
+        (logits, values), _ = networks.unroll.apply(parameters.online["network"], inputs, memory)
+        steps = jax.tree.map(lambda leaf: leaf[:-1], rows)
+        policy = from_logits(spec.actions, mask_logits(logits[:-1], action_mask(steps.observation)))
+        sample = steps.extras.get("unclipped_action", steps.action)
+        log_prob = policy.log_prob(sample)
+        log_rho = jnp.where(
+            steps.mask, log_prob - from_logits(spec.actions, steps.extras["logits"]).log_prob(sample), 0
+        )
+        limit = config.max_abs_reward or jnp.inf
+        r_t, discount_t = config.reward_scale * jnp.clip(steps.reward, -limit, limit), config.discount * steps.discount
+        rho_tm1 = jnp.exp(jax.lax.stop_gradient(log_rho))
+        errors, advantages = jax.vmap(vtrace, 1, 1)(values[:-1], values[1:], r_t, discount_t, rho_tm1, steps.mask)
+
+        mean = functools.partial(losses.masked_mean, mask=steps.mask)
+        metrics = {
+            "policy_loss": mean(-advantages * log_prob),
+            "value_loss": mean(0.5 * errors**2),
+            "entropy": mean(policy.entropy()),
+            "log_rho": mean(jnp.abs(log_rho)),
+            "policy_lag": mean(parameters.updates - steps.extras["learner_steps"]),
+        }
+        total = metrics["policy_loss"] + config.baseline_cost * metrics["value_loss"]
+        total -= config.entropy_cost * metrics["entropy"]
+        return LossOutput(total, metrics, statistics=typical_reward(rows, parameters.statistics))
+
+    return loss

@@ -1,0 +1,45 @@
+"""IMPALA's network."""
+
+from collections.abc import Sequence
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from acmekit import specs
+from acmekit.networks.base import as_network
+from acmekit.networks.distributions import num_logits
+from acmekit.networks.recurrent import SequenceNetworks, StepInputs, lstm, lstm_memory, over_time, with_history
+from acmekit.networks.torsos import encode, head, mlp
+from acmekit.types import Nest
+
+
+def make_impala_networks(
+    spec: specs.EnvironmentSpec,
+    hidden_sizes: Sequence[int] = (64, 64),
+    lstm_size: int | None = None,
+    shared_torso: bool = False,
+    cnn: str = "nature",
+) -> SequenceNetworks:
+    """Its outputs are the logits and the value. A Box's logits are means, then log standard deviations.
+
+    The CNN and the LSTM always serve both outputs; `shared_torso` shares the hidden layers too.
+    """
+    size = num_logits(spec.actions)
+
+    def unroll(inputs: StepInputs, memory: Nest) -> tuple[tuple[jax.Array, jax.Array], Nest]:
+        features = over_time(lambda seen: encode(spec.observations, seen, cnn), inputs.observation)
+        sizes = hidden_sizes
+        if lstm_size:
+            features, sizes = mlp(features, sizes[:1], layer_norm=True), sizes[1:]
+            recalled, memory = lstm(with_history(spec.actions, features, inputs), memory, inputs.active)
+            features = jnp.concatenate([recalled, features], axis=-1)
+        for_policy = mlp(features, sizes)
+        value = head(for_policy if shared_torso else mlp(features, sizes), 1, "value")[..., 0]
+        if specs.action_kind(spec.actions) != "Box":
+            return (head(for_policy, size, "logits"), value), memory
+        mean = head(for_policy, size // 2, "mean")
+        log_std = hk.get_parameter("log_std", [size // 2], init=hk.initializers.Constant(-0.5))
+        return (jnp.concatenate([mean, jnp.broadcast_to(log_std, mean.shape)], axis=-1), value), memory
+
+    return SequenceNetworks(as_network(unroll), lstm_memory(lstm_size) if lstm_size else ())

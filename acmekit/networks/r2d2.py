@@ -1,0 +1,31 @@
+"""R2D2's network."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+
+from acmekit.networks.base import as_network
+from acmekit.networks.recurrent import SequenceNetworks, StepInputs, lstm, lstm_memory, over_time, with_history
+from acmekit.networks.torsos import encode, mlp, q_head
+from acmekit.specs import EnvironmentSpec
+
+
+def make_r2d2_networks(
+    spec: EnvironmentSpec,
+    hidden_sizes: Sequence[int] = (64,),
+    lstm_size: int = 64,
+    dueling: bool = True,
+    cnn: str = "nature",
+) -> SequenceNetworks:
+    """Its outputs are the rescaled action values."""
+
+    def unroll(inputs: StepInputs, memory: jax.Array) -> tuple[jax.Array, jax.Array]:
+        features = over_time(
+            lambda seen: mlp(encode(spec.observations, seen, cnn), hidden_sizes, True), inputs.observation
+        )
+        recalled, memory = lstm(with_history(spec.actions, features, inputs), memory, inputs.active)
+        features = mlp(jnp.concatenate([recalled, features], axis=-1), [lstm_size], layer_norm=True)
+        return q_head(features, spec.actions.num_values, dueling), memory
+
+    return SequenceNetworks(as_network(unroll), lstm_memory(lstm_size))
