@@ -1,0 +1,105 @@
+"""An agent works when it learns."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import rows, train
+
+import acmekit
+from acmekit import builders
+from acmekit.testing import Corridor, Reach, Recall, Relay, TeamRecall
+
+QUICK = {"min_replay_size": 100}
+SEQUENCES = {"hidden_sizes": (16,), "lstm_size": 16, "learning_rate": 5e-3}
+TEAM = {
+    "min_replay_size": 200,
+    "exploration_decay_steps": 1000,
+    "batch_size": 32,
+    "hidden_sizes": (32,),
+    "policy_learning_rate": 3e-3,
+}
+TEAM_MEMORY = TEAM | {
+    "recurrent": True,
+    "lstm_size": 16,
+    "trace_length": 3,
+    "sequence_period": 3,
+    "share_weights": True,
+}
+CASES = {
+    "dqn": ("DQN", QUICK | {"epsilon_decay_steps": 1000, "target_update_period": 30}, lambda: Corridor(4), 2000),
+    "sac": (
+        "SAC",
+        QUICK
+        | {
+            "batch_size": 32,
+            "samples_per_insert": 16,
+            "hidden_sizes": (32, 32),
+            "initial_temperature": 0.05,
+            "discount": 0.5,
+            "learning_rate": 3e-3,
+        },
+        Reach,
+        2000,
+    ),
+    "r2d2": (
+        "R2D2",
+        SEQUENCES
+        | QUICK
+        | {
+            "burn_in_length": 5,
+            "trace_length": 4,
+            "sequence_period": 4,
+            "samples_per_insert": 16,
+            "epsilon_decay_steps": 1000,
+        },
+        Recall,
+        3000,
+    ),
+    "impala": ("IMPALA", SEQUENCES | {"recurrent": True, "sequence_length": 5}, Recall, 12_000),
+    "impala box": (
+        "IMPALA",
+        {"sequence_length": 6, "discount": 0.0, "learning_rate": 5e-3, "hidden_sizes": (16,)},
+        Reach,
+        12_000,
+    ),
+    "maddpg": ("MADDPG", TEAM, Relay, 4000),
+    "maddpg recurrent": ("MADDPG", TEAM_MEMORY, TeamRecall, 4000),
+}
+
+
+def experiment(agent, config, task, steps):
+    builder = getattr(builders, f"{agent}Builder")(getattr(builders, f"{agent}Config")(**config))
+    return acmekit.Experiment(builder, task, steps)
+
+
+def share_of_the_gap(score, task):
+    return (score - task.random) / (task.best - task.random)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_path):
+    task = CASES[name][2]()
+    result = train(experiment(*CASES[name]), tmp_path, num_envs=8, eval_episodes=40)
+    assert share_of_the_gap(result.eval_return, task) > 0.75
+
+    policy, returns = acmekit.load_policy(tmp_path), []
+    for seed in range(30):
+        policy.reset()
+        observation, total, is_over = task.reset(seed=seed)[0], 0.0, False
+        while not is_over:
+            observation, *outcome, _ = task.step(policy(observation))
+            reward, *ends = (np.mean(jax.tree.leaves(each)) for each in outcome)
+            total, is_over = total + reward, any(ends)
+        returns.append(total)
+    assert share_of_the_gap(np.mean(returns), task) > 0.75
+    assert name != "impala" or float(rows(tmp_path, "learner")[-1]["policy_lag"]) < 4
+    assert name != "maddpg" or {"return/speaker", "return/mover"} < rows(tmp_path, "evaluator")[-1].keys()
+
+
+@pytest.mark.parametrize("name", ["impala", "maddpg recurrent"])
+def test_without_memory_the_same_agent_stays_at_chance(name, tmp_path):
+    agent, config, task, steps = CASES[name]
+    result = train(
+        experiment(agent, config | {"recurrent": False}, task, steps), tmp_path, num_envs=8, eval_episodes=200
+    )
+    assert result.learner_steps > 100 and abs(result.eval_return) < 0.3

@@ -1,0 +1,118 @@
+import json
+import sys
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import Sampled
+from teams import Leavers
+
+from acmekit import RunError, UsageError, make_environment
+from acmekit.envs import NamedEnvironment, Space, adapt, make_batch
+from acmekit.envs.teams import spaces_from_json
+
+
+def test_spaces_survive_json_and_values_are_cast_and_counted_from_zero():
+    original = spaces.Dict(
+        a=spaces.Box(-np.inf, 0.1, (2,), np.float64),
+        b=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 4], start=[1, 5])]),
+    )
+    space = Space.from_json(json.loads(json.dumps(Space.of(original).to_json(), allow_nan=False)))
+    encoded = space.encode({"a": [0, 0.1], "b": [-1, (2, 8)]})
+    assert [leaf.tolist() for leaf in encoded["b"]] == [0, [1, 3]] and encoded["a"].dtype == np.float32
+    jax.tree.map(lambda spec, leaf: spec.validate(leaf), space.spec(), encoded)
+    assert original.contains(space.decode(encoded))
+
+
+@pytest.mark.parametrize(
+    ("value", "fault"),
+    [
+        ({"a": [1, 2, 3], "b": 0}, "observation/a has shape"),
+        ({"a": [1, 2], "b": 2}, "outside"),
+        ({"a": [1, 2]}, "its space has"),
+    ],
+)
+def test_an_observation_that_does_not_fit_is_named(value, fault):
+    with pytest.raises(RunError, match=fault):
+        Space.of(spaces.Dict(a=spaces.Box(0, 1, (2,)), b=spaces.Discrete(2))).encode(value)
+
+
+class Counting(gymnasium.Env):
+    observation_space, action_space = spaces.Box(0, 9, ()), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.float32(0), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.float32(self.time), 1.0, False, self.time == 2, {"is_success": self.time == 2}
+
+
+@pytest.mark.parametrize("mode", [None, "NextStep", "SameStep"])
+def test_a_batch_gives_the_true_final_observation_and_marks_a_reset_step(mode):
+    def factory():
+        return gymnasium.vector.SyncVectorEnv([Counting] * 2, autoreset_mode=mode) if mode else Counting()
+
+    batch, seen = make_batch(factory, [0, 1]), []
+    observation = batch.reset()
+    while len(seen) < 4:
+        step, following, first = batch.step(np.zeros(2, np.int32))
+        if step.valid[0]:
+            seen.append((observation[0], step.observation[0], step.last[0], step.discount[0]))
+        assert not step.last[0] or batch.final_info(0)["is_success"]
+        assert first[0] == (following[0] == 0)
+        observation = following
+    assert seen == [(0, 1, False, 1), (1, 2, True, 1)] * 2
+
+
+def test_a_seed_fixes_the_episodes():
+    first, same, other = (make_environment("CartPole-v1", seed).reset().observation for seed in (1, 1, 2))
+    assert (first == same).all() and (first != other).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("acmekit/StatelessCartPole-v0", (2,)),
+        ("bsuite/memory_len/9", (1, 3)),
+        ("dmc/cartpole/swingup", (3,)),
+        ("mpe2/simple_spread", (3, 18)),
+        ("ALE/Pong-v5", (4, 84, 84)),
+    ],
+)
+def test_suites_by_name_step_alone_and_in_a_batch(name, shape):
+    for size in (1, 4):
+        batch = make_batch(NamedEnvironment(name), range(size))
+        spec = batch.spaces.environment_spec()
+        batch.reset()
+        step, _, _ = batch.step(jax.tree.map(lambda leaf, n=size: np.zeros((n, *leaf.shape), leaf.dtype), spec.actions))
+        assert batch.spaces == make_environment(name).without_state().spaces
+        assert jax.tree.leaves(step.observation)[0].shape == (size, *shape)
+        batch.close()
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "bsuite.sweep", None)
+    with pytest.raises(UsageError, match="'envs' extra"):
+        make_environment("bsuite/catch/0")
+
+
+def test_a_teams_spaces_survive_json():
+    original = adapt(Leavers()).spaces
+    assert spaces_from_json(json.loads(json.dumps(original.to_json()))) == original
+
+
+def test_turn_based_environments_strangers_and_odd_spaces_are_refused():
+    from mpe2 import simple_speaker_listener_v4
+
+    with pytest.raises(UsageError, match="turn-based"):
+        adapt(simple_speaker_listener_v4.env())
+    with pytest.raises(UsageError, match="not supported"):
+        adapt(Sampled(spaces.Text(3), spaces.Discrete(2)))
+    team = adapt(original := Leavers())
+    original.possible_agents.append("late")
+    with pytest.raises(RunError, match="'late' is not in the environment's possible_agents"):
+        team.reset()

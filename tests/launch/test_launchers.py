@@ -1,0 +1,105 @@
+import concurrent.futures
+import importlib.util
+import signal
+import socket
+
+import numpy as np
+import pytest
+from helpers import MATCH, TINY, TINY_FLAGS, read, rows, started, tiny, train, wait_until
+from nodes import LAUNCHERS
+
+from acmekit import UsageError
+from acmekit.actors import Actor
+from acmekit.builders import DQNBuilder, DQNConfig, IMPALABuilder, IMPALAConfig
+from acmekit.testing import Match, Recall
+
+HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
+pytestmark = pytest.mark.timeout(300)
+
+
+def lockstep_dqn():
+    class Telling(Actor):
+        def update(self, wait=False):
+            super().update()
+            if self.adder and (version := self._source.counts().learner_steps) != getattr(self, "told", None):
+                self.told = version
+                print("version", version, "as", *self._context)
+
+    class Builder(DQNBuilder):
+        def make_actor(self, *arguments):
+            return Telling(*arguments)
+
+    apex = {"actor_priorities": True, "epsilon_per_actor": True, "variable_update_period": 8}
+    return Builder(DQNConfig(**TINY, **apex, learning_rate=0.02, discount=0.0))
+
+
+def test_two_runs_side_by_side_reach_their_budgets_and_learn(tmp_path):
+    """One is in lockstep with two actors; the other is recurrent, has an evaluator, and resumes a single run."""
+    impala = IMPALABuilder(
+        IMPALAConfig(recurrent=True, sequence_length=5, hidden_sizes=(16,), lstm_size=16, learning_rate=5e-3)
+    )
+    train(tiny(Recall, 100, impala), tmp_path / "b", num_envs=8)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        first = pool.submit(
+            train, tiny(Match, 1500, lockstep_dqn()), tmp_path / "a", launcher="processes", num_actors=2, lockstep=True
+        )
+        options = {"launcher": LAUNCHERS[1], "resume": True, "num_envs": 8, "eval_every": 2000, "eval_episodes": 20}
+        second = train(tiny(Recall, 14_000, impala), tmp_path / "b", **options)
+    first = first.result()
+    assert (first.status, first.launcher, first.eval_return) == ("finished", "processes", Match.best)
+    assert (second.status, second.launcher) == ("finished", LAUNCHERS[1]) and second.eval_return > 0.7
+    assert 1500 <= first.actor_steps < 1650 and 14_000 <= second.actor_steps < 14_100
+    table = first.tables["priority_table"]
+    assert table["samples"] / (table["inserts"] - 32) == pytest.approx(4, rel=0.1)
+    assert len(rows(tmp_path / "b", "evaluator")) > 2 and "policy_lag" in rows(tmp_path / "b", "actors")[0]
+    for index in (0, 1):
+        lines = [
+            line.split()
+            for line in (tmp_path / f"a/logs/actor_{index}.log").read_text().splitlines()
+            if "version" in line
+        ]
+        assert (
+            set(np.diff([int(line[1]) for line in lines])) == {8}
+            and len(lines) > 30
+            and lines[0][3:] == [str(index), "2", "1"]
+        )
+
+
+def test_nodes_started_by_hand_in_any_order_survive_a_requeue_of_replay(tmp_path):
+    out, steps = tmp_path / "run", lambda: read(tmp_path / "run", "status").get("actor_steps", 0)
+    learn = ["learn", "dqn", MATCH, *TINY_FLAGS, "--out", out, "--steps", 3000, "--save-replay"]
+    with (
+        started("act", "dqn", MATCH, "--run", out) as actor,
+        started("serve", out) as first,
+        started(*learn) as learner,
+    ):
+        wait_until(lambda: steps() > 100)
+        actor.send_signal(signal.SIGSTOP)  # So that the run cannot finish meanwhile.
+        first.terminate()
+        assert first.wait() == 143
+        with started("serve", out) as second:
+            actor.send_signal(signal.SIGCONT)
+            outputs = [process.communicate()[1] for process in (learner, actor, second)]
+    assert [process.returncode for process in (learner, actor, second)] == [0, 0, 0], outputs
+    assert "replay has moved" in outputs[0] and "restored" in outputs[2]
+    assert (
+        read(out, "summary")["status"] == "finished" and read(out, "summary")["tables"]["priority_table"]["size"] > 2500
+    )
+    with started("serve", out) as late:
+        assert "already finished" in late.communicate()[1] and late.returncode == 0
+
+
+def test_an_unreachable_server_times_out_with_its_address(tmp_path):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(RuntimeError, match=f"{address} did not answer within 0.5 s"):
+            train(tiny(), tmp_path / "a", launcher="manual", address=address, connect_seconds=0.5)
+        with pytest.raises(UsageError, match=f"no Ray cluster answers at {address}"):
+            train(tiny(), tmp_path / "b", launcher="ray", ray_address=address)
+
+
+@pytest.mark.skipif(HAS_LAUNCHPAD, reason="this stack has Launchpad")
+def test_launchpad_on_another_python_says_how_to_get_it(tmp_path):
+    with pytest.raises(UsageError, match=r"Python 3\.10.*--launcher processes"):
+        train(tiny(), tmp_path, launcher="launchpad")

@@ -1,0 +1,107 @@
+"""Two network namespaces, joined only to each other, stand for two hosts."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from helpers import MATCH, TINY_FLAGS, read, started, wait_until
+from nodes import LAUNCHERS, task_in
+
+DRIVER, WORKER = "10.213.0.1", "10.213.0.2"
+pytestmark = [
+    pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2"),
+    pytest.mark.timeout(300),
+]
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    """The prefixes of a command on each. On the second, `tmp_path` is empty."""
+    names = [f"acmekit-{os.getpid()}-{side}" for side in "ab"]
+
+    def ip(*arguments):
+        return subprocess.run(["ip", *arguments], check=True, capture_output=True, text=True).stdout
+
+    def remove(name):
+        for pid in ip("netns", "pids", name).split():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+        ip("netns", "delete", name)
+
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            try:
+                ip("netns", "add", name)
+            except subprocess.CalledProcessError as error:
+                pytest.skip(f"cannot create a network namespace: {error.stderr}")
+            stack.callback(remove, name)
+        ip("link", "add", "wire", "netns", names[0], "type", "veth", "peer", "name", "wire", "netns", names[1])
+        for name, address in zip(names, (DRIVER, WORKER), strict=True):
+            ip("-n", name, "address", "add", f"{address}/24", "dev", "wire")
+            for device in ("lo", "wire"):
+                ip("-n", name, "link", "set", device, "up")
+        hide = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', str(tmp_path)]
+        yield ["ip", "netns", "exec", names[0]], ["ip", "netns", "exec", names[1], *hide]
+
+
+def test_act_trains_from_another_host_only_with_listen_all(hosts, tmp_path):
+    (here, there), out = hosts, tmp_path / "run"
+    knock = f"import socket; socket.create_connection(({DRIVER!r}, 7000), 5)"
+    with started("learn", "dqn", MATCH, *TINY_FLAGS, "--out", out, "--steps", 500, prefix=here) as learner:
+        with started("serve", out, "--port", 7000, prefix=here):
+            wait_until(lambda: read(out, "nodes/address"))
+            assert (
+                "ConnectionRefusedError"
+                in subprocess.run([*there, sys.executable, "-c", knock], capture_output=True, text=True).stderr
+            )
+        act = ["act", "dqn", MATCH, "--address", f"{DRIVER}:7000", "--connect-seconds", 200]
+        with (
+            started("serve", out, "--port", 7000, "--listen-all", prefix=here) as server,
+            started(*act, prefix=there) as actor,
+        ):
+            outputs = [process.communicate()[1] for process in (learner, actor, server)]
+    assert [process.returncode for process in (learner, actor, server)] == [0, 0, 0], outputs
+    assert "no authentication" in outputs[2] and read(out, "summary")["learner_steps"] > 50
+
+
+@pytest.mark.skipif("ray" not in LAUNCHERS, reason="Ray is tested on the other stack")
+def test_ray_carries_the_users_files_to_a_host_that_cannot_see_them(hosts, tmp_path):
+    (here, there), out = hosts, tmp_path / "run"
+    ray = (str(Path(sys.executable).with_name("ray")), "start", "--block", "--object-store-memory=80000000")
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as home:
+        # With this file Ray does not ask the cloud providers' metadata addresses where it runs.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        options = {
+            "env": os.environ
+            | {"HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONUNBUFFERED": "1"}
+        }
+        head = ["--head", "--num-cpus=0", "--include-dashboard=false", f"--node-ip-address={DRIVER}"]
+        worker = [f"--address={DRIVER}:6379", "--num-cpus=1", f"--node-ip-address={WORKER}"]
+        train = [
+            "train",
+            *task_in(tmp_path),
+            "--out",
+            out,
+            "--steps",
+            500,
+            "--launcher",
+            "ray",
+            "--ray-address",
+            f"{DRIVER}:6379",
+        ]
+        with contextlib.ExitStack() as stack:
+            for arguments, prefix in ((head, here), (worker, there)):
+                node = stack.enter_context(started(*arguments, prefix=prefix, program=ray, **options))
+                assert any("runtime started" in line for line in node.stdout), node.stderr.read()
+            with started(*train, prefix=here, **options) as refused:
+                assert "add --listen-all" in refused.communicate()[1] and refused.returncode == 2
+            with started(*train, "--listen-all", prefix=here, **options) as driver:
+                errors = driver.communicate()[1]
+    assert driver.returncode == 0, errors
+    assert read(out, "summary")["learner_steps"] > 50 and "sees False" in (out / "logs/actor_0.log").read_text()

@@ -1,0 +1,83 @@
+"""Helpers for tests with real node processes."""
+
+import contextlib
+import importlib.util
+import signal
+
+import psutil
+from helpers import TINY_FLAGS, read, started, wait_until
+
+# Each stack tests the launcher that is meant for it.
+LAUNCHERS = ["processes", "launchpad" if importlib.util.find_spec("launchpad") else "ray"]
+
+# An environment in two files, which does once what a file in its folder asks of it.
+FILES = {
+    "orders.py": """
+import os, time
+
+def obey(folder):
+    if os.path.exists(f"{folder}/always"):
+        raise KeyError("the simulator broke")
+    for order in ("crash", "hang"):
+        try:
+            os.remove(f"{folder}/{order}")
+        except FileNotFoundError:
+            continue
+        time.sleep(6) if order == "hang" else {}["the simulator broke"]
+""",
+    "task.py": """
+import os
+import orders
+from acmekit.testing import Match
+
+class Obedient(Match):
+    def step(self, action):
+        orders.obey(self.folder)
+        return super().step(action)
+
+def make(folder, seed):
+    print("seed", seed, "gpus", repr(os.environ.get("CUDA_VISIBLE_DEVICES")), "sees", os.path.exists(folder + "/task.py"))
+    task = Obedient()
+    task.folder = folder
+    return task
+""",
+}
+
+
+def task_in(folder):
+    for name, text in FILES.items():
+        (folder / name).write_text(text)
+    return ["dqn", f"{folder}/task.py:make", "--env-arg", f"folder={folder}", *TINY_FLAGS, "--eval-every", "0"]
+
+
+@contextlib.contextmanager
+def training(folder, launcher, *flags):
+    """A run that would go on for ever, from the moment that it has learned something."""
+    out = folder / "run"
+    before = read(out, "status").get("learner_steps", 0)
+    options = ["--out", out, "--resume", "--launcher", launcher, "--steps", 10**9, *flags]
+    with started("train", *task_in(folder), *options) as process:
+        wait_until(lambda: read(out, "status").get("learner_steps", 0) > before + 20 or process.poll() is not None)
+        assert process.poll() is None, process.communicate()
+        yield process
+
+
+def family(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def pid_of(out, name):
+    return read(out, f"nodes/{name}").get("pid")
+
+
+def kill(out, name):
+    psutil.Process(pid := pid_of(out, name)).send_signal(signal.SIGKILL)
+    return pid
+
+
+def assert_gone(processes, seconds=15):
+    def is_alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    wait_until(lambda: not any(map(is_alive, processes)), seconds)

@@ -1,0 +1,113 @@
+import threading
+import time
+
+import jax
+import numpy as np
+import pytest
+from acme.types import Transition
+from helpers import drain, queue, wait_until
+
+from acmekit import RunError, UsageError, replay
+from acmekit.replay import backend, client, packed
+
+ITEMS = Transition(
+    {"image": np.arange(24, dtype=np.uint8).reshape(2, 3, 4)},
+    np.int32([1, 2]),
+    np.float32([0.5, 1]),
+    np.array([True, False]),
+    (np.float64([3, 4]),),
+)
+
+
+def prioritised(size=10, limiter=None):
+    return replay.Table(
+        "t", replay.selectors.Prioritized(1), replay.selectors.Fifo(), size, limiter or replay.rate_limiters.MinSize(1)
+    )
+
+
+@pytest.mark.parametrize("storage", [lambda table: table, packed.packed_table])
+def test_nested_items_come_back_as_they_went_in(storage):
+    with replay.Server(
+        [storage(queue(signature=replay.signature(jax.tree.map(lambda leaf: leaf[0], ITEMS))))]
+    ) as server:
+        server.client().add_batch("priority_table", ITEMS)
+        reader = server.client()
+        wait_until(lambda: reader.tables()["priority_table"].size == 2)
+        back = drain(reader)
+    assert isinstance(back, Transition)
+    jax.tree.map(lambda got, sent: np.testing.assert_array_equal(got, sent, strict=True), back, ITEMS)
+
+
+@pytest.mark.parametrize("bad", [np.nan, -1.0, np.inf])
+def test_a_bad_priority_never_reaches_reverb(bad):
+    with replay.Server([prioritised()]) as server:
+        own = server.client()
+        own.add_batch("t", {"x": np.arange(2)})
+        with pytest.raises(RunError, match="priority"):
+            own.add_batch("t", {"x": np.arange(2)}, [1.0, bad])
+        with pytest.raises(RunError, match="priority"):
+            own.update_priorities("t", next(own.dataset("t", 1)).info.key, [bad])
+        own.flush()
+        assert set(next(own.dataset("t", 20)).info.priority) == {1.0} and own.tables()["t"].size == 2
+
+
+def test_a_new_item_gets_the_highest_priority_so_far():
+    with replay.Server([prioritised()]) as server:
+        own = server.client()
+        own.add_batch("t", {"x": np.array([0])})
+        own.update_priorities("t", next(own.dataset("t", 1)).info.key, [7.0])
+        own.add_batch("t", {"x": np.array([1])})
+        own.flush()
+        sample = next(own.dataset("t", 50))
+        assert set(sample.data["x"]) == {0, 1} and set(sample.info.priority) == {7.0}
+
+
+def test_fields_are_checked_by_name_shape_and_dtype():
+    with replay.Server([queue("t", replay.signature({"a": np.zeros(2, np.float32), "b": np.int32(0)}))]) as server:
+        for item, fault in [
+            ({"a": np.zeros((1, 2)), "c": np.zeros(1, int)}, "c is written but not declared; b is declared but not"),
+            ({"a": np.zeros((1, 3)), "b": np.zeros(1, int)}, r"a is declared as float32\[2\] but is float64\[3\]"),
+            ({"a": np.zeros((1, 2)), "b": np.zeros(1)}, "b is declared as int32"),
+        ]:
+            with pytest.raises(UsageError, match=fault):
+                server.client().add_batch("t", item)
+
+
+def test_a_blocked_insert_reports_the_address_the_size_and_the_limiter(monkeypatch, caplog):
+    def give_up():
+        if caplog.text:
+            raise TimeoutError
+
+    monkeypatch.setattr(client, "STALL_SECONDS", 0.1)
+    with replay.Server([replay.Table.queue("t", 2)]) as server:
+        own = server.client()
+        own.on_wait = give_up
+        with pytest.raises(TimeoutError):
+            own.add_batch("t", {"x": np.arange(40)})
+    assert (
+        f"replay at {server.address}, where table 't' holds 2 of 2" in caplog.text and "blocks inserts" in caplog.text
+    )
+
+
+def test_an_absent_server_times_out_with_its_address_and_a_stopped_one_leaves_no_threads():
+    before = set(threading.enumerate())
+    with replay.Server([prioritised()]) as server:
+        (own := server.client()).expect_items("t", {"x": np.int32(0)})
+        own.dataset("t", 4)
+        time.sleep(0.3)
+    wait_until(lambda: set(threading.enumerate()) <= before, 5)
+    with pytest.raises(RunError, match=server.address):
+        replay.Client(server.address, timeout=1).tables()
+
+
+def test_tables_that_cannot_work_are_refused_and_huge_ones_warned_of(caplog):
+    with pytest.raises(UsageError, match="could never start"):
+        replay.check_tables([replay.describe(prioritised(5, replay.rate_limiters.MinSize(6)))])
+    replay.check_tables([replay.describe(prioritised(10**12))])
+    assert "GiB" in caplog.text
+
+
+def test_reverb_beside_the_wrong_tensorflow_is_a_readable_error(monkeypatch):
+    monkeypatch.setattr(backend, "installed_version", {"dm-reverb": "0.14.0", "tensorflow": "2.19.0"}.get)
+    with pytest.raises(UsageError, match=r"only beside TensorFlow 2\.15, but 2\.19\.0"):
+        backend.check_versions()

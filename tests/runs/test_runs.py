@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import rows
+
+from acmekit import UsageError
+from acmekit.runs import Checkpoints, Metrics, RunDirectory
+
+
+@pytest.fixture
+def checkpoints(tmp_path):
+    store = Checkpoints(tmp_path)
+    for step in (1, 2, 3):
+        store.save({"actor_steps": step}, {"w": (np.float32([step]), None)}, {"count": 2**40 + step, "w": np.ones(2)})
+    return store
+
+
+def test_the_last_two_are_kept_and_state_takes_the_templates_types(checkpoints):
+    assert sorted(path.name for path in checkpoints.folder.iterdir()) == ["000002", "000003"]
+    assert checkpoints.latest().policy() == {"w": ([3], None)}
+    state = checkpoints.latest().learner_state({"count": 0, "w": np.zeros(2, np.float32)})
+    assert state["count"] == 2**40 + 3 and isinstance(state["count"], int) and state["w"].dtype == np.float32
+    with pytest.raises(UsageError, match=r"w is \(2,\) in the checkpoint but \(3,\)"):
+        checkpoints.latest().learner_state({"count": 0, "w": np.zeros(3)})
+
+
+@pytest.mark.parametrize("name", ["policy.safetensors", "learner.safetensors", "checkpoint.json"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: content[:-9],
+        lambda content: content.replace(b": 3", b": 4") if b": 3" in content else content[:-1] + b"x",
+    ],
+)
+def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(checkpoints, name, damage, caplog):
+    path = checkpoints.folder / "000003" / name
+    path.write_bytes(damage(path.read_bytes()))
+    assert checkpoints.latest(set_aside=True).progress == {"actor_steps": 2} and "damaged" in caplog.text
+    checkpoints.save({"actor_steps": 4}, {})
+    assert (checkpoints.folder / "000002").exists()
+
+
+def test_a_newer_format_is_refused_rather_than_skipped(checkpoints):
+    (checkpoints.folder / "000003" / "checkpoint.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(UsageError, match="Upgrade"):
+        checkpoints.latest()
+
+
+def test_metrics_grow_columns_keep_names_as_text_and_drop_what_followed_the_checkpoint(tmp_path):
+    metrics = Metrics(tmp_path)
+    for step, more in enumerate([{}, {"=cmd()": np.float32(2), "text": "x"}, {}], start=1):
+        metrics.write("episodes", {"actor_steps": step, "learner_steps": 0, **more})
+        metrics.flush()
+    metrics.close()
+    with open(tmp_path / "metrics" / "episodes.csv", "a") as file:
+        file.write("1,0")
+    Metrics(tmp_path, actor_steps=2).close()
+    assert [(row["actor_steps"], row["'=cmd()"]) for row in rows(tmp_path, "episodes")] == [("1", ""), ("2", "2.0")]
+    assert list((tmp_path / "tensorboard").glob("events.*"))
+
+
+def test_a_directory_takes_one_process_at_a_time(tmp_path):
+    with (
+        RunDirectory(tmp_path).lock(),
+        pytest.raises(UsageError, match="another process"),
+        RunDirectory(tmp_path).lock(),
+    ):
+        pass
