@@ -8,10 +8,15 @@ from typing import Any
 from workloads import EVALUATION_EPISODES, WORKLOADS
 
 import acmekit
-from acmekit.builders import Builder, DQNBuilder, DQNConfig, SACBuilder, SACConfig
+from acmekit.builders import Builder, DQNBuilder, DQNConfig, IMPALABuilder, IMPALAConfig, SACBuilder, SACConfig
+from acmekit.envs import NamedEnvironment
 
 
 def make_builder(agent: str, work: dict[str, Any]) -> Builder:
+    if agent == "impala":
+        same = ("hidden_sizes", "batch_size", "learning_rate", "baseline_cost", "entropy_cost", "max_gradient_norm")
+        own = {"sequence_length": work["unroll_length"] + 1, "shared_torso": True, "vtrace_lambda": 1.0}
+        return IMPALABuilder(IMPALAConfig(**{name: work[name] for name in same}, **own))
     shared = {
         "hidden_sizes": work["hidden_sizes"],
         "batch_size": work["batch_size"],
@@ -36,7 +41,7 @@ def make_builder(agent: str, work: dict[str, Any]) -> Builder:
 def measure(library: str, agent: str, seed: int) -> dict[str, Any]:
     work = WORKLOADS[agent]
     experiment = acmekit.Experiment(
-        make_builder(agent, work), lambda seed: acmekit.make_environment(work["environment"], seed), work["steps"], seed
+        make_builder(agent, work), NamedEnvironment(work["environment"]), work["steps"], seed
     )
     with tempfile.TemporaryDirectory() as out:
         options = {"eval_every": 0, "eval_episodes": EVALUATION_EPISODES, "num_envs": work.get("num_envs", 1)}

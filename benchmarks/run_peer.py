@@ -2,10 +2,12 @@
 
 import importlib
 import json
+import os
 import sys
 import time
 from importlib import metadata
 from typing import Any
+from unittest import mock
 
 from workloads import EVALUATION_EPISODES, WORKLOADS
 
@@ -47,6 +49,61 @@ def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int) 
     }
 
 
+def rllib(work: dict[str, Any], seed: int) -> dict[str, Any]:
+    """IMPALA. Its time starts once Ray and the runner are up, and its return is that of its last training episodes."""
+    import ray
+    from ray.rllib.algorithms.impala import IMPALAConfig
+
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Ray's API server is not needed, and would query the cloud providers' metadata addresses.
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        ray.init("local", include_dashboard=False, log_to_driver=False)
+    batch = work["batch_size"] * work["unroll_length"]
+    algorithm = (
+        IMPALAConfig()
+        .environment(work["environment"])
+        .env_runners(
+            num_env_runners=1,
+            num_envs_per_env_runner=work["num_envs"],
+            rollout_fragment_length=work["unroll_length"],
+            gym_env_vectorize_mode="vector_entry_point",
+        )
+        .learners(num_learners=0)
+        .training(
+            train_batch_size_per_learner=batch,
+            lr=work["learning_rate"],
+            vf_loss_coeff=work["baseline_cost"],
+            entropy_coeff=work["entropy_cost"],
+            grad_clip=work["max_gradient_norm"],
+        )
+        .rl_module(
+            model_config={"fcnet_hiddens": work["hidden_sizes"], "fcnet_activation": "relu", "vf_share_layers": True}
+        )
+        .reporting(min_time_s_per_iteration=1)
+        .debugging(seed=seed)
+        .build_algo()
+    )
+    started, steps = time.monotonic(), 0
+    while steps < work["steps"]:
+        result = algorithm.train()
+        steps = result.get("num_env_steps_sampled_lifetime", 0)
+    seconds = time.monotonic() - started
+    trained = result["learners"]["__all_modules__"]["num_env_steps_trained_lifetime"]
+    algorithm.stop()
+    ray.shutdown()
+    score = float(result["env_runners"]["episode_return_mean"])
+    return {
+        "version": ray.__version__,
+        "steps": int(steps),
+        "updates": int(trained // batch),
+        "seconds": seconds,
+        "return": score,
+    }
+
+
 if __name__ == "__main__":
     library, agent, seed = sys.argv[1:]
-    print(json.dumps(stable_baselines(library, agent, WORKLOADS[agent], int(seed))))
+    work = WORKLOADS[agent]
+    print(
+        json.dumps(rllib(work, int(seed)) if library == "rllib" else stable_baselines(library, agent, work, int(seed)))
+    )

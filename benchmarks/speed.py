@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-PEERS = {"dqn": ["sb3", "sbx"], "sac": ["sb3", "sbx"]}
+PEERS = {"dqn": ["sb3", "sbx"], "sac": ["sb3", "sbx"], "impala": ["rllib"]}
 
 
 def measure(library: str, agent: str, seed: int, peers_python: str) -> dict[str, Any]:

@@ -27,5 +27,18 @@ WORKLOADS = {
         "steps_per_burst": 8,
         "updates_per_burst": 8,
     },
+    # One actor with 16 environments in Gymnasium's vector form, one shared ReLU torso, and 512 steps a batch.
+    "impala": {
+        "environment": "CartPole-v1",
+        "steps": 300_000,
+        "hidden_sizes": [256, 256],
+        "num_envs": 16,
+        "unroll_length": 32,
+        "batch_size": 16,
+        "learning_rate": 5e-4,
+        "baseline_cost": 0.05,
+        "entropy_cost": 0.0,
+        "max_gradient_norm": 40.0,
+    },
 }
 EVALUATION_EPISODES = 10

@@ -36,7 +36,8 @@ class Obedient(Match):
         return super().step(action)
 
 def make(folder, seed):
-    print("seed", seed, "gpus", repr(os.environ.get("CUDA_VISIBLE_DEVICES")), "sees", os.path.exists(folder + "/task.py"))
+    gpus = repr(os.environ.get("CUDA_VISIBLE_DEVICES"))
+    print("seed", seed, "gpus", gpus, "sees", os.path.exists(folder + "/task.py"))
     task = Obedient()
     task.folder = folder
     return task

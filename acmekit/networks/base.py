@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import sys
+import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +13,10 @@ import jax.numpy as jnp
 
 from acmekit.errors import UsageError
 from acmekit.types import Nest
+
+# Without Flax, Haiku 0.0.13 lists a stand-in there that raises ImportError at whatever walks `sys.modules`.
+if not issubclass(type(sys.modules.get("haiku.experimental.flax", sys)), types.ModuleType):
+    del sys.modules["haiku.experimental.flax"]
 
 # Finite, so that a row without a legal action, as in a terminal observation, gives no NaN.
 _ILLEGAL = -1e30

@@ -97,13 +97,12 @@ def _bind_to_loopback(port: int) -> None:
     bound = False
     for name in os.listdir("/proc/self/fd"):
         # Most descriptors are not sockets, and some close while they are looked at.
-        with contextlib.suppress(OSError), socket.fromfd(int(name), socket.AF_INET6, socket.SOCK_STREAM) as each:
-            is_internet = each.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN) in (socket.AF_INET, socket.AF_INET6)
-            if (
-                is_internet
-                and each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
-                and each.getsockname()[1] == port
-            ):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            if not os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
+                continue
+            each = stack.enter_context(socket.socket(fileno=os.dup(int(name))))
+            is_listener = each.family != socket.AF_UNIX and each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+            if is_listener and each.getsockname()[1] == port:
                 each.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
                 bound = True
     if not bound:

@@ -67,9 +67,9 @@ def test_truncation_bootstraps_and_termination_does_not_in_an_episode_shorter_th
         adder, reused = NStepAdder(client := server.client(), 5, GAMMA), np.zeros(1, np.float32)
         adder.add_first(dm_env.restart(reused))
         reused[0] = 1
-        adder.add([2.0], dm_env.transition(1.0, reused))
+        adder.add(np.float32([2.0]), dm_env.transition(1.0, reused))
         reused[0] = 2
-        adder.add([3.0], ending(10.0, reused))
+        adder.add(np.float32([3.0]), ending(10.0, reused))
         items = drain(client)
     assert items.observation.tolist() == [[0], [1]]
     assert items.next_observation.tolist() == [[2], [2]]
@@ -89,9 +89,9 @@ def test_rewards_are_clipped_before_they_are_summed(client):
 def test_an_extra_that_the_signature_lacks_is_named():
     with replay.Server([queue(signature=NStepAdder.signature(spec_of(Reach())))]) as server:
         adder = NStepAdder(server.client())
-        adder.add_first(dm_env.restart([0.0]))
+        adder.add_first(dm_env.restart(np.float32([0.0])))
         with pytest.raises(UsageError, match="extras/log_prob is written but not declared"):
-            adder.add([2.0], dm_env.transition(1.0, [0.0]), {"log_prob": 0.5})
+            adder.add(np.float32([2.0]), dm_env.transition(1.0, np.float32([0.0])), {"log_prob": 0.5})
 
 
 def test_a_step_before_the_first_is_refused(client):

@@ -3,6 +3,7 @@ import time
 
 import jax
 import numpy as np
+import psutil
 import pytest
 from acme.types import Transition
 from helpers import drain, queue, wait_until
@@ -111,3 +112,12 @@ def test_reverb_beside_the_wrong_tensorflow_is_a_readable_error(monkeypatch):
     monkeypatch.setattr(backend, "installed_version", {"dm-reverb": "0.14.0", "tensorflow": "2.19.0"}.get)
     with pytest.raises(UsageError, match=r"only beside TensorFlow 2\.15, but 2\.19\.0"):
         backend.check_versions()
+
+
+def test_servers_one_after_another_leak_no_descriptors():
+    counts = []
+    for _ in range(4):
+        with replay.Server([prioritised()]) as server:
+            server.client().tables()
+        counts.append(psutil.Process().num_fds())
+    assert counts[-1] - counts[0] < 10

@@ -8,3 +8,24 @@ Acrobot-v1:
   steps: 80_000
   num_envs: 8
   learning_rate_decay_updates: 40_000
+
+# Near the published settings, with Adam and a smaller table. It is known to run; no score has been measured.
+ALE/*:
+  steps: 10_000_000
+  num_envs: 4
+  eval_every: 250_000
+  eval_max_steps: 27_000
+  evaluation_epsilon: 0.001
+  hidden_sizes: [512]
+  layer_norm: false
+  batch_size: 32
+  num_sgd_steps_per_step: 1
+  samples_per_insert: 8
+  min_replay_size: 20_000
+  max_replay_size: 250_000
+  learning_rate: 1e-4
+  target_update_period: 2_000
+  importance_sampling_anneal_updates: 2_500_000
+  epsilon_end: 0.01
+  epsilon_decay_steps: 250_000
+  max_abs_reward: 1

@@ -1,2 +1,31 @@
 # Settings by environment name or pattern. The first match is used.
-none: {}
+CartPole-v1:
+  steps: 400_000
+  num_envs: 32
+  eval_every: 50_000
+  reward_scale: 0.1
+  learning_rate: 3e-3
+  learning_rate_decay_updates: 1_400
+
+acmekit/StatelessCartPole-v0:
+  steps: 500_000
+  num_envs: 32
+  eval_every: 50_000
+  recurrent: true
+  reward_scale: 0.1
+  learning_rate: 3e-3
+  learning_rate_decay_updates: 1_800
+
+# Near the paper's settings, with Adam. It is known to run; no score has been measured.
+ALE/*:
+  steps: 50_000_000
+  eval_every: 1_000_000
+  eval_max_steps: 27_000
+  hidden_sizes: [256]
+  shared_torso: true
+  cnn: resnet
+  batch_size: 32
+  learning_rate: 3e-4
+  max_gradient_norm: 40
+  max_abs_reward: 1
+  vtrace_lambda: 1

@@ -1,2 +1,29 @@
 # Settings by environment name or pattern. The first match is used.
-none: {}
+mpe2/simple_spread*:
+  steps: 100_000
+  num_envs: 16
+  eval_every: 20_000
+  eval_episodes: 48
+  hidden_sizes: [128, 128]
+  share_weights: true
+  n_step: 5
+  discount: 0.9
+  batch_size: 256
+  samples_per_insert: 24
+  exploration_decay_steps: 40_000
+
+mpe2/simple_speaker_listener*:
+  steps: 100_000
+  num_envs: 16
+  eval_every: 20_000
+  eval_episodes: 48
+  n_step: 5
+  discount: 0.9
+  batch_size: 256
+  samples_per_insert: 32
+  max_replay_size: 30_000
+  logit_penalty: 0.01
+  policy_learning_rate: 2e-3
+  learning_rate_decay_updates: 16_000
+  exploration_end: 0.05
+  exploration_decay_steps: 20_000
