@@ -52,7 +52,7 @@ EXTRAS = {
     "dev": [
         "build",
         "hypothesis",
-        "import-linter",
+        "import-linter>=2.18",
         "mypy>=2.5,<2.6",
         "pytest",
         "pytest-timeout",

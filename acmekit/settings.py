@@ -2,7 +2,6 @@
 
 import dataclasses
 import decimal
-import functools
 import math
 import numbers
 import re
@@ -71,8 +70,7 @@ class Field(NamedTuple):
         return UsageError(f"{self.name} must be {expected}, but it is {value!r:.80}.\nChange {self.flag}.")
 
 
-@functools.cache
-def describe(cls: type) -> dict[str, Field]:
+def describe(cls: Any) -> dict[str, Field]:
     """The fields of a dataclass that hold numbers, text, switches or tuples of these."""
     try:
         hints = typing.get_type_hints(cls)

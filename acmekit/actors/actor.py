@@ -67,7 +67,8 @@ class Actor(acme.Actor):
         if not len(self._first):
             self._allocate(len(jax.tree.leaves(observation)[0]))
         counts = self._source.counts() if hasattr(self._source, "counts") else Counts(self._steps)
-        inputs = PolicyInput(observation, self._reward, self._rank, *map(np.float32, counts))
+        steps: Any = map(np.float32, counts)
+        inputs = PolicyInput(observation, self._reward, self._rank, *steps)
         output, self._key = self.policy.compiled_step(self._params, self._state, self._key, self._first, inputs)
         if self._extras is None:
             _check_extras(output.extras, self.policy.extras_spec)

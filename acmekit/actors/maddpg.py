@@ -29,9 +29,11 @@ def make_policy(networks: MADDPGNetworks, config: Any, spec: specs.EnvironmentSp
         for (name, group), subkey in zip(groups.items(), jax.random.split(key, len(groups)), strict=True):
             observation = inputs.observation["agents"][name]
             present = inputs.observation["presence"][:, group.slots] != specs.ABSENT
-            seen = jax.tree.map(lambda leaf: leaf[None], (observation, fingerprint, present))
+            seen, marked, active = jax.tree.map(lambda leaf: leaf[None], (observation, fingerprint, present))
             policy, weights = networks.policies[name], params["policies"][name]
-            outputs, logits, memories[name] = group_outputs(policy, weights, config.share_weights, *seen, state[name])
+            outputs, logits, memories[name] = group_outputs(
+                policy, weights, config.share_weights, seen, marked, active, state[name]
+            )
             if group.is_discrete:
                 best = jnp.argmax(logits[0], axis=-1).astype(jnp.int32)
                 actions[name] = best if evaluation else _explore(subkey, logits[0], level, action_mask(observation))
@@ -43,7 +45,7 @@ def make_policy(networks: MADDPGNetworks, config: Any, spec: specs.EnvironmentSp
             actions, memories, extras | ({"fingerprint": fingerprint} if config.fingerprint else {}) or ()
         )
 
-    example = {CORE_STATE: initial_state} if is_recurrent else {}
+    example: dict[str, Nest] = {CORE_STATE: initial_state} if is_recurrent else {}
     example |= {"fingerprint": np.zeros(2, np.float32)} if config.fingerprint else {}
     return Policy(step, initial_state, jax.tree.map(lambda leaf: specs.Array(leaf.shape, leaf.dtype), example) or ())
 

@@ -39,7 +39,7 @@ class SequenceAdder(BatchAdder):
         def over_time(spec: Nest) -> Nest:
             return jax.tree.map(lambda leaf: specs.Array((length, *leaf.shape), leaf.dtype), spec)
 
-        rows = over_time(Sequence(*environment_spec, mask=specs.Array((), bool), extras=extras_spec))
+        rows = over_time(Sequence._make([*environment_spec, specs.Array((), bool), extras_spec]))
         return replay.signature(_with_core_state(rows, lambda _: extras_spec[CORE_STATE]))
 
     def add_first_batch(self, observation: Nest, first: np.ndarray) -> None:

@@ -26,7 +26,8 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--run", metavar="DIR", help="The run directory, where replay writes its address.")
     parser.add_argument("--index", type=int, default=0, metavar="I", help="This actor's number, from 0. [0]")
     request = read_request(parser, arguments)
-    options, index = RunOptions(**request.options | {"launcher": "manual"}), request.arguments.index
+    request.options["launcher"] = "manual"
+    options, index = RunOptions(**request.options), request.arguments.index
     if bool(options.address) == bool(request.arguments.run):
         parser.error("give either --address HOST:PORT or --run DIR")
     if index < 0 or ("num_actors" in request.given and index >= options.num_actors):

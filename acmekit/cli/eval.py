@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import imageio
 import numpy as np
@@ -69,7 +70,7 @@ def _recording(name: str | None, environments: EnvironmentBatch) -> Iterator[Cal
         yield lambda: None
         return
     path = Path(name).expanduser().absolute()
-    formats = {
+    formats: dict[str, dict[str, Any]] = {
         ".mp4": {"fps": _FRAMES_PER_SECOND, "macro_block_size": 2},
         ".gif": {"duration": 1000 / _FRAMES_PER_SECOND},
     }

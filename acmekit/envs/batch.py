@@ -138,7 +138,7 @@ class _Vector(EnvironmentBatch):
         }
 
     def render(self) -> np.ndarray | None:
-        frames = self._vector.render() if self._vector.render_mode == "rgb_array" else None
+        frames: Any = self._vector.render() if self._vector.render_mode == "rgb_array" else None
         return None if frames is None else frames[0]
 
     def close(self) -> None:

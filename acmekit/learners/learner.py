@@ -15,6 +15,12 @@ from acmekit.learners.update import Losses, Part, State, initial_state, loss_gro
 from acmekit.types import Batch, Nest
 
 
+@jax.jit
+def _owned(nest: Nest) -> Nest:
+    """Copies that XLA allocated. Donating a buffer that borrows NumPy's memory can corrupt the heap."""
+    return jax.tree.map(jnp.copy, nest)
+
+
 class Learner(acme.Learner):
     """Each `step` takes one dataset element and makes an update for every `batch_size` items, in one compiled call.
 
@@ -44,9 +50,8 @@ class Learner(acme.Learner):
         self._set_state(initial_state(parts, random_key))
 
     def _set_state(self, state: State) -> None:
-        # Copies: a buffer that is donated may appear only once, and must not be the caller's.
-        self._state = jax.tree.map(lambda leaf: jnp.asarray(np.array(leaf)), state)
-        self._policy = jax.tree.map(lambda leaf: jnp.asarray(np.array(leaf)), self._policy_of(state))
+        # Through NumPy, which drops weak types that would make the second step compile again.
+        self._state, self._policy = _owned(jax.tree.map(np.array, (state, self._policy_of(state))))
 
     def _policy_of(self, state: State) -> Nest:
         held = state.parameters.online | state.parameters.statistics

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from acmekit.errors import UsageError
 
@@ -75,7 +75,7 @@ def native_output_to(path: str | Path) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if _redirected.acquire(blocking=False):
             stack.callback(_redirected.release)
-            original = sys.stderr
+            original: Any = sys.stderr
             original.flush()
             terminal = stack.enter_context(open(os.dup(2), "w", buffering=1, errors="backslashreplace"))
             if original is sys.__stderr__:
@@ -87,7 +87,7 @@ def native_output_to(path: str | Path) -> Iterator[None]:
         yield
 
 
-def _replace_stderr(old: TextIO, new: TextIO) -> None:
+def _replace_stderr(old: Any, new: Any) -> None:
     sys.stderr = new
     for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
         for handler in getattr(logger, "handlers", ()):

@@ -101,7 +101,7 @@ class Client(reverb.Client):
             priorities = np.broadcast_to(_checked(table, priorities), count).tolist()
         with self._lock:
             writer = self._writers.get(table)
-            layout = [(leaf.shape[1:], leaf.dtype) for leaf in leaves]
+            layout: list[signatures.Column] = [(leaf.shape[1:], leaf.dtype) for leaf in leaves]
             if writer is None or layout != writer.layout:
                 self.expect_items(table, tree.unflatten_as(items, [leaf[0, ...] for leaf in leaves]))
                 writer = self._writers[table] = writer or self._open_writer(table)

@@ -76,7 +76,7 @@ def _array(name: str, leaf: Any) -> np.ndarray:
 
 def _like(template: Any, array: np.ndarray) -> Any:
     if _is_key(template):
-        return jax.random.wrap_key_data(array)
+        return jax.random.wrap_key_data(jax.numpy.asarray(array))
     if not hasattr(template, "dtype"):
         return array.item()
     array = array.astype(template.dtype)

@@ -46,7 +46,7 @@ class Match(_Task):
 class Corridor(_Task):
     """Only the last step pays, and only after `length` right turns in a row; the right turn alternates."""
 
-    best = 1.0
+    best, _on_course = 1.0, True
     action_space = spaces.Discrete(2)
 
     def __init__(self, length: int = 6) -> None:
@@ -58,7 +58,7 @@ class Corridor(_Task):
         return np.array([self._time, self._on_course])
 
     def _act(self, action: int) -> float:
-        self._on_course: bool = self._on_course and action == self._time % 2
+        self._on_course = self._on_course and action == self._time % 2
         return float(self._on_course and self._time + 1 == self.length)
 
 

@@ -65,7 +65,11 @@ def test_an_episode_is_one_item_that_keeps_its_final_observation():
             adder.add_first(dm_env.restart(np.float32([0.0])))
             for time in range(1, length + 1):
                 make = dm_env.truncation if time == length else dm_env.transition
-                adder.add(np.float32([1.0]), make(1.0, np.float32([float(time)])), {"core_state": np.full(3, time, np.float32)})
+                adder.add(
+                    np.float32([1.0]),
+                    make(1.0, np.float32([float(time)])),
+                    {"core_state": np.full(3, time, np.float32)},
+                )
         items = drain(client)
         assert items.observation[..., 0].tolist() == [[0, 1, 0, 0], [0, 1, 2, 3]]
         assert items.discount.tolist() == items.mask.tolist() == [[1, 0, 0, 0], [1, 1, 1, 0]]
@@ -74,7 +78,11 @@ def test_an_episode_is_one_item_that_keeps_its_final_observation():
         adder.add_first(dm_env.restart(np.float32([0.0])))
         with pytest.raises(RunError, match=r"longer than the adder's max_length \(3\)"):
             for _ in range(3):
-                adder.add(np.float32([1.0]), dm_env.transition(0.0, np.float32([0.0])), {"core_state": np.zeros(3, np.float32)})
+                adder.add(
+                    np.float32([1.0]),
+                    dm_env.transition(0.0, np.float32([0.0])),
+                    {"core_state": np.zeros(3, np.float32)},
+                )
 
 
 @pytest.mark.parametrize(
