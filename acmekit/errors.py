@@ -21,6 +21,10 @@ class UsageError(AcmekitError, ValueError):
     exit_status = 2
 
 
+class FactoryError(UsageError):
+    """An environment could not be built. Once one has been, that may be a passing fault."""
+
+
 class RunError(AcmekitError, RuntimeError):
     """A run that started and could not go on."""
 

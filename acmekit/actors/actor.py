@@ -34,7 +34,8 @@ class Actor(acme.Actor):
         self._fetched = self._params = None
         self._steps = 0
         self._first = np.zeros(0, bool)
-        self._extras: Nest = None
+        self._extras: Nest = ()
+        self._has_checked_extras = False
         if policy.priorities and hasattr(adder, "priority_fn"):
             adder.priority_fn = self._first_priorities
 
@@ -70,7 +71,8 @@ class Actor(acme.Actor):
         steps: Any = map(np.float32, counts)
         inputs = PolicyInput(observation, self._reward, self._rank, *steps)
         output, self._key = self.policy.compiled_step(self._params, self._state, self._key, self._first, inputs)
-        if self._extras is None:
+        if not self._has_checked_extras:
+            self._has_checked_extras = True
             _check_extras(output.extras, self.policy.extras_spec)
         self._state, self._first = output.state, np.zeros(len(self._first), bool)
         action, self._extras = jax.tree.map(np.asarray, (output.action, output.extras))
@@ -79,7 +81,7 @@ class Actor(acme.Actor):
     def observe_batch(self, action: Nest, step: BatchStep) -> None:
         self._note(step)
         if self.adder is not None:
-            self.adder.add_batch(action, step, self._extras or ())
+            self.adder.add_batch(action, step, self._extras)
 
     def _note(self, step: BatchStep) -> None:
         self._reward = step.reward
@@ -96,7 +98,7 @@ class Actor(acme.Actor):
     def observe(self, action: Nest, next_timestep: dm_env.TimeStep) -> None:
         self._note(BatchStep.of_one(next_timestep))
         if self.adder is not None:
-            self.adder.add(action, next_timestep, row(self._extras or (), 0))
+            self.adder.add(action, next_timestep, row(self._extras, 0))
 
     def update(self, wait: bool = False) -> None:
         if self._source is None:

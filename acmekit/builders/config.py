@@ -10,6 +10,7 @@ from acmekit.learners import adam
 from acmekit.settings import Settings, setting
 
 MAX_ITEMS_PER_ELEMENT = 2**20
+MAX_TABLE_SIZE = 2**31 - 1  # Reverb's limit.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,9 +41,9 @@ class LearnerConfig(Settings):
 
     def optimizer(self, learning_rate: float | None = None, **options: Any) -> optax.GradientTransformation:
         """Adam with this config's decay and gradient limit."""
-        rate: Any = learning_rate or self.learning_rate
-        if self.learning_rate_decay_updates:
-            rate = optax.linear_schedule(rate, rate / 100, min(self.learning_rate_decay_updates, 2**31 - 1))
+        start, span = learning_rate or self.learning_rate, self.learning_rate_decay_updates
+        # A schedule even without a decay, so that the state keeps its shape when a resumed run turns one on.
+        rate = optax.linear_schedule(start, start / 100 if span else start, min(span or 1, 2**31 - 1))
         return adam(rate, self.max_gradient_norm, **options)
 
 
@@ -51,7 +52,9 @@ class ReplayConfig(LearnerConfig):
     """The base of an off-policy agent's config. `replay.ratio_limiter` reads it."""
 
     min_replay_size: int = setting(1_000, "Items in replay before learning starts.", minimum=1)
-    max_replay_size: int = setting(100_000, "Items that replay holds; the oldest leave first.", minimum=1)
+    max_replay_size: int = setting(
+        100_000, "Items that replay holds; the oldest leave first.", minimum=1, maximum=MAX_TABLE_SIZE
+    )
     samples_per_insert: float | None = setting(
         32.0, "Items sampled for each one inserted. 0 or none lifts the limit.", minimum=0
     )

@@ -12,7 +12,7 @@ from acmekit import replay, specs
 from acmekit.actors import Policy, PolicyInput, sequence_policy
 from acmekit.adders import SequenceAdder
 from acmekit.builders.base import Builder
-from acmekit.builders.config import LearnerConfig
+from acmekit.builders.config import MAX_TABLE_SIZE, LearnerConfig
 from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, initial_weights, require_period, reward_part
 from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part, impala
@@ -35,7 +35,9 @@ class IMPALAConfig(LearnerConfig):
         20, "Rows of an unroll: its steps and the observation after them.", minimum=2, maximum=MAX_SEQUENCE_LENGTH
     )
     sequence_period: int | None = setting(None, "Steps between unrolls. With none, sequence_length − 1.", minimum=1)
-    max_queue_size: int | None = setting(None, "Unrolls that the table holds. With none, four batches.", minimum=1)
+    max_queue_size: int | None = setting(
+        None, "Unrolls that the table holds. With none, four batches.", minimum=1, maximum=MAX_TABLE_SIZE
+    )
     samples_per_insert: float | None = setting(
         1.0, "The share of unrolls that are learned from. 0 or none lifts the limit.", minimum=0, maximum=1
     )

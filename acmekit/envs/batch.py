@@ -1,6 +1,9 @@
 """Several environments stepped together, each restarted when its episode ends."""
 
 import abc
+import contextlib
+import inspect
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,8 +14,10 @@ from acmekit import references
 from acmekit.envs.adapters import Environment
 from acmekit.envs.catalogue import NamedEnvironment, adapt
 from acmekit.envs.spaces import Space, Spaces
-from acmekit.errors import AcmekitError, UsageError, one_line
+from acmekit.errors import AcmekitError, FactoryError, UsageError, one_line
 from acmekit.types import BatchStep, Nest, row, stack
+
+_BUILT: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class EnvironmentBatch(abc.ABC):
@@ -44,21 +49,36 @@ def make_batch(factory: Callable[..., Any], seeds: Sequence[int], with_state: bo
 
     def build(seed: int) -> Any:
         try:
-            return factory(seed) if references.accepts(factory, seed) else factory()
+            return _require_new(_call(factory, seed))
         except AcmekitError:
             raise
         except Exception as error:
-            raise UsageError(f"the environment factory failed: {one_line(error)}") from error
+            raise FactoryError(f"the environment factory failed: {one_line(error)}") from error
 
     native = factory.native_vector(len(seeds)) if isinstance(factory, NamedEnvironment) else None
     first = build(seeds[0]) if native is None else native
     if isinstance(first, gymnasium.vector.VectorEnv):
         return _Vector(first, seeds[0])
     built = [first, *map(build, seeds[1:])]
-    if len(set(map(id, built))) < len(built):
-        raise UsageError("the environment factory returned the same object twice.\nBuild a new one on every call.")
     adapted = list(map(adapt, built, seeds))
     return _Copies(adapted if with_state else [environment.without_state() for environment in adapted])
+
+
+def _require_new(environment: Any) -> Any:
+    """An evaluation would reset a shared environment in the middle of a training episode."""
+    inner = getattr(environment, "unwrapped", environment)
+    if id(inner) in _BUILT:
+        raise UsageError("the environment factory returned the same object twice.\nBuild a new one on every call.")
+    with contextlib.suppress(TypeError):  # Whatever cannot be referenced weakly is no environment; `adapt` says so.
+        _BUILT[id(inner)] = inner
+    return environment
+
+
+def _call(factory: Callable[..., Any], seed: int) -> Any:
+    """An optional parameter with another name, as in `Maze(size=5)`, is not the place for the seed."""
+    if not references.accepts(factory):
+        return factory(seed) if references.accepts(factory, seed) else factory(seed=seed)
+    return factory(seed=seed) if "seed" in inspect.signature(factory).parameters else factory()
 
 
 class _Copies(EnvironmentBatch):

@@ -15,7 +15,7 @@ from acmekit import references
 from acmekit.envs import suites
 from acmekit.envs.adapters import DmEnvironment, Environment, GymnasiumEnvironment
 from acmekit.envs.teams import TeamEnvironment
-from acmekit.errors import AcmekitError, UsageError, missing_extra, one_line, suggest
+from acmekit.errors import AcmekitError, FactoryError, UsageError, missing_extra, one_line, suggest
 
 # Below this, separate copies step faster than NumPy's batched form.
 _SMALLEST_VECTOR = 4
@@ -73,7 +73,7 @@ class NamedEnvironment:
             raise
         except Exception as error:
             hint = "\nCheck the --env-arg names and values." if self.arguments else ""
-            raise UsageError(f"cannot build the environment {self.name}: {one_line(error)}{hint}") from error
+            raise FactoryError(f"cannot build the environment {self.name}: {one_line(error)}{hint}") from error
 
     def _build(self, seed: int | None) -> Any:
         if factory := self.user_factory():

@@ -35,7 +35,7 @@ def launch(job: Job, stop: Stop) -> None:
 def serve(directory: RunDirectory, stop: Stop, port: int | None, fallback: Path | None, listen_all: bool) -> None:
     """Serves the run's tables until it finishes or fails. It outlasts a learner that is stopped and requeued."""
     if directory.read("summary").get("status") == "finished":
-        _log.info(f"the run in {directory} is already finished")
+        _log.info(f"the run in {directory} is already finished; to extend it, start `acmekit learn` first")
         return
     fallback = fallback and _one_snapshot(fallback)
     with directory.lock("nodes/.serve.lock"):

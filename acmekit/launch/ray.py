@@ -24,6 +24,8 @@ from acmekit.replay.backend import load_reverb, native_output_to
 from acmekit.replay.server import is_listening
 from acmekit.runs import RunDirectory
 
+_log = logging.getLogger(__name__)
+
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 _SMALLEST_OBJECT_STORE = 80 * 2**20
 
@@ -44,6 +46,8 @@ def launch(job: Job, stop: Stop) -> None:
                 f"the Ray cluster has other hosts ({', '.join(others[:3])}), and replay is closed to them.\n"
                 "On a network that you trust, add --listen-all. Reverb has no authentication."
             )
+        if (cpus := ray.cluster_resources().get("CPU", 0)) < job.options.num_actors:
+            _log.warning(f"the Ray cluster has {cpus:g} CPUs, so not all {job.options.num_actors} actors can start yet")
         supervisor.claim()
         supervisor.run(stop, start)
 

@@ -99,8 +99,8 @@ def check_resumable(saved: dict[str, Any], new: dict[str, Any], job: Job) -> Non
     """Refuses to continue a run as another agent or on another task, and reports the settings that change."""
     for part in ("builder", "environment"):
         old_name, new_name = saved[part].get("name"), new[part].get("name")
-        # A file may have moved; its spaces are compared below.
-        if old_name and new_name and old_name != new_name and ".py:" not in old_name:
+        # The folder is left out, since a file may have moved.
+        if old_name and new_name and _without_folder(old_name) != _without_folder(new_name):
             raise UsageError(f"{job.directory} holds a run of {old_name}, not of {new_name}.\nUse another --out.")
     specs.require_same(job.spaces.environment_spec(), spaces_of(saved).environment_spec(), "the environment")
     old = saved["builder"]["config"] | {"seed": saved["seed"], "env_arg": saved["environment"].get("arguments")}
@@ -108,6 +108,10 @@ def check_resumable(saved: dict[str, Any], new: dict[str, Any], job: Job) -> Non
     for name, value in now.items():
         if value != old.get(name, value):
             _log.warning(f"{name} changes from {old[name]} to {value}")
+
+
+def _without_folder(name: str) -> str:
+    return Path(name).name if ".py:" in name else name
 
 
 def spaces_of(config: dict[str, Any]) -> Spaces:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from acmekit import settings
+from acmekit import settings, specs
 from acmekit.builders import registry
 from acmekit.envs import Spaces
 from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_line
@@ -59,12 +59,20 @@ def probe_spaces(experiment: Experiment) -> Spaces:
     """Builds one environment to learn its spaces, and refuses it unless the builder can learn it."""
     with contextlib.closing(make_environments(experiment, seeds(experiment.seed, PROBE))) as probe:
         registry.check_fit(experiment.builder, probe.spaces.environment_spec())
-        return probe.spaces
+    if experiment.eval_environment_factory:
+        with contextlib.closing(make_environments(experiment, seeds(experiment.seed, PROBE, 2)[1:], True)) as other:
+            specs.require_same(
+                other.spaces.environment_spec(), probe.spaces.environment_spec(), "the evaluation environment"
+            )
+    return probe.spaces
 
 
 def _require_free(directory: RunDirectory, resume: bool) -> None:
-    if not directory.holds_run() and directory.checkpoints.folder.exists():
-        raise UsageError(f"{directory} has checkpoints but no config.json.\nRestore that file, or use another --out.")
+    if not directory.holds_run() and (taken := directory.entries_in_the_way()):
+        raise UsageError(
+            f"{directory} has no config.json, but has {', '.join(taken)}, which a run would overwrite.\n"
+            "Use another --out."
+        )
     if directory.holds_run() and not resume:
         raise UsageError(
             f"{directory} already holds a run.\n"
@@ -115,7 +123,9 @@ def _attempt(job: Job, config: dict[str, Any], launcher: Launcher, stop: Stop) -
             launcher(job, stop)
     except BaseException as error:
         stop.is_protected = True
-        if isinstance(error, UsageError) and not directory.read("status").get("learner_steps"):
+        has_moved = directory.read("status").get("learner_steps", 0) > before["status"].get("learner_steps", 0)
+        is_undoable = before["config"] or not directory.checkpoints.folder.exists()
+        if isinstance(error, UsageError) and is_undoable and not has_moved:
             for name, content in before.items():  # A refused resume leaves the run as it was.
                 directory.write(name, content) if content else directory.remove(name)
             raise

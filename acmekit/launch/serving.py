@@ -22,6 +22,8 @@ def start_server(
 ) -> replay.Server:
     directory, options = job.directory, job.options
     declared = [replay.describe(table) for table in tables]
+    if reserved := [table.name for table in declared if table.name.startswith(channels.PREFIX)]:
+        raise UsageError(f"names that start with {channels.PREFIX} are the launcher's.\nRename table {reserved[0]!r}.")
     source = directory.snapshots if directory.has_snapshot() else fallback
     # Reverb refuses a snapshot with a table that is not declared, and another launcher may have added more.
     names = sorted({*channels.names(job), *directory.read("replay/channels").get("names", ())})

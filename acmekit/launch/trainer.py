@@ -163,9 +163,11 @@ class Trainer(acme.VariableSource):
             try:
                 yield
             except BaseException as error:
-                # A refused new run leaves nothing behind.
-                if self._is_sound and (self.journal.learner_steps or not isinstance(error, UsageError)):
-                    self._save_at_the_end(is_connected(), error)
+                if not self._is_sound:
+                    if not isinstance(error, UsageError):
+                        _log.warning("the run ended in the middle of an update, so its last checkpoint stands")
+                elif self.journal.learner_steps or not isinstance(error, UsageError):
+                    self._save_at_the_end(is_connected(), error)  # Not for a refused run, which leaves nothing.
                 raise
             self._save_at_the_end(is_connected(), None)
             if not self.journal.learner_steps:

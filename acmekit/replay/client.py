@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 # Reverb warns from 50 unconfirmed items on.
 _MAX_UNCONFIRMED = 32
 _WAIT_SECONDS = 0.02
+_PRIORITY_SECONDS = 3.0
 
 
 class Client(reverb.Client):
@@ -148,7 +149,10 @@ class Client(reverb.Client):
         """Gives sampled items new priorities, in the background. Items that have left the table are skipped."""
         priorities = _checked(table, priorities)
         self.max_priorities[table] = max(self.max_priorities.get(table, 0.0), float(priorities.max())) or 1.0
-        self._wait_for_caller()
+        # Not `_wait`, whose `on_wait` may raise: that would end a learner's step halfway, with nothing saved.
+        if not self._caller.wait(_PRIORITY_SECONDS):
+            _log.warning(f"replay at {self.server_address} is slow to answer, so one batch keeps its old priorities")
+            return
         self._caller.submit(self.mutate_priorities, table, dict(zip(keys.tolist(), priorities.tolist(), strict=True)))
 
     def snapshot(self) -> None:

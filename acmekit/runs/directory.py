@@ -41,6 +41,11 @@ class RunDirectory:
     def holds_run(self) -> bool:
         return os.path.exists(self.path / "config.json")
 
+    def entries_in_the_way(self) -> list[str]:
+        """What a new run would overwrite. A scheduler's logs, or a `serve` that started first, are no obstacle."""
+        names = ("checkpoints", "metrics", "replay", "status.json", "summary.json")
+        return [name for name in names if os.path.exists(self.path / name)]
+
     def config(self) -> dict[str, Any]:
         path = self.path / "config.json"
         if not self.holds_run():

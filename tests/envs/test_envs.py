@@ -116,3 +116,15 @@ def test_turn_based_environments_strangers_and_odd_spaces_are_refused():
     original.possible_agents.append("late")
     with pytest.raises(RunError, match="'late' is not in the environment's possible_agents"):
         team.reset()
+
+
+def test_the_seed_goes_to_a_required_parameter_or_one_named_seed():
+    given = []
+    for factory in (
+        lambda s: given.append(s),
+        lambda size=5, seed=0: given.append((size, seed)),
+        lambda size=5: given.append(size),
+    ):
+        with pytest.raises(UsageError, match="returned None"):
+            make_batch(factory, [7])
+    assert given == [7, (5, 7), 5]

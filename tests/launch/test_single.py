@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import signal
 import threading
@@ -171,3 +172,35 @@ def test_a_factory_that_cannot_be_pickled_is_named_before_anything_starts(tmp_pa
     with pytest.raises(UsageError, match="environment_factory cannot be pickled"):
         train(tiny(lambda: lock and Match()), tmp_path / "run", launcher="processes")
     assert not (tmp_path / "run").exists()
+
+
+def test_what_would_spoil_a_run_or_the_users_files_is_refused_at_the_start(tmp_path):
+    shared, out = Match(), tmp_path / "run"
+    with pytest.raises(UsageError, match="same object twice"):
+        train(tiny(lambda seed: shared), out)
+    with pytest.raises(UsageError, match="the evaluation environment does not match"):
+        train(dataclasses.replace(tiny(), eval_environment_factory=Recall), out)
+    assert not out.exists()
+    (tmp_path / "metrics").mkdir()
+    with pytest.raises(UsageError, match="has metrics, which a run would overwrite"):
+        train(tiny(), tmp_path)
+
+
+def test_a_declared_extra_reaches_the_loss_even_as_a_bare_array(tmp_path):
+    class WithExtra(DQNBuilder):
+        def make_policy(self, networks, environment_spec, evaluation=False):
+            inner = super().make_policy(networks, environment_spec, evaluation)
+
+            def step(params, state, inputs, key):
+                return inner.step(params, state, inputs, key)._replace(extras=inputs.observation)
+
+            return dataclasses.replace(inner, step=step, extras_spec=environment_spec.observations)
+
+        def make_loss(self, networks, environment_spec):
+            inner = super().make_loss(networks, environment_spec)
+            return lambda weights, batch, key: inner(weights, batch, key)._replace(
+                metrics={"same": batch.data.extras == batch.data.observation}
+            )
+
+    train(tiny(builder=WithExtra(DQNConfig(**TINY))), tmp_path, num_envs=2, eval_episodes=0)
+    assert rows(tmp_path, "learner")[-1]["same"] == "1.0"

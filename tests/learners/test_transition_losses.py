@@ -58,10 +58,10 @@ def test_sac_losses_use_the_smaller_twin_fresh_actions_and_unit_bounds():
     fresh, log_prob = sample(after)
     target = REWARD + 0.9 * DISCOUNT * (twins(parameters.target, after, fresh).min(0) - np.exp(log_alpha) * log_prob)
     squares = (twins(parameters.online, before, (action - 4) / 2) - target) ** 2
-    assert critic.loss == pytest.approx(0.5 * squares.sum(0).mean(), rel=1e-4)
+    assert critic.loss == pytest.approx(float(0.5 * squares.sum(0).mean()), rel=1e-4)
     fresh, log_prob = sample(before)
     actor = np.mean(np.exp(log_alpha) * log_prob - twins(parameters.online, before, fresh).min(0))
-    assert policy.loss == pytest.approx(actor + log_alpha * (-log_prob.mean() + 2), rel=1e-4)
+    assert policy.loss == pytest.approx(float(actor + log_alpha * (-log_prob.mean() + 2)), rel=1e-4)
 
 
 def test_the_twins_start_apart():

@@ -104,7 +104,7 @@ def test_an_absent_server_times_out_with_its_address_and_a_stopped_one_leaves_no
 def test_tables_that_cannot_work_are_refused_and_huge_ones_warned_of(caplog):
     with pytest.raises(UsageError, match="could never start"):
         replay.check_tables([replay.describe(prioritised(5, replay.rate_limiters.MinSize(6)))])
-    replay.check_tables([replay.describe(prioritised(10**12))])
+    replay.check_tables([replay.describe(prioritised(2 * 10**9))])
     assert "GiB" in caplog.text
 
 
@@ -121,3 +121,13 @@ def test_servers_one_after_another_leak_no_descriptors():
             server.client().tables()
         counts.append(psutil.Process().num_fds())
     assert counts[-1] - counts[0] < 10
+
+
+def test_a_stop_request_cannot_break_into_a_priority_update():
+    with replay.Server([prioritised()]) as server:
+        own, calls = server.client(), []
+        own.mutate_priorities = lambda table, updates: calls.append(time.sleep(0.1))
+        own.on_wait = pytest.fail
+        for _ in range(2):
+            own.update_priorities("t", np.uint64([1]), [1.0])
+        assert len(calls) == 1

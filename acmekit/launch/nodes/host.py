@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import jax
 import psutil
 
-from acmekit.errors import AcmekitError, UsageError, one_line
+from acmekit.errors import AcmekitError, FactoryError, UsageError, one_line
 from acmekit.launch.experiment import Job
 from acmekit.launch.monitor import logging_to_run
 from acmekit.launch.nodes import actor, evaluator, learner, replay, shipping
@@ -69,7 +69,7 @@ def outcome_of(work: Callable[[], Any], stop: Stop) -> dict[str, Any]:
         return {"signal": stop.signal_number}
     except BaseException as error:
         traceback.print_exc()
-        if isinstance(error, AcmekitError):
+        if isinstance(error, AcmekitError) and not isinstance(error, FactoryError):
             return {"error": str(error), "kind": "refused" if isinstance(error, UsageError) else "fatal"}
         return {"error": f"{one_line(error)}\n{traceback.format_exc().rstrip()}", "kind": "crash"}
     return {}
