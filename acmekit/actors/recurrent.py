@@ -30,6 +30,7 @@ def sequence_policy(
     def step(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array) -> PolicyOutput:
         reward = jnp.where(jnp.isnan(inputs.reward), params.get(TYPICAL_REWARD, 0.0), inputs.reward)
         seen = StepInputs(inputs.observation, state["action"], reward, jnp.ones(reward.shape, bool))
+        seen = seen if networks.is_recurrent else seen.without_history()
         outputs, memory = networks.unroll.apply(params[part], jax.tree.map(lambda x: x[None], seen), state["memory"])
         action, extras = choose(jax.tree.map(lambda leaf: leaf[0], outputs), inputs, key)
         if networks.is_recurrent:

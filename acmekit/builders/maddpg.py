@@ -62,7 +62,10 @@ class MADDPGConfig(ReplayConfig):
     recurrent: bool = setting(False, "Give the default networks an LSTM, and store sequences.")
     lstm_size: int = setting(32, "Units of that LSTM.", minimum=1, maximum=2**14)
     burn_in_length: int = setting(
-        0, "Steps of a sequence that only warm the memory.", minimum=0, maximum=MAX_SEQUENCE_LENGTH
+        5,
+        "Earlier steps that a sequence shows the networks, with no loss of their own.",
+        minimum=0,
+        maximum=MAX_SEQUENCE_LENGTH,
     )
     trace_length: int = setting(
         10, "Steps of a sequence that are learned from.", minimum=1, maximum=MAX_SEQUENCE_LENGTH
@@ -104,8 +107,14 @@ class MADDPGBuilder(Builder):
                 )
             else:
                 specs.require_finite_bounds(group.action)
+        if self.config.share_weights and all(group.size == 1 for group in specs.groups(environment_spec).values()):
+            _log.warning(
+                "no weights are shared: a group needs equal spaces, and names that differ only in a last number"
+            )
         if self.config.use_state and "state" not in environment_spec.observations:
-            _log.warning("the environment has no state() and state_space, so the critics see the observations")
+            _log.warning(
+                "the environment has no state() with a supported state_space, so the critics see the observations"
+            )
 
     def make_replay_tables(self, environment_spec: EnvironmentSpec, policy: Any = None) -> list["replay.Table"]:
         """One uniform table of joint transitions or, when the actors have a recurrent state, of joint sequences."""

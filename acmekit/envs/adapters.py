@@ -1,5 +1,6 @@
 """One Gymnasium or dm_env environment, as the dm_env environment that agents see."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,9 @@ import numpy as np
 from acmekit.envs.spaces import Space, Spaces
 from acmekit.errors import RunError
 from acmekit.trees import Nest
+
+_log = logging.getLogger(__name__)
+_WARNED: set[str] = set()
 
 
 class Environment(dm_env.Environment):
@@ -42,6 +46,15 @@ class Environment(dm_env.Environment):
     def _step(self, action: Nest) -> tuple[Nest, Any, Any, bool]:
         """Returns the observation, the reward, the discount and whether the episode is over."""
         raise NotImplementedError
+
+    def _warn_once(self, message: str) -> None:
+        if message not in _WARNED:
+            _WARNED.add(message)
+            _log.warning(message)
+
+    def _note_mask_in(self, info: Any) -> None:
+        if isinstance(info, Mapping) and "action_mask" in info:
+            self._warn_once("the action_mask in the environment's info is ignored; put it in a Dict observation")
 
     def without_state(self) -> "Environment":
         """Leaves a multi-agent environment's global state out of its observations, which saves computing it."""
@@ -80,6 +93,7 @@ class GymnasiumEnvironment(Environment):
 
     def _reset(self, seed: int | None) -> Nest:
         observation, self.info = returned(self.original.reset(seed=seed), "reset", "observation, info")
+        self._note_mask_in(self.info)
         return self.spaces.observation.encode(observation)
 
     def _step(self, action: Nest) -> tuple[Nest, Any, Any, bool]:

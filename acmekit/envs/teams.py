@@ -11,8 +11,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import jax
 import numpy as np
+import pettingzoo
 
 from acmekit import specs
 from acmekit.envs.adapters import STEP_RESULT, Environment, returned, scalar
@@ -32,9 +32,12 @@ class TeamSpaces(Spaces):
     def of(cls, environment: Any) -> "TeamSpaces":
         if not getattr(environment, "possible_agents", None):
             raise UsageError("the environment has no possible_agents.\nList every agent that can appear there.")
+        agents = [agent.item() if isinstance(agent, np.generic) else agent for agent in environment.possible_agents]
+        if any(type(agent) not in (str, int) for agent in agents) or len(set(agents)) < len(agents):
+            raise UsageError(f"possible_agents must be distinct strings or integers, but it is {agents!r:.80}.")
         members: dict[str, list[Any]] = {}
         leaves: dict[str, Any] = {}
-        for agent in environment.possible_agents:
+        for agent in agents:
             own = (
                 Space.of(environment.observation_space(agent)).leaves,
                 Space.of(environment.action_space(agent), True).leaves,
@@ -45,8 +48,7 @@ class TeamSpaces(Spaces):
                 name += "+"
             members.setdefault(name, []).append(agent)
         observation, action = (Space({name: pair[index] for name, pair in leaves.items()}) for index in (0, 1))
-        state = getattr(environment, "state_space", None)
-        return cls(observation, action, dict(sorted(members.items())), None if state is None else Space.of(state))
+        return cls(observation, action, dict(sorted(members.items())), _state_space(environment))
 
     @property
     def agents(self) -> list[Any]:
@@ -74,7 +76,8 @@ class TeamSpaces(Spaces):
         """Agents without an observation are absent."""
         if not isinstance(observation, Mapping):
             raise RunError(f"the observation is {observation!r:.80}, but it must be a dictionary by agent.")
-        self.require_known(observation)
+        if set(observation).isdisjoint(self.agents):  # Further entries, such as "common", are ignored.
+            self.require_known(observation)
         groups = {}
         for name, group in self.members.items():
             space, blank = Space(self.observation.leaves[name]), self._blank["agents"][name]
@@ -109,19 +112,24 @@ class TeamSpaces(Spaces):
             )
 
     def to_json(self) -> dict[str, Any]:
-        members = jax.tree.map(lambda agent: agent.item() if isinstance(agent, np.generic) else agent, self.members)
-        return super().to_json() | {"members": members, "state": self.state and self.state.to_json()}
+        return super().to_json() | {"members": self.members, "state": self.state and self.state.to_json()}
+
+
+def _state_space(environment: Any) -> Space | None:
+    offered = getattr(type(environment.unwrapped), "state", None)
+    if offered in (pettingzoo.ParallelEnv.state, pettingzoo.AECEnv.state):  # These raise NotImplementedError.
+        return None
+    try:
+        return Space.of(getattr(environment, "state_space", None))
+    except UsageError:
+        return None
 
 
 def spaces_from_json(node: dict[str, Any]) -> Spaces:
     observation, action = Space.from_json(node["observation"]), Space.from_json(node["action"])
     if "members" not in node:
         return Spaces(observation, action)
-    members = {
-        name: [tuple(each) if isinstance(each, list) else each for each in group]
-        for name, group in node["members"].items()
-    }
-    return TeamSpaces(observation, action, members, node["state"] and Space.from_json(node["state"]))
+    return TeamSpaces(observation, action, node["members"], node["state"] and Space.from_json(node["state"]))
 
 
 class TeamEnvironment(Environment):
@@ -136,15 +144,23 @@ class TeamEnvironment(Environment):
         return self
 
     def _reset(self, seed: int | None) -> Nest:
-        observations, _ = returned(self.original.reset(seed=seed), "reset", "observations, infos")
+        observations, infos = returned(self.original.reset(seed=seed), "reset", "observations, infos")
+        for info in infos.values() if isinstance(infos, Mapping) else ():
+            self._note_mask_in(info)
         return self._observe(observations, gone=(), leaving=())
 
     def _step(self, action: Nest) -> tuple[Nest, Any, Any, bool]:
         acted = self._acting
         result = self.original.step(self.spaces.decode_action(action, acted))
         observations, rewards, terminated, truncated, infos = returned(result, "step", STEP_RESULT)
+        if not all(isinstance(part, Mapping) for part in result):
+            raise RunError(f"the environment's step() must return five dictionaries by agent, not {result!r:.80}.")
         gone = {agent for agent, has_ended in terminated.items() if has_ended}
         leaving = {agent for agent, has_ended in truncated.items() if has_ended} - gone
+        if unseen := (leaving & acted).difference(observations):
+            self._warn_once(
+                f"agent {unseen.pop()!r} was truncated with no final observation, so it counts as terminated"
+            )
         observation = self._observe(observations, gone, leaving)
         reward = np.array([scalar(rewards.get(agent, 0.0)) for agent in self.spaces.agents])
         # Only an agent that is seen after its step has something to bootstrap from.

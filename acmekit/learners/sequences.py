@@ -35,7 +35,7 @@ def replayed_inputs(batch: Sequence) -> tuple[Sequence, StepInputs, Nest]:
     rows, observed, core_state = time_major(batch)
     follows, action, reward = _delayed(rows.mask), _delayed(rows.action), _delayed(rows.reward)
     if not core_state:
-        return rows, StepInputs(rows.observation, action, reward, observed), ()
+        return rows, StepInputs(rows.observation, action, reward, observed).without_history(), ()
     action = where_rows(follows, action, jnp.broadcast_to(core_state["action"], action.shape))
     reward = jnp.where(follows, reward, core_state["reward"])
     return rows, StepInputs(rows.observation, action, reward, observed), core_state["memory"]

@@ -103,4 +103,4 @@ def from_logits(spec: specs.Array, logits: jax.Array) -> Categoricals | Gaussian
     if specs.action_kind(spec) != "Box":
         return Categoricals(logits, spec)
     mean, log_std = jnp.split(logits, 2, axis=-1)
-    return Gaussian(mean, jnp.clip(log_std, -5.0, 1.0))
+    return Gaussian(mean, 3 * jnp.tanh((log_std + 2) / 3) - 2)  # From −5 to 1. Past a clip it would stay for good.

@@ -25,6 +25,11 @@ class StepInputs(NamedTuple):
     active: jax.Array
     """False on padding, over which the memory must stay as it is."""
 
+    def without_history(self) -> "StepInputs":
+        """What a feed-forward network is given. Replay does not hold the step before its sequences."""
+        action, reward = jnp.zeros_like(self.previous_action), jnp.zeros_like(self.previous_reward)
+        return self._replace(previous_action=action, previous_reward=reward)
+
 
 @dataclasses.dataclass(frozen=True)
 class SequenceNetworks(Networks):

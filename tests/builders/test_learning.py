@@ -21,8 +21,9 @@ TEAM = {
 TEAM_MEMORY = TEAM | {
     "recurrent": True,
     "lstm_size": 16,
-    "trace_length": 3,
-    "sequence_period": 3,
+    "burn_in_length": 1,
+    "trace_length": 2,
+    "sequence_period": 2,
     "share_weights": True,
 }
 CASES = {

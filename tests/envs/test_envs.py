@@ -128,3 +128,16 @@ def test_the_seed_goes_to_a_required_parameter_or_one_named_seed():
         with pytest.raises(UsageError, match="returned None"):
             make_batch(factory, [7])
     assert given == [7, (5, 7), 5]
+
+
+def test_a_mask_in_info_and_a_missing_final_observation_are_warned_of(caplog):
+    class Forgetful(Leavers):
+        def step(self, actions):
+            observations, *rest = super().step(actions)
+            return {agent: observations[agent] for agent in self.agents}, *rest
+
+    make_environment(max(name for name in gymnasium.registry if name.startswith("Taxi"))).reset()
+    team = adapt(Forgetful())
+    for _ in range(3):
+        team.step({"chooser": np.int32([0]), "walker": np.full((3, 2), 2.0)})
+    assert "action_mask in the environment's info" in caplog.text and "'walker_1' was truncated" in caplog.text

@@ -2,7 +2,10 @@
 
 import dataclasses
 import importlib.util
+import json
+import os
 import tempfile
+from pathlib import Path
 
 import acme
 import hypothesis
@@ -10,7 +13,7 @@ import hypothesis.strategies as st
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import TINY, Sampled, tiny, train
+from helpers import TINY, Sampled, started, tiny, train
 
 import acmekit
 from acmekit import replay
@@ -133,18 +136,20 @@ def test_without_a_ratio_there_is_one_update_for_each_batch_of_steps():
     assert run(Declared([(None, 21, 0, 0)], 8), num_envs=4).learner_steps == 100 / 4
 
 
-@pytest.mark.parametrize("table", [(8, 20, 16, 0), (1, 1, 4, 1)])
-def test_acmes_dataset_with_its_twelve_iterators_finishes(table):
-    class WithAcmes(Declared):
-        def make_dataset_iterator(self, replay_client):
-            from acme.datasets import make_reverb_dataset
+class WithAcmesDataset(Declared):
+    def make_dataset_iterator(self, replay_client):
+        from acme.datasets import make_reverb_dataset
 
-            return make_reverb_dataset(replay_client.server_address, self.batch, table="t0").as_numpy_iterator()
+        return make_reverb_dataset(replay_client.server_address, self.batch, table="t0").as_numpy_iterator()
 
-    result = run(WithAcmes([table], 8), steps=400)
-    assert result.learner_steps > 20 and result.tables["t0"]["samples"] == pytest.approx(
-        (400 - table[1]) * table[0], rel=0.1
-    )
+
+def test_acmes_dataset_with_its_twelve_iterators_finishes_and_lets_python_exit():
+    # In a process of its own, because its threads go on polling the stopped server.
+    with started(program=[__file__], env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}) as process:
+        output, errors = process.communicate()
+    assert process.returncode == 0 and len(output.splitlines()) == 2, errors
+    for expected, updates, samples in map(json.loads, output.splitlines()):
+        assert updates > 20 and samples == pytest.approx(expected, rel=0.1)
 
 
 def test_an_adder_that_blocks_on_the_limiter_does_not_block_the_learner():
@@ -179,3 +184,9 @@ def test_impala_survives_any_queue_and_learns_from_each_unroll_at_most_once(size
     )
     result = train(tiny(Match, 1200, builder), tmp_path, num_envs=3, eval_episodes=0)
     assert result.tables["priority_table"]["inserts"] == 240 >= 4 * result.learner_steps >= 0.9 * share * 240
+
+
+if __name__ == "__main__":
+    for limiter in [(8, 20, 16, 0), (1, 1, 4, 1)]:
+        outcome = run(WithAcmesDataset([limiter], 8), steps=400)
+        print([(400 - limiter[1]) * limiter[0], outcome.learner_steps, outcome.tables["t0"]["samples"]])
