@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import psutil
+
 from acmekit import references
 from acmekit.errors import UsageError, missing_extra, one_line
 from acmekit.launch.experiment import Job
@@ -35,6 +37,8 @@ def launch(job: Job, stop: Stop) -> None:
         raise missing_extra("the Ray launcher", "ray")
     supervisor, sources = Supervisor(job), shipping.user_sources()
 
+    earlier = set(psutil.Process().children())
+
     def start(name: str) -> Node:
         return _RayNode(job, name, supervisor.packed, sources) if name.startswith("actor") else supervisor.spawn(name)
 
@@ -48,8 +52,17 @@ def launch(job: Job, stop: Stop) -> None:
             )
         if (cpus := ray.cluster_resources().get("CPU", 0)) < job.options.num_actors:
             _log.warning(f"the Ray cluster has {cpus:g} CPUs, so not all {job.options.num_actors} actors can start yet")
-        supervisor.claim()
+        # A local Ray dies with its driver, except for its agents, which take up to a minute to notice.
+        supervisor.claim(_raylets_children(earlier))
         supervisor.run(stop, start)
+
+
+def _raylets_children(earlier: set[psutil.Process]) -> list[psutil.Process]:
+    found = []
+    for child in set(psutil.Process().children()) - earlier:
+        with contextlib.suppress(psutil.Error):
+            found += child.children() if child.name() == "raylet" else []
+    return found
 
 
 @contextlib.contextmanager

@@ -41,11 +41,15 @@ class Supervisor:
         self.packed = shipping.pack(job)
         self._restarts: dict[str, list[float]] = collections.defaultdict(list)
 
-    def claim(self) -> None:
-        """Clears what an earlier launch left, and lets the nodes that hold this launch's token start."""
+    def claim(self, helpers: Iterable[psutil.Process] = ()) -> None:
+        """Clears what an earlier launch left, and lets the nodes that hold this launch's token start.
+
+        `helpers` are processes that the nodes should end if this one is killed.
+        """
         for path in (self.job.directory.path / "nodes").glob("*.json"):
             path.unlink()
-        self.job.directory.write(host.LAUNCH_FILE, host.identity() | {"token": self.token}, durable=False)
+        claim = host.identity() | {"token": self.token, "helpers": list(map(host.identity, helpers))}
+        self.job.directory.write(host.LAUNCH_FILE, claim, durable=False)
 
     def spawn(self, name: str) -> Node:
         """Starts a node as a child of this process."""

@@ -48,8 +48,9 @@ def confine(name: str, local_actors: int = 0) -> None:
         jax.config.update("jax_platforms", "cpu")
 
 
-def identity() -> dict[str, Any]:
-    return {"pid": os.getpid(), "created": psutil.Process().create_time()}
+def identity(process: psutil.Process | None = None) -> dict[str, Any]:
+    process = process or psutil.Process()
+    return {"pid": process.pid, "created": process.create_time()}
 
 
 def find_process(who: dict[str, Any]) -> psutil.Process | None:
@@ -135,7 +136,7 @@ def send_output_to(path: os.PathLike[str]) -> None:
 
 
 def enforce(stop: Stop, owner: dict[str, Any], is_saving: Callable[[], bool] = lambda: False) -> None:
-    """Stops this process when `owner` dies, and ends it if it outstays a request to stop."""
+    """Stops this process and the owner's "helpers" when `owner` dies, and ends it if it outstays a request to stop."""
 
     def watch() -> None:
         while find_process(owner):
@@ -144,6 +145,9 @@ def enforce(stop: Stop, owner: dict[str, Any], is_saving: Callable[[], bool] = l
             if stop.overdue(GRACE_SECONDS + 2):
                 _leave(1)
             time.sleep(0.25)
+        for helper in filter(None, map(find_process, owner.get("helpers", ()))):
+            with contextlib.suppress(psutil.Error):
+                helper.kill()
         stop.request()
         time.sleep(GRACE_SECONDS)
         _leave(1)
