@@ -1,5 +1,6 @@
 """An experiment's builder, applied to its environment's spec."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +27,10 @@ def seeds(seed: int, stream: int, count: int = 1, start: int = 0) -> list[int]:
 
 class Agent:
     def __init__(self, experiment: Experiment, spaces: Spaces) -> None:
+        # Every call's result is needed at once, and handing a policy call to another thread costs half as much again.
+        # JAX reads this when it first computes something, so a process that already has is left as it is.
+        if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+            jax.config.update("jax_cpu_enable_async_dispatch", False)
         self.builder, self.spec = experiment.builder, spaces.environment_spec()
         self.networks = (experiment.network_factory or self.builder.make_networks)(self.spec)
         self.policy = self.builder.make_policy(self.networks, self.spec, evaluation=False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -81,6 +82,7 @@ def test_ray_carries_the_users_files_to_a_host_that_cannot_see_them(hosts, tmp_p
             "env": os.environ
             | {"HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONUNBUFFERED": "1"}
         }
+        options["env"] |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
         head = ["--head", "--num-cpus=0", "--include-dashboard=false", f"--node-ip-address={DRIVER}"]
         worker = [f"--address={DRIVER}:6379", "--num-cpus=1", f"--node-ip-address={WORKER}"]
         train = [
