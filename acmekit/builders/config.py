@@ -33,6 +33,8 @@ class LearnerConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not self.replay_table_name.strip():
+            raise UsageError("replay_table_name is empty.\nGive --replay-table-name a name, or leave it out.")
         if (items := self.batch_size * self.num_sgd_steps_per_step) > MAX_ITEMS_PER_ELEMENT:
             raise UsageError(
                 f"batch_size × num_sgd_steps_per_step is {items:,}, above the limit of {MAX_ITEMS_PER_ELEMENT:,}.\n"

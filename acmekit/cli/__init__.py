@@ -1,6 +1,7 @@
 """The `acmekit` command. Each subcommand is a module with `main(arguments) -> exit status`."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -46,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def entry_point() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale must not turn the last line into an error.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(main())
 
 

@@ -31,7 +31,9 @@ def read_settings(path: Path) -> dict[str, Any]:
     if reader is None:
         raise UsageError(f"cannot tell the format of {path}.\nIts name must end in .yaml, .toml or .json.")
     try:
-        text = _read_text(path)
+        text = _read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # As pasted from a web page.
+        if text.lstrip().startswith("```"):
+            raise ValueError("it starts with a Markdown fence. Remove the ``` lines.")
         content = reader(text) if text.strip() else None
         _require_shallow(content)
         if not isinstance(content, dict | None):
