@@ -21,7 +21,7 @@ TEAM = {
 TEAM_MEMORY = TEAM | {
     "recurrent": True,
     "lstm_size": 16,
-    "burn_in_length": 1,
+    "burn_in_length": 2,
     "trace_length": 2,
     "sequence_period": 2,
     "share_weights": True,
