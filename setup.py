@@ -52,7 +52,7 @@ EXTRAS = {
     "dev": [
         "build",
         "hypothesis",
-        "import-linter>=2.18",
+        'import-linter>=2.18; python_version >= "3.11"',
         "mypy>=2.5,<2.6",
         "pytest",
         "pytest-timeout",
