@@ -50,6 +50,7 @@ class MADDPGConfig(ReplayConfig):
     )
     exploration_end: float = setting(0.1, "The exploration level after the decay.", minimum=0, maximum=1)
     exploration_decay_steps: int = setting(10_000, "Environment steps, over all actors, of the decay.", minimum=0)
+    layer_norm: bool = setting(False, "Normalise the default policies' hidden layers, which keeps their units alive.")
     share_weights: bool = setting(False, "Agents of one group share their networks.")
     twin_critics: bool = setting(False, "Two critics for each agent, with the smaller target value (MATD3).")
     policy_delay: int = setting(

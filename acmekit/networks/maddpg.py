@@ -72,8 +72,9 @@ def make_maddpg_networks(
     hidden_sizes: Sequence[int] = (64, 64),
     lstm_size: int | None = None,
     critic: str = "joint",
+    layer_norm: bool = False,
 ) -> MADDPGNetworks:
-    """`critic` is "joint", "state" or "independent"."""
+    """`critic` is "joint", "state" or "independent". `layer_norm` is for the policies."""
     groups = specs.groups(spec)
 
     def recall(features: jax.Array, active: jax.Array, memory: Nest) -> tuple[jax.Array, Nest]:
@@ -94,7 +95,7 @@ def make_maddpg_networks(
             features, memory = recall(
                 over_time(lambda seen: encode(group.observation, seen), observation), active, memory
             )
-            features = mlp(jnp.concatenate([features, context], axis=-1), hidden_sizes)
+            features = mlp(jnp.concatenate([features, context], axis=-1), hidden_sizes, layer_norm)
             return head(features, action_size(group.action), "action"), memory
 
         return policy
