@@ -151,10 +151,9 @@ class MADDPGBuilder(Builder):
         return "independent" if self.config.independent_critics else "state" if has_state else "joint"
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> MADDPGNetworks:
-        lstm_size = self.config.lstm_size if self.config.recurrent else None
-        return make_maddpg_networks(
-            environment_spec, self.config.hidden_sizes, lstm_size, self._critic(environment_spec)
-        )
+        config, critic = self.config, self._critic(environment_spec)
+        lstm_size = config.lstm_size if config.recurrent else None
+        return make_maddpg_networks(environment_spec, config.hidden_sizes, lstm_size, critic, config.layer_norm)
 
     def make_policy(
         self, networks: MADDPGNetworks, environment_spec: EnvironmentSpec, evaluation: bool = False
