@@ -15,7 +15,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     experiment = acmekit.Experiment(
-        builder=MADDPGBuilder(MADDPGConfig(n_step=5, discount=0.9, layer_norm=True, logit_penalty=0.01)),
+        builder=MADDPGBuilder(MADDPGConfig(n_step=5, discount=0.9)),
         environment_factory=NamedEnvironment("mpe2/simple_speaker_listener_v4"),
         max_num_actor_steps=arguments.steps,
         seed=arguments.seed,

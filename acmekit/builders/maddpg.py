@@ -50,7 +50,6 @@ class MADDPGConfig(ReplayConfig):
     )
     exploration_end: float = setting(0.1, "The exploration level after the decay.", minimum=0, maximum=1)
     exploration_decay_steps: int = setting(10_000, "Environment steps, over all actors, of the decay.", minimum=0)
-    layer_norm: bool = setting(False, "Normalise the default policies' hidden layers, which keeps their units alive.")
     share_weights: bool = setting(False, "Agents of one group share their networks.")
     twin_critics: bool = setting(False, "Two critics for each agent, with the smaller target value (MATD3).")
     policy_delay: int = setting(
@@ -151,9 +150,10 @@ class MADDPGBuilder(Builder):
         return "independent" if self.config.independent_critics else "state" if has_state else "joint"
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> MADDPGNetworks:
-        config, critic = self.config, self._critic(environment_spec)
-        lstm_size = config.lstm_size if config.recurrent else None
-        return make_maddpg_networks(environment_spec, config.hidden_sizes, lstm_size, critic, config.layer_norm)
+        lstm_size = self.config.lstm_size if self.config.recurrent else None
+        return make_maddpg_networks(
+            environment_spec, self.config.hidden_sizes, lstm_size, self._critic(environment_spec)
+        )
 
     def make_policy(
         self, networks: MADDPGNetworks, environment_spec: EnvironmentSpec, evaluation: bool = False

@@ -72,9 +72,8 @@ def make_maddpg_networks(
     hidden_sizes: Sequence[int] = (64, 64),
     lstm_size: int | None = None,
     critic: str = "joint",
-    layer_norm: bool = False,
 ) -> MADDPGNetworks:
-    """`critic` is "joint", "state" or "independent". `layer_norm` is for the policies."""
+    """`critic` is "joint", "state" or "independent"."""
     groups = specs.groups(spec)
 
     def recall(features: jax.Array, active: jax.Array, memory: Nest) -> tuple[jax.Array, Nest]:
@@ -95,7 +94,7 @@ def make_maddpg_networks(
             features, memory = recall(
                 over_time(lambda seen: encode(group.observation, seen), observation), active, memory
             )
-            features = mlp(jnp.concatenate([features, context], axis=-1), hidden_sizes, layer_norm)
+            features = mlp(jnp.concatenate([features, context], axis=-1), hidden_sizes)
             return head(features, action_size(group.action), "action"), memory
 
         return policy

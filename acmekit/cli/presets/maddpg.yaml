@@ -23,7 +23,6 @@ mpe2/simple_speaker_listener*:
   samples_per_insert: 32
   max_replay_size: 30_000
   logit_penalty: 0.01
-  layer_norm: true
   policy_learning_rate: 2e-3
   learning_rate_decay_updates: 16_000
   exploration_end: 0.05
