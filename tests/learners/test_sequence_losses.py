@@ -61,7 +61,12 @@ def test_padding_changes_no_loss_gradient_or_priority_and_the_unroll_is_the_acto
     rows, inputs, memory = replayed_inputs(items)
     outputs, _ = networks.unroll.apply(next(iter(parameters.online.values())), inputs, memory)
     if name == "r2d2":
-        assert (outputs.argmax(-1) == rows.action)[rows.mask].all() and len(np.unique(rows.action[rows.mask])) > 1
+        assert (outputs.argmax(-1) == rows.action)[rows.mask].all()
+        # Sequences are two steps apart, so two steps of one must lead to the state that the next has stored.
+        _, reached = networks.unroll.apply(parameters.online["q"], jax.tree.map(lambda leaf: leaf[:2], inputs), memory)
+        follows = items.mask[:-1, 0] & items.mask[1:, 0]
+        assert follows.any() and memory[1:][follows].all()
+        np.testing.assert_allclose(reached[:-1][follows], memory[1:][follows], atol=1e-5)
     else:
         np.testing.assert_allclose(outputs[0][rows.mask], rows.extras["logits"][rows.mask], atol=1e-5)
         assert output.metrics["log_rho"] < 1e-5
