@@ -9,7 +9,7 @@ Acrobot-v1:
   num_envs: 8
   learning_rate_decay_updates: 40_000
 
-# Near the published settings, with Adam and a smaller table. It is known to run; no score has been measured.
+# Near the published settings, with Adam and a smaller table. Untested.
 ALE/*:
   steps: 10_000_000
   num_envs: 4

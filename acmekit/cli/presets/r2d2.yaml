@@ -10,7 +10,7 @@ acmekit/StatelessCartPole-v0:
 bsuite/memory_len/*:
   steps: 30_000
 
-# The paper's sequences and network, with a smaller batch and table. It is known to run; no score has been measured.
+# The paper's sequences and network, with a smaller batch and table. Untested.
 ALE/*:
   steps: 50_000_000
   eval_every: 1_000_000
