@@ -36,7 +36,14 @@ def lockstep_dqn():
 def test_two_runs_side_by_side_reach_their_budgets_and_learn(tmp_path):
     """One is in lockstep with two actors; the other is recurrent, has an evaluator, and resumes a single run."""
     impala = IMPALABuilder(
-        IMPALAConfig(recurrent=True, sequence_length=5, hidden_sizes=(16,), lstm_size=16, learning_rate=3e-3, learning_rate_decay_updates=220)
+        IMPALAConfig(
+            recurrent=True,
+            sequence_length=5,
+            hidden_sizes=(16,),
+            lstm_size=16,
+            learning_rate=3e-3,
+            learning_rate_decay_updates=220,
+        )
     )
     train(tiny(Recall, 100, impala), tmp_path / "b", num_envs=8)
     with concurrent.futures.ThreadPoolExecutor() as pool:
