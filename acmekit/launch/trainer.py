@@ -86,6 +86,9 @@ class Trainer(acme.VariableSource):
         return all(dataset.ready(timeout) for dataset in self._datasets)
 
     def learn(self) -> None:
+        for dataset in self._datasets:  # A broken dataset raises here, while the state can still be saved.
+            with contextlib.suppress(StopIteration):
+                dataset.peek()
         self.doing, self._is_sound = "learning", False
         self._counter.increment(actor_steps=self.journal.actor_steps - self._counted)
         self._counted, before = self.journal.actor_steps, getattr(self.learner, "updates", None)

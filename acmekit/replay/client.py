@@ -153,7 +153,13 @@ class Client(reverb.Client):
         if not self._caller.wait(_PRIORITY_SECONDS):
             _log.warning(f"replay at {self.server_address} is slow to answer, so one batch keeps its old priorities")
             return
-        self._caller.submit(self.mutate_priorities, table, dict(zip(keys.tolist(), priorities.tolist(), strict=True)))
+        self._caller.submit(self._mutate, table, dict(zip(keys.tolist(), priorities.tolist(), strict=True)))
+
+    def _mutate(self, table: str, updates: dict[int, float]) -> None:
+        try:
+            self.mutate_priorities(table, updates)
+        except RuntimeError as error:  # The connection broke. The learner must finish its step, so that it can save.
+            _log.warning(f"one batch keeps its old priorities, as replay did not take them: {error}")
 
     def snapshot(self) -> None:
         """Has the server save its tables, and waits for as long as it is alive."""
