@@ -41,6 +41,9 @@ class IMPALAConfig(LearnerConfig):
     samples_per_insert: float | None = setting(
         1.0, "The share of unrolls that are learned from. 0 or none lifts the limit.", minimum=0, maximum=1
     )
+    adam_momentum_decay: float = setting(0.0, "Adam's β₁. Momentum adds to the lag.", minimum=0, maximum=0.999)
+    adam_variance_decay: float = setting(0.99, "Adam's β₂.", minimum=0, maximum=0.99999)
+    adam_eps: float = setting(1e-4, "Adam's ε. It keeps steps small once the gradients have become so.", above=0)
     baseline_cost: float = setting(0.5, "The weight of the value loss.", minimum=0)
     entropy_cost: float = setting(0.01, "The weight of the entropy bonus.", minimum=0)
     vtrace_lambda: float = setting(0.95, "Shortens V-trace's traces, as λ does in TD(λ).", minimum=0, maximum=1)
@@ -140,7 +143,9 @@ class IMPALABuilder(Builder):
         self, random_key: jax.Array, networks: SequenceNetworks, environment_spec: EnvironmentSpec
     ) -> dict[str, Part]:
         params = initial_weights(random_key, networks, environment_spec, [(num_logits(environment_spec.actions),), ()])
-        return {"network": Part(params, self.config.optimizer(), acts=True), **reward_part(networks)}
+        config = self.config
+        optimizer = config.optimizer(b1=config.adam_momentum_decay, b2=config.adam_variance_decay, eps=config.adam_eps)
+        return {"network": Part(params, optimizer, acts=True), **reward_part(networks)}
 
     def make_loss(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> Losses:
         return impala.make_loss(networks, self.config, environment_spec)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -41,6 +41,9 @@ class MADDPGConfig(ReplayConfig):
     tau: float = setting(0.02, "The online weights' share in each target update.", above=0, maximum=1)
     reward_scale: float = setting(1.0, "Multiplies rewards in the loss.", above=0)
     logit_penalty: float = setting(1e-3, "The weight of the policies' squared outputs in their loss.", minimum=0)
+    policy_activation: Literal["relu", "leaky_relu", "elu", "tanh"] = setting(
+        "relu", "The default policies' activation. A policy whose ReLUs have all died ignores its observation."
+    )
     gumbel_temperature: float = setting(1.0, "The softness of a discrete action's gradient.", above=0)
     exploration_start: float = setting(
         1.0,
@@ -150,10 +153,9 @@ class MADDPGBuilder(Builder):
         return "independent" if self.config.independent_critics else "state" if has_state else "joint"
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> MADDPGNetworks:
-        lstm_size = self.config.lstm_size if self.config.recurrent else None
-        return make_maddpg_networks(
-            environment_spec, self.config.hidden_sizes, lstm_size, self._critic(environment_spec)
-        )
+        config, critic = self.config, self._critic(environment_spec)
+        lstm_size = config.lstm_size if config.recurrent else None
+        return make_maddpg_networks(environment_spec, config.hidden_sizes, lstm_size, critic, config.policy_activation)
 
     def make_policy(
         self, networks: MADDPGNetworks, environment_spec: EnvironmentSpec, evaluation: bool = False

@@ -72,6 +72,7 @@ def make_maddpg_networks(
     hidden_sizes: Sequence[int] = (64, 64),
     lstm_size: int | None = None,
     critic: str = "joint",
+    policy_activation: str = "relu",
 ) -> MADDPGNetworks:
     """`critic` is "joint", "state" or "independent"."""
     groups = specs.groups(spec)
@@ -94,7 +95,7 @@ def make_maddpg_networks(
             features, memory = recall(
                 over_time(lambda seen: encode(group.observation, seen), observation), active, memory
             )
-            features = mlp(jnp.concatenate([features, context], axis=-1), hidden_sizes)
+            features = mlp(jnp.concatenate([features, context], axis=-1), hidden_sizes, activation=policy_activation)
             return head(features, action_size(group.action), "action"), memory
 
         return policy

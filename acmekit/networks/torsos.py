@@ -58,15 +58,15 @@ def impala_resnet(image: jax.Array) -> jax.Array:
     return jax.nn.relu(image)
 
 
-def mlp(features: jax.Array, sizes: Sequence[int], layer_norm: bool = False) -> jax.Array:
-    """ReLU layers, the last one included."""
+def mlp(features: jax.Array, sizes: Sequence[int], layer_norm: bool = False, activation: str = "relu") -> jax.Array:
+    """Hidden layers. `activation` names a function of `jax.nn`, which follows each, the last one included."""
     for size in sizes:
         bound = features.shape[-1] ** -0.5  # PyTorch's start, for which published learning rates were tuned.
         start = hk.initializers.RandomUniform(-bound, bound)
         features = hk.Linear(size, w_init=start, b_init=start)(features)
         if layer_norm:
             features = hk.LayerNorm(-1, create_scale=True, create_offset=True)(features)
-        features = jax.nn.relu(features)
+        features = getattr(jax.nn, activation)(features)
     return features
 
 
