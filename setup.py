@@ -4,8 +4,9 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+HAS_WHEELS = 'sys_platform == "linux" and platform_machine == "x86_64"'
 STACKS = {
-    "3.10": [
+    f'python_version == "3.10" and {HAS_WHEELS}': [
         "dm-acme==0.4.0",
         "dm-reverb==0.7.3",
         "dm-launchpad==0.5.0",
@@ -13,14 +14,20 @@ STACKS = {
         "protobuf==3.20.3",
         "jax==0.6.2",
         "dm-haiku==0.0.17",
-        "tomli>=2",
+        "numpy<2",
     ],
-    "3.11": [
+    f'python_version == "3.11" and {HAS_WHEELS}': [
         "dm-acme==0.2.4",
         "dm-reverb==0.14.0",
         "tensorflow-cpu==2.15.1",
         "jax==0.4.34",
         "dm-haiku==0.0.13",
+        "numpy<2",
+    ],
+    'python_version >= "3.12" or sys_platform != "linux" or platform_machine != "x86_64"': [
+        "dm-acme==0.2.4",
+        "jax>=0.6.2",
+        "dm-haiku>=0.0.17",
     ],
 }
 
@@ -32,8 +39,9 @@ CORE = [
     "gymnasium[classic-control]>=1.2,<2",
     "imageio>=2.34",
     "imageio-ffmpeg>=0.5",
+    "matplotlib>=3.8",
     "mpe2>=1.1",
-    "numpy>=1.26,<2",
+    "numpy>=1.26",
     "optax>=0.2.4",
     "packaging",
     "pettingzoo>=1.25",
@@ -42,11 +50,13 @@ CORE = [
     "rich>=13",
     "safetensors>=0.4",
     "tensorboardX>=2.6",
+    'tomli>=2; python_version < "3.11"',
 ]
 
 AGENTS = ["DQN", "R2D2", "SAC", "IMPALA", "MADDPG"]
 
 EXTRAS = {
+    "cuda": ["jax[cuda12]"],
     "ray": ["ray>=2.60,<3"],
     "envs": ["ale-py>=0.11", "bsuite", "dm-control", "gymnasium[box2d,mujoco]", "opencv-python-headless"],
     "dev": [
@@ -54,6 +64,7 @@ EXTRAS = {
         "hypothesis",
         'import-linter>=2.18; python_version >= "3.11"',
         "mypy>=2.5,<2.6",
+        "optuna",
         "pytest",
         "pytest-timeout",
         "pytest-xdist",
@@ -71,10 +82,10 @@ setup(
     long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.10,<3.12",
+    python_requires=">=3.10",
     packages=find_packages(include=["acmekit", "acmekit.*"]),
     package_data={"acmekit": ["py.typed"], "acmekit.cli": ["presets/*.yaml"]},
-    install_requires=CORE + [f'{pin}; python_version == "{python}"' for python, pins in STACKS.items() for pin in pins],
+    install_requires=CORE + [f"{pin}; {marker}" for marker, pins in STACKS.items() for pin in pins],
     extras_require=EXTRAS,
     entry_points={
         "console_scripts": ["acmekit = acmekit.cli:entry_point"],

@@ -28,7 +28,7 @@ def resolve(reference: str) -> Any:
         module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
     except AcmekitError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"cannot import {where}: {one_line(error)}") from error
     if not hasattr(module, name):
         names = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
@@ -97,3 +97,9 @@ def accepts(function: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
     except TypeError:
         return False
     return True
+
+
+def call_with_as_many(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls it with as many leading arguments as it takes. Older Acme's builder methods took fewer."""
+    count = next((count for count in range(len(arguments), 1, -1) if accepts(function, *arguments[:count])), 1)
+    return function(*arguments[:count])

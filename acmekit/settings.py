@@ -81,7 +81,8 @@ def describe(cls: Any) -> dict[str, Field]:
         inherited = [getattr(base, "__dataclass_fields__", {}).get(field.name) for base in cls.__mro__]
         metadata = next((each.metadata for each in inherited if each and each.metadata), field.metadata)
         annotation = hints.get(field.name, type(field.default) if isinstance(field.type, str) else field.type)
-        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        # Not a test for MISSING, which is another object in a class that was pickled by value.
+        default = field.default_factory() if callable(field.default_factory) else field.default
         if field.init and _is_plain(annotation):
             described[field.name] = Field(field.name, annotation, default, metadata)
     return described

@@ -17,6 +17,7 @@ __all__ = [
     "MultiDiscreteArray",
     "action_kind",
     "groups",
+    "require_finite_bounds",
     "zeros",
 ]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import tree
 
 from acmekit.errors import UsageError
 
@@ -17,6 +18,12 @@ Nest = Any
 def named_leaves(nest: Nest) -> dict[str, Any]:
     """The leaves in JAX's order, by paths such as `observation/position`."""
     return {_path_name(path): leaf for path, leaf in jax.tree_util.tree_flatten_with_path(nest)[0]}
+
+
+def unflattener(nest: Nest) -> Callable[[list[Any]], Nest]:
+    """`tree.unflatten_as(nest, leaves)`, which is Reverb's order, several times faster for repeated use."""
+    order, structure = jax.tree.flatten(tree.unflatten_as(nest, range(len(tree.flatten(nest)))))
+    return lambda leaves: structure.unflatten([leaves[index] for index in order])
 
 
 def _path_name(path: tuple[Any, ...]) -> str:

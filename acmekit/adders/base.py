@@ -21,6 +21,8 @@ class BatchAdder(adders.Adder):
     def __init__(self, client: Any, table: str) -> None:
         self.client = replay.as_client(client)
         self.table = table
+        self.more_tables: list[str] = []
+        """Further tables that are given the same items."""
         self.priority_fn: Callable[[Nest], np.ndarray] | None = None
         """Gives each of a batch of items its first priority. Without one, items get the highest so far."""
 
@@ -43,8 +45,10 @@ class BatchAdder(adders.Adder):
         self.add_batch(batch_of_one(action), BatchStep.of_one(next_timestep), batch_of_one(extras))
 
     def write(self, items: Nest) -> None:
-        """Inserts a batch of finished items. Override it to change them or to feed a further table."""
-        self.client.add_batch(self.table, items, self.priority_fn(items) if self.priority_fn else None)
+        """Inserts a batch of finished items. Override it to change them."""
+        priorities = self.priority_fn(items) if self.priority_fn else None
+        for table in (self.table, *self.more_tables):
+            self.client.add_batch(table, items, priorities)
 
 
 class Rows:

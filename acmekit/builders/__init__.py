@@ -7,6 +7,7 @@ from acmekit.builders.impala import IMPALABuilder, IMPALAConfig
 from acmekit.builders.maddpg import MADDPGBuilder, MADDPGConfig
 from acmekit.builders.r2d2 import R2D2Builder, R2D2Config
 from acmekit.builders.sac import SACBuilder, SACConfig
+from acmekit.builders.wrappers import SecondTableBuilder, WrapperBuilder
 from acmekit.settings import setting
 
 __all__ = [
@@ -23,5 +24,7 @@ __all__ = [
     "ReplayConfig",
     "SACBuilder",
     "SACConfig",
+    "SecondTableBuilder",
+    "WrapperBuilder",
     "setting",
 ]

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import acme
@@ -29,6 +29,8 @@ class Builder(abc.ABC):
     """The kinds of action space that it handles, as `specs.action_kind` names them. None accepts any."""
     default_num_envs: ClassVar[int] = 1
     """Environments for each actor when the run does not say."""
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Settings that the command line applies, by environment name or pattern."""
     uses_state: ClassVar[bool] = False
     """Whether a multi-agent environment's `state()` should be part of its observations."""
 

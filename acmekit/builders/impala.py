@@ -43,7 +43,7 @@ class IMPALAConfig(LearnerConfig):
     )
     adam_momentum_decay: float = setting(0.0, "Adam's β₁. Momentum adds to the lag.", minimum=0, maximum=0.999)
     adam_variance_decay: float = setting(0.99, "Adam's β₂.", minimum=0, maximum=0.99999)
-    adam_eps: float = setting(1e-4, "Adam's ε. It keeps steps small once the gradients have become so.", above=0)
+    adam_eps: float = setting(1e-3, "Adam's ε. It keeps steps small once the gradients have become so.", above=0)
     baseline_cost: float = setting(0.5, "The weight of the value loss.", minimum=0)
     entropy_cost: float = setting(0.01, "The weight of the entropy bonus.", minimum=0)
     vtrace_lambda: float = setting(0.95, "Shortens V-trace's traces, as λ does in TD(λ).", minimum=0, maximum=1)
@@ -63,7 +63,10 @@ class IMPALAConfig(LearnerConfig):
 
 
 class IMPALABuilder(Builder):
-    """`table_extensions` returns fresh Reverb table extensions on each call, as two tables cannot share one."""
+    """IMPALA (Espeholt et al., 2018).
+
+    `table_extensions` returns fresh Reverb table extensions on each call, as two tables cannot share one.
+    """
 
     config: IMPALAConfig
     config_class = IMPALAConfig

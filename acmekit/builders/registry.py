@@ -13,8 +13,9 @@ ENTRY_POINT_GROUP = "acmekit.builders"
 
 
 def registered() -> dict[str, str]:
-    """The reference of each builder that has a name."""
-    return {entry.name.lower(): entry.value for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)}
+    """The reference of each builder that has a name. A plugin cannot take a built-in agent's."""
+    entries = sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.value.startswith("acmekit."))
+    return {entry.name.lower(): entry.value for entry in entries}
 
 
 def find(name: str) -> type:
@@ -23,6 +24,8 @@ def find(name: str) -> type:
     if reference is None:
         agents = f"The agents are {', '.join(sorted(registered()))}; your own is file.py:Class."
         raise UsageError(f"unknown agent {name!r}. {suggest(name, registered())}".strip() + f"\n{agents}")
+    if ":" not in reference:
+        raise UsageError(f"the plugin {name} names only the module {reference}.\nIts entry point must be module:Class.")
     found = references.resolve(reference)
     if not (inspect.isclass(found) and hasattr(found, "make_replay_tables")):
         raise UsageError(f"{name} is not a builder.\nName a subclass of acmekit.builders.Builder.")

@@ -1,4 +1,7 @@
-"""The `acmekit` command. Each subcommand is a module with `main(arguments) -> exit status`."""
+"""The `acmekit` command. Each subcommand is a module with `main(arguments) -> exit status`.
+
+Once loaded, the module `list` hides the built-in of that name in this file.
+"""
 
 import importlib
 import io
@@ -18,6 +21,8 @@ COMMANDS = {
     "resume": "continue a run from its latest checkpoint",
     "eval": "play episodes with a run's policy, and record a video",
     "tables": "show the replay tables that an agent would declare",
+    "list": "show the agents and their presets",
+    "check": "check in seconds that a builder keeps its contract",
     "serve": "run the replay node alone",
     "learn": "run the learner node alone",
     "act": "run one actor node alone",
@@ -29,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
-        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        return _dispatch([*(sys.argv[1:] if arguments is None else arguments)])
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except SystemExit as exit_:
@@ -52,8 +57,8 @@ def entry_point() -> None:
     sys.exit(main())
 
 
-def _dispatch(arguments: list[str]) -> int:
-    if arguments[:1] == ["--version"]:
+def _dispatch(arguments: Sequence[str]) -> int:
+    if arguments and arguments[0] == "--version":
         print(f"acmekit {acmekit.__version__}")
         return 0
     if not arguments or arguments[0] in ("-h", "--help", "help"):

@@ -35,19 +35,18 @@ def main(arguments: Sequence[str]) -> int:
         print(f"{'ok     ' if is_good else 'PROBLEM'} {line}", flush=True)
         is_healthy &= is_good
     if not is_healthy:
-        print("\nInstall acmekit in a fresh Python 3.11 or 3.10 environment on Linux x86-64, with: pip install .")
+        print("\nInstall acmekit in a fresh environment, with: pip install .")
     return 0 if is_healthy else 1
 
 
 def _findings() -> Iterator[tuple[bool, str]]:
-    has_wheels = sys.version_info[:2] in ((3, 10), (3, 11)) and (sys.platform, platform.machine()) == (
-        "linux",
-        "x86_64",
-    )
-    yield has_wheels, f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+    yield True, f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     yield from _requirements()
     for name, code in _TRIALS.items():
-        yield _try(name, code)
+        if name != "Reverb" or _version("dm-reverb"):
+            yield _try(name, code)
+        else:
+            yield True, "Reverb is not installed, so runs use the memory engine, in one process"
     for extra, distribution in _EXTRAS.items():
         yield True, f"the optional '{extra}' extra is {'installed' if _version(distribution) else 'not installed'}"
 
@@ -66,6 +65,7 @@ def _requirements() -> Iterator[tuple[bool, str]]:
 
 
 def _version(distribution: str) -> str | None:
+    """Not `replay.backend`'s, whose package imports the libraries that may be broken."""
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:

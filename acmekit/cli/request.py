@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import fnmatch
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,17 +92,24 @@ def config_fields(builder_class: type) -> dict[str, Field]:
     return settings.describe(cls) if cls else {}
 
 
-def find_preset(builder_class: type, environment: str) -> tuple[str | None, dict[str, Any]]:
-    """A subclass uses its agent's preset, except for the settings whose defaults it has changed."""
+def presets_of(builder_class: type) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Agent, pattern and settings. A subclass inherits presets, except for the settings whose defaults it changes."""
     for cls in builder_class.__mro__:
-        path = PRESETS / f"{cls.__name__.removesuffix('Builder').lower()}.yaml"
-        if not (cls.__module__.startswith("acmekit.builders.") and path.is_file()):
+        agent, presets = cls.__name__.removesuffix("Builder").lower(), vars(cls).get("presets") or {}
+        if cls.__module__.startswith("acmekit.builders.") and (path := PRESETS / f"{agent}.yaml").is_file():
+            presets = config_file.parse_yaml(path.read_text(encoding="utf-8"))
+        if not presets:
             continue
         own, inherited = config_fields(builder_class), config_fields(cls)
         changed = {name for name, field in inherited.items() if name not in own or own[name].default != field.default}
-        for pattern, preset in config_file.parse_yaml(path.read_text(encoding="utf-8")).items():
-            if fnmatch.fnmatchcase(environment, pattern):
-                return f"{path.stem} {pattern}", {name: value for name, value in preset.items() if name not in changed}
+        for pattern, preset in presets.items():
+            yield agent, pattern, {name: value for name, value in preset.items() if name not in changed}
+
+
+def find_preset(builder_class: type, environment: str) -> tuple[str | None, dict[str, Any]]:
+    for agent, pattern, preset in presets_of(builder_class):
+        if fnmatch.fnmatchcase(environment, pattern):
+            return f"{agent} {pattern}", preset
     return None, {}
 
 

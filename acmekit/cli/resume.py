@@ -6,6 +6,7 @@ from acmekit.cli.parser import Parser
 from acmekit.cli.request import RUN_FIELDS, config_fields, with_settings
 from acmekit.cli.train import report
 from acmekit.launch import record, run
+from acmekit.replay import has_reverb
 from acmekit.runs import RunDirectory
 
 # These were about one launch, not about the run.
@@ -26,8 +27,10 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_settings("run", RUN_FIELDS, saved | {"steps": config["steps"], "seed": config["seed"]})
     parser.add_settings(config["builder"]["name"], config_fields(type(experiment.builder)), config["builder"]["config"])
     _, given = parser.parse(arguments)
+    if not has_reverb() or given.get("replay") == "memory":
+        given = {"launcher": "single", "replay": "memory"} | given
     if given.get("launcher", saved["launcher"]) != saved["launcher"]:
-        saved |= {"ray_address": None, "address": None}
+        saved |= {"ray_address": None, "address": None, "replay": "reverb"}
     if given.get("launcher") == "single":
         saved = {name: value for name, value in saved.items() if name not in ("num_actors", "lockstep")}
     experiment = with_settings(experiment, given)

@@ -11,6 +11,7 @@ import rich.filesize
 
 from acmekit import replay
 from acmekit.cli.request import make_parser, read_request
+from acmekit.launch import RunOptions
 from acmekit.launch.agent import Agent
 from acmekit.launch.monitor import logging_to
 from acmekit.launch.runner import probe_spaces
@@ -22,16 +23,16 @@ def main(arguments: Sequence[str]) -> int:
     request = read_request(parser, arguments)
     with contextlib.redirect_stdout(sys.stderr), logging_to(logging.StreamHandler()):
         agent = Agent(request.experiment, probe_spaces(request.experiment))
-        tables = [replay.describe(table) for table in agent.make_tables()]
-    print(
-        json.dumps(list(map(_as_json, tables)), indent=1)
-        if request.arguments.json
-        else "\n\n".join(map(_as_text, tables))
-    )
+        engine = request.options.get("replay", RunOptions.replay)
+        tables = [replay.describe(table) for table in agent.make_tables(engine)]
+    if request.arguments.json:
+        print(json.dumps([_as_json(table, engine) for table in tables], indent=1))
+    else:
+        print("\n\n".join(_as_text(table, engine) for table in tables))
     return 0
 
 
-def _as_json(table: replay.TableInfo) -> dict[str, Any]:
+def _as_json(table: replay.TableInfo, engine: str) -> dict[str, Any]:
     ratio = {"samples_per_insert": table.samples_per_insert, "min_diff": table.min_diff, "max_diff": table.max_diff}
     fields = {name: {"shape": shape, "dtype": dtype.name} for name, (shape, dtype) in (table.signature or {}).items()}
     return {
@@ -47,18 +48,18 @@ def _as_json(table: replay.TableInfo) -> dict[str, Any]:
         },
         "signature": fields or None,
         "item_bytes": table.item_bytes,
-        "bytes_when_full": table.bytes_when_full,
+        "bytes_when_full": table.bytes_in(engine),
     }
 
 
-def _as_text(table: replay.TableInfo) -> str:
+def _as_text(table: replay.TableInfo, engine: str) -> str:
     lines = [
         table.name,
         f"  sampler    {table.sampler}"
         + f", at most {table.max_times_sampled} times an item" * bool(table.max_times_sampled),
         f"  remover    {table.remover}, beyond {table.max_size:,} items",
         f"  limiter    {table.limiter}",
-        f"  memory     about {rich.filesize.decimal(table.bytes_when_full)} when full, before compression",
+        f"  memory     about {rich.filesize.decimal(table.bytes_in(engine))} when full, before compression",
         "  signature" + ("" if table.signature else "  that of its first item"),
     ]
     return "\n".join(

@@ -57,9 +57,13 @@ def make_batch(factory: Callable[..., Any], seeds: Sequence[int], with_state: bo
 
     native = factory.native_vector(len(seeds)) if isinstance(factory, NamedEnvironment) else None
     first = build(seeds[0]) if native is None else native
-    if isinstance(first, gymnasium.vector.VectorEnv):
-        return _Vector(first, seeds[0])
-    built = [first, *map(build, seeds[1:])]
+    is_whole = isinstance(first, gymnasium.vector.VectorEnv)
+    return batch_of([first] if is_whole else [first, *map(build, seeds[1:])], seeds, with_state)
+
+
+def batch_of(built: list[Any], seeds: Sequence[int], with_state: bool = False) -> EnvironmentBatch:
+    if isinstance(built[0], gymnasium.vector.VectorEnv):
+        return _Vector(built[0], seeds[0])
     adapted = list(map(adapt, built, seeds))
     return _Copies(adapted if with_state else [environment.without_state() for environment in adapted])
 

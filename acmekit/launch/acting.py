@@ -17,7 +17,7 @@ class Acting:
     """`source` gives the weights and the run's `counts()`."""
 
     def __init__(self, job: Job, agent: Agent, client: Any, source: Any, index: int = 0) -> None:
-        self.writing = Worker()
+        self.writing = Worker(inline=client.is_local)
         """Runs the adders that could block on a rate limiter."""
         self.has_own_adder = True
         """Whether every write goes through `client`, which then knows how many there were."""
@@ -33,6 +33,8 @@ class Acting:
         adder = self._agent.make_adder(self._client)
         if isinstance(adder, BatchAdder) and adder.client is self._client:
             self._adders.append(adder)
+            return adder
+        if self._client.is_local:
             return adder
         self.has_own_adder = False
         return None if adder is None else _InBackground(adder, self.writing)

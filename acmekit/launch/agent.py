@@ -16,7 +16,7 @@ from acmekit.launch.experiment import MAX_ENVS, Experiment
 from acmekit.types import ActorContext, Counts, Nest, is_batched
 
 # Actors use their index as their stream of seeds.
-EVALUATOR, FINAL_EVALUATOR, LEARNER, PROBE = -1, -2, -3, -4
+EVALUATOR, FINAL_EVALUATOR, LEARNER, PROBE, SAMPLER = -1, -2, -3, -4, -6
 
 
 def seeds(seed: int, stream: int, count: int = 1, start: int = 0) -> list[int]:
@@ -32,21 +32,19 @@ class Agent:
         if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
             jax.config.update("jax_cpu_enable_async_dispatch", False)
         self.builder, self.spec = experiment.builder, spaces.environment_spec()
-        self.networks = (experiment.network_factory or self.builder.make_networks)(self.spec)
+        make_networks = experiment.network_factory or getattr(self.builder, "make_networks", None)
+        self.networks = make_networks(self.spec) if make_networks else None
         self.policy = self.builder.make_policy(self.networks, self.spec, evaluation=False)
 
-    def make_tables(self) -> list[Any]:
-        make = self.builder.make_replay_tables
-        tables = make(self.spec, self.policy) if references.accepts(make, self.spec, self.policy) else make(self.spec)
+    def make_tables(self, engine: str = "reverb") -> list[Any]:
+        tables = references.call_with_as_many(self.builder.make_replay_tables, self.spec, self.policy)
         if not isinstance(tables, Sequence) or not all(isinstance(table, replay.Table) for table in tables):
             raise UsageError(f"make_replay_tables must return a list of tables, but it returned {tables!r:.80}.")
-        replay.check_tables([replay.describe(table) for table in tables])
+        replay.check_tables([replay.describe(table) for table in tables], engine)
         return list(tables)
 
     def make_adder(self, client: Any) -> Any:
-        make = self.builder.make_adder
-        arguments = (client, self.spec, self.policy)
-        return make(*arguments) if references.accepts(make, *arguments) else make(client)
+        return references.call_with_as_many(self.builder.make_adder, client, self.spec, self.policy)
 
     def make_actor(
         self, seed: int, context: ActorContext, source: Any, make_adder: Callable[[], Any] | None = None

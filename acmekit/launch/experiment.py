@@ -8,10 +8,12 @@ from typing import Any, Literal
 from acmekit import settings
 from acmekit.envs import EnvironmentBatch, Spaces, make_batch
 from acmekit.errors import UsageError
+from acmekit.replay.backend import has_reverb, why_no_reverb
 from acmekit.runs import RunDirectory
 from acmekit.settings import Settings, setting
 
 MAX_ENVS = 4096
+_FUNCTIONS = ("environment_factory", "network_factory", "logger_factory", "eval_environment_factory", "on_evaluation")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,13 +28,15 @@ class Experiment:
     logger_factory: Callable[..., Any] | None = None
     """`(label, steps_key=None, instance=None)`, returning an Acme logger that is given every metric too."""
     eval_environment_factory: Callable[..., Any] | None = None
+    on_evaluation: Callable[[dict[str, Any]], Any] | None = None
+    """Given each evaluation's row, in the learner's process. A true result finishes the run early."""
 
     def __post_init__(self) -> None:
         for name, field in settings.describe(Experiment).items():
             object.__setattr__(self, name, field.parse(getattr(self, name)))
         if isinstance(self.builder, type) or not hasattr(self.builder, "make_replay_tables"):
             raise UsageError(f"builder must be an instance, such as DQNBuilder(), but it is {self.builder!r:.80}.")
-        for name in ("environment_factory", "network_factory", "logger_factory", "eval_environment_factory"):
+        for name in _FUNCTIONS:
             factory = getattr(self, name)
             if not callable(factory) and (factory is not None or name == "environment_factory"):
                 raise UsageError(f"{name} must be a function, but it is {factory!r:.80}.")
@@ -54,11 +58,14 @@ class RunOptions(Settings):
     num_envs: int | None = setting(
         None, "Environments that each actor steps together. With none, the agent chooses.", minimum=1, maximum=MAX_ENVS
     )
-    replay: Literal["reverb"] = setting("reverb", "The replay engine.")
+    replay: Literal["reverb", "memory"] = setting(
+        "reverb" if has_reverb() else "memory", "The replay engine. With memory, one process is faster and repeatable."
+    )
     pack_replay: bool = setting(False, "Store each item as one column: faster, but plain Reverb clients cannot use it.")
     eval_every: int = setting(10_000, "Environment steps between evaluations; 0 leaves only the final one.", minimum=0)
     eval_episodes: int = setting(10, "Episodes in each evaluation; 0 turns evaluation off.", minimum=0)
     eval_max_steps: int = setting(10_000, "Steps after which an evaluation episode is cut off.", minimum=1)
+    stop_at_return: float | None = setting(None, "Finish as soon as an evaluation's mean return reaches this.")
     checkpoint_minutes: float = setting(5.0, "Minutes between checkpoints.", above=0)
     save_replay: bool = setting(False, "Save the replay tables with each checkpoint.")
     max_hours: float | None = setting(None, "Save and stop after this long. Resuming starts the count again.", above=0)
@@ -76,11 +83,23 @@ class RunOptions(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not has_reverb() and (self.launcher != "single" or self.replay == "reverb"):
+            what = "--replay reverb" if self.launcher == "single" else f"the {self.launcher} launcher"
+            raise UsageError(
+                f"{what} needs a replay server, but {why_no_reverb()}.\n"
+                "Install acmekit on one of those, or train in one process with --replay memory."
+            )
+        if self.replay == "memory" and self.launcher != "single":
+            raise UsageError(
+                f"the memory engine serves one process, but the launcher is {self.launcher}.\nUse --replay reverb."
+            )
         if self.launcher == "single" and self.num_actors > 1:
             raise UsageError(
                 f"the single launcher has one actor, but num_actors is {self.num_actors}.\n"
                 "Add --launcher processes, or use --num-envs for several environments in one process."
             )
+        if self.stop_at_return is not None and not (self.eval_every and self.eval_episodes):
+            raise UsageError("stop_at_return needs evaluations.\nRaise --eval-every and --eval-episodes above 0.")
         if self.ray_address and self.launcher != "ray":
             raise UsageError("ray_address is only for the Ray launcher.\nAdd --launcher ray.")
         if self.address and self.launcher != "manual":
@@ -119,6 +138,8 @@ class RunResult(Mapping[str, Any]):
     tables: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     error: str | None = None
     out: str = ""
+    stopped_early: bool = False
+    """Whether `stop_at_return` or `on_evaluation` finished the run before its last step."""
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "RunResult":

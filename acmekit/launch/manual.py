@@ -15,6 +15,7 @@ from acmekit.launch.nodes import actor, learner, replay
 from acmekit.launch.nodes.link import Finder, Link, while_linked
 from acmekit.launch.stopping import Stop
 from acmekit.replay.backend import load_reverb, native_output_to
+from acmekit.replay.recipes import newest_checkpoint
 from acmekit.runs import RunDirectory
 
 _log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def serve(directory: RunDirectory, stop: Stop, port: int | None, fallback: Path 
     if directory.read("summary").get("status") == "finished":
         _log.info(f"the run in {directory} is already finished; to extend it, start `acmekit learn` first")
         return
-    fallback = fallback and _one_snapshot(fallback)
+    fallback = fallback and newest_checkpoint(fallback)
     with directory.lock("nodes/.serve.lock"):
         _wait_until(directory.holds_run, f"`acmekit learn` to write its settings into {directory}", stop)
         config, earlier = directory.config(), directory.read("summary")
@@ -54,13 +55,6 @@ def serve(directory: RunDirectory, stop: Stop, port: int | None, fallback: Path 
                 server.client().snapshot()
             time.sleep(_LINGER_SECONDS)
         stop.check()
-
-
-def _one_snapshot(path: Path) -> Path:
-    found = [done.parent for pattern in ("replay/snapshots/*/DONE", "*/DONE", "DONE") for done in path.glob(pattern)]
-    if not found:
-        raise UsageError(f"there is no Reverb checkpoint in {path}.\nGive --fallback a run that used --save-replay.")
-    return max(found).resolve()
 
 
 def _wait_until(condition: Callable[[], bool], what: str, stop: Stop) -> None:
@@ -86,6 +80,8 @@ def act(finder: Finder, stop: Stop, index: int, make_job: Callable[[dict[str, An
 
         _wait_until(has_status, f"the learner to join replay at {link.address}", stop)
         ((_, status),) = channels.receive(client, channels.STATUS)
+        if not status["settings"]["steps"]:  # The run has finished early.
+            return
         job = make_job(status["settings"])
         _log.info(f"actor {index} is acting, with replay at {link.address}")
         actor.act(job, link, index)

@@ -22,6 +22,7 @@ from acmekit.launch.agent import PROBE, seeds
 from acmekit.launch.experiment import Experiment, Job, RunOptions, RunResult, make_environments
 from acmekit.launch.monitor import monitor
 from acmekit.launch.stopping import Stop, Stopped
+from acmekit.replay.backend import has_reverb, why_no_reverb
 from acmekit.runs import RunDirectory
 
 _log = logging.getLogger(__name__)
@@ -102,10 +103,17 @@ def execute(job: Job, resume: bool, launcher: Launcher, stop: Stop | None = None
             if summary.get("status") == "finished" and summary["actor_steps"] >= job.experiment.max_num_actor_steps:
                 _log.info(f"this run is already finished, at step {summary['actor_steps']:,}; raise --steps to go on")
                 return RunResult.of(summary | {"out": str(directory)})
+            if summary.get("stopped_early") and _asks_the_same(saved or {}, config):
+                _log.info("this run has already finished early; raise --steps or --stop-at-return to go on")
+                return RunResult.of(summary | {"out": str(directory)})
             result = _attempt(job, config, launcher, stop)
     if result.status == "stopped" and stop.signal_number:
         raise Interrupted(stop.signal_number, result)
     return result
+
+
+def _asks_the_same(saved: dict[str, Any], new: dict[str, Any]) -> bool:
+    return saved["steps"] == new["steps"] and saved["options"].get("stop_at_return") == new["options"]["stop_at_return"]
 
 
 def _attempt(job: Job, config: dict[str, Any], launcher: Launcher, stop: Stop) -> RunResult:
@@ -119,6 +127,8 @@ def _attempt(job: Job, config: dict[str, Any], launcher: Launcher, stop: Stop) -
             f"training {config['builder']['name']} for {config['steps']:,} steps (seed {config['seed']}, "
             f"launcher {options.launcher}, replay {options.replay}) in {directory}"
         )
+        if not has_reverb():
+            _log.info(f"replay is in memory because {why_no_reverb()}")
         with contextlib.suppress(Stopped):
             launcher(job, stop)
     except BaseException as error:

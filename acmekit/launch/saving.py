@@ -42,10 +42,11 @@ class Saver:
         self._learner.restore(checkpoint.learner_state(fresh))
         progress = checkpoint.progress
         _log.info(f"resuming at step {progress['actor_steps']:,}, after {progress['learner_steps']:,} updates")
-        if self._job.directory.has_snapshot():
+        engine = self._job.options.replay
+        if self._job.directory.has_snapshot(engine):
             self._client.max_priorities.update(progress["max_priorities"])
         elif progress["actor_steps"] < self._job.experiment.max_num_actor_steps:
-            _log.info("there is no replay snapshot (--save-replay), so the restored policy is refilling replay")
+            _log.info(f"there is no {engine} snapshot (--save-replay), so the restored policy is refilling replay")
 
     def _warm_start(self, source: RunDirectory, fresh: Nest) -> None:
         checkpoint = source.required_checkpoint()

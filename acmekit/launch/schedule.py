@@ -36,9 +36,9 @@ class Schedule:
         self._element = 1
         self._batches = 0
         self._quiet_since, self._quiet_steps = time.monotonic(), 0
-        self._patience = _PATIENCE_SECONDS
+        self._patience = 0.0 if self._client.is_local else _PATIENCE_SECONDS
         self._unread: set[str] = set()
-        self._discarders: dict[str, Worker] = collections.defaultdict(Worker)
+        self._discarders: dict[str, Worker] = collections.defaultdict(lambda: Worker(self._client.is_local))
 
     def catch_up(self) -> None:
         """Learns as much as the experience so far calls for. Call it after each batch of environment steps."""
@@ -46,6 +46,8 @@ class Schedule:
         self._quiet_since, self._quiet_steps = time.monotonic(), 0
         while True:
             self._trainer.tick()
+            if self._trainer.stopped_early:  # With the weights that were evaluated.
+                return
             blocked = self._blocked()
             if not blocked and not self._is_due():
                 if self._acting.writing.wait(_POLL_SECONDS):

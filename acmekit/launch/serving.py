@@ -1,20 +1,37 @@
-"""Starts a run's replay server, from its snapshot when it has one."""
+"""Starts a run's replay, from its snapshot when it has one."""
 
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from acmekit import replay
 from acmekit.errors import UsageError
 from acmekit.launch import channels
+from acmekit.launch.agent import SAMPLER, seeds
 from acmekit.launch.experiment import Job
 from acmekit.replay.packed import packed_table
 from acmekit.replay.signatures import columns
+from acmekit.replay.tables import differences
 
 _log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def local_client(job: Job, tables: Sequence[Any]) -> Iterator[Any]:
+    """The client of a run in one process, on the engine that it asks for."""
+    if job.options.replay == "reverb":
+        with start_server(job, tables) as server:
+            yield server.client()
+        return
+    snapshot, start = job.directory.memory_snapshot, job.directory.checkpoints.count()
+    client = replay.MemoryClient(tables, seeds(job.experiment.seed, SAMPLER, start=start)[0], snapshot)
+    if snapshot.exists():
+        _log.info(f"restored {sum(table.size for table in client.tables().values()):,} items from {snapshot}")
+    with contextlib.closing(client):
+        yield client
 
 
 def start_server(
@@ -61,10 +78,5 @@ def require_as_declared(client: Any, declared: Sequence[replay.TableInfo], holde
         actual = dataclasses.replace(
             served[table.name], signature=None if None in (table.signature, signature) else columns(signature)
         )
-        changes = [
-            f"{field.name} is {getattr(actual, field.name)}, not {getattr(table, field.name)}"
-            for field in dataclasses.fields(table)
-            if field.compare and getattr(actual, field.name) != getattr(table, field.name)
-        ]
-        if changes:
-            raise UsageError(f"table {table.name!r} has other settings in {holder}: {'; '.join(changes)}.\n{way_out}")
+        if changes := differences(actual, table):
+            raise UsageError(f"table {table.name!r} has other settings in {holder}: {changes}.\n{way_out}")

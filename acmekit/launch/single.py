@@ -7,24 +7,24 @@ from acmekit.launch.acting import Acting
 from acmekit.launch.agent import Agent
 from acmekit.launch.experiment import Job
 from acmekit.launch.schedule import Schedule
-from acmekit.launch.serving import start_server
+from acmekit.launch.serving import local_client
 from acmekit.launch.stopping import Stop
 from acmekit.launch.trainer import Trainer
 from acmekit.launch.watchdog import watchdog
-from acmekit.replay.backend import load_reverb, native_output_to
+from acmekit.replay.backend import native_output_to, table_module
 
 
 def launch(job: Job, stop: Stop) -> None:
     with contextlib.ExitStack() as stack:
         stack.enter_context(native_output_to(job.directory.log("replay")))
         with stop.protected():  # An exception in the middle of TensorFlow's import can abort the process.
-            load_reverb()
+            table_module()
         stop.check()
         started = time.monotonic()
         agent = Agent(job.experiment, job.spaces)
-        tables = agent.make_tables()
+        tables = agent.make_tables(job.options.replay)
         names = [table.name for table in tables]
-        client = stack.enter_context(start_server(job, tables)).client()
+        client = stack.enter_context(local_client(job, tables))
         client.blocking = False
         initial = client.tables()
 

@@ -11,7 +11,6 @@ import acme
 import jax
 from acme.utils import counting
 
-from acmekit import replay
 from acmekit.errors import RunError, UsageError
 from acmekit.launch.agent import EVALUATOR, LEARNER, Agent, seeds
 from acmekit.launch.evaluation import Evaluator
@@ -31,7 +30,7 @@ class Trainer(acme.VariableSource):
 
     def __init__(self, job: Job, agent: Agent, client: Any, tables: Sequence[str], stop: Stop, started: float) -> None:
         self.job, self.client, self.stop = job, client, stop
-        self.doing = "starting"
+        self.doing, self.stopped_early = "starting", False
         self.evaluate_periodically: Callable[[], None] = self.evaluate
         self.more_status: Callable[[], dict[str, Any]] = dict
         self._agent, self._table_names = agent, tables
@@ -53,8 +52,7 @@ class Trainer(acme.VariableSource):
 
     def _make_learner(self) -> None:
         builder, client = self._agent.builder, self.client
-        source = builder.make_dataset_iterator(client)
-        self.dataset = source if isinstance(source, replay.Prefetcher) else replay.Prefetcher(source)
+        self.dataset = client.prefetch(builder.make_dataset_iterator(client))
         upstream = len(client.datasets)
         key = jax.random.PRNGKey(seeds(self.job.experiment.seed, LEARNER)[0])
         counter = counting.Counter(self._counter, prefix="learner", time_delta=0.0)
@@ -79,7 +77,7 @@ class Trainer(acme.VariableSource):
 
     @property
     def has_all_steps(self) -> bool:
-        return self.journal.actor_steps >= self.job.experiment.max_num_actor_steps
+        return self.stopped_early or self.journal.actor_steps >= self.job.experiment.max_num_actor_steps
 
     def ready(self, timeout: float = 0.0) -> bool:
         """Whether `learn` would find its data waiting."""
@@ -157,6 +155,11 @@ class Trainer(acme.VariableSource):
         self.journal.write("evaluator", result, counts)
         with self.stop.protected():
             self._saver.keep_if_best(result["return_mean"], policy, counts)
+        goal, callback = self.job.options.stop_at_return, self.job.experiment.on_evaluation
+        is_enough = callback and callback(counts._asdict() | result)
+        if (is_enough or (goal is not None and result["return_mean"] >= goal)) and not self.has_all_steps:
+            self.stopped_early = True
+            _log.info(f"finishing early, at an evaluation return of {result['return_mean']:,.2f}")
 
     @contextlib.contextmanager
     def running(self, stream: int = EVALUATOR, is_connected: Callable[[], bool] = lambda: True) -> Iterator[None]:
@@ -183,7 +186,7 @@ class Trainer(acme.VariableSource):
                 stack.callback(self.dataset.close)
                 if self._evaluator:
                     stack.callback(self._evaluator.close)
-                self._publish(poll=False, finished=finished)
+                self._publish(poll=False, finished=finished, stopped_early=self.stopped_early)
 
     def _save_at_the_end(self, is_connected: bool, error: BaseException | None) -> None:
         self.journal.stop_the_clock()

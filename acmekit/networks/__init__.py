@@ -1,14 +1,14 @@
 """Haiku building blocks, and each agent's default networks."""
 
 from acmekit.networks.base import Network, action_mask, as_network, mask_logits
-from acmekit.networks.distributions import TanhGaussian
+from acmekit.networks.distributions import TanhGaussian, from_bounds, to_bounds
 from acmekit.networks.dqn import DQNNetworks, make_dqn_networks
 from acmekit.networks.impala import make_impala_networks
 from acmekit.networks.maddpg import MADDPGNetworks, make_maddpg_networks
 from acmekit.networks.r2d2 import make_r2d2_networks
 from acmekit.networks.recurrent import SequenceNetworks, StepInputs, lstm, lstm_memory, over_time
 from acmekit.networks.sac import SACNetworks, make_sac_networks
-from acmekit.networks.torsos import encode, mlp, q_head
+from acmekit.networks.torsos import encode, head, mlp, q_head
 
 __all__ = [
     "DQNNetworks",
@@ -21,6 +21,8 @@ __all__ = [
     "action_mask",
     "as_network",
     "encode",
+    "from_bounds",
+    "head",
     "lstm",
     "lstm_memory",
     "make_dqn_networks",
@@ -32,4 +34,5 @@ __all__ = [
     "mlp",
     "over_time",
     "q_head",
+    "to_bounds",
 ]

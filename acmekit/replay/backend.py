@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import logging
 import os
 import sys
@@ -25,11 +26,25 @@ def installed_version(*distributions: str) -> str | None:
     return None
 
 
+@functools.cache
+def has_reverb() -> bool:
+    return installed_version("dm-reverb") is not None
+
+
+def why_no_reverb() -> str:
+    return "Reverb is not installed; its wheels exist only for Python 3.11 and 3.10 on Linux x86-64"
+
+
+def table_module() -> Any:
+    """Where `Table`, `selectors` and `rate_limiters` come from."""
+    return load_reverb() if has_reverb() else importlib.import_module("acmekit.replay.declarations")
+
+
 def check_versions() -> None:
     way_out = "Install acmekit in a fresh Python 3.11 or 3.10 environment on Linux x86-64; `acmekit doctor` checks it."
     reverb = installed_version("dm-reverb")
     if reverb is None:
-        raise UsageError(f"Reverb (dm-reverb) is not installed.\n{way_out}")
+        raise UsageError(f"this needs a replay server, but {why_no_reverb()}.\n{way_out}")
     wanted = _TENSORFLOW_FOR_REVERB.get(".".join(reverb.split(".")[:2]))
     if wanted is None:
         raise UsageError(f"acmekit works with dm-reverb 0.14 and 0.7, but {reverb} is installed.\n{way_out}")

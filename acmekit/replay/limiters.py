@@ -4,14 +4,14 @@ import logging
 from typing import Any
 
 from acmekit.errors import UsageError
-from acmekit.replay.backend import load_reverb
+from acmekit.replay.backend import table_module
 
 _log = logging.getLogger(__name__)
 
 
 def ratio_limiter(config: Any) -> Any:
     """`SampleToInsertRatio` from a config's replay fields, or `MinSize` when it sets no ratio."""
-    limiters = load_reverb().rate_limiters
+    limiters = table_module().rate_limiters
     ratio, min_size = config.samples_per_insert, config.min_replay_size
     if not ratio:
         return limiters.MinSize(min_size)

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import tree
 
-from acmekit import specs, trees
 from acmekit.errors import UsageError
 from acmekit.replay import recipes, signatures, tables
 from acmekit.replay.backend import load_tensorflow
@@ -27,9 +26,9 @@ def packed_table(table: Any) -> Any:
     info = tables.describe(table)
     if not info.signature or any(None in shape or dtype.hasobject for shape, dtype in info.signature.values()):
         return table
-    if "extensions=[" in repr(table).replace("extensions=[]", ""):
+    if tables.has_extensions(table):
         raise UsageError(f"table {info.name!r} has extensions, which a packed copy would lose.\nDrop --pack-replay.")
-    declared = trees.to_json(table.info.signature, lambda spec: [spec.shape.as_list(), spec.dtype.name])
+    declared = signatures.to_json(table.info.signature)
     return recipes.table_like(
         info, load_tensorflow().TensorSpec([info.item_bytes], np.uint8, _MARK + json.dumps(declared))
     )
@@ -40,8 +39,7 @@ def declared_signature(stored: Nest) -> Nest:
     name = getattr(stored, "name", None)
     if not (isinstance(name, str) and name.startswith(_MARK)):
         return None
-    spec = trees.from_json(json.loads(name.removeprefix(_MARK)), lambda leaf: specs.Array(*leaf))
-    return signatures.signature(signatures.with_own_types(spec))
+    return signatures.from_json(json.loads(name.removeprefix(_MARK)))
 
 
 def pack(leaves: Sequence[np.ndarray], columns: Sequence[Column]) -> np.ndarray:

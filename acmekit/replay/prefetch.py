@@ -13,10 +13,12 @@ STALL_SECONDS = 30.0
 
 
 class Prefetcher(Iterator[Any]):
-    """Holds the next element of `source` ready. `explain` says what a long wait is for."""
+    """Holds the next `depth` elements of `source` ready. `explain` says what a long wait is for."""
 
-    def __init__(self, source: Iterable[Any], explain: Callable[[], str] = lambda: "the dataset") -> None:
-        self._explain = explain
+    def __init__(
+        self, source: Iterable[Any], explain: Callable[[], str] = lambda: "the dataset", depth: int = 1
+    ) -> None:
+        self._explain, self._depth = explain, depth
         self._changed = threading.Condition()
         self._elements: list[Any] = []
         self._error: BaseException | None = None
@@ -30,7 +32,7 @@ class Prefetcher(Iterator[Any]):
                 with self._changed:
                     self._elements.append(element)
                     self._changed.notify_all()
-                    self._changed.wait_for(lambda: not self._elements or self._error)
+                    self._changed.wait_for(lambda: len(self._elements) < self._depth or self._error)
                     if self._error:
                         return
             self._end(StopIteration())
@@ -58,7 +60,7 @@ class Prefetcher(Iterator[Any]):
     def __next__(self) -> Any:
         element = self.peek()
         with self._changed:
-            self._elements.clear()
+            del self._elements[:1]
             self._retrieved += 1
             self._changed.notify_all()
         return element

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from acmekit.trees import Nest
@@ -20,3 +21,11 @@ class SampleInfo(NamedTuple):
 class ReplaySample(NamedTuple):
     info: SampleInfo
     data: Nest
+
+
+def concatenate(parts: list[ReplaySample]) -> ReplaySample:
+    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+def rows_of(sample: ReplaySample, rows: slice) -> ReplaySample:
+    return jax.tree.map(lambda leaf: leaf[rows], sample)

@@ -1,13 +1,15 @@
 """Table signatures: made from specs, and compared with items by name, which Reverb does only by position."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 import tree
 from acme.types import Transition
 
+from acmekit import trees
 from acmekit.errors import UsageError
-from acmekit.replay.backend import load_tensorflow
+from acmekit.replay.backend import has_reverb, load_tensorflow
 from acmekit.trees import Nest
 
 # A signature comes back from the server with look-alike named tuples. These are the real ones.
@@ -16,16 +18,54 @@ _NAMED_TUPLES: dict[tuple[str, tuple[str, ...]], Any] = {("Transition", Transiti
 Column = tuple[tuple[int | None, ...], np.dtype]
 
 
+@dataclasses.dataclass(frozen=True)
+class FieldSpec:
+    """One field of an item. A size of None varies from item to item."""
+
+    shape: tuple[int | None, ...]
+    dtype: np.dtype
+    name: str | None = None
+
+
 def signature(spec: Nest) -> Nest:
-    """The `tf.TensorSpec`s for a nest of specs or example arrays, as `Table(signature=...)` takes them."""
-    tf = load_tensorflow()
+    """The `tf.TensorSpec`s for a nest of specs or example arrays, as `Table(signature=...)` takes them.
+
+    Where Reverb is not installed they are `FieldSpec`s.
+    """
+    make = load_tensorflow().TensorSpec if has_reverb() else FieldSpec
+
+    spec = as_arrays(spec)
 
     def remember(node: Any) -> None:
         if isinstance(node, tuple) and hasattr(node, "_fields"):
             _NAMED_TUPLES[type(node).__name__, node._fields] = type(node)
 
     tree.traverse(remember, spec)
-    return tree.unflatten_as(spec, [tf.TensorSpec(*column, name or None) for name, column in columns(spec).items()])
+    return tree.unflatten_as(spec, [make(*column, name or None) for name, column in columns(spec).items()])
+
+
+def as_arrays(item: Nest, declared: Nest = None) -> Nest:
+    """Turns Python numbers, and lists of them, into arrays: floats as float32, integers as `declared` if they fit."""
+
+    def convert(node: Any) -> Any:
+        leaves = tree.flatten(node) if isinstance(node, list) else [node]
+        if not (leaves and all(type(leaf) in (bool, int, float) for leaf in leaves)):
+            return np.asarray(node) if isinstance(node, np.generic | str | bytes) else None
+        array = np.asarray(node)
+        return array.astype(np.float32) if array.dtype == np.float64 else array
+
+    def narrow(path: tuple[Any, ...], leaf: Any) -> Any:
+        _, dtype = wanted.get("/".join(map(str, path)), ((), leaf.dtype))
+        is_narrower = leaf.dtype == np.int64 != dtype and dtype.kind in "iu"
+        if is_narrower and not np.array_equal(leaf.astype(dtype), leaf):
+            raise UsageError(f"{'/'.join(map(str, path))} holds a number that its declared {dtype} cannot.")
+        return leaf.astype(dtype) if is_narrower else leaf
+
+    item, wanted = tree.traverse(convert, item), {} if declared is None else columns(declared)
+    if wrong := [(path, leaf) for path, leaf in tree.flatten_with_path(item) if not hasattr(leaf, "dtype")]:
+        name = "/".join(map(str, wrong[0][0])) or "the item"
+        raise UsageError(f"{name} is {wrong[0][1]!r:.60}, but a field must be an array, a number or a spec.")
+    return tree.map_structure_with_path(narrow, item) if wanted else item
 
 
 def with_own_types(decoded: Nest) -> Nest:
@@ -46,6 +86,14 @@ def columns(spec: Nest) -> dict[str, Column]:
 
 def check_item(table: str, declared: dict[str, Column], written: dict[str, Column]) -> None:
     """Refuses an item that differs from the signature by more than a harmless cast."""
+    if problems := mismatches(declared, written):
+        raise UsageError(
+            f"the items do not match the signature of table {table!r}: {problems}.\n"
+            "Build the signature and the items from the same specs. An actor's outputs go in its policy's extras_spec."
+        )
+
+
+def mismatches(declared: dict[str, Column], written: dict[str, Column]) -> str:
     problems = [f"{name} is written but not declared" for name in written if name not in declared]
     problems += [f"{name} is declared but not written" for name in declared if name not in written]
     if not problems and list(written) != list(declared):
@@ -55,11 +103,15 @@ def check_item(table: str, declared: dict[str, Column], written: dict[str, Colum
         sizes_fit = all(size in (None, actual) for size, actual in zip(shape, actual_shape, strict=False))
         if len(shape) != len(actual_shape) or not sizes_fit or not np.can_cast(actual_dtype, dtype, "same_kind"):
             problems.append(f"{name} is declared as {dtype}{list(shape)} but is {actual_dtype}{list(actual_shape)}")
-    if problems:
-        raise UsageError(
-            f"the items do not match the signature of table {table!r}: {'; '.join(problems)}.\n"
-            "Build the signature and the adder from the same specs; declare actor outputs in the policy's extras_spec."
-        )
+    return "; ".join(problems)
+
+
+def to_json(signature: Nest) -> Any:
+    return trees.to_json(signature, lambda leaf: [list(leaf.shape), columns(leaf)[""][1].name])
+
+
+def from_json(node: Any) -> Nest:
+    return signature(with_own_types(trees.from_json(node, lambda leaf: FieldSpec(tuple(leaf[0]), np.dtype(leaf[1])))))
 
 
 def message_signature() -> Nest:

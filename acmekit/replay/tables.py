@@ -3,7 +3,8 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Container, Sequence
 from typing import Any
 
 import psutil
@@ -17,6 +18,7 @@ _log = logging.getLogger(__name__)
 _BYTES_PER_ITEM, _BYTES_PER_FIELD, _BYTES_PER_CHUNK = 400, 210, 850
 # Longer chunks save that memory, but a chunk is unpacked whole for each item that is sampled from it.
 _CHUNK_BYTES, _CHUNK_ROWS = 2048, 4
+_MEMORY_BYTES_PER_ITEM = 56
 _UNLIMITED = 1e300
 
 
@@ -37,6 +39,9 @@ class TableInfo:
     size: int = dataclasses.field(default=0, compare=False)
     inserts: int = dataclasses.field(default=0, compare=False)
     samples: int = dataclasses.field(default=0, compare=False)
+    inserts_waited: float = dataclasses.field(default=0.0, compare=False)
+    """Seconds for which Reverb has held inserts back, waiting for samples."""
+    samples_waited: float = dataclasses.field(default=0.0, compare=False)
 
     @property
     def has_ratio(self) -> bool:
@@ -63,8 +68,15 @@ class TableInfo:
     def can_sample(self) -> bool:
         return self.size >= self.min_size and self.diff - 1 >= self.min_diff
 
+    @property
+    def samples_allowed(self) -> int:
+        """How many items are sure to be drawn with no further insert."""
+        allowed = min(self.diff - self.min_diff, 2**62) if self.size >= self.min_size else 0
+        return int(max(0, min(allowed, self.size - self.min_size + 1) if self.max_times_sampled else allowed))
+
     def can_insert(self, count: int = 1) -> bool:
-        return self.size + count <= self.min_size or self.diff + count * self.samples_per_insert <= self.max_diff
+        diff = (self.inserts + count) * self.samples_per_insert - self.samples
+        return self.size + count <= self.min_size or diff <= self.max_diff
 
     @property
     def item_bytes(self) -> int:
@@ -75,6 +87,11 @@ class TableInfo:
         """An estimate with Reverb's overhead and without its compression."""
         fields = sum(_BYTES_PER_FIELD + _BYTES_PER_CHUNK // chunk_rows(c) for c in (self.signature or {}).values())
         return self.max_size * (self.item_bytes + _BYTES_PER_ITEM + fields)
+
+    def bytes_in(self, engine: str) -> int:
+        return (
+            self.max_size * (self.item_bytes + _MEMORY_BYTES_PER_ITEM) if engine == "memory" else self.bytes_when_full
+        )
 
     def counts(self) -> dict[str, int]:
         return {"inserts": self.inserts, "samples": self.samples, "size": self.size}
@@ -103,6 +120,8 @@ def chunk_rows(column: Column) -> int:
 
 def describe(table: Any) -> TableInfo:
     """Reads a `Table`. On Reverb 0.7 this is unsafe while other threads run, so ask a `Client` during a run."""
+    if isinstance(described := getattr(table, "described", None), TableInfo):
+        return described
     info = table.info
     return from_reverb(info, None if info.signature is None else columns(info.signature))
 
@@ -123,6 +142,8 @@ def from_reverb(info: Any, signature: dict[str, Column] | None) -> TableInfo:
         size=info.current_size,
         inserts=limiter.insert_stats.completed,
         samples=limiter.sample_stats.completed,
+        inserts_waited=info.table_worker_time.waiting_for_sampling_ms / 1000,
+        samples_waited=info.table_worker_time.waiting_for_inserts_ms / 1000,
     )
 
 
@@ -135,7 +156,23 @@ def _selector(options: Any) -> str:
     return str(kind).capitalize()
 
 
-def check_tables(tables: Sequence[TableInfo]) -> None:
+def parse_selector(description: str) -> tuple[str, list[float]]:
+    """The class name and the arguments in a `TableInfo`'s sampler or remover."""
+    name, *arguments = re.findall(r"[^()]+", description)
+    return name, list(map(float, arguments))
+
+
+def has_extensions(table: Any) -> bool:
+    """A table's `info` does not say, but its `repr` does."""
+    return "extensions=[" in repr(table).replace("extensions=[]", "")
+
+
+def side_tables(name: str, names: Container[str]) -> list[str]:
+    """The heaps that hold the same items as this table, under the same keys."""
+    return [side for side in (f"{name}/max_heap", f"{name}/min_heap") if side in names]
+
+
+def check_tables(tables: Sequence[TableInfo], engine: str = "reverb") -> None:
     """Refuses tables that could never be sampled, and warns of those that would not fit in memory."""
     names = [table.name for table in tables]
     if not names or len(set(names)) < len(names):
@@ -151,9 +188,17 @@ def check_tables(tables: Sequence[TableInfo]) -> None:
                 f"table {table.name!r} asks for {table.samples_per_insert:g} samples per insert but drops an item "
                 f"after {table.max_times_sampled}, which will be the real ratio"
             )
-    needed, memory = sum(table.bytes_when_full for table in tables), psutil.virtual_memory().available
+    needed, memory = sum(table.bytes_in(engine) for table in tables), psutil.virtual_memory().available
     if needed > memory:
         _log.warning(
             f"when full, replay needs up to {needed / 2**30:,.1f} GiB, but {memory / 2**30:,.1f} GiB of memory is "
             "free. Lower --max-replay-size, unless the run is too short to fill it or the observations compress well."
         )
+
+
+def differences(actual: TableInfo, declared: TableInfo) -> str:
+    return "; ".join(
+        f"{field.name} is {getattr(actual, field.name)}, not {getattr(declared, field.name)}"
+        for field in dataclasses.fields(declared)
+        if field.compare and getattr(actual, field.name) != getattr(declared, field.name)
+    )

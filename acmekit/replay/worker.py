@@ -7,9 +7,13 @@ from typing import Any
 
 
 class Worker:
-    """Makes calls in order. Unlike an executor's, its thread cannot keep the process alive."""
+    """Makes calls in order. Unlike an executor's, its thread cannot keep the process alive.
 
-    def __init__(self) -> None:
+    With `inline`, for an engine that never blocks, it makes each call at once and has no thread.
+    """
+
+    def __init__(self, inline: bool = False) -> None:
+        self._inline = inline
         self._calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._changed = threading.Condition()
         self._pending = 0
@@ -17,6 +21,9 @@ class Worker:
         self._thread: threading.Thread | None = None
 
     def submit(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+        if self._inline:
+            call(*arguments, **options)
+            return
         if self._thread is None:
             self._thread = threading.Thread(target=self._work, name="acmekit-worker", daemon=True)
             self._thread.start()

@@ -7,44 +7,42 @@ import numpy as np
 import reverb
 from reverb import pybind
 
-from acmekit.replay import packed
-from acmekit.replay.signatures import Column
-from acmekit.replay.tables import chunk_rows
-
 _LONGEST_DELAY = 0.1
 
 
 class Writer:
     """A stream of its own, so that a table whose limiter blocks holds up no other."""
 
-    def __init__(
-        self, client: reverb.Client, table: str, columns: list[Column], is_queue: bool, is_packed: bool
-    ) -> None:
+    def __init__(self, client: reverb.Client, table: str, chunk_lengths: list[int]) -> None:
         self.table = table
-        self.layout: list[Column] = []
-        """The shapes and dtypes of the items that were last checked against the signature."""
-        self._columns, self._is_packed = columns, is_packed
+        self._chunk_lengths = chunk_lengths
         self._owner = client.trajectory_writer(num_keep_alive_refs=1)
         # The C++ writer beneath: the Python one walks the item's structure several times for every row.
         self._native = self._owner._writer
-        lengths = [1 if is_queue else chunk_rows(column) for column in columns]
-        for index, rows in enumerate([min(lengths)] if is_packed else lengths):
-            self._native.ConfigureChunker(index, pybind.ConstantChunkerOptions(rows, rows))
+        # A writer's column keeps the shape of its first row, so a field has one for each shape that it takes.
+        self._places: dict[tuple[int, tuple[int, ...]], int] = {}
         self._unsent = False
         self._closed = threading.Event()
         self._sender = threading.Thread(target=self._send_stragglers, name="acmekit-writer", daemon=True)
         self._sender.start()
 
     def write(self, leaves: list[np.ndarray], priorities: list[float]) -> None:
-        if self._is_packed:
-            leaves = [packed.pack(leaves, self._columns)]
-        else:
-            leaves = [leaf.astype(dtype, copy=False) for leaf, (_, dtype) in zip(leaves, self._columns, strict=True)]
+        places = [self._place(field, leaf.shape[1:]) for field, leaf in enumerate(leaves)]
         squeeze = [True] * len(leaves)
+        row: list[np.ndarray | None] = [None] * (max(places) + 1)
         for index, priority in enumerate(priorities):
-            cells = self._native.Append([leaf[index, ...] for leaf in leaves])
-            self._native.CreateItem(self.table, priority, [[cell] for cell in cells], squeeze)
+            for place, leaf in zip(places, leaves, strict=True):
+                row[place] = leaf[index, ...]
+            cells = self._native.Append(row)
+            self._native.CreateItem(self.table, priority, [[cells[place]] for place in places], squeeze)
         self._unsent = True
+
+    def _place(self, field: int, shape: tuple[int, ...]) -> int:
+        if (field, shape) not in self._places:
+            place, rows = len(self._places), self._chunk_lengths[field]
+            self._native.ConfigureChunker(place, pybind.ConstantChunkerOptions(rows, rows))
+            self._places[field, shape] = place
+        return self._places[field, shape]
 
     def wait(self, unconfirmed: int, seconds: float) -> bool:
         """Whether, within `seconds`, the server confirmed all but the newest `unconfirmed` items."""

@@ -40,6 +40,10 @@ class Checkpoints:
         numbered = [path for path in self.folder.glob("[0-9]*") if path.name.isdecimal()]
         return sorted(numbered, key=lambda path: int(path.name))
 
+    def count(self) -> int:
+        """How many have been written."""
+        return max((int(path.name) for path in self._paths()), default=0)
+
     def save(self, progress: dict[str, Any], policy: Nest, learner_state: Nest = None) -> None:
         contents = {_POLICY: packing.pack_with_structure(policy)}
         if learner_state is not None:
@@ -57,7 +61,7 @@ class Checkpoints:
                 files.write_atomically(partial / name, content)
             files.write_json(partial / _INDEX, index | {"checksum": _checksum(index)})
             files.sync_directory(partial)
-            partial.rename(self.folder / f"{int(older[-1].name) + 1 if older else 1:06}")
+            partial.rename(self.folder / f"{self.count() + 1:06}")
             files.sync_directory(self.folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)

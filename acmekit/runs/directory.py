@@ -34,6 +34,7 @@ class RunDirectory:
         self.best = Checkpoints(self.path / "checkpoints" / "best", keep=1)
         # A directory of its own, because Reverb deletes whatever lies beside its newest checkpoint.
         self.snapshots = self.path / "replay" / "snapshots"
+        self.memory_snapshot = self.path / "replay" / "memory.zip"
 
     def __str__(self) -> str:
         return str(self.path)
@@ -66,8 +67,8 @@ class RunDirectory:
             raise UsageError(f"{self} has no best policy, as it was never evaluated.\nUse its final weights.")
         raise UsageError(f"{self} has no checkpoint yet.\nWait for its first, or run `acmekit resume` on it.")
 
-    def has_snapshot(self) -> bool:
-        return any(self.snapshots.glob("*/DONE"))
+    def has_snapshot(self, engine: str = "reverb") -> bool:
+        return self.memory_snapshot.exists() if engine == "memory" else any(self.snapshots.glob("*/DONE"))
 
     def read(self, name: str) -> dict[str, Any]:
         """One of the JSON files, or an empty dictionary while there is none."""

@@ -17,7 +17,7 @@ _STRUCTURE = "__structure__"
 
 def pack(nest: Nest) -> bytes:
     """The leaves by path, for `unpack_into`."""
-    return safetensors.numpy.save({name: _array(name, leaf) for name, leaf in trees.named_leaves(nest).items()})
+    return safetensors.numpy.save({name: as_array(name, leaf) for name, leaf in trees.named_leaves(nest).items()})
 
 
 def unpack_into(template: Nest, content: bytes) -> Nest:
@@ -25,7 +25,7 @@ def unpack_into(template: Nest, content: bytes) -> Nest:
     saved, wanted = safetensors.numpy.load(content), trees.named_leaves(template)
     roots = {name.split("/")[0] for name in wanted}
     found = {name: leaf.shape for name, leaf in saved.items() if name.split("/")[0] in roots}
-    needed = {name: _array(name, leaf).shape for name, leaf in wanted.items()}
+    needed = {name: as_array(name, leaf).shape for name, leaf in wanted.items()}
     for name in itertools.chain(needed, found):
         if found.get(name) != needed.get(name):
             raise UsageError(
@@ -43,7 +43,7 @@ def pack_with_structure(nest: Nest, note: Any = None) -> bytes:
     def store(leaf: Any) -> str:
         name = next(paths, "")
         name = f"{name}#{len(arrays)}" if name in arrays else name
-        arrays[name] = _array(name, leaf)
+        arrays[name] = as_array(name, leaf)
         return name
 
     description = json.dumps({"structure": trees.to_json(nest, store), "note": note})
@@ -58,14 +58,14 @@ def unpack_with_structure(content: bytes) -> tuple[Nest, Any]:
 
 def first_not_finite(nest: Nest) -> str | None:
     """The path of a leaf that holds a NaN."""
-    return next((name for name, leaf in trees.named_leaves(nest).items() if np.isnan(_array(name, leaf)).any()), None)
+    return next((name for name, leaf in trees.named_leaves(nest).items() if np.isnan(as_array(name, leaf)).any()), None)
 
 
 def _is_key(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _array(name: str, leaf: Any) -> np.ndarray:
+def as_array(name: str, leaf: Any) -> np.ndarray:
     array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf, order="C")
     if array.dtype.name == "bfloat16":  # Safetensors cannot read it into NumPy, and float32 holds it exactly.
         return array.astype(np.float32)

@@ -1,6 +1,8 @@
-"""Tiny tasks with known best and random scores, for checking that an agent learns."""
+"""A conformance check for builders, and tiny tasks with known best and random scores."""
 
+from acmekit.testing.checks import CheckFailed
+from acmekit.testing.conformance import check_builder
 from acmekit.testing.tasks import Corridor, Match, Reach, Recall
 from acmekit.testing.team_tasks import Relay, TeamRecall
 
-__all__ = ["Corridor", "Match", "Reach", "Recall", "Relay", "TeamRecall"]
+__all__ = ["CheckFailed", "Corridor", "Match", "Reach", "Recall", "Relay", "TeamRecall", "check_builder"]

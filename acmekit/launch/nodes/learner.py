@@ -58,7 +58,8 @@ def learn(job: Job, link: Link, stop: Stop) -> None:
             if trainer.ready(_PUBLISH_SECONDS):
                 trainer.learn()
             exchange.keep_up()
-        _finish_the_ratio(trainer, names[0])
+        if not trainer.stopped_early:
+            _finish_the_ratio(trainer, names[0])
 
 
 def _finish_the_ratio(trainer: Trainer, name: str) -> None:
@@ -136,7 +137,7 @@ class _Exchange:
             "actor_steps": self._trainer.journal.actor_steps,
             "counted": {key: last["steps"] for key, last in self._actors.items()},
             "max_priorities": self._trainer.client.max_priorities,
-            "settings": self._settings,
+            "settings": self._settings | ({"steps": 0} if self._trainer.stopped_early else {}),
         }
         channels.send(self._client, channels.STATUS, status)
 

@@ -1,0 +1,18 @@
+"""`acmekit check`."""
+
+import logging
+from collections.abc import Sequence
+
+from acmekit.cli.request import make_parser, read_request
+from acmekit.launch.monitor import logging_to
+from acmekit.testing import check_builder
+
+
+def main(arguments: Sequence[str]) -> int:
+    request = read_request(make_parser("check"), arguments)
+    experiment, engine = request.experiment, request.options.get("replay")
+    with logging_to(logging.StreamHandler()):
+        check_builder(
+            experiment.builder, experiment.environment_factory, engine=engine, report=lambda line: print(f"ok  {line}")
+        )
+    return 0
