@@ -11,6 +11,7 @@ import acme
 import gymnasium
 import jax
 import numpy as np
+import pytest
 
 import acmekit
 from acmekit import replay
@@ -39,6 +40,9 @@ TINY_FLAGS = [
     "--samples-per-insert",
     "4",
 ]
+ENGINES = ["reverb", "memory"] if replay.has_reverb() else ["memory"]
+needs_reverb = pytest.mark.skipif(not replay.has_reverb(), reason="this stack has no Reverb")
+EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 MATCH = "acmekit.testing:Match"
 
 
@@ -66,6 +70,15 @@ def spec_of(environment):
 
 def queue(name="priority_table", signature=None):
     return replay.Table.queue(name, 100_000, signature=signature)
+
+
+@contextlib.contextmanager
+def client_of(tables, engine=ENGINES[0]):
+    if engine == "memory":
+        yield replay.MemoryClient(tables)
+    else:
+        with replay.Server(tables) as server:
+            yield server.client()
 
 
 def drain(client, table="priority_table"):
@@ -96,13 +109,12 @@ class Weights:
 
 
 def collect(builder, environment, networks, parameters, episodes=3):
-    """The items that a builder's actor and adder write, through real Reverb and the builder's own signature."""
+    """The items that a builder's actor and adder write, through replay and the builder's own signature."""
     environment = adapt(environment, seed=0)
     spec = acme.make_environment_spec(environment)
     policy = builder.make_policy(networks, spec)
     signature = builder.make_replay_tables(spec, policy)[0].info.signature
-    with replay.Server([queue(signature=signature)]) as server:
-        client = server.client()
+    with client_of([queue(signature=signature)]) as client:
         adder = builder.make_adder(client, spec, policy)
         actor = builder.make_actor(jax.random.PRNGKey(0), policy, spec, Weights(parameters), adder)
         for _ in range(episodes):

@@ -3,9 +3,9 @@ import hypothesis
 import hypothesis.strategies as st
 import numpy as np
 import pytest
-from helpers import drain, queue, spec_of
+from helpers import client_of, drain, queue, spec_of
 
-from acmekit import UsageError, replay
+from acmekit import UsageError
 from acmekit.adders import NStepAdder
 from acmekit.testing import Reach
 from acmekit.types import BatchStep
@@ -31,8 +31,8 @@ def reference(episode, n):
 
 @pytest.fixture(scope="module")
 def client():
-    with replay.Server([queue()]) as server:
-        yield server.client()
+    with client_of([queue()]) as client:
+        yield client
 
 
 @hypothesis.settings(max_examples=150)
@@ -63,8 +63,8 @@ def test_a_batch_gives_the_transitions_of_a_plain_reference(client, n, size, ste
 
 @pytest.mark.parametrize(("ending", "discounts"), [(dm_env.truncation, [GAMMA, 1]), (dm_env.termination, [0, 0])])
 def test_truncation_bootstraps_and_termination_does_not_in_an_episode_shorter_than_n(ending, discounts):
-    with replay.Server([queue(signature=NStepAdder.signature(spec_of(Reach())))]) as server:
-        adder, reused = NStepAdder(client := server.client(), 5, GAMMA), np.zeros(1, np.float32)
+    with client_of([queue(signature=NStepAdder.signature(spec_of(Reach())))]) as client:
+        adder, reused = NStepAdder(client, 5, GAMMA), np.zeros(1, np.float32)
         adder.add_first(dm_env.restart(reused))
         reused[0] = 1
         adder.add(np.float32([2.0]), dm_env.transition(1.0, reused))
@@ -87,8 +87,8 @@ def test_rewards_are_clipped_before_they_are_summed(client):
 
 
 def test_an_extra_that_the_signature_lacks_is_named():
-    with replay.Server([queue(signature=NStepAdder.signature(spec_of(Reach())))]) as server:
-        adder = NStepAdder(server.client())
+    with client_of([queue(signature=NStepAdder.signature(spec_of(Reach())))]) as client:
+        adder = NStepAdder(client)
         adder.add_first(dm_env.restart(np.float32([0.0])))
         with pytest.raises(UsageError, match="extras/log_prob is written but not declared"):
             adder.add(np.float32([2.0]), dm_env.transition(1.0, np.float32([0.0])), {"log_prob": 0.5})

@@ -3,9 +3,9 @@ import hypothesis
 import hypothesis.strategies as st
 import numpy as np
 import pytest
-from helpers import drain, queue, spec_of
+from helpers import client_of, drain, queue, spec_of
 
-from acmekit import RunError, UsageError, replay, specs
+from acmekit import RunError, UsageError, specs
 from acmekit.adders import EpisodeAdder, SequenceAdder
 from acmekit.testing import Reach
 from acmekit.types import BatchStep, row
@@ -18,8 +18,8 @@ class Recording(SequenceAdder):
 
 @pytest.fixture(scope="module")
 def client():
-    with replay.Server([queue()]) as server:
-        yield server.client()
+    with client_of([queue()]) as client:
+        yield client
 
 
 @hypothesis.settings(max_examples=200)
@@ -59,8 +59,8 @@ def test_every_step_is_trained_on_and_no_sequence_crosses_an_episode(client, lea
 
 def test_an_episode_is_one_item_that_keeps_its_final_observation():
     extras = {"core_state": specs.Array((3,), np.float32)}
-    with replay.Server([queue(signature=EpisodeAdder.signature(spec_of(Reach()), extras, 3))]) as server:
-        adder = EpisodeAdder(client := server.client(), 3)
+    with client_of([queue(signature=EpisodeAdder.signature(spec_of(Reach()), extras, 3))]) as client:
+        adder = EpisodeAdder(client, 3)
         for length in (1, 3):
             adder.add_first(dm_env.restart(np.float32([0.0])))
             for time in range(1, length + 1):

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import TINY, Sampled, Weights, parameters_of, spec_of, tiny, train
+from helpers import TINY, Sampled, Weights, needs_reverb, parameters_of, spec_of, tiny, train
 from teams import Leavers
 
 import acmekit
@@ -63,6 +63,7 @@ def test_impala_draws_each_unroll_at_most_once():
             IMPALAConfig(samples_per_insert=ratio)
 
 
+@needs_reverb
 def test_impala_builds_its_table_extensions():
     class Extension:
         def build_internal_extensions(self, table_name):
@@ -134,6 +135,7 @@ def test_each_actor_can_have_its_own_epsilon():
     assert random_shares == pytest.approx([0.8, 0.8**21], abs=0.08)
 
 
+@needs_reverb
 def test_the_parts_work_by_hand_with_a_plain_client_and_acmes_loop():
     from acmekit.replay.backend import load_reverb
 

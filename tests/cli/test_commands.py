@@ -7,9 +7,9 @@ import pytest
 from helpers import MATCH, TINY_FLAGS, read, started, tiny, train
 
 import acmekit
-from acmekit.builders import registry
 from acmekit.cli import config_file, main
 from acmekit.cli.request import PRESETS, make_parser, read_request
+from acmekit.replay import has_reverb
 from acmekit.testing import Match
 
 OWN_CODE = """
@@ -57,7 +57,9 @@ def request(*arguments):
         ("train dqn CartPole-v1 --init-from nowhere", "holds no run"),
         ("train r2d2 CartPole-v1 --trace-length 4 --sequence-period 5", "sequence_period (5)"),
         ("train impala CartPole-v1 --sequence-length 1", "sequence_length must be at least 2"),
-        ("learn dqn CartPole-v1 --out run --address nowhere", "HOST:PORT"),
+        ("learn dqn CartPole-v1 --out run --address nowhere", "HOST:PORT" if has_reverb() else "needs a replay server"),
+        ("train dqn CartPole-v1 --replay memory --launcher ray", "one process"),
+        ("train dqn CartPole-v1 --stop-at-return 1 --eval-every 0", "needs evaluations"),
         ("resume nowhere", "holds no run"),
         ("eval nowhere", "holds no run"),
     ],
@@ -77,7 +79,9 @@ def test_a_users_builder_and_factory_train_resume_and_evaluate_from_elsewhere(tm
     assert (
         process.returncode == 0 and output.endswith(f"run: {tmp_path / 'my run'}\n") and "evaluation return" in output
     )
-    assert all(line.startswith(("training", "widening")) or "steps/s" in line for line in errors.splitlines()), errors
+    assert all(
+        line.startswith(("training", "widening", "replay is in")) or "steps/s" in line for line in errors.splitlines()
+    ), errors
 
     out = (tmp_path / "my run").rename(tmp_path / "moved")
     assert main(["resume", str(out), "--steps", "200"]) == 0
@@ -133,7 +137,7 @@ def test_doctor_passes_here_and_names_a_wrong_version(capsys, monkeypatch):
     monkeypatch.setattr(doctor, "_version", lambda name: "0.1" if name == "jax" else real(name))
     assert main(["doctor"]) == 1
     output = capsys.readouterr().out
-    assert "PROBLEM jax is 0.1, but acmekit needs ==" in output and "PROBLEM Broken: ModuleNotFoundError" in output
+    assert "PROBLEM jax is 0.1, but acmekit needs " in output and "PROBLEM Broken: ModuleNotFoundError" in output
 
 
 def test_settings_apply_in_order_of_preset_file_and_flags(tmp_path):
@@ -191,7 +195,7 @@ def test_an_ambiguous_or_oversized_file_is_refused(name, text, message, tmp_path
         request("dqn", MATCH, "--config", tmp_path / name)
 
 
-@pytest.mark.parametrize("agent", sorted(registry.registered()))
+@pytest.mark.parametrize("agent", [path.stem for path in sorted(PRESETS.iterdir())])
 def test_every_preset_is_valid(agent):
     for pattern in config_file.parse_yaml((PRESETS / f"{agent}.yaml").read_text()):
         assert request(agent, pattern.replace("*", "x")).preset == f"{agent} {pattern}"

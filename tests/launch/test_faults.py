@@ -5,13 +5,13 @@ import signal
 
 import psutil
 import pytest
-from helpers import read, wait_until
+from helpers import needs_reverb, read, wait_until
 from nodes import LAUNCHERS, assert_gone, family, kill, pid_of, training
 
 from acmekit.cli import main
 from acmekit.runs import RunDirectory
 
-pytestmark = [pytest.mark.parametrize("launcher", LAUNCHERS), pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.parametrize("launcher", LAUNCHERS), needs_reverb, pytest.mark.timeout(300)]
 
 
 def saved_steps(out):

@@ -5,7 +5,7 @@ import socket
 
 import numpy as np
 import pytest
-from helpers import MATCH, TINY, TINY_FLAGS, read, rows, started, tiny, train, wait_until
+from helpers import MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, started, tiny, train, wait_until
 from nodes import LAUNCHERS
 
 from acmekit import UsageError
@@ -14,7 +14,7 @@ from acmekit.builders import DQNBuilder, DQNConfig, IMPALABuilder, IMPALAConfig
 from acmekit.testing import Match, Recall
 
 HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
-pytestmark = pytest.mark.timeout(300)
+pytestmark = [pytest.mark.timeout(300), needs_reverb]
 
 
 def lockstep_dqn():
@@ -35,16 +35,7 @@ def lockstep_dqn():
 
 def test_two_runs_side_by_side_reach_their_budgets_and_learn(tmp_path):
     """One is in lockstep with two actors; the other is recurrent, has an evaluator, and resumes a single run."""
-    impala = IMPALABuilder(
-        IMPALAConfig(
-            recurrent=True,
-            sequence_length=5,
-            hidden_sizes=(16,),
-            lstm_size=16,
-            learning_rate=3e-3,
-            learning_rate_decay_updates=220,
-        )
-    )
+    impala = IMPALABuilder(IMPALAConfig(recurrent=True, sequence_length=5, hidden_sizes=(16,), lstm_size=16))
     train(tiny(Recall, 100, impala), tmp_path / "b", num_envs=8)
     with concurrent.futures.ThreadPoolExecutor() as pool:
         first = pool.submit(

@@ -13,7 +13,7 @@ import hypothesis.strategies as st
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import TINY, Sampled, started, tiny, train
+from helpers import ENGINES, TINY, Sampled, needs_reverb, started, tiny, train
 
 import acmekit
 from acmekit import replay
@@ -96,10 +96,10 @@ class Declared(Builder):
         return Drawing([dataset, *(replay_client.dataset(f"t{index}", self.batch) for index in range(1, self.read))])
 
 
-def run(builder, steps=120, num_envs=1):
+def run(builder, steps=120, num_envs=1, engine=ENGINES[0]):
     experiment = acmekit.Experiment(builder, lambda: Sampled(spaces.Discrete(2), spaces.Discrete(2), length=7), steps)
     with tempfile.TemporaryDirectory() as out:
-        result = train(experiment, out, num_envs=num_envs, eval_episodes=0)
+        result = train(experiment, out, num_envs=num_envs, eval_episodes=0, replay=engine)
     assert result.status == "finished"
     return result
 
@@ -110,19 +110,21 @@ def limiters(draw):
     return ratio, draw(st.integers(1, 30)), max(1, ratio) * draw(st.sampled_from([1, 1.3, 4, 50])), 0
 
 
+@pytest.mark.parametrize("engine", ENGINES)
 @hypothesis.settings(max_examples=25)
 @hypothesis.given(limiters(), st.sampled_from([1, 3, 16, 64]), st.integers(1, 7), st.sampled_from([1, 2, 12]))
-def test_any_limiter_batch_and_burst_finishes_at_the_declared_ratio(table, batch, n_step, num_envs):
-    result, (ratio, size, _, _) = run(Declared([table], batch, n_step), num_envs=num_envs), table
+def test_any_limiter_batch_and_burst_finishes_at_the_declared_ratio(engine, table, batch, n_step, num_envs):
+    result, (ratio, size, _, _) = run(Declared([table], batch, n_step), num_envs=num_envs, engine=engine), table
     assert result.tables["t0"]["inserts"] == result.actor_steps
     # The reader may hold an element and have another on its way.
     assert abs(result.learner_steps * batch - (result.actor_steps - size) * ratio) <= 3 * batch + ratio
 
 
+@pytest.mark.parametrize("engine", ENGINES)
 @hypothesis.settings(max_examples=8)
 @hypothesis.given(limiters() | st.just((None, 5, 0, 0)), limiters(), st.sampled_from([2, 8]), st.sampled_from([1, 2]))
-def test_two_tables_finish_whether_or_not_their_ratios_agree_or_both_are_read(first, second, batch, read):
-    result = run(Declared([first, second], batch, n_step=3, read=read))
+def test_two_tables_finish_whether_or_not_their_ratios_agree_or_both_are_read(engine, first, second, batch, read):
+    result = run(Declared([first, second], batch, n_step=3, read=read), engine=engine)
     assert result.learner_steps > 0 and all(table["inserts"] == 120 for table in result.tables.values())
 
 
@@ -143,6 +145,7 @@ class WithAcmesDataset(Declared):
         return make_reverb_dataset(replay_client.server_address, self.batch, table="t0").as_numpy_iterator()
 
 
+@needs_reverb
 def test_acmes_dataset_with_its_twelve_iterators_finishes_and_lets_python_exit():
     # In a process of its own, because its threads go on polling the stopped server.
     with started(program=[__file__], env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}) as process:
@@ -152,6 +155,7 @@ def test_acmes_dataset_with_its_twelve_iterators_finishes_and_lets_python_exit()
         assert updates > 20 and samples == pytest.approx(expected, rel=0.1)
 
 
+@needs_reverb
 def test_an_adder_that_blocks_on_the_limiter_does_not_block_the_learner():
     class Blocking(Declared):
         def make_adder(self, replay_client):

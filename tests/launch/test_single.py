@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import re
 import signal
 import threading
 import time
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from gymnasium import spaces
-from helpers import TINY, Sampled, read, rows, tiny, train
+from helpers import ENGINES, TINY, Sampled, needs_reverb, read, rows, tiny, train
 
 import acmekit
 from acmekit import Interrupted, RunError, UsageError, builders
@@ -78,14 +79,14 @@ def test_resume_restores_every_leaf_and_refills_replay_before_learning(agent, ta
     assert "resuming at step 300" in capfd.readouterr().err
 
 
-@pytest.mark.parametrize("packed", [False, True])
-def test_a_replay_snapshot_continues_and_changed_table_settings_are_refused(packed, tmp_path):
-    train(tiny(), tmp_path, save_replay=True, pack_replay=packed)
+@pytest.mark.parametrize(("engine", "packed"), [(engine, False) for engine in ENGINES] + [(ENGINES[0], True)])
+def test_a_replay_snapshot_continues_and_changed_table_settings_are_refused(engine, packed, tmp_path):
+    train(tiny(), tmp_path, save_replay=True, pack_replay=packed, replay=engine)
     before = read(tmp_path, "summary"), read(tmp_path, "config")
     with pytest.raises(UsageError, match="max_size is 100000, not 500"):
-        train(tiny(steps=300, max_replay_size=500), tmp_path, resume=True)
+        train(tiny(steps=300, max_replay_size=500), tmp_path, resume=True, replay=engine)
     assert (read(tmp_path, "summary"), read(tmp_path, "config")) == before
-    result = train(tiny(steps=300), tmp_path, resume=True)
+    result = train(tiny(steps=300), tmp_path, resume=True, replay=engine)
     assert result.tables["priority_table"]["size"] == 300
     assert result.learner_steps == pytest.approx((300 - 32) * 4 / 16, abs=8)
     assert train(tiny(steps=300), tmp_path, resume=True) == result
@@ -128,7 +129,7 @@ def test_an_environment_that_hangs_is_reported_and_a_signal_still_saves(tmp_path
 
     with pytest.raises(Interrupted):
         train(tiny(lambda: Faulty(hang), 10**6), tmp_path, stall_seconds=2)
-    assert "the process is stepping its environments; replay at localhost" in capfd.readouterr().err
+    assert re.search("the process is stepping its environments; .*, where table", capfd.readouterr().err)
     assert RunDirectory(tmp_path).checkpoints.latest().progress["actor_steps"] == 99
 
 
@@ -167,6 +168,7 @@ def test_an_undeclared_extra_is_named_and_leaves_no_run(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@needs_reverb
 def test_a_factory_that_cannot_be_pickled_is_named_before_anything_starts(tmp_path):
     lock = threading.Lock()
     with pytest.raises(UsageError, match="environment_factory cannot be pickled"):

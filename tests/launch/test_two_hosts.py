@@ -11,11 +11,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import MATCH, TINY_FLAGS, read, started, wait_until
+from helpers import MATCH, TINY_FLAGS, needs_reverb, read, started, wait_until
 from nodes import LAUNCHERS, task_in
 
 DRIVER, WORKER = "10.213.0.1", "10.213.0.2"
 pytestmark = [
+    needs_reverb,
     pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2"),
     pytest.mark.timeout(300),
 ]

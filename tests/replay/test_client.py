@@ -6,10 +6,12 @@ import numpy as np
 import psutil
 import pytest
 from acme.types import Transition
-from helpers import drain, queue, wait_until
+from helpers import drain, needs_reverb, queue, wait_until
 
 from acmekit import RunError, UsageError, replay
-from acmekit.replay import backend, client, packed
+from acmekit.replay import backend, packed
+
+pytestmark = needs_reverb
 
 ITEMS = Transition(
     {"image": np.arange(24, dtype=np.uint8).reshape(2, 3, 4)},
@@ -79,7 +81,7 @@ def test_a_blocked_insert_reports_the_address_the_size_and_the_limiter(monkeypat
         if caplog.text:
             raise TimeoutError
 
-    monkeypatch.setattr(client, "STALL_SECONDS", 0.1)
+    monkeypatch.setattr("acmekit.replay.client.STALL_SECONDS", 0.1)
     with replay.Server([replay.Table.queue("t", 2)]) as server:
         own = server.client()
         own.on_wait = give_up

@@ -1,0 +1,180 @@
+"""What users build on the builders, and the examples that show it."""
+
+import importlib.util
+import json
+import re
+import sys
+
+import numpy as np
+import pytest
+from helpers import ENGINES, EXPERIMENTS, MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, tiny, train
+from nodes import LAUNCHERS
+from scratch import TableBuilder
+
+from acmekit import UsageError, references, replay
+from acmekit.adders import NStepAdder
+from acmekit.builders import DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder
+from acmekit.cli import main
+from acmekit.learners import LearnerWrapper
+from acmekit.replay import recipes
+from acmekit.replay.backend import load_reverb
+from acmekit.testing import Match, Reach, check_builder
+
+LEARNS = TINY | {"learning_rate": 0.02, "discount": 0.0}
+HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
+# The stack with Launchpad leaves the other launchers to the default one.
+EVERY_LAUNCHER = ["single", *(LAUNCHERS[HAS_LAUNCHPAD:] if replay.has_reverb() else ())]
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("launcher", EVERY_LAUNCHER)
+def test_a_builder_from_scratch_learns_under_every_launcher_until_it_reaches_a_return(launcher, tmp_path):
+    options = {"launcher": launcher, "num_envs": 2, "eval_episodes": 10}
+    periodic = {"eval_every": 200, "stop_at_return": Match.best}
+    result = train(experiment := tiny(steps=10**6, builder=TableBuilder()), tmp_path, **options, **periodic)
+    assert (result.status, result.stopped_early, result.eval_return) == ("finished", True, Match.best)
+    assert train(experiment, tmp_path, resume=True, **options, **periodic) == result
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("launcher", EVERY_LAUNCHER)
+def test_a_new_actor_output_reaches_the_loss_and_the_metrics_under_every_launcher(launcher, tmp_path):
+    agent = f"{EXPERIMENTS}/auxiliary_head.py:AuxiliaryBuilder"
+    assert main(["train", agent, MATCH, "--steps", "2500", "--launcher", launcher, "--out", str(tmp_path)]) == 0
+    last = rows(tmp_path, "learner")[-1]
+    assert read(tmp_path, "summary")["eval_return"] == Match.best
+    assert np.log(1 / 4) + 0.1 < float(last["behaviour_log_prob"]) < 0 and float(last["reward_loss"]) < 0.05
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_overriding_only_the_tables_takes_any_selectors_and_further_tables(engine, tmp_path):
+    class Tables(DQNBuilder):
+        def make_replay_tables(self, environment_spec):
+            module = load_reverb() if replay.has_reverb() else replay
+            selectors, limiter = module.selectors, module.rate_limiters.MinSize(40)
+            signature = NStepAdder.signature(environment_spec)
+            main = module.Table(
+                "priority_table", selectors.MaxHeap(), selectors.Fifo(), 90, limiter, signature=signature
+            )
+            return [main, recipes.min_heap(main), recipes.uniform("idle", 5)]
+
+    result = train(tiny(builder=Tables(DQNConfig(**TINY))), tmp_path, replay=engine)
+    assert [table["size"] for table in result.tables.values()] == [90, 90, 0] and result.learner_steps > 100
+
+
+class OwnDataset(DQNBuilder):
+    def make_dataset_iterator(self, replay_client):
+        address, reverb = replay_client.server_address, load_reverb()
+        dataset = reverb.TrajectoryDataset.from_table_signature(
+            address, "priority_table", 32, rate_limiter_timeout_ms=-1
+        )
+        return dataset.batch(32).take(100).as_numpy_iterator()
+
+
+@needs_reverb
+def test_a_dataset_of_reverbs_own_trains_and_the_memory_engine_says_that_it_needs_reverb(tmp_path):
+    experiment = tiny(steps=600, builder=OwnDataset(DQNConfig(**LEARNS)))
+    with pytest.raises(UsageError, match=r"server_address.*needs real Reverb"):
+        train(experiment, tmp_path, replay="memory")
+    assert train(experiment, tmp_path).eval_return == Match.best
+
+
+@pytest.mark.skipif(not HAS_LAUNCHPAD, reason="Acme's adders work on the 3.10 stack alone")
+def test_acmes_own_adder_feeds_a_built_in_agent(tmp_path):
+    class WithAcmesAdder(DQNBuilder):
+        def make_adder(self, replay_client):
+            from acme.adders.reverb import NStepTransitionAdder
+
+            return NStepTransitionAdder(replay_client, 1, 0.0)
+
+    assert train(tiny(steps=600, builder=WithAcmesAdder(DQNConfig(**LEARNS))), tmp_path).eval_return == Match.best
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("shares", [True, False])
+def test_a_second_table_is_fed_by_the_same_adder_and_read_either_way(engine, shares, tmp_path):
+    class Reading(LearnerWrapper):
+        def step(self):
+            sizes.append(len(next(self.second).info.key))
+            super().step()
+
+    class Second(SecondTableBuilder):
+        def wrap_learner(self, learner, second_iterator, networks):
+            (wrapped := Reading(learner)).second = second_iterator
+            return wrapped
+
+    sizes, own = (
+        [],
+        {"sampler": lambda: replay.selectors.Lifo(), "rate_limiter": lambda: replay.rate_limiters.MinSize(100)},
+    )
+    builder = Second(DQNBuilder(DQNConfig(**LEARNS)), max_size=150, share_iterator=shares, **own)
+    result = train(tiny(steps=600, builder=builder), tmp_path, replay=engine)
+    second = result.tables["second_table"]
+    assert result.eval_return == Match.best and (second["inserts"], second["size"]) == (600, 150)
+    assert second["samples"] == pytest.approx(4 * result.learner_steps, abs=32)
+    assert sizes == ([] if shares else [8] * (result.learner_steps // 2))
+
+
+def test_a_wrappers_loss_is_used(tmp_path):
+    class Marked(WrapperBuilder):
+        def make_loss(self, networks, environment_spec):
+            plain = super().make_loss(networks, environment_spec)
+            return lambda *arguments: plain(*arguments)._replace(metrics={"mark": 3.0})
+
+    train(tiny(builder=Marked(DQNBuilder(DQNConfig(**TINY)))), tmp_path, replay="memory")
+    assert rows(tmp_path, "learner")[-1]["mark"] == "3.0"
+
+
+def test_demonstrations_solve_a_task_that_the_plain_agent_does_not():
+    example = sys.modules[references.resolve(f"{EXPERIMENTS}/demonstrations.py:make_task").__module__]
+    config = DQNConfig(hidden_sizes=(32,), min_replay_size=100, target_update_period=20, learning_rate=3e-3)
+    check_builder(example.DQNFromDemonstrations(config), example.make_task)
+    assert "over" not in example.steps_to_solve(example.DQNFromDemonstrations(config), 3000, 0)
+
+
+def test_prioritised_sac_gives_its_items_priorities(tmp_path):
+    agent = f"{EXPERIMENTS}/prioritised_sac.py:PrioritisedSAC"
+    for name, task, flags in [
+        (agent, "acmekit.testing:Reach", TINY_FLAGS),
+        (f"{EXPERIMENTS}/auxiliary_head.py:AuxiliaryBuilder", MATCH, []),
+    ]:
+        assert main(["check", name, task, *flags]) == 0
+    flags = [*TINY_FLAGS, "--priority-exponent", "1", "--steps", "200", "--out", str(tmp_path)]
+    assert main(["train", agent, "acmekit.testing:Reach", *flags]) == 0
+    (checkpoint,) = tmp_path.glob("checkpoints/0*/checkpoint.json")
+    assert json.loads(checkpoint.read_text())["progress"]["max_priorities"]["priority_table"] != 1
+
+
+def test_a_plugin_is_listed_checked_trained_and_resumed_beside_a_broken_one(tmp_path, monkeypatch, capsys):
+    entry = re.search(r'(?m)^d4pg = "(.*)"', (EXPERIMENTS / "d4pg/pyproject.toml").read_text())[1]
+    (info := tmp_path / "plugins-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: plugins\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[acmekit.builders]\nd4pg = {entry}\nbad = nowhere:B\ndqn = nowhere:B\n")
+    for path in (tmp_path, EXPERIMENTS / "d4pg"):
+        monkeypatch.syspath_prepend(path)
+    assert main(["list"]) == 0
+    listed = capsys.readouterr().out
+    assert re.findall(r"(\w+) +BROKEN.*cannot import nowhere", listed) == ["bad"] and "presets: Pendulum-v1" in listed
+    assert main(["train", "bad", MATCH]) == 2
+
+    run = ["d4pg", "acmekit.testing:Reach", "--hidden-sizes", "32", "--batch-size", "32", "--n-step", "1"]
+    run += ["--discount", "0", "--min-return", "-1", "--max-return", "0", "--min-replay-size", "100"]
+    out = str(tmp_path / "run")
+    assert main(["check", *run]) == main(["train", *run, "--steps", "300", "--num-envs", "4", "--out", out]) == 0
+    assert main(["resume", out, "--steps", "1000"]) == 0 and read(out, "summary")["eval_return"] > Reach.random / 3
+
+
+def test_d4pgs_projection_keeps_the_mass_and_the_clipped_mean():
+    project, random = references.resolve(f"{EXPERIMENTS}/d4pg/acmekit_d4pg.py:project"), np.random.default_rng(0)
+    atoms, returns, mass = np.linspace(-2, 2, 9), random.normal(0, 2, 9), random.dirichlet(np.ones(9))
+    projected = project(returns, mass, atoms)
+    assert (projected.sum(), projected @ atoms) == pytest.approx((1, mass @ returns.clip(-2, 2)), abs=1e-5)
+
+
+def test_the_tutorials_td3_passes_the_check_and_learns(tmp_path):
+    page = (EXPERIMENTS.parent / "docs/tutorial.md").read_text()
+    (tmp_path / "td3.py").write_text("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)))
+    run = [f"{tmp_path}/td3.py:TD3Builder", "acmekit.testing:Reach", "--hidden-sizes", "32", "--discount", "0.5"]
+    run += ["--min-replay-size", "200", "--batch-size", "64", "--num-envs", "4"]
+    assert main(["check", *run]) == main(["train", *run, "--steps", "1000", "--out", str(tmp_path / "run")]) == 0
+    assert read(tmp_path / "run", "summary")["eval_return"] > Reach.random / 4

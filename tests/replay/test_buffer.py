@@ -1,0 +1,153 @@
+import pickle
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from helpers import ENGINES, needs_reverb
+
+from acmekit import RunError, UsageError, replay
+from acmekit.replay import ReplayBuffer, recipes
+
+ITEM = {"image": np.zeros((2, 2), np.uint8), "pair": (np.int32(0), np.zeros(3, np.float32)), "reward": 0.0}
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    return request.param
+
+
+def item(number):
+    return {"image": np.full((2, 2), number, np.uint8), "pair": (number, [number, 0.5, 1]), "reward": number / 2}
+
+
+def test_it_gives_none_until_there_is_enough_then_evicts_the_oldest(engine):
+    with ReplayBuffer(ITEM, 5, engine=engine) as buffer:
+        assert buffer.sample(1) is None
+        buffer.add(item(1))
+        assert buffer.sample(2) is None and len(buffer) == 1
+        for number in range(2, 9):
+            buffer.add(item(number))
+        data = jax.tree.map(lambda *parts: np.concatenate(parts), *(buffer.sample(5).data for _ in range(20)))
+        assert len(buffer) == 5 and set(data["pair"][0]) == {4, 5, 6, 7, 8} and data["image"].dtype == np.uint8
+        assert (data["image"][:, 0, 0] == 2 * data["reward"]).all() and (data["pair"][1][:, 0] == data["pair"][0]).all()
+        buffer.clear()
+        assert len(buffer) == 0 and buffer.sample(1) is None
+    with pytest.raises(UsageError, match="closed"):
+        buffer.add(item(1))
+
+
+def test_a_field_that_does_not_fit_is_named(engine):
+    with ReplayBuffer(ITEM, engine=engine) as buffer:
+        buffer.add(item(1))
+        for wrong, fault in [
+            ({"image": ITEM["image"], "pair": ITEM["pair"], "rewards": 1.0}, "rewards is written but not declared"),
+            ({"image": ITEM["image"], "pair": ITEM["pair"]}, "reward is declared but not written"),
+            (item(1) | {"image": [[300, 0], [0, 0]]}, "image holds a number"),
+            (item(1) | {"reward": None}, "reward is None"),
+        ]:
+            with pytest.raises(UsageError, match=fault):
+                buffer.add(wrong)
+        assert len(buffer) == 1
+
+
+def test_side_tables_follow_inserts_priorities_and_evictions_and_survive_saving(engine, tmp_path):
+    def extremes(buffer):
+        tops = (buffer.sample(1, table=f"main/{side}_heap") for side in ("min", "max"))
+        return [(top.data["x"].item(), top.info.priority.item()) for top in tops]
+
+    main = recipes.prioritized("main", 4, {"x": 0}, exponent=1)
+    with ReplayBuffer(
+        tables=[main, recipes.max_heap(main), recipes.min_heap(main)], engine=engine, min_size=1
+    ) as buffer:
+        buffer.add_batch({"x": np.arange(5)}, [9, 2, 3, 4, 5])
+        assert extremes(buffer) == [(1, 2), (4, 5)]
+        sample = buffer.sample(200)
+        buffer.update_priorities(sample.info.key, np.array([0, 7, 1, 4, 5.0])[sample.data["x"]])
+        assert extremes(buffer) == [(2, 1), (1, 7)]
+        for _ in range(2):
+            buffer.save(tmp_path / "saved é")
+    with ReplayBuffer.load(tmp_path / "saved é") as buffer:
+        assert (buffer.engine, len(buffer), extremes(buffer)) == (engine, 4, [(2, 1), (1, 7)])
+        buffer.update_priorities(buffer.sample(1, table="main/min_heap").info.key, 8)
+        assert extremes(buffer) == [(3, 4), (2, 8)]
+        with pytest.raises(UsageError, match="not a saved buffer"):
+            buffer.save(tmp_path)
+
+
+def test_chunks_overlap_reach_the_last_step_and_never_cross_an_episode(engine, caplog):
+    with ReplayBuffer(tables=[recipes.evaluation("t", 9, {"x": np.zeros(3, int)})], engine=engine) as buffer:
+        with buffer.trajectory_writer(length=3, period=2) as writer:
+            for episode in ([0, 1, 2, 3, 4, 5], [6], [7, 8, 9]):
+                writer.end_episode()
+                for number in episode:
+                    writer.append({"x": number})
+        batches = [batch.data["x"].tolist() for batch in buffer.drain(3)]
+        assert batches == [[[0, 1, 2], [2, 3, 4], [3, 4, 5]], [[7, 8, 9]]] and len(buffer) == 0
+        assert writer.dropped == 1 and "shorter than a chunk" in caplog.text
+
+
+def test_episodes_of_any_length_come_back_as_windows_or_in_one_pass(engine, tmp_path):
+    episodes = [np.arange(1, 6), np.arange(11, 13), np.arange(21, 26)]
+    with ReplayBuffer({"x": 0}, variable_length=True, engine=engine) as buffer:
+        for episode in episodes:
+            buffer.add({"x": episode})
+        buffer.save(tmp_path)
+    with ReplayBuffer.load(tmp_path) as buffer:
+        data, mask = buffer.sample_windows(150, 4).data
+        expected = {(1, 2, 3, 4), (2, 3, 4, 5), (11, 12, 0, 0), (21, 22, 23, 24), (22, 23, 24, 25)}
+        assert set(map(tuple, data["x"])) == expected and (mask == (data["x"] > 0)).all()
+        with pytest.raises(UsageError, match="sample_windows"):
+            buffer.sample(2)
+    with ReplayBuffer(tables=[recipes.evaluation("t", 9, replay.FieldSpec((None,), int))], engine=engine) as buffer:
+        for episode in episodes:
+            buffer.add(episode)
+        cut = [replay.windows(each.data[0], 3).data.tolist() for each in buffer.drain()]
+    assert cut == [[[1, 2, 3], [4, 5, 0]], [[11, 12, 0]], [[21, 22, 23], [24, 25, 0]]]
+
+
+def test_a_full_queue_refuses_in_time_and_loses_nothing(engine):
+    with ReplayBuffer(tables=[recipes.queue("t", 2, 0)], engine=engine, timeout=0.3) as buffer:
+        buffer.add_batch(np.arange(3))
+        with pytest.raises(RunError, match=r"nothing was added.*holds 2 of 2"):
+            buffer.add(3)
+        assert [each.data.item() for each in buffer.drain()] == [0, 1, 2]
+
+
+def test_iteration_transforms_batches_from_every_reader_and_the_variable_table_keeps_the_newest(engine):
+    with ReplayBuffer(tables=[recipes.variables("weights", {"w": 0.0})], engine=engine) as buffer:
+        buffer.add_batch({"w": [1.0, 2.0]})
+        batches = buffer.iterate(4, transform=lambda sample: sample.data["w"].sum(), readers=2)
+        assert [next(batches) for _ in range(7)] == [8] * 7
+
+
+@needs_reverb
+def test_other_processes_write_to_it_and_its_tables_can_be_copied(tmp_path):
+    code = (
+        "import pickle, sys; buffer = pickle.load(sys.stdin.buffer); [buffer.add(int(sys.argv[1])) for _ in range(50)]"
+    )
+    with ReplayBuffer(0, 500, priority_exponent=0.5, min_size=3) as buffer:
+        writers = [subprocess.Popen([sys.executable, "-c", code, number], stdin=subprocess.PIPE) for number in "12"]
+        for writer in writers:
+            writer.stdin.write(pickle.dumps(buffer))
+            writer.stdin.close()
+        assert [writer.wait() for writer in writers] == [0, 0]
+        assert len(buffer) == 100 and set(buffer.sample(100).data) == {1, 2}
+        buffer.save(tmp_path)
+        copies = [*recipes.from_server(buffer.address), *recipes.from_checkpoint(tmp_path)]
+    assert (
+        list(map(replay.describe, copies))
+        == [replay.describe(recipes.prioritized("priority_table", 500, 0, 3, 0.5))] * 2
+    )
+
+
+def test_a_damaged_snapshot_is_refused(tmp_path):
+    with ReplayBuffer(0, engine="memory") as buffer:
+        buffer.add_batch(np.arange(1000))
+        buffer.save(tmp_path)
+    content = bytearray((tmp_path / "memory.zip").read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "memory.zip").write_bytes(content)
+    with pytest.raises(UsageError, match="does not load"):
+        ReplayBuffer.load(tmp_path)

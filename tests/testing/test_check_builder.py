@@ -1,0 +1,115 @@
+import dataclasses
+import threading
+
+import haiku as hk
+import numpy as np
+import optax
+import pytest
+from helpers import TINY
+from scratch import TableActor, TableBuilder, TableLearner
+
+from acmekit import builders, specs
+from acmekit.adders import NStepAdder
+from acmekit.builders import DQNBuilder, DQNConfig
+from acmekit.networks import DQNNetworks, encode
+from acmekit.testing import CheckFailed, Match, Reach, Recall, Relay, check_builder
+
+
+@pytest.mark.parametrize(
+    ("agent", "task"), [("DQN", Match), ("R2D2", Recall), ("SAC", Reach), ("IMPALA", "CartPole-v1"), ("MADDPG", Relay)]
+)
+def test_every_built_in_agent_passes(agent, task):
+    config, lines = getattr(builders, f"{agent}Config")(hidden_sizes=(16,), batch_size=8), []
+    check_builder(getattr(builders, f"{agent}Builder")(config), task, report=lines.append)
+    assert len(lines) == 6
+
+
+def broken(actor=None, learner=None, **methods):
+    classes = {
+        "actor_class": type("A", (TableActor,), actor or {}),
+        "learner_class": type("L", (TableLearner,), learner or {}),
+    }
+    return type("Broken", (TableBuilder,), classes | methods)()
+
+
+def second_table(ratio, written=True, read=True):
+    def make_adder(self, client):
+        adder = NStepAdder(client, table="t")
+        adder.more_tables += ["u"] * written
+        return adder
+
+    def make_dataset_iterator(self, client):
+        return (pair[0] for pair in zip(*(client.dataset(name, 16) for name in "tu"[: 1 + read]), strict=True))
+
+    return broken(
+        make_replay_tables=lambda self, spec: [self.table("t", spec), self.table("u", spec, ratio)],
+        make_adder=make_adder,
+        make_dataset_iterator=make_dataset_iterator,
+    )
+
+
+def declaring(**fields):
+    return broken(signature=lambda self, spec: NStepAdder.signature(spec._replace(**fields)))
+
+
+def poison(self):
+    next(self.dataset)
+    self.q[0, 0] = np.nan
+
+
+BROKEN = {
+    "pickled": broken(lock=threading.Lock()),
+    "make_adder: .*extras/mood is declared but not written": broken(
+        signature=lambda self, spec: NStepAdder.signature(spec, {"mood": np.float32(0)})
+    ),
+    r"make_adder: .*reward is declared as float32\[2\]": declaring(rewards=specs.Array((2,), np.float32)),
+    "make_adder: it writes action as int32": declaring(actions=specs.Array((), np.float32)),
+    "make_replay_tables: .*could never start": broken(
+        make_replay_tables=lambda self, spec: [self.table("t", spec, min_size=2000)]
+    ),
+    "make_adder: .*nothing to table 'u'": second_table(4.0, written=False),
+    "make_replay_tables: nothing reads table 'u'": second_table(4.0, read=False),
+    "make_replay_tables: .*'u' calls for 3.0 times": second_table(12.0),
+    "q is not finite": broken(learner={"step": poison}),
+    "changes none of q": broken(learner={"step": lambda self: next(self.dataset)}),
+    "but took none": broken(learner={"step": lambda self: None}),
+    "make_actor: .*never calls": broken(actor={"update": lambda self: None}),
+    "make_actor or make_policy: .*same actions": broken(
+        actor={"update": lambda self: self.source.get_variables([""]) and None}
+    ),
+    "restore: policy/q differs after restore": broken(learner={"restore": lambda self, state: None}),
+    "save leaves something out": broken(
+        learner={"save": lambda self: self.q.copy(), "restore": lambda self, state: setattr(self, "q", state)}
+    ),
+}
+
+
+@pytest.mark.parametrize("message", BROKEN)
+def test_a_broken_builder_is_told_the_method_and_the_field(message, monkeypatch):
+    monkeypatch.setattr("acmekit.testing.conformance._MAX_STEPS", 500)
+    with pytest.raises(CheckFailed, match=message):
+        check_builder(BROKEN[message], Match())
+
+
+def test_a_builder_from_scratch_passes_with_two_tables_that_agree():
+    lines = []
+    check_builder(second_table(4.0), Match(), report=lines.append)
+    assert "round-trip" in lines[-1]
+
+
+@pytest.mark.parametrize("optimizer", [optax.sgd(0.1), optax.adamw(0.1)])
+def test_a_module_without_a_gradient_is_named_even_under_weight_decay(optimizer):
+    @dataclasses.dataclass(frozen=True)
+    class Config(DQNConfig):
+        def optimizer(self):
+            return optimizer
+
+    def networks(spec):
+        def q(observation):
+            hk.Linear(1, name="forgotten")(features := encode(spec.observations, observation))
+            return hk.Linear(4)(features)
+
+        return DQNNetworks(q)
+
+    with pytest.raises(CheckFailed, match=r"no gradient reaches q/forgotten\."):
+        check_builder(DQNBuilder(Config(**TINY)), Match, networks, engine="memory")
