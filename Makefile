@@ -4,7 +4,7 @@ VENV = .venv-$(VERSION)
 PEERS = .venv-peers
 TESTS ?=
 
-.PHONY: train train-launchpad test lint bench wheel-check
+.PHONY: train train-launchpad test lint bench core wheel-check
 
 train: $(VENV)/.core
 	$(VENV)/bin/acmekit train dqn CartPole-v1 $(ARGS)
@@ -21,8 +21,16 @@ lint: $(VENV)/.dev
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-bench: $(VENV)/.core $(PEERS)/.installed
-	$(VENV)/bin/python benchmarks/speed.py --peers-python $(PEERS)/bin/python $(ARGS)
+# Each library runs on the newest stack that it supports. ARGS go to speed.py.
+PYTHONS = --peers-python $(PEERS)/bin/python --memory-python .venv-3.13/bin/python
+bench: $(PEERS)/.installed
+	for version in 3.10 3.11 3.13; do $(MAKE) core VERSION=$$version || exit; done
+	.venv-3.11/bin/python benchmarks/speed.py $(PYTHONS) $(ARGS)
+	.venv-3.10/bin/python benchmarks/adders.py
+	.venv-3.11/bin/python benchmarks/sampling.py $(PYTHONS)
+	.venv-3.11/bin/python benchmarks/time_to_solve.py $(PYTHONS)
+
+core: $(VENV)/.core
 
 # Trains briefly from a built wheel, away from the checkout.
 wheel-check: $(VENV)/.dev

@@ -36,6 +36,7 @@ CORE = [
     "cloudpickle>=3",
     "dm-env>=1.6,<2",
     "dm-tree>=0.1.8",
+    "flatbuffers",  # For jax.export.
     "gymnasium[classic-control]>=1.2,<2",
     "imageio>=2.34",
     "imageio-ffmpeg>=0.5",
@@ -65,6 +66,7 @@ EXTRAS = {
         'import-linter>=2.18; python_version >= "3.11"',
         "mypy>=2.5,<2.6",
         "optuna",
+        "playwright",
         "pytest",
         "pytest-timeout",
         "pytest-xdist",

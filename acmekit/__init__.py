@@ -9,7 +9,7 @@ from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError
 
 if TYPE_CHECKING:
     from acmekit.envs import make_environment
-    from acmekit.launch import Experiment, RunResult, load_policy, make_launchpad_program, run
+    from acmekit.launch import Experiment, RunResult, export_policy, load_policy, make_launchpad_program, run
 
 preload_libpython()
 with contextlib.suppress(ImportError):  # `acmekit doctor` must start without it.
@@ -28,6 +28,7 @@ __all__ = [
     "RunError",
     "RunResult",
     "UsageError",
+    "export_policy",
     "load_policy",
     "make_environment",
     "make_launchpad_program",

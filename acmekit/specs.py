@@ -74,7 +74,7 @@ def zeros(spec: Nest, *leading: int) -> Nest:
 
 def require_same(spec: EnvironmentSpec, expected: EnvironmentSpec, what: str) -> None:
     """Refuses an environment whose fields, shapes or numbers of categories are not those of a run."""
-    found, wanted = ({name: in_words(leaf) for name, leaf in named_leaves(each).items()} for each in (spec, expected))
+    found, wanted = in_words(spec), in_words(expected)
     for name in found | wanted:
         if found.get(name) != wanted.get(name):
             raise UsageError(
@@ -83,8 +83,11 @@ def require_same(spec: EnvironmentSpec, expected: EnvironmentSpec, what: str) ->
             )
 
 
-def in_words(spec: Array) -> str:
-    return f"choices among {spec.num_values}" if hasattr(spec, "num_values") else f"{spec.dtype}{list(spec.shape)}"
+def in_words(spec: Nest) -> dict[str, str]:
+    return {
+        name: f"choices among {leaf.num_values}" if hasattr(leaf, "num_values") else f"{leaf.dtype}{list(leaf.shape)}"
+        for name, leaf in named_leaves(spec).items()
+    }
 
 
 class Group(NamedTuple):

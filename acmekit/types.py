@@ -108,6 +108,8 @@ def row(nest: Nest, index: int) -> Nest:
 
 
 def stack(nests: list[Nest]) -> Nest:
+    if isinstance(nests[0], np.ndarray):
+        return np.array(nests)
     return jax.tree.map(lambda *leaves: np.array(leaves), *nests)
 
 

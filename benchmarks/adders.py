@@ -1,4 +1,4 @@
-"""Steps per second that the adders write to Reverb, beside Acme's. Acme's need the Python 3.10 stack."""
+"""Steps per second that the adders write, beside Acme's. Acme's need the Python 3.10 stack."""
 
 import statistics
 import time
@@ -7,6 +7,7 @@ from typing import Any
 
 import dm_env
 import numpy as np
+from harness import print_head, print_row, spread
 
 from acmekit import make_environment, replay
 from acmekit.adders import NStepAdder, SequenceAdder
@@ -31,19 +32,20 @@ def batched(adder: Any, size: int) -> None:
     adder.client.flush()
 
 
-def speed(make_adder: Callable[[Any], Any], signature: Any, play: Callable[[Any, int], None], size: int) -> float:
+def speeds(make_adder: Callable[[Any], Any], signature: Any, play: Any, size: int, engine: str) -> list[float]:
     selectors, limiter = replay.selectors, replay.rate_limiters.MinSize(1)
     table = replay.Table("priority_table", selectors.Uniform(), selectors.Fifo(), 10**5, limiter, signature=signature)
-    with replay.Server([table]) as server:
-        adder, speeds = make_adder(server.client()), []
+    with replay.ReplayBuffer(tables=[table], engine=engine) as buffer:
+        buffer.client.blocking = True
+        adder, found = make_adder(buffer.client), []
         for _ in range(3):
             started, steps = time.monotonic(), 0
             while time.monotonic() - started < SECONDS:
                 play(adder, size)
                 steps += EPISODE * size
-            speeds.append(steps / (time.monotonic() - started))
+            found.append(steps / (time.monotonic() - started))
         del adder  # Acme's keeps its stream open.
-    return statistics.median(speeds)
+    return found
 
 
 def main() -> None:
@@ -66,11 +68,14 @@ def main() -> None:
             (lambda client: SequenceAdder(client, LENGTH, PERIOD), SequenceAdder.signature(SPEC, (), LENGTH)),
         ),
     }
-    print("| Adder | Acme, steps/s | acmekit, 1 environment | acmekit, 16 environments |\n|---|---|---|---|")
+    print_head("Adder", "Library", "Environments", "Steps/s, median (range)", "Ratio")
     for name, (acmes, ours) in cases.items():
-        baseline = speed(*acmes, one_at_a_time, 1)
-        cells = [f"{each:,.0f} ({each / baseline:.1f}×)" for each in (speed(*ours, batched, size) for size in (1, 16))]
-        print(f"| {name} | {baseline:,.0f} | {' | '.join(cells)} |", flush=True)
+        baseline = speeds(*acmes, one_at_a_time, 1, "reverb")
+        print_row(name, "acme", 1, spread(baseline), "")
+        for engine, size in [("reverb", 1), ("reverb", 16), ("memory", 16)]:
+            found = speeds(*ours, batched, size, engine)
+            ratio = statistics.median(found) / statistics.median(baseline)
+            print_row(name, f"acmekit on {engine}", size, spread(found), f"{ratio:.1f}×")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from typing import Any
 
+import jax
 from workloads import EVALUATION_EPISODES, WORKLOADS
 
 import acmekit
@@ -45,9 +46,10 @@ def measure(library: str, agent: str, seed: int) -> dict[str, Any]:
     )
     with tempfile.TemporaryDirectory() as out:
         options = {"eval_every": 0, "eval_episodes": EVALUATION_EPISODES, "num_envs": work.get("num_envs", 1)}
-        result = acmekit.run(experiment, out, progress=False, pack_replay=library.endswith("packed"), **options)
+        options |= {"pack_replay": library.endswith("packed"), "replay": "memory" if "memory" in library else "reverb"}
+        result = acmekit.run(experiment, out, progress=False, **options)
     return {
-        "version": acmekit.__version__,
+        "version": f"on JAX {jax.__version__}",
         "steps": result.actor_steps,
         "updates": result.learner_steps,
         "seconds": result.train_seconds,

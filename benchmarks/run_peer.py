@@ -9,12 +9,13 @@ from importlib import metadata
 from typing import Any
 from unittest import mock
 
-from workloads import EVALUATION_EPISODES, WORKLOADS
+from workloads import EVALUATION_EPISODES, EVALUATION_PERIOD, SOLVED, WORKLOADS
 
 
-def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int) -> dict[str, Any]:
+def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int, solve: bool) -> dict[str, Any]:
     """Stable-Baselines3 and SBX share an interface."""
     import gymnasium
+    from stable_baselines3.common.callbacks import EvalCallback, StopTrainingOnRewardThreshold
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.monitor import Monitor
 
@@ -36,9 +37,13 @@ def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int) 
         }
     started = time.monotonic()
     model = getattr(module, agent.upper())("MlpPolicy", work["environment"], seed=seed, **options)
-    model.learn(work["steps"])
+    environment = Monitor(gymnasium.make(work["environment"]))
+    stopper = EvalCallback(
+        environment, StopTrainingOnRewardThreshold(SOLVED), None, EVALUATION_EPISODES, EVALUATION_PERIOD
+    )
+    model.learn(work["steps"], stopper if solve else None)
     seconds = time.monotonic() - started
-    score, _ = evaluate_policy(model, Monitor(gymnasium.make(work["environment"])), EVALUATION_EPISODES)
+    score = stopper.best_mean_reward if solve else evaluate_policy(model, environment, EVALUATION_EPISODES)[0]
     version = metadata.version({"sb3": "stable-baselines3", "sbx": "sbx-rl"}[library])
     return {
         "version": version,
@@ -49,7 +54,7 @@ def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int) 
     }
 
 
-def rllib(work: dict[str, Any], seed: int) -> dict[str, Any]:
+def rllib(work: dict[str, Any], seed: int, solve: bool) -> dict[str, Any]:
     """IMPALA. Its time starts once Ray and the runner are up, and its return is that of its last training episodes."""
     import ray
     from ray.rllib.algorithms.impala import IMPALAConfig
@@ -84,14 +89,15 @@ def rllib(work: dict[str, Any], seed: int) -> dict[str, Any]:
         .build_algo()
     )
     started, steps = time.monotonic(), 0
-    while steps < work["steps"]:
+    score = 0.0
+    while not score >= SOLVED if solve else steps < work["steps"]:
         result = algorithm.train()
         steps = result.get("num_env_steps_sampled_lifetime", 0)
+        score = float(result.get("env_runners", {}).get("episode_return_mean", 0))
     seconds = time.monotonic() - started
     trained = result["learners"]["__all_modules__"]["num_env_steps_trained_lifetime"]
     algorithm.stop()
     ray.shutdown()
-    score = float(result["env_runners"]["episode_return_mean"])
     return {
         "version": ray.__version__,
         "steps": int(steps),
@@ -103,7 +109,7 @@ def rllib(work: dict[str, Any], seed: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     library, agent, seed = sys.argv[1:]
-    work = WORKLOADS[agent]
-    print(
-        json.dumps(rllib(work, int(seed)) if library == "rllib" else stable_baselines(library, agent, work, int(seed)))
-    )
+    if solve := agent == "solve":
+        agent = "impala" if library == "rllib" else "dqn"
+    arguments = WORKLOADS[agent], int(seed), solve
+    print(json.dumps(rllib(*arguments) if library == "rllib" else stable_baselines(library, agent, *arguments)))

@@ -4,60 +4,52 @@ Each measurement is a fresh process. Time includes building the agent and compil
 the final evaluation.
 """
 
-import argparse
-import json
 import statistics
-import subprocess
-import sys
-from pathlib import Path
+import time
 from typing import Any
+
+import numpy as np
+from harness import make_parser, measure, print_head, print_row, python_for, spread
 
 PEERS = {"dqn": ["sb3", "sbx"], "sac": ["sb3", "sbx"], "impala": ["rllib"]}
 
 
-def measure(library: str, agent: str, seed: int, peers_python: str) -> dict[str, Any]:
-    here = Path(__file__).parent
-    is_ours = library.startswith("acmekit")
-    command = [sys.executable, here / "run_acmekit.py"] if is_ours else [peers_python, here / "run_peer.py"]
-    done = subprocess.run([*map(str, command), library, agent, str(seed)], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{library} failed on {agent}:\n{done.stderr[-2000:]}")
-    result = json.loads(next(line for line in reversed(done.stdout.splitlines()) if line.startswith("{")))
-    print(f"{agent} {library} seed {seed}: {result}", file=sys.stderr)
-    return result
+def matrix_multiply_gflops() -> float:
+    matrix, started = np.ones((256, 256), np.float32), time.monotonic()
+    for _ in range(5_000):
+        matrix @ matrix
+    return 5_000 * 2 * 256**3 / (time.monotonic() - started) / 1e9
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers-python", required=True, help="a Python that has the peers installed")
+    parser = make_parser(__doc__)
     parser.add_argument("--agents", nargs="+", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--packed", action="store_true", help="also measure Reverb with --pack-replay")
     arguments = parser.parse_args()
 
-    print(
-        "| Work | Library | Steps/s, median (range) | Ratio to the first peer | Updates | Returns |",
-        "|---" * 6 + "|",
-        sep="\n",
-    )
+    print(f"NumPy multiplies 256×256 float32 matrices at {matrix_multiply_gflops():.0f} GFLOP/s.\n")
+    print_head("Work", "Library", "Steps/s, median (range)", "Ratio to each peer", "Updates", "Returns")
     for agent in arguments.agents:
-        runs: dict[str, list[dict[str, Any]]] = {
-            library: [] for library in ["acmekit", "acmekit-packed", *PEERS[agent]]
-        }
+        ours = ["acmekit", "acmekit-memory", *["acmekit-packed"] * arguments.packed]
+        runs: dict[str, list[dict[str, Any]]] = {library: [] for library in [*PEERS[agent], *ours]}
         for seed in arguments.seeds:  # Interleaved, so that a slow spell of the machine falls on every library.
             for library, results in runs.items():
-                results.append(measure(library, agent, seed, arguments.peers_python))
+                script = "run_acmekit.py" if library in ours else "run_peer.py"
+                results.append(measure(python_for(library, arguments), script, library, agent, seed))
         speeds = {library: [each["steps"] / each["seconds"] for each in results] for library, results in runs.items()}
+        medians = {library: statistics.median(each) for library, each in speeds.items()}
         for library, results in runs.items():
-            median = statistics.median(speeds[library])
-            cells = [
+            print_row(
                 agent,
                 f"{library} {results[0]['version']}",
-                f"{median:,.0f} ({min(speeds[library]):,.0f} to {max(speeds[library]):,.0f})",
-                f"{median / statistics.median(speeds[PEERS[agent][0]]):.2f}×",
+                spread(speeds[library]),
+                ", ".join(
+                    f"{medians[library] / medians[peer]:.2f}× {peer}" for peer in PEERS[agent] if peer != library
+                ),
                 f"{statistics.median(each['updates'] for each in results):,.0f}",
                 ", ".join(f"{each['return']:,.0f}" for each in results),
-            ]
-            print(f"| {' | '.join(cells)} |", flush=True)
+            )
 
 
 if __name__ == "__main__":

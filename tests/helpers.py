@@ -43,6 +43,7 @@ TINY_FLAGS = [
 ENGINES = ["reverb", "memory"] if replay.has_reverb() else ["memory"]
 needs_reverb = pytest.mark.skipif(not replay.has_reverb(), reason="this stack has no Reverb")
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
+FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 MATCH = "acmekit.testing:Match"
 
 

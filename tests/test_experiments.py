@@ -29,3 +29,10 @@ def test_the_distributed_script_of_this_stack_runs(tmp_path):
         outputs = process.communicate()
     assert process.returncode == 0 and read(tmp_path, "summary")["status"] == "finished", outputs
     assert read(tmp_path, "summary")["learner_steps"] > 100
+
+
+def test_the_optuna_search_prunes_a_trial(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["script", "--steps", "500", "--trials", "2"])
+    monkeypatch.setattr("optuna.Trial.should_prune", lambda trial: trial.number == 1)
+    runpy.run_path(str(SCRIPTS / "optuna_search.py"), run_name="__main__")
+    assert "1 trials were pruned" in capsys.readouterr().out

@@ -48,7 +48,7 @@ class Actor(acme.Actor):
         # Interleaved, so that each actor has environments from both ends of the range.
         places = np.arange(size) * num_actors + index
         self._rank = jax.device_put(np.minimum(1, places / max(1, num_actors * max(size, num_envs) - 1)).astype("f"))
-        self._first = np.ones(size, bool)
+        self._first, self._none_first = np.ones(size, bool), np.zeros(size, bool)
         self._reward = specs.zeros(self._spec.rewards, size)
         self._state = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], size, 0), self.policy.initial_state)
 
@@ -68,14 +68,15 @@ class Actor(acme.Actor):
         if not len(self._first):
             self._allocate(len(jax.tree.leaves(observation)[0]))
         counts = self._source.counts() if hasattr(self._source, "counts") else Counts(self._steps)
-        steps: Any = map(np.float32, counts)
+        steps: Any = np.array(counts, np.float32)
         inputs = PolicyInput(observation, self._reward, self._rank, *steps)
         output, self._key = self.policy.compiled_step(self._params, self._state, self._key, self._first, inputs)
         if not self._has_checked_extras:
             self._has_checked_extras = True
             _check_extras(output.extras, self.policy.extras_spec)
-        self._state, self._first = output.state, np.zeros(len(self._first), bool)
-        action, self._extras = jax.tree.map(np.asarray, (output.action, output.extras))
+        self._state, self._first = output.state, self._none_first
+        leaves, structure = jax.tree_util.tree_flatten((output.action, output.extras))
+        action, self._extras = structure.unflatten(map(np.asarray, leaves))
         return action
 
     def observe_batch(self, action: Nest, step: BatchStep) -> None:

@@ -70,7 +70,7 @@ class EnvironmentLoop:
         self.lengths += step.valid
         ended = {i: self.episode(i, self.environments.final_info(i)) for i in step.last.nonzero()[0].tolist()}
         self._observation = observation
-        if first.any():
+        if np.count_nonzero(first):
             self._begin(observation, first)
         return int(np.count_nonzero(step.valid)), ended
 
@@ -96,7 +96,8 @@ class EnvironmentLoop:
             raise RunError(f"{self._where()} {error}".strip()) from None
 
     def _require_finite(self, whose: str, nest: Nest) -> None:
-        if all(leaf.dtype.kind != "f" or np.isfinite(leaf).all() for leaf in jax.tree.leaves(nest)):
+        floats = (leaf for leaf in jax.tree_util.tree_leaves(nest) if leaf.dtype.kind == "f")
+        if all(np.count_nonzero(np.isfinite(leaf)) == leaf.size for leaf in floats):  # Faster than `.all()`.
             return
         name, leaf = next((name, leaf) for name, leaf in named_leaves(nest).items() if not np.isfinite(leaf).all())
         value = "NaN" if np.isnan(leaf).any() else "infinite"

@@ -62,14 +62,15 @@ class Rows:
 
     def put(self, environments: np.ndarray, times: Any, value: Nest) -> None:
         """Copies these environments' rows of `value` to the given times."""
-        leaves, structure = jax.tree.flatten(value)
+        leaves, structure = jax.tree_util.tree_flatten(value)
         if structure != self._structure:
             raise UsageError(f"the {self._name} had the fields {self._names}, and now has {list(named_leaves(value))}.")
         for stored, leaf in zip(self.leaves, leaves, strict=True):
-            stored[environments, times] = np.asarray(leaf)[environments]
+            stored[environments, times] = leaf if len(environments) == len(stored) else np.take(leaf, environments, 0)
 
-    def get(self, *index: Any) -> Nest:
-        return self._structure.unflatten([leaf[index] for leaf in self.leaves])
+    def get(self, environments: np.ndarray, times: Any = None) -> Nest:
+        rows = [leaf.take(environments, 0) if times is None else leaf[environments, times] for leaf in self.leaves]
+        return self._structure.unflatten(rows)
 
 
 def require_started(started: bool) -> None:

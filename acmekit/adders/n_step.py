@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from acme.types import Transition
 
@@ -54,6 +55,9 @@ class NStepAdder(BatchAdder):
     def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
         environments = step.valid.nonzero()[0]
         require_started(len(self._running) == len(step.valid) and self._running[environments].all())
+        if self._n == 1:
+            self._add_single_steps(environments, action, step, extras)
+            return
         if self._choices is None:
             self._choices = Rows("action and extras", (action, extras), self._n + 1)
             self._returns, self._weights = np.zeros((2, len(step.valid), self._n + 1, *step.reward.shape[1:]))
@@ -66,14 +70,26 @@ class NStepAdder(BatchAdder):
         self._running &= ~step.last
         self._close_windows(np.where(self._boundaries(step), self._open, self._open == self._n))
 
+    def _add_single_steps(self, environments: np.ndarray, action: Nest, step: BatchStep, extras: Nest) -> None:
+        """The common case, in a third of the time: no window stays open."""
+        reward = self._clipped(step.reward)
+        rest = action, reward.astype(np.float32), step.discount.astype(np.float32), step.observation, extras
+        leaves, structure = jax.tree_util.tree_flatten(rest)
+        before = self._observations.get(environments, 0)
+        self._observations.put(environments, 0, step.observation)
+        self._running &= ~step.last
+        if len(environments):
+            self.write(Transition(before, *structure.unflatten([np.asarray(leaf)[environments] for leaf in leaves])))
+
     def _accumulate(self, environments: np.ndarray, now: np.ndarray, step: BatchStep) -> None:
-        reward = step.reward[environments, None]
-        if self._max_abs_reward is not None:
-            reward = reward.clip(-self._max_abs_reward, self._max_abs_reward)
+        reward = self._clipped(step.reward[environments, None])
         self._weights[environments] *= self._gamma
         self._weights[environments, now], self._returns[environments, now] = 1.0, 0.0
         self._returns[environments] += self._weights[environments] * reward
         self._weights[environments] *= step.discount[environments, None]
+
+    def _clipped(self, reward: np.ndarray) -> np.ndarray:
+        return reward if self._max_abs_reward is None else reward.clip(-self._max_abs_reward, self._max_abs_reward)
 
     def _boundaries(self, step: BatchStep) -> np.ndarray:
         """The environments in which no window may go past this step."""

@@ -67,8 +67,9 @@ class SequenceAdder(BatchAdder):
         self._running &= ~step.last
         full = (self._now == self._length - 1) & self._running
         self._emit(full | step.last)
-        if full.any():
-            self._slide(full, [*self._observations.leaves, *self._steps.leaves])
+        if len(environments := full.nonzero()[0]):
+            overlaps = self._period < self._length - 1  # Otherwise only the last observation is kept.
+            self._slide(environments, self._observations.leaves + self._steps.leaves * overlaps)
 
     def _slide(self, full: np.ndarray, leaves: list[np.ndarray]) -> None:
         for leaf in leaves:
@@ -120,8 +121,9 @@ class EpisodeAdder(SequenceAdder):
 
 
 def _zeroed(nest: Nest, padding: np.ndarray) -> Nest:
+    places = padding.nonzero()
     for leaf in jax.tree.leaves(nest):
-        leaf[padding] = 0
+        leaf[places] = 0
     return nest
 
 

@@ -12,6 +12,7 @@ from acmekit.actors import Policy, PolicyInput, PolicyOutput, epsilon_greedy, ex
 from acmekit.adders import NStepAdder
 from acmekit.builders.base import Builder
 from acmekit.builders.config import QLearningConfig
+from acmekit.compiling import call_once
 from acmekit.learners import Losses, Part, dqn
 from acmekit.networks import DQNNetworks, action_mask, make_dqn_networks
 from acmekit.networks.base import check_action_mask, require_output
@@ -80,7 +81,7 @@ class DQNBuilder(Builder):
     def make_parts(self, random_key: jax.Array, networks: Any, environment_spec: EnvironmentSpec) -> dict[str, Part]:
         q, observation = _as_networks(networks).q, specs.zeros(environment_spec.observations, 2)
         require_output(q, "Q", [(2, environment_spec.actions.num_values)], observation)
-        params = jax.jit(q.init)(random_key, observation)
+        params = call_once(q.init, random_key, observation)
         return {"q": Part(params, self.config.optimizer(), acts=True, target_period=self.config.target_update_period)}
 
     def make_loss(self, networks: Any, environment_spec: EnvironmentSpec) -> Losses:

@@ -13,6 +13,7 @@ from acmekit.adders import JointNStepAdder, SequenceAdder
 from acmekit.builders.base import Builder
 from acmekit.builders.config import ReplayConfig
 from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, require_period
+from acmekit.compiling import call_once
 from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part
 from acmekit.learners.maddpg import MADDPGLosses
@@ -171,8 +172,10 @@ class MADDPGBuilder(Builder):
 
         def weights(network: Network, key: jax.Array, size: int, *inputs: Nest) -> Nest:
             if config.share_weights:
-                return jax.jit(network.init)(key, *inputs)
-            return jax.jit(jax.vmap(lambda each: network.init(each, *inputs)))(jax.random.split(key, size))
+                return call_once(network.init, key, *inputs)
+            return call_once(
+                lambda one: jax.vmap(lambda each: network.init(each, *inputs))(jax.random.split(one, size)), key
+            )
 
         policies, critics = {}, {}
         for (name, group), key in zip(groups.items(), jax.random.split(random_key, len(groups)), strict=True):

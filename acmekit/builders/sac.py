@@ -13,6 +13,7 @@ from acmekit.actors import Policy, PolicyInput, PolicyOutput
 from acmekit.adders import NStepAdder
 from acmekit.builders.base import Builder
 from acmekit.builders.config import ReplayConfig
+from acmekit.compiling import call_once, compiled_for_few_calls
 from acmekit.learners import Losses, Part, sac
 from acmekit.networks import SACNetworks, TanhGaussian, make_sac_networks
 from acmekit.networks.base import require_output
@@ -97,9 +98,10 @@ class SACBuilder(Builder):
         require_output(networks.policy, "policy", [action.shape, action.shape], observation)
         require_output(networks.critic, "critic", [(2,)], observation, action)
         policy_key, *critic_keys = jax.random.split(random_key, 3)
-        twins = tuple(jax.jit(networks.critic.init)(key, observation, action) for key in critic_keys)
+        init = compiled_for_few_calls(networks.critic.init, policy_key, observation, action)
+        twins = tuple(init(key, observation, action) for key in critic_keys)
         return {
-            "policy": Part(jax.jit(networks.policy.init)(policy_key, observation), config.optimizer(), acts=True),
+            "policy": Part(call_once(networks.policy.init, policy_key, observation), config.optimizer(), acts=True),
             "critic": Part(twins, config.optimizer(), target_period=1, target_rate=config.tau),
             "log_temperature": Part(np.float32(math.log(config.initial_temperature)), config.optimizer()),
         }

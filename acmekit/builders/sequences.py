@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from acmekit.compiling import call_once
 from acmekit.errors import UsageError
 from acmekit.learners import Part
 from acmekit.networks import SequenceNetworks
@@ -30,7 +31,7 @@ def initial_weights(key: jax.Array, networks: SequenceNetworks, spec: Environmen
     inputs, memory = networks.example(spec)
     expected = [(1, 2, *shape) for shape in outputs] + [leaf.shape for leaf in jax.tree.leaves(memory)]
     require_output(networks.unroll, "unroll", expected, inputs, memory)
-    return jax.jit(networks.unroll.init)(key, inputs, memory)
+    return call_once(networks.unroll.init, key, inputs, memory)
 
 
 def reward_part(networks: SequenceNetworks) -> dict[str, Part]:

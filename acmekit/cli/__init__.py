@@ -3,13 +3,16 @@
 Once loaded, the module `list` hides the built-in of that name in this file.
 """
 
+import contextlib
 import importlib
 import io
 import os
+import platform
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
 import acmekit
 from acmekit.errors import AcmekitError, UsageError, one_line, suggest
@@ -20,6 +23,10 @@ COMMANDS = {
     "train": "train an agent on an environment",
     "resume": "continue a run from its latest checkpoint",
     "eval": "play episodes with a run's policy, and record a video",
+    "status": "show what a run is doing, and what holds it back",
+    "report": "write the curves of runs as one HTML page",
+    "sweep": "train a grid of settings and seeds",
+    "export": "write a run's policy as a file that needs only JAX",
     "tables": "show the replay tables that an agent would declare",
     "list": "show the agents and their presets",
     "check": "check in seconds that a builder keeps its contract",
@@ -52,9 +59,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def entry_point() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    keep_compiled_code()
     if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale must not turn the last line into an error.
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(main())
+
+
+def keep_compiled_code() -> None:
+    """Turns JAX's persistent cache on, unless the user has chosen. The code suits one CPU, so each host has its own."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "acmekit", platform.node())
+    if not {"JAX_COMPILATION_CACHE_DIR", "JAX_ENABLE_COMPILATION_CACHE"} & os.environ.keys() and folder.is_absolute():
+        with contextlib.suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
 
 def _dispatch(arguments: Sequence[str]) -> int:

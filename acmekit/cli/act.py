@@ -5,11 +5,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from acmekit import settings
+from acmekit import settings, specs
 from acmekit.cli.request import config_fields, make_parser, read_request, with_settings
 from acmekit.cli.serve import run_node
 from acmekit.errors import UsageError
-from acmekit.launch import RunOptions, manual, record
+from acmekit.launch import RunOptions, manual
 from acmekit.launch.experiment import Job
 from acmekit.launch.nodes.host import confine
 from acmekit.launch.nodes.link import Finder
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
 
     def make_job(shared: dict[str, Any]) -> Job:
         builder = request.experiment.builder
-        if (shared["builder"], shared["specs"]) != (type(builder).__name__, record.specs_in_words(spaces)):
+        if (shared["builder"], shared["specs"]) != (type(builder).__name__, specs.in_words(spaces.environment_spec())):
             raise UsageError(
                 f"the learner trains {shared['builder']} on the specs {shared['specs']}, which this actor does not."
                 "\nGive `act` the AGENT and ENV that `learn` was given."

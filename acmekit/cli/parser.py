@@ -13,7 +13,7 @@ from acmekit.settings import Field
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, epilog: str | None = None) -> None:
-        description = COMMANDS[command].capitalize() + "."
+        description = COMMANDS[command][0].upper() + COMMANDS[command][1:] + "."
         super().__init__(f"acmekit {command}", None, description, epilog, allow_abbrev=False)
         self._negative_number_matcher = re.compile(r"^-[\d.]")  # So that -1e-3 is a value, not a flag.
         self._fields: dict[str, Field] = {}

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import fnmatch
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +36,8 @@ class Request(NamedTuple):
     preset: str | None
     given: set[str]
     """The settings that --config or a flag set."""
+    own: dict[str, Any]
+    """The values of the command's own settings."""
 
 
 def make_parser(command: str) -> Parser:
@@ -52,7 +54,7 @@ def make_parser(command: str) -> Parser:
     return parser
 
 
-def read_request(parser: Parser, arguments: Sequence[str]) -> Request:
+def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] = ()) -> Request:
     parser.add_settings("run", RUN_FIELDS)
     if not arguments or arguments[0].startswith("-"):
         if not {"-h", "--help"} & set(arguments):
@@ -63,6 +65,7 @@ def read_request(parser: Parser, arguments: Sequence[str]) -> Request:
     fields = config_fields(builder_class)
     parser.add_settings(builder_class.__name__, fields)
     parsed, flags = parser.parse(arguments)
+    own_values = {name: flags.pop(name) for name in own if name in flags}
 
     preset_name, preset = (None, {}) if parsed.no_preset else find_preset(builder_class, parsed.environment)
     layers = [
@@ -84,7 +87,7 @@ def read_request(parser: Parser, arguments: Sequence[str]) -> Request:
         max_num_actor_steps=values.pop("steps", RUN_FIELDS["steps"].default),
         seed=values.pop("seed", 0),
     )
-    return Request(experiment, values, parsed, preset_name, given)
+    return Request(experiment, values, parsed, preset_name, given, own_values)
 
 
 def config_fields(builder_class: type) -> dict[str, Field]:

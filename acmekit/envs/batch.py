@@ -101,7 +101,7 @@ class _Copies(EnvironmentBatch):
         kinds, rewards, discounts, observations = zip(*steps, strict=True)
         last = np.array([kind.last() for kind in kinds])
         step = BatchStep(stack(list(observations)), np.array(rewards), np.array(discounts), last, self._valid)
-        if not last.any():
+        if not np.count_nonzero(last):
             return step, step.observation, last
         following = list(observations)
         for index in np.flatnonzero(last):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import acmekit
-from acmekit import references, settings, specs, trees
+from acmekit import references, settings, specs
 from acmekit.builders import registry
 from acmekit.envs import NamedEnvironment, Spaces
 from acmekit.envs.teams import spaces_from_json
@@ -38,15 +38,11 @@ def describe(job: Job) -> dict[str, Any]:
         "seed": experiment.seed,
         "options": dataclasses.asdict(job.options) | {"num_envs": job.num_envs},
         "spaces": job.spaces.to_json(),
-        "specs": specs_in_words(job.spaces),
+        "specs": specs.in_words(job.spaces.environment_spec()),
         "versions": {"python": platform.python_version(), "acmekit": acmekit.__version__}
         | {name: installed_version(name) for name in _LIBRARIES},
     }
     return json.loads(json.dumps(config, default=repr))
-
-
-def specs_in_words(spaces: Spaces) -> dict[str, str]:
-    return {name: specs.in_words(leaf) for name, leaf in trees.named_leaves(spaces.environment_spec()).items()}
 
 
 def shared_settings(config: dict[str, Any]) -> dict[str, Any]:
@@ -61,10 +57,14 @@ def shared_settings(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _describe_builder(builder: Any) -> dict[str, Any]:
-    cls, config = type(builder), getattr(builder, "config", None)
+def config_values(builder: Any) -> dict[str, Any]:
+    config = getattr(builder, "config", None)
     fields = settings.describe(type(config)) if dataclasses.is_dataclass(config) else {}
-    values = {name: getattr(config, name) for name in fields}
+    return {name: getattr(config, name) for name in fields}
+
+
+def _describe_builder(builder: Any) -> dict[str, Any]:
+    cls, values = type(builder), config_values(builder)
     return {
         "name": cls.__name__,
         "reference": references.reference_to(cls) if _can_be_rebuilt(builder, values) else None,

@@ -6,6 +6,7 @@ import importlib
 import itertools
 import logging
 import os
+import platform
 import re
 import time
 import traceback
@@ -21,6 +22,7 @@ from acmekit.launch import record
 from acmekit.launch.agent import PROBE, seeds
 from acmekit.launch.experiment import Experiment, Job, RunOptions, RunResult, make_environments
 from acmekit.launch.monitor import monitor
+from acmekit.launch.nodes.host import identity
 from acmekit.launch.stopping import Stop, Stopped
 from acmekit.replay.backend import has_reverb, why_no_reverb
 from acmekit.runs import RunDirectory
@@ -123,6 +125,7 @@ def _attempt(job: Job, config: dict[str, Any], launcher: Launcher, stop: Stop) -
         for name in ("summary", "status", "nodes/saving"):
             directory.remove(name)
         directory.write("config", config)
+        directory.write("nodes/owner", identity() | {"host": platform.node()}, durable=False)
         _log.info(
             f"training {config['builder']['name']} for {config['steps']:,} steps (seed {config['seed']}, "
             f"launcher {options.launcher}, replay {options.replay}) in {directory}"
@@ -159,4 +162,5 @@ def _summarise(job: Job, earlier_status: dict[str, Any], error: str | None = Non
         (status or earlier_status) | names | {"status": outcome, "error": error, "out": str(job.directory)}
     )
     job.directory.write("summary", dict(result))
+    job.directory.remove("nodes/owner")
     return result

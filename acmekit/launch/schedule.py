@@ -11,6 +11,7 @@ import math
 import time
 from collections.abc import Sequence
 
+from acmekit.launch import pace
 from acmekit.launch.acting import Acting
 from acmekit.launch.trainer import Trainer
 from acmekit.replay import TableInfo
@@ -62,7 +63,7 @@ class Schedule:
 
     def _await_data(self) -> bool:
         """False when only more acting can bring data."""
-        self._trainer.doing = "waiting for its dataset"
+        self._trainer.doing = pace.WAITING
         self._client.push()
         self._refresh()
         if starved := [table.name for table in self._tables.values() if self._is_starved(table)]:

@@ -3,6 +3,7 @@
 import contextlib
 import time
 
+from acmekit.launch import pace
 from acmekit.launch.acting import Acting
 from acmekit.launch.agent import Agent
 from acmekit.launch.experiment import Job
@@ -39,7 +40,7 @@ def launch(job: Job, stop: Stop) -> None:
             acting = stack.enter_context(contextlib.closing(Acting(job, agent, client, trainer)))
             schedule = stack.enter_context(contextlib.closing(Schedule(trainer, acting, [initial[n] for n in names])))
             while not trainer.has_all_steps:
-                trainer.doing = "stepping its environments"
+                trainer.doing = pace.ACTING
                 steps, episodes = acting.loop.step()
                 journal.actor_steps += steps
                 for episode in episodes.values():

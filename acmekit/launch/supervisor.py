@@ -47,7 +47,8 @@ class Supervisor:
         `helpers` are processes that the nodes should end if this one is killed.
         """
         for path in (self.job.directory.path / "nodes").glob("*.json"):
-            path.unlink()
+            if path.stem != "owner":
+                path.unlink()
         claim = host.identity() | {"token": self.token, "helpers": list(map(host.identity, helpers))}
         self.job.directory.write(host.LAUNCH_FILE, claim, durable=False)
 

@@ -12,6 +12,7 @@ import jax
 from acme.utils import counting
 
 from acmekit.errors import RunError, UsageError
+from acmekit.launch import pace
 from acmekit.launch.agent import EVALUATOR, LEARNER, Agent, seeds
 from acmekit.launch.evaluation import Evaluator
 from acmekit.launch.experiment import Job
@@ -30,11 +31,12 @@ class Trainer(acme.VariableSource):
 
     def __init__(self, job: Job, agent: Agent, client: Any, tables: Sequence[str], stop: Stop, started: float) -> None:
         self.job, self.client, self.stop = job, client, stop
-        self.doing, self.stopped_early = "starting", False
+        self.stopped_early, self._pace = False, pace.Pace()
         self.evaluate_periodically: Callable[[], None] = self.evaluate
         self.more_status: Callable[[], dict[str, Any]] = dict
         self._agent, self._table_names = agent, tables
         self._tables: dict[str, dict[str, Any]] = {}
+        self._limiters: dict[str, dict[str, Any]] = {}
         self._evaluator: Evaluator | None = None
         self._evaluated: Counts | None = None
         self._is_sound = True
@@ -62,6 +64,14 @@ class Trainer(acme.VariableSource):
         self._datasets = [self.dataset, *client.datasets[upstream:]]  # The learner may have opened more for itself.
         self.updates_per_step: int = getattr(getattr(builder, "config", None), "num_sgd_steps_per_step", 1)
 
+    @property
+    def doing(self) -> str:
+        return self._pace.activity
+
+    @doing.setter
+    def doing(self, activity: str) -> None:
+        self._pace.turn_to(activity)
+
     def counts(self) -> Counts:
         return self.journal.counts()
 
@@ -87,7 +97,7 @@ class Trainer(acme.VariableSource):
         for dataset in self._datasets:  # A broken dataset raises here, while the state can still be saved.
             with contextlib.suppress(StopIteration):
                 dataset.peek()
-        self.doing, self._is_sound = "learning", False
+        self.doing, self._is_sound = pace.LEARNING, False
         self._counter.increment(actor_steps=self.journal.actor_steps - self._counted)
         self._counted, before = self.journal.actor_steps, getattr(self.learner, "updates", None)
         with self.stop.protected():
@@ -130,8 +140,9 @@ class Trainer(acme.VariableSource):
             if tables != self._tables:
                 row = {f"{name}/{key}": value for name, counts in tables.items() for key, value in counts.items()}
                 self.journal.write("replay", row)
-            self._tables = tables
-        self.journal.publish(tables=self._tables, **self.more_status(), **more)
+            self._tables, self._limiters = tables, {name: _limiter_status(infos[name]) for name in tables}
+        more |= self._pace.status(self.counts()) | self.more_status()
+        self.journal.publish(time=time.time(), tables=self._tables, limiters=self._limiters, **more)
 
     def save(self, with_replay: bool = True) -> None:
         self.doing = "saving"
@@ -144,7 +155,7 @@ class Trainer(acme.VariableSource):
     def evaluate(self, stream: int = EVALUATOR) -> None:
         """Evaluates the current weights in this process."""
         if self.job.options.eval_episodes and self._evaluated != self.counts():
-            self.doing = "evaluating"
+            self.doing = pace.EVALUATING
             self._evaluator = self._evaluator or Evaluator.of(self.job, self._agent, stream, self.journal.actor_steps)
             policy, counts = self.policy(), self.counts()
             result = self._evaluator.evaluate(policy, counts, self.job.options.eval_episodes, self.heartbeat)
@@ -197,3 +208,8 @@ class Trainer(acme.VariableSource):
             if not isinstance(error, Exception):
                 raise
             _log.warning(f"no checkpoint could be saved after the failure: {second}")
+
+
+def _limiter_status(table: Any) -> dict[str, Any]:
+    names = ["min_size", "max_size", "inserts_waited", "samples_waited", *["samples_per_insert"] * table.has_ratio]
+    return {name: getattr(table, name) for name in names}

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
+from acmekit.compiling import call_once
 from acmekit.errors import UsageError
 from acmekit.types import Batch, LossOutput, Nest, Parameters
 
@@ -48,9 +50,10 @@ def initial_state(parts: Mapping[str, Part], key: jax.Array) -> State:
         online={name: part.params for name, part in parts.items() if part.optimizer},
         target={name: part.params for name, part in parts.items() if part.target_period},
         statistics={name: part.params for name, part in parts.items() if not part.optimizer},
-        updates=jnp.zeros((), jnp.uint32),
+        updates=np.zeros((), np.uint32),  # type: ignore[arg-type]
     )
-    optimizers = {name: part.optimizer.init(part.params) for name, part in parts.items() if part.optimizer}
+    inits = {name: part.optimizer.init for name, part in parts.items() if part.optimizer}
+    optimizers = call_once(lambda online: {name: init(online[name]) for name, init in inits.items()}, parameters.online)
     return State(parameters, optimizers, key)
 
 
@@ -121,7 +124,9 @@ def _every(period: int, count: jax.Array, descend: Callable[[State], tuple[State
 
 
 def _follow(part: Part, count: jax.Array, online: Nest, target: Nest) -> Nest:
-    moved = online if part.target_rate == 1 else optax.incremental_update(online, target, part.target_rate)
+    def moved() -> Nest:
+        return online if part.target_rate == 1 else optax.incremental_update(online, target, part.target_rate)
+
     if part.target_period == 1:
-        return moved
-    return jax.tree.map(lambda new, old: jnp.where(count % (part.target_period or 1) == 0, new, old), moved, target)
+        return moved()
+    return jax.lax.cond(count % (part.target_period or 1) == 0, moved, lambda: target)

@@ -2,7 +2,7 @@
 
 import abc
 import collections
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from acmekit.replay import signatures
 from acmekit.replay.backend import load_reverb
 from acmekit.replay.samples import ReplaySample
 from acmekit.replay.tables import TableInfo, side_tables
-from acmekit.trees import Nest
+from acmekit.trees import Nest, named_leaves
 
 
 class BaseClient(abc.ABC):
@@ -33,6 +33,8 @@ class BaseClient(abc.ABC):
         self.datasets: list[Any] = []
         self._signatures: dict[str, Nest] = {}
         self._layouts: dict[str, Any] = {}
+        self._orders: dict[str, list[int]] = {}
+        """Reverb's order of the leaves, as indices into JAX's, which is the faster to find."""
 
     @abc.abstractmethod
     def tables(self) -> dict[str, TableInfo]:
@@ -63,21 +65,26 @@ class BaseClient(abc.ABC):
 
     def add_batch(self, table: str, items: Nest, priorities: Any = None) -> None:
         """Inserts one item for each row of `items`."""
-        leaves = [np.asarray(leaf) for leaf in tree.flatten(items)]
-        counts = {leaf.shape[:1] for leaf in leaves}
-        if len(counts) != 1 or counts == {()}:
-            shapes = {name: shape for name, (shape, _) in signatures.columns(tree.unflatten_as(items, leaves)).items()}
+        unordered, structure = jax.tree_util.tree_flatten(items)
+        if any(not isinstance(leaf, np.ndarray) and tree.is_nested(leaf) for leaf in unordered):  # Unknown to JAX.
+            plain = tree.traverse(lambda node: dict(node) if isinstance(node, Mapping) else None, items, top_down=False)
+            unordered, structure = jax.tree_util.tree_flatten(plain)
+        unordered = list(map(np.asarray, unordered))
+        layout = structure, [(leaf.shape[1:], leaf.dtype) for leaf in unordered]
+        if len(counts := {leaf.shape[:1] for leaf in unordered}) != 1 or counts == {()}:
+            shapes = {name: leaf.shape for name, leaf in named_leaves(structure.unflatten(unordered)).items()}
             raise UsageError(f"every field of a batch needs one row for each item, but their shapes are {shapes}.")
-        if not (count := len(leaves[0])):
+        if not (count := len(unordered[0])):
             return
         if priorities is None:
             priorities = np.full(count, self.max_priorities.get(table, 1.0))
         else:
             priorities = checked_priorities(table, priorities, count)
-        layout = jax.tree.structure(items), [(leaf.shape[1:], leaf.dtype) for leaf in leaves]
         if layout != self._layouts.get(table):
-            self.expect_items(table, tree.unflatten_as(items, [leaf[0, ...] for leaf in leaves]))
+            self.expect_items(table, structure.unflatten([leaf[0, ...] for leaf in unordered]))
             self._layouts[table] = layout
+            self._orders[table] = tree.flatten(structure.unflatten(range(len(unordered))))
+        leaves = [unordered[index] for index in self._orders[table]]
         self._write(table, leaves, priorities)
         self.written[table] += count
 

@@ -33,7 +33,7 @@ class Metrics:
 
     def write(self, label: str, values: Mapping[str, Any]) -> None:
         """Adds a row of the values that are single numbers. They must include `actor_steps` and `learner_steps`."""
-        numbers = {_as_text(name): number for name, value in values.items() if (number := _number(value)) is not None}
+        numbers = {as_text(name): number for name, value in values.items() if (number := _number(value)) is not None}
         label = "".join(letter if letter.isalnum() else "_" for letter in label)
         if label not in self._tables:
             self._tables[label] = _Table(self._folder / f"{label}.csv")
@@ -111,7 +111,7 @@ def _number(value: Any) -> Any:
     )
 
 
-def _as_text(name: Any) -> str:
+def as_text(name: Any) -> str:
     """Names come from users' environments, and a spreadsheet would run one that starts like a formula."""
     name = " ".join(str(name).split())
     return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name

@@ -102,7 +102,9 @@ def test_default_networks_take_nested_observations_and_images_stay_uint8(agent):
     def trace_the_losses():
         networks = builder.make_networks(spec)
         weights = {name: part.params for name, part in builder.make_parts(KEY, networks, spec).items()}
-        items = jax.tree.map(lambda leaf: jax.numpy.zeros((2, *leaf.shape), leaf.dtype.as_numpy_dtype), signature)
+        items = jax.tree.map(
+            lambda leaf: jax.numpy.zeros((2, *leaf.shape), getattr(leaf.dtype, "as_numpy_dtype", leaf.dtype)), signature
+        )
         losses = builder.make_loss(networks, spec)
         arguments = acmekit.types.Parameters(weights, weights, weights, 0), Batch(items, np.ones(2)), KEY
         return weights, [loss(*arguments).loss for loss in (losses.values() if isinstance(losses, dict) else [losses])]

@@ -1,6 +1,7 @@
 """An agent works when it learns."""
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 from helpers import rows, train
@@ -93,6 +94,15 @@ def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_p
             total, is_over = total + reward, any(ends)
         returns.append(total)
     assert share_of_the_gap(np.mean(returns), task) > 0.75
+    if name in ("r2d2", "impala"):  # The exported state carries the memory.
+        exported = jax.export.deserialize(bytearray(acmekit.export_policy(tmp_path)))
+        for sign in (-1, 1):
+            policy.reset()
+            state = np.zeros(exported.in_avals[-1].shape, np.float32)
+            for time in range(task.length):
+                observation = np.float32([0 if time else sign, time / task.length])
+                action, state = exported.call(observation, np.float32(0), state)
+                assert action == policy(observation, 0.0)
     assert name != "impala" or float(rows(tmp_path, "learner")[-1]["policy_lag"]) < 4
     assert name != "maddpg" or {"return/speaker", "return/mover"} < rows(tmp_path, "evaluator")[-1].keys()
 

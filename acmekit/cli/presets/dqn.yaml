@@ -2,6 +2,7 @@
 CartPole-v1:
   steps: 50_000
   num_envs: 8
+  eval_every: 5_000
   learning_rate_decay_updates: 25_000
 
 Acrobot-v1:
@@ -9,7 +10,14 @@ Acrobot-v1:
   num_envs: 8
   learning_rate_decay_updates: 40_000
 
-# Near the published settings, with Adam and a smaller table. Untested.
+bsuite/catch/*:
+  steps: 15_000
+  num_envs: 8
+  eval_every: 1_500
+  epsilon_decay_steps: 4_000
+  learning_rate_decay_updates: 8_000
+
+# Near the published settings, with Adam and a smaller table. Run for minutes only, so untested as a way to a score.
 ALE/*:
   steps: 10_000_000
   num_envs: 4

@@ -16,7 +16,7 @@ acmekit/StatelessCartPole-v0:
   learning_rate: 3e-3
   learning_rate_decay_updates: 1_800
 
-# Near the paper's settings, with Adam. Untested.
+# Near the paper's settings, with Adam. Run for minutes only, so untested as a way to a score.
 ALE/*:
   steps: 50_000_000
   eval_every: 1_000_000

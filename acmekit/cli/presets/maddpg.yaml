@@ -2,7 +2,7 @@
 mpe2/simple_spread*:
   steps: 100_000
   num_envs: 16
-  eval_every: 20_000
+  eval_every: 10_000
   eval_episodes: 48
   hidden_sizes: [128, 128]
   share_weights: true
@@ -15,14 +15,15 @@ mpe2/simple_spread*:
 mpe2/simple_speaker_listener*:
   steps: 100_000
   num_envs: 16
-  eval_every: 20_000
+  eval_every: 10_000
   eval_episodes: 48
   n_step: 5
   discount: 0.9
   batch_size: 256
   samples_per_insert: 32
   max_replay_size: 30_000
-  logit_penalty: 0.01
+  policy_activation: tanh
+  logit_penalty: 0.003
   policy_learning_rate: 2e-3
   learning_rate_decay_updates: 16_000
   exploration_end: 0.05

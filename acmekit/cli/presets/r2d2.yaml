@@ -9,8 +9,10 @@ acmekit/StatelessCartPole-v0:
 
 bsuite/memory_len/*:
   steps: 30_000
+  eval_every: 3_000
+  eval_episodes: 32
 
-# The paper's sequences and network, with a smaller batch and table. Untested.
+# The paper's sequences and network, with a smaller batch and table. Run for minutes only, so untested as a way to a score.
 ALE/*:
   steps: 50_000_000
   eval_every: 1_000_000

@@ -71,7 +71,9 @@ class _Correspondent(acme.VariableSource):
         self._status: dict[str, Any] = {}
         self._weights: Nest = None
         self._version = self._versions_read = self._steps = self._reported = 0
-        self._is_unread = False
+        self._is_unread, self._began = False, 0.0
+        self._glances = [0, 0]
+        """How often the actor was found at work, and how often waiting."""
         self._episodes: list[dict[str, float]] = []
         self._seen: dict[str, int] = {}
         self._error: BaseException | None = None
@@ -119,6 +121,9 @@ class _Correspondent(acme.VariableSource):
         try:
             while not self._closed.wait(pause):
                 self._fetch(self._client.tables())
+                if self._steps:
+                    self._began = self._began or time.monotonic() - pause
+                    self._glances[self.waiting_for is not None] += 1
                 quiet = time.monotonic() - reported_at
                 if quiet > (_REPORT_SECONDS if self._steps > self._reported else _SILENCE_SECONDS):
                     reported_at = time.monotonic()
@@ -164,6 +169,8 @@ class _Correspondent(acme.VariableSource):
             "episodes": episodes,
             "version": self._version,
             "versions_read": self._versions_read,
+            "seconds": self._began and time.monotonic() - self._began,
+            "waiting_share": round(self._glances[1] / max(1, sum(self._glances)), 3),
             "doing": self.waiting_for or f"stepping its environments{place}",
         }
         self._reported = steps

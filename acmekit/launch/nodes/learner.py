@@ -6,7 +6,7 @@ from typing import Any
 
 from acmekit import replay
 from acmekit.errors import UsageError
-from acmekit.launch import channels, record
+from acmekit.launch import channels, pace, record
 from acmekit.launch.agent import FINAL_EVALUATOR, Agent
 from acmekit.launch.experiment import Job
 from acmekit.launch.monitor import logging_to
@@ -20,6 +20,7 @@ from acmekit.types import Counts
 _EXCHANGE_SECONDS = 0.1
 _PUBLISH_SECONDS = 0.02
 _ACTOR_ROW_SECONDS = 1.0
+_SILENT_SECONDS = 15.0
 _FORGET_ACTOR_SECONDS = 600.0
 
 
@@ -54,7 +55,7 @@ def learn(job: Job, link: Link, stop: Stop) -> None:
         while not trainer.has_all_steps:
             link.check()
             trainer.tick()
-            trainer.doing = "waiting for samples"
+            trainer.doing = pace.WAITING
             if trainer.ready(_PUBLISH_SECONDS):
                 trainer.learn()
             exchange.keep_up()
@@ -84,6 +85,7 @@ class _Exchange:
         self._actors: dict[str, dict[str, Any]] = {}
         """The last report of each actor process, by its id."""
         self._logged: dict[int, float] = {}
+        trainer.more_status = self._actors_status
         if has_evaluator(self._job):
             trainer.evaluate_periodically = lambda: self._send_weights(channels.EVALUATION)
 
@@ -140,6 +142,20 @@ class _Exchange:
             "settings": self._settings | ({"steps": 0} if self._trainer.stopped_early else {}),
         }
         channels.send(self._client, channels.STATUS, status)
+
+    def _actors_status(self) -> dict[str, Any]:
+        latest = sorted({last["actor"]: last for last in self._actors.values()}.items())
+        return {
+            "actors": {
+                f"actor_{index}": {
+                    "state": last["doing"] if time.monotonic() - last["heard"] < _SILENT_SECONDS else "silent",
+                    "steps_per_second": round(last["steps"] / last["seconds"], 1),
+                    "waiting_share": last["waiting_share"],
+                }
+                for index, last in latest
+                if last.get("seconds")
+            }
+        }
 
     def whereabouts(self) -> list[str]:
         latest = {last["actor"]: last for last in list(self._actors.values())}

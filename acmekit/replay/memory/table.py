@@ -17,7 +17,7 @@ from acmekit.replay.tables import TableInfo
 
 # As in Reverb, the remover acts after the insert and may take the new item, so a table has some spare slots.
 _SPARE_SLOTS = 1024
-_EXPORT_BYTES = 2**25
+_BATCH_BYTES, _EXPORT_BYTES = 2**16, 2**25
 
 Rows = list[np.ndarray]
 """An array for each column, with a row for each item."""
@@ -31,6 +31,9 @@ class MemoryTable:
         self.inserts = self.samples = 0
         self.waiting: collections.deque[tuple[Rows, np.ndarray]] = collections.deque()
         """Items, with their priorities, that the limiter has not let in."""
+        # Items that the limiter has let in. They are stored together, when there are many or the table is read.
+        self._admitted: list[Rows] = []
+        self._num_admitted = self._batch = 0
         self._spare = min(settings.max_size, _SPARE_SLOTS)
         self._columns: Rows = []
         try:
@@ -45,6 +48,8 @@ class MemoryTable:
     def allocate(self, columns: dict[str, Column]) -> None:
         """The system commits the memory only as it is filled."""
         self.settings, rows = dataclasses.replace(self.settings, signature=columns), self._items.capacity
+        if not any(None in shape for shape, _ in columns.values()):
+            self._batch = min(self._spare, _BATCH_BYTES // max(1, self.settings.item_bytes))
         try:
             self._columns[:] = [
                 np.empty(rows, object) if None in shape else np.empty((rows, *shape), dtype)  # type: ignore[arg-type]
@@ -59,8 +64,12 @@ class MemoryTable:
             "memory.\nLower its max_size (--max-replay-size)."
         )
 
+    @property
+    def size(self) -> int:
+        return min(self.settings.max_size, self._items.size + self._num_admitted)
+
     def info(self) -> TableInfo:
-        return dataclasses.replace(self.settings, size=self._items.size, inserts=self.inserts, samples=self.samples)
+        return dataclasses.replace(self.settings, size=self.size, inserts=self.inserts, samples=self.samples)
 
     def insert(self, rows: Rows, priorities: np.ndarray) -> None:
         count = 0 if self.waiting else self._admit(rows, priorities)
@@ -72,12 +81,23 @@ class MemoryTable:
         table, count = self.settings, len(priorities)
         if (self.inserts + count) * table.samples_per_insert - self.samples > table.max_diff:
             diffs = (self.inserts + np.arange(1, count + 1)) * table.samples_per_insert - self.samples
-            count = min(count, max(table.min_size - self._items.size, int((diffs <= table.max_diff).sum())))
+            count = min(count, max(table.min_size - self.size, int((diffs <= table.max_diff).sum())))
+        self.inserts += count
+        if self._num_admitted + count <= self._batch:
+            self._admitted += [[column[:count].copy() for column in (priorities, *rows)]] if count else []
+            self._num_admitted += count
+            return count
+        self.settle()
         for start in range(0, count, self._spare):
             part = slice(start, min(count, start + self._spare))
             self._store([column[part] for column in rows], priorities[part])
-        self.inserts += count
         return count
+
+    def settle(self) -> None:
+        if self._admitted:
+            priorities, *rows = map(np.concatenate, zip(*self._admitted, strict=True))
+            self._admitted, self._num_admitted = [], 0
+            self._store(rows, priorities)
 
     def _admit_waiting(self) -> None:
         while self.waiting:
@@ -113,7 +133,8 @@ class MemoryTable:
     def sample(self, wanted: int) -> Iterator[tuple[SampleInfo, Rows]]:
         """Draws, in one or more parts, as many of the wanted items as the limiter allows."""
         table = self.settings
-        while wanted and self._items.size >= table.min_size:
+        while wanted and self.size >= table.min_size:
+            self.settle()
             slack = self.inserts * table.samples_per_insert - self.samples - table.min_diff
             count = int(min(wanted, slack))
             if table.max_times_sampled:  # Each draw may remove an item.
@@ -155,6 +176,7 @@ class MemoryTable:
         return [np.stack(each[slots]) if each.dtype.hasobject else each.take(slots, 0) for each in self._columns]
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        self.settle()
         keys = keys.view(np.int64) ^ self._salt
         is_held = self._items.holds(keys)
         slots = self._items.slots_of(keys[is_held])
@@ -162,11 +184,13 @@ class MemoryTable:
         self._changed(slots)
 
     def delete(self, keys: np.ndarray) -> None:
+        self.settle()
         keys = np.unique(keys).view(np.int64) ^ self._salt
         self._remove(self._items.slots_of(keys[self._items.holds(keys)]))
         self._admit_waiting()
 
     def reset(self) -> None:
+        self.settle()
         self._remove(self._items.slots[: self._items.size].copy())
         self.inserts = self.samples = 0
         self._admit_waiting()
@@ -180,6 +204,9 @@ class MemoryTable:
         for start in range(0, len(slots), step):
             part = slots[start : start + step]
             yield [items.priorities[part], self._times_sampled[part], *self._rows(part)]
+        # Not by settling them: when a snapshot is taken must not decide which slots items get, and so what is drawn.
+        for priorities, *rows in self._admitted:
+            yield [priorities, np.zeros(len(priorities), np.int32), *rows]
 
     def restore(self, part: Rows) -> None:
         self._store(part[2:], part[0], part[1])
@@ -205,6 +232,13 @@ class SideTable(MemoryTable):
 
     def info(self) -> TableInfo:
         return dataclasses.replace(super().info(), inserts=self._main.inserts)
+
+    @property
+    def size(self) -> int:
+        return self._main.size
+
+    def settle(self) -> None:
+        self._main.settle()
 
     def insert(self, rows: Rows, priorities: np.ndarray) -> None:
         raise UsageError(f"table {self.settings.name!r} follows another.\nInsert into {self._main.settings.name!r}.")

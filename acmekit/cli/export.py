@@ -1,0 +1,20 @@
+"""`acmekit export`."""
+
+from collections.abc import Sequence
+
+from acmekit.cli.outputs import require_ending, write_output
+from acmekit.cli.parser import Parser
+from acmekit.launch import export_policy
+from acmekit.runs import RunDirectory
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser("export")
+    parser.add_argument("directory", metavar="DIR")
+    parser.add_argument("--out", metavar="FILE", help="Where to write it. [DIR/policy.jax]")
+    parser.add_argument("--best", action="store_true", help="Use the weights of the best evaluation.")
+    parsed, _ = parser.parse(arguments)
+    out = parsed.out or str(RunDirectory(parsed.directory).path / "policy.jax")
+    require_ending(out, "--out", ".jax", ".bin")
+    print(f"policy: {write_output(out, export_policy(parsed.directory, best=parsed.best))}")
+    return 0

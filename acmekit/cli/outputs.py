@@ -1,0 +1,22 @@
+"""Files that commands write for the user."""
+
+from pathlib import Path
+
+from acmekit.errors import UsageError
+from acmekit.runs import files
+
+
+def write_output(name: str | Path, content: bytes) -> Path:
+    path = Path(name).expanduser().absolute()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(path, content)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}.\nChoose another path.") from None
+    return path
+
+
+def require_ending(name: str, flag: str, *endings: str) -> None:
+    """So that a slip cannot overwrite a file of another kind."""
+    if not name.lower().endswith(endings):
+        raise UsageError(f"{flag} must name a file that ends in {' or '.join(endings)}, but it is {name!r}.")

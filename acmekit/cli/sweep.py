@@ -1,0 +1,130 @@
+"""`acmekit sweep`."""
+
+import argparse
+import contextlib
+import dataclasses
+import itertools
+import json
+import math
+import re
+import shlex
+import urllib.parse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from acmekit import settings
+from acmekit.cli import jobs
+from acmekit.cli.request import Request, make_parser, read_request
+from acmekit.errors import UsageError
+from acmekit.launch import RunOptions, record
+from acmekit.launch.runner import probe_spaces
+from acmekit.runs import RunDirectory
+from acmekit.settings import setting
+
+MAX_RUNS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    seeds: tuple[int, ...] = setting((0, 1, 2), "The seeds of each setting.", minimum=0)
+    jobs: int = setting(1, "Runs at a time.", minimum=1, maximum=1_000)
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = make_parser("sweep")
+    parser.add_argument("--out", required=True, metavar="DIR", help="Holds the runs. Repeat the command to resume.")
+    parser.add_argument("--grid", action="append", default=[], metavar="NAME=A,B", help="A setting, and its values.")
+    parser.add_settings("sweep", settings.describe(_Options))
+    request = read_request(parser, arguments, own=settings.describe(_Options))
+    if "seed" in request.given:
+        raise UsageError("a sweep sets each run's seed.\nUse --seeds.")
+    options, root = _Options(**request.own), RunDirectory(request.arguments.out)
+    if root.holds_run():
+        raise UsageError(f"{root} holds a single run.\nUse another --out.")
+    grid, seeds = _read_grid(request.arguments.grid), list(dict.fromkeys(options.seeds))
+    if (total := len(seeds) * math.prod(map(len, grid.values()))) > MAX_RUNS:
+        raise UsageError(f"that is {total:,} runs, above the limit of {MAX_RUNS:,}.\nTry fewer values or seeds.")
+
+    commands, shared = {}, _without_own_flags(arguments)
+    for values in itertools.product(*grid.values()):
+        point = dict(zip(grid, values, strict=True))
+        flags = [*shared, *(flag for name, value in point.items() for flag in _flags(name, value))]
+        checked = _checked(flags, is_first=not commands)
+        for seed in seeds:
+            out = root.path / _folder(point) / f"seed{seed}"
+            _require_same_settings(RunDirectory(out), checked)
+            if not jobs.is_finished(out, checked.experiment.max_num_actor_steps):
+                commands[out] = [*flags, "--seed", str(seed)]
+    with root.lock(".sweep.lock"):
+        return _run(commands, options.jobs, total, root)
+
+
+def _run(commands: dict[Path, list[str]], at_once: int, total: int, root: RunDirectory) -> int:
+    print(f"{total:,} runs in {root}, of which {total - len(commands):,} are finished", flush=True)
+    failures = 0
+    with contextlib.closing(jobs.train_all(commands, at_once)) as ending:
+        for number, (out, status) in enumerate(ending, total - len(commands) + 1):
+            summary, failures = RunDirectory(out).read("summary"), failures + bool(status)
+            outcome = f"failed; see {jobs.log_of(out)}" if status else summary["status"]
+            if not status and summary["eval_return"] is not None:
+                outcome += f", return {summary['eval_return']:,.2f}"
+            print(f"[{number}/{total}] {out.relative_to(root.path)}: {outcome}", flush=True)
+    print(f"to compare them: acmekit report {shlex.quote(str(root))}")
+    return 1 if failures else 0
+
+
+def _read_grid(entries: Sequence[str]) -> dict[str, list[str]]:
+    grid = {}
+    for entry in entries:
+        name, _, text = entry.partition("=")
+        name = name.strip().lstrip("-")
+        name = name if "." in name else name.lower().replace("-", "_")
+        values = [value.strip() for value in re.findall(r"(?:\[[^\]]*\]|\([^)]*\)|[^,])+", text) if value.strip()]
+        if not (name and values) or name in grid or name in ("seed", "out"):
+            raise UsageError(
+                f"cannot sweep over {entry!r:.80}.\nName each setting once, as in --grid learning_rate=1e-3,3e-4 or "
+                "--grid 'hidden_sizes=[64,64],[256]'. Seeds go in --seeds."
+            )
+        grid[name] = list(dict.fromkeys(values))
+    return grid
+
+
+def _flags(name: str, value: str) -> list[str]:
+    prefix, dot, key = name.partition(".")
+    return [f"--{prefix}={key}={value}"] if dot else [f"--{name}={value}"]
+
+
+def _folder(point: dict[str, str]) -> str:
+    name = ",".join(f"{name}={value}" for name, value in point.items()).replace(" ", "_")
+    if len(quoted := urllib.parse.quote(name, "=,[]+")) > 240:
+        raise UsageError(f"the settings {name!r:.80} are too long to name a folder.\nSweep over fewer at once.")
+    return quoted or "default"
+
+
+def _without_own_flags(arguments: Sequence[str]) -> list[str]:
+    own = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flag in ("--out", "--grid", "--jobs", "--seeds"):
+        own.add_argument(flag, nargs="+" if flag == "--seeds" else None)
+    return own.parse_known_args(arguments)[1]
+
+
+def _checked(flags: Sequence[str], is_first: bool) -> Request:
+    """Every point of the grid is refused now, if it is going to be."""
+    request = read_request(make_parser("train"), flags)
+    RunOptions(**request.options)
+    if is_first:
+        probe_spaces(request.experiment)
+    return request
+
+
+def _require_same_settings(directory: RunDirectory, request: Request) -> None:
+    if not directory.holds_run():
+        return
+    saved, experiment = directory.config(), request.experiment
+    factory: Any = experiment.environment_factory
+    old = saved["builder"]["config"] | {"environment": [saved["environment"].get(key) for key in ("name", "arguments")]}
+    new = record.config_values(experiment.builder) | {"environment": [factory.name, factory.arguments]}
+    for name, value in json.loads(json.dumps(new)).items():
+        if value != old.get(name, value):
+            raise UsageError(f"{directory} was trained with {name} {old[name]}, not {value}.\nUse another --out.")

@@ -1,0 +1,6 @@
+"""Runs as curves, tables and one HTML page."""
+
+from acmekit.reports.estimates import Estimate, estimate
+from acmekit.reports.groups import Group, find_runs, group_runs
+
+__all__ = ["Estimate", "Group", "estimate", "find_runs", "group_runs"]

@@ -1,0 +1,115 @@
+"""Finds runs, and groups those that differ only in their seed."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from acmekit.errors import UsageError
+from acmekit.reports.curves import MAX_POINTS, Curve, read_curves
+from acmekit.reports.estimates import Estimate, estimate
+from acmekit.runs import RunDirectory
+
+MAX_DEPTH, MAX_RUNS = 4, 10_000
+# The other options change what is kept or shown, not what is learned.
+_OPTIONS = ("launcher", "replay", "num_actors", "num_envs", "lockstep", "init_from", "stop_at_return")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    path: Path
+    seed: int
+    settings: dict[str, Any]
+    summary: dict[str, Any]
+    """summary.json or, while the run goes on, status.json."""
+    curves: dict[tuple[str, str], Curve]
+
+    @classmethod
+    def read(cls, directory: RunDirectory) -> "Run":
+        config = directory.config()
+        environment, own = config["environment"], config["builder"]["config"]
+        settings = {
+            "environment": environment.get("name") or environment.get("reference") or "a script's environment",
+            "agent": config["builder"]["name"].removesuffix("Builder"),
+            **{f"env_arg {name}": value for name, value in environment.get("arguments", {}).items()},
+            "networks": config["networks"] and (config["networks"]["reference"] or "a script's"),
+            "steps": config["steps"],
+            **own,
+            **{name: config["options"].get(name) for name in _OPTIONS},
+        }
+        summary = directory.read("summary") or directory.read("status") | {"status": "unfinished"}
+        curves = read_curves(directory.path, own.get("min_replay_size") or 0)
+        return cls(directory.path, config["seed"], settings, summary, curves)
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """The seeds of one setting. `label` has the settings in which it differs from other groups on its environment."""
+
+    label: str
+    runs: list[Run]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.runs[0].settings
+
+    def scores(self) -> list[float]:
+        """The latest evaluation of each run that has had one."""
+        return [score for run in self.runs if (score := run.summary.get("eval_return")) is not None]
+
+    def band(self, key: tuple[str, str]) -> tuple[np.ndarray, Estimate] | None:
+        """A curve over seeds, where each of those that have it has reached."""
+        curves = [run.curves[key] for run in self.runs if key in run.curves]
+        if not curves:
+            return None
+        start, end = max(each.x[0] for each in curves), min(each.x[-1] for each in curves)
+        count = min(MAX_POINTS, *(len(each.x) for each in curves)) if start < end else 1
+        x = curves[0].x if len(curves) == 1 else np.linspace(start, max(start, end), count)
+        return x, estimate(np.stack([np.interp(x, *each) if len(curves) > 1 else each.y for each in curves], axis=-1))
+
+
+def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[RunDirectory]:
+    """Each path is a run, or a folder with runs up to `MAX_DEPTH` levels below it."""
+    found: dict[Path, RunDirectory] = {}
+    for path in paths:
+        below = _runs_under(RunDirectory(path), MAX_DEPTH)
+        if not below:
+            raise UsageError(f"there is no run in {path}.\nGive a directory that training printed, or one above it.")
+        found |= {run.path.resolve(): run for run in below}
+    if len(found) > MAX_RUNS:
+        raise UsageError(f"that is {len(found):,} runs, above the limit of {MAX_RUNS:,}.\nReport on a part of them.")
+    return list(found.values())
+
+
+def _runs_under(directory: RunDirectory, depth: int) -> list[RunDirectory]:
+    if "builder" in directory.read("config"):
+        return [directory]
+    children = sorted(directory.path.glob("*/")) if depth and directory.path.is_dir() else []
+    return [run for child in children if child.is_dir() for run in _runs_under(RunDirectory(child), depth - 1)]
+
+
+def differing(settings: Sequence[dict[str, Any]]) -> list[str]:
+    names = dict.fromkeys(name for each in settings for name in each)
+    return [name for name in names if len({json.dumps(each.get(name)) for each in settings}) > 1]
+
+
+def group_runs(directories: Iterable[RunDirectory]) -> dict[str, list[Group]]:
+    """The groups, by environment."""
+    alike: dict[str, dict[str, list[Run]]] = {}
+    for run in sorted(map(Run.read, directories), key=lambda run: run.seed):
+        by_settings = alike.setdefault(run.settings["environment"], {})
+        by_settings.setdefault(json.dumps(run.settings, sort_keys=True), []).append(run)
+    return {environment: _labelled(list(by_settings.values())) for environment, by_settings in sorted(alike.items())}
+
+
+def _labelled(sets: list[list[Run]]) -> list[Group]:
+    groups = []
+    for runs in sets:
+        own = runs[0].settings
+        names = differing([other[0].settings for other in sets if other[0].settings["agent"] == own["agent"]])
+        groups.append(Group(" ".join([own["agent"], *(f"{name}={own.get(name)}" for name in names)]), runs))
+    return sorted(groups, key=lambda group: group.label)

@@ -1,0 +1,69 @@
+"""Seconds from launch, imports included, to a return of 475 on CartPole-v1. Run it on an idle machine.
+
+acmekit uses DQN's preset, Stable-Baselines3 and SBX use RL Zoo's DQN settings, and each is evaluated on ten episodes
+every 2,500 steps. RLlib uses IMPALA with its example's learning settings, and is judged by its training episodes.
+"""
+
+import contextlib
+import json
+import math
+import os
+import signal
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from harness import COLD, make_parser, print_head, print_row, python_for
+from workloads import EVALUATION_PERIOD, SOLVED
+
+
+def seconds_to_solve(python: str, library: str, seed: int, limit: float) -> float:
+    with tempfile.TemporaryDirectory() as out:
+        command = [python, str(Path(__file__).with_name("run_peer.py")), library, "solve", str(seed)]
+        if library.startswith("acmekit"):
+            flags = f"--seed {seed} --stop-at-return {SOLVED} --eval-every {EVALUATION_PERIOD} --replay memory"
+            command = [python, "-m", "acmekit", "train", "dqn", "CartPole-v1", *flags.split(), "--out", out]
+        started = time.monotonic()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=COLD) as process:
+            try:
+                output = process.communicate(timeout=limit)[0]
+            except subprocess.TimeoutExpired:
+                for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+                    with contextlib.suppress(OSError):
+                        os.kill(each.pid, signal.SIGKILL)
+                return math.inf
+        seconds = time.monotonic() - started
+        if process.returncode:
+            raise SystemExit(f"{' '.join(command)} failed")
+        summary = Path(out, "summary.json")
+        score = (
+            json.loads(summary.read_text())["eval_return"]
+            if summary.exists()
+            else json.loads(output.splitlines()[-1])["return"]
+        )
+    return seconds if score >= SOLVED else math.inf
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("--limit", type=float, default=45.0, help="seconds after which a run is given up")
+    arguments = parser.parse_args()
+
+    def shown(seconds: float) -> str:
+        return f"{seconds:.1f}" if seconds < math.inf else f"over {arguments.limit:g}"
+
+    runs: dict[str, list[float]] = {library: [] for library in ("acmekit-memory", "sbx", "sb3", "rllib")}
+    for seed in range(5):
+        for library, times in runs.items():
+            if times.count(math.inf) < 3:  # Otherwise the median of five is known.
+                times.append(seconds_to_solve(python_for(library, arguments), library, seed, arguments.limit))
+    print_head("Library", "Median seconds", "Seeds from 0")
+    for library, times in runs.items():
+        print_row(library, shown(statistics.median((times + [math.inf] * 2)[:5])), ", ".join(map(shown, times)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Searches DQN's settings on CartPole with Optuna (pip install optuna), and prunes the trials that fall behind."""
+
+import argparse
+import tempfile
+from typing import Any
+
+import optuna
+
+import acmekit
+from acmekit.builders import DQNBuilder, DQNConfig
+from acmekit.envs import NamedEnvironment
+
+
+def objective(trial: optuna.Trial, steps: int) -> float:
+    def on_evaluation(row: dict[str, Any]) -> bool:
+        trial.report(row["return_mean"], row["actor_steps"] // (steps // 5))
+        return trial.should_prune()
+
+    config = DQNConfig(
+        learning_rate=trial.suggest_float("learning_rate", 1e-5, 1e-2, log=True),
+        n_step=trial.suggest_int("n_step", 1, 5),
+    )
+    experiment = acmekit.Experiment(
+        DQNBuilder(config), NamedEnvironment("CartPole-v1"), steps, seed=trial.number, on_evaluation=on_evaluation
+    )
+    with tempfile.TemporaryDirectory() as out:
+        result = acmekit.run(experiment, out, replay="memory", num_envs=8, eval_every=steps // 5, progress=False)
+    if result.stopped_early:
+        raise optuna.TrialPruned
+    return result.eval_return
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=15_000)
+    parser.add_argument("--trials", type=int, default=12)
+    arguments = parser.parse_args()
+
+    sampler, pruner = optuna.samplers.TPESampler(seed=0), optuna.pruners.MedianPruner(n_startup_trials=2)
+    study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
+    study.optimize(lambda trial: objective(trial, arguments.steps), arguments.trials)
+    pruned = len(study.get_trials(states=[optuna.trial.TrialState.PRUNED]))
+    print(f"best return {study.best_value:.1f}, with {study.best_params}; {pruned} trials were pruned")
+
+
+if __name__ == "__main__":
+    main()

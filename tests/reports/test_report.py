@@ -1,0 +1,88 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import FIXTURES, read
+from playwright.sync_api import sync_playwright
+
+from acmekit.cli import main
+from acmekit.reports import estimate, find_runs, group_runs
+
+HOSTILE = "=<img src=x onerror=document.title='run'></td><script>document.title='run'</script> $\\frac$ é"
+
+
+def make_run(path, seed, score, **settings):
+    """A real run's files, with another seed, score and settings."""
+    shutil.copytree(FIXTURES / "dqn", path)
+    config = read(path, "config")
+    config["builder"]["config"] |= settings
+    config["environment"]["name"] = HOSTILE
+    (path / "config.json").write_text(json.dumps(config | {"seed": seed}))
+    (path / "summary.json").write_text(json.dumps(read(path, "summary") | {"eval_return": score}))
+    rows = "".join(f"{step},{step // 4},{step / 100},{score * step / 200}\n" for step in (100, 200))
+    (path / "metrics/evaluator.csv").write_text("actor_steps,learner_steps,seconds,return_mean\n" + rows)
+
+
+@pytest.fixture
+def runs(tmp_path):
+    for seed, score in enumerate([1, 2, 3, 4, 100]):
+        make_run(tmp_path / f"runs/a/{seed}", seed, score)
+    make_run(going := tmp_path / "runs/<b>going", 0, 7, replay_table_name=HOSTILE)
+    (going / "summary.json").rename(going / "status.json")
+    with open(going / "metrics/evaluator.csv", "a") as file:
+        file.write("300,75,3,99")
+    return tmp_path / "runs"
+
+
+def test_the_interquartile_mean_ignores_outliers_and_its_interval_covers_the_truth():
+    assert estimate([5, -1000, 1, 3, 7, 9, 1000, 11]).iqm == 6 and estimate([2.0]) == (2, 2, 2)
+    _, low, high = estimate(np.random.default_rng(0).normal(size=(200, 20)))
+    assert 0.88 < np.mean((low < 0) & (high > 0)) < 0.99
+
+
+def test_seeds_are_grouped_and_a_half_written_row_is_left_out(runs, tmp_path):
+    files = ["--out", str(tmp_path / "r.html"), "--csv", str(tmp_path / "r.csv"), "--plots", str(tmp_path / "plots")]
+    assert main(["report", str(runs), str(runs / "a"), *files]) == 0
+    with open(tmp_path / "r.csv", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    found = [(row["seeds"], row["actor_steps"], float(row["iqm"])) for row in rows]
+    assert found == [
+        ("1", "100", 3.5),
+        ("1", "200", 7),
+        ("1", "latest", 7),
+        ("5", "100", 1.5),
+        ("5", "200", 3),
+        ("5", "latest", 3),
+    ]
+    assert rows[0]["environment"] == f"'{HOSTILE}" and rows[-1]["setting"] == "DQN replay_table_name=priority_table"
+    pictures = list((tmp_path / "plots").iterdir())
+    assert len(pictures) >= 8 and all(each.read_bytes().startswith(b"\x89PNG") for each in pictures)
+
+
+def test_the_measured_ratio_is_that_of_the_summary():
+    ((group,),) = group_runs(find_runs([FIXTURES / "dqn"])).values()
+    table = read(FIXTURES / "dqn", "summary")["tables"]["priority_table"]
+    ratio = group.runs[0].curves["Measured samples per insert", "environment steps"].y[-1]
+    assert ratio == pytest.approx(table["samples"] / (table["inserts"] - group.settings["min_replay_size"]))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on the PATH")
+def test_a_browser_shows_every_plot_offline_and_users_text_as_text(runs, tmp_path):
+    page_file = tmp_path / "r.html"
+    assert main(["report", str(runs), "--out", str(page_file)]) == 0
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, requests = browser.new_page(offline=True, viewport={"width": 400, "height": 800}), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(page_file.as_uri())
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        assert len(widths) >= 8 and all(widths) and requests == [page_file.as_uri()]
+        assert (page.title(), page.inner_text("h2"), page.locator("script, b").count()) == (
+            "acmekit report",
+            HOSTILE,
+            0,
+        )
+        assert "unfinished" in page.inner_text("body") and page.evaluate("document.body.scrollWidth") <= 400
+        browser.close()
