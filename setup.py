@@ -59,7 +59,13 @@ AGENTS = ["DQN", "R2D2", "SAC", "IMPALA", "MADDPG"]
 EXTRAS = {
     "cuda": ["jax[cuda12]"],
     "ray": ["ray>=2.60,<3"],
-    "envs": ["ale-py>=0.11", "bsuite", "dm-control", "gymnasium[box2d,mujoco]", "opencv-python-headless"],
+    "envs": [
+        "ale-py>=0.11",
+        "bsuite",
+        'dm-control; python_version < "3.13"',  # Its labmaze has no later wheel, and needs Bazel to build.
+        "gymnasium[box2d,mujoco]",
+        "opencv-python-headless",
+    ],
     "dev": [
         "build",
         "hypothesis",

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import psutil
 from acmekit.runs import RunDirectory
 
 
-def train_all(commands: Mapping[Path, Sequence[str]], at_once: int) -> Iterator[tuple[Path, int]]:
+def train_all(commands: Mapping[Path, Sequence[str]], at_once: int) -> Generator[tuple[Path, int], None, None]:
     """Starts or continues `acmekit train` in each directory, and yields it with the exit status as it ends.
 
     However this ends, the runs that are going save and stop first.

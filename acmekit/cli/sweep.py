@@ -46,7 +46,8 @@ def main(arguments: Sequence[str]) -> int:
     if (total := len(seeds) * math.prod(map(len, grid.values()))) > MAX_RUNS:
         raise UsageError(f"that is {total:,} runs, above the limit of {MAX_RUNS:,}.\nTry fewer values or seeds.")
 
-    commands, shared = {}, _without_own_flags(arguments)
+    commands: dict[Path, list[str]] = {}
+    shared = _without_own_flags(arguments)
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         flags = [*shared, *(flag for name, value in point.items() for flag in _flags(name, value))]

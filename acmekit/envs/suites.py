@@ -1,9 +1,9 @@
 """The suites that can be named as `bsuite/...`, `dmc/...` and `mpe2/...`, and Atari."""
 
-import importlib
 import importlib.util
 import inspect
 import pkgutil
+import sys
 import warnings
 from collections.abc import Collection
 from typing import Any
@@ -38,6 +38,10 @@ def bsuite(name: str, seed: int | None, arguments: dict[str, Any]) -> Any:
 
 
 def dmc(name: str, seed: int | None, arguments: dict[str, Any]) -> Any:
+    if sys.version_info >= (3, 13) and not importlib.util.find_spec("dm_control"):
+        raise UsageError(
+            f"{name} needs dm-control, whose labmaze has no wheel for this Python.\nUse Python 3.12 or 3.11."
+        )
     suite = _optional("dm_control.suite", name)
     _require_listed(name, [f"dmc/{domain}/{task}" for domain, task in suite.ALL_TASKS])
     return suite.load(*name.split("/")[1:], task_kwargs={"random": seed, **arguments})

@@ -62,9 +62,11 @@ class ReplayBuffer:
         if variable_length and spec is not None:
             spec = tree.map_structure(lambda leaf: signatures.FieldSpec((None, *leaf.shape), leaf.dtype), spec)
         if not (address or tables):
-            make = functools.partial(recipes.prioritized, exponent=priority_exponent)
-            make = recipes.uniform if priority_exponent is None else make  # type: ignore[assignment]
-            tables = [make(name or "priority_table", max_size, spec, min_size or 1)]
+            arguments = name or "priority_table", max_size, spec, min_size or 1
+            is_uniform = priority_exponent is None
+            tables = [
+                recipes.uniform(*arguments) if is_uniform else recipes.prioritized(*arguments, priority_exponent or 0)
+            ]
         with contextlib.ExitStack() as stack:
             self.client = self._connect(stack, address, tables or (), seed, listen_all, _saved)
             """The `replay.Client` beneath, or the memory engine's."""
@@ -100,7 +102,12 @@ class ReplayBuffer:
         return self.client.server_address
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {"address": self.address, "name": self.name, "min_size": self._min_size, "timeout": self._timeout}
+        options: Any = {
+            "address": self.address,
+            "name": self.name,
+            "min_size": self._min_size,
+            "timeout": self._timeout,
+        }
         return functools.partial(ReplayBuffer, **options), ()
 
     def info(self, table: str | None = None) -> TableInfo:

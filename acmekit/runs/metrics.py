@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensorboardX import SummaryWriter
 
 from acmekit.runs import files
+from acmekit.runs.board import Board
 
 MAX_COLUMNS = 512
 _COUNTS = ("actor_steps", "learner_steps", "seconds")
@@ -28,7 +28,7 @@ class Metrics:
         self._tables = {path.stem: _Table(path) for path in self._folder.glob("*.csv")}
         for table in self._tables.values():
             table.rewind(actor_steps, learner_steps)
-        self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=actor_steps + 1, flush_secs=5)
+        self._board = Board(folder / "tensorboard", actor_steps + 1)
         self._drawn: dict[str, float] = {}
 
     def write(self, label: str, values: Mapping[str, Any]) -> None:
@@ -40,13 +40,13 @@ class Metrics:
         self._tables[label].append(numbers)
         if label != "episodes" or time.monotonic() - self._drawn.get(label, -math.inf) > _TENSORBOARD_SECONDS:
             self._drawn[label] = time.monotonic()
-            for name, number in numbers.items():
-                if name not in _COUNTS and math.isfinite(number):
-                    self._board.add_scalar(f"{label}/{name}", number, numbers["actor_steps"])
+            shown = {name: number for name, number in numbers.items() if name not in _COUNTS and abs(number) < 3e38}
+            self._board.add(numbers["actor_steps"], {f"{label}/{name}": number for name, number in shown.items()})
 
     def flush(self) -> None:
         for table in self._tables.values():
             table.flush()
+        self._board.flush()
 
     def close(self) -> None:
         try:

@@ -83,7 +83,7 @@ def learner_learns(before: Mapping[str, np.ndarray], after: Mapping[str, np.ndar
     for name, leaf in (dict(after) | state).items():
         if not np.isfinite(leaf).all():
             raise CheckFailed(f"make_loss or the learner's step: {name or 'the policy'} is not finite after a step.")
-    moved = {name for name, leaf in after.items() if not np.array_equal(leaf, before.get(name))}
+    moved = {name for name, leaf in after.items() if not np.array_equal(leaf, before.get(name, ()))}
     if not moved:
         raise CheckFailed(f"make_loss or the learner's step: it changes none of {', '.join(after) or 'the weights'}.")
     # Weight decay moves a module that has no gradient, but Adam's first moment then stays at zero.

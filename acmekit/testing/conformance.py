@@ -81,7 +81,7 @@ class _Trial:
     def __init__(self, agent: Agent, tables: list[Any], engine: str, stack: Any, report: Callable[[str], None]) -> None:
         self._agent, self._stack, self._report = agent, stack, report
         self._declared = [replay.describe(table) for table in tables]
-        free = {"min_size": 1, "min_diff": -float("inf"), "max_diff": float("inf"), "max_times_sampled": 0}
+        free: Any = {"min_size": 1, "min_diff": -float("inf"), "max_diff": float("inf"), "max_times_sampled": 0}
         copies = [
             recipes.table_like(
                 dataclasses.replace(info, **free, sampler="Uniform", remover="Fifo", max_size=2_000),

@@ -84,6 +84,8 @@ def test_a_seed_fixes_the_episodes():
     ],
 )
 def test_suites_by_name_step_alone_and_in_a_batch(name, shape):
+    if name.startswith("dmc"):
+        pytest.importorskip("dm_control")
     for size in (1, 4):
         batch = make_batch(NamedEnvironment(name), range(size))
         spec = batch.spaces.environment_spec()

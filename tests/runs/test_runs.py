@@ -67,3 +67,14 @@ def test_a_directory_takes_one_process_at_a_time(tmp_path):
         RunDirectory(tmp_path).lock(),
     ):
         pass
+
+
+def test_tensorboard_reads_the_scalars_and_forgets_those_after_the_checkpoint(tmp_path):
+    reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    for start, steps in [(0, [10, 20, 30]), (20, [25])]:
+        metrics = Metrics(tmp_path, start, start)
+        for step in steps:
+            metrics.write("learner", {"actor_steps": step, "learner_steps": step, "loss": step / 2})
+        metrics.close()
+    scalars = reader.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("learner/loss")
+    assert [(each.step, each.value) for each in scalars] == [(10, 5), (20, 10), (25, 12.5)]

@@ -1,0 +1,37 @@
+"""Scalars for TensorBoard. Its usual writer has a thread, which dies on a full disk and then blocks every caller."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.record_writer import RecordWriter
+
+_FLUSH_SECONDS = 5.0
+
+
+class Board:
+    """Tells TensorBoard to forget what earlier files say from `first_step` on."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        folder.mkdir(exist_ok=True)
+        self._records = RecordWriter(str(folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"))
+        self._flushed = 0.0
+        self._write(file_version="brain.Event:2")
+        self._write(step=first_step, session_log={"status": SessionLog.START})
+
+    def _write(self, **fields: Any) -> None:
+        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+    def add(self, step: int, scalars: dict[str, float]) -> None:
+        values = [{"tag": tag.encode(errors="replace"), "simple_value": value} for tag, value in scalars.items()]
+        self._write(step=step, summary={"value": values})
+
+    def flush(self) -> None:
+        if time.monotonic() > self._flushed + _FLUSH_SECONDS:
+            self._flushed = time.monotonic()
+            self._records.flush()
+
+    def close(self) -> None:
+        self._records.close()

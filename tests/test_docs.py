@@ -1,0 +1,59 @@
+"""The docs' code runs, their links lead somewhere, and they name every public name."""
+
+import importlib
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from acmekit.cli import main
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = ["actors", "adders", "builders", "envs", "launch", "learners", "losses", "networks", "replay", "reports"]
+PACKAGES += ["replay.recipes", "runs", "settings", "specs", "testing", "trees", "types"]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
+
+
+def run_commands(block):
+    """With fewer steps."""
+    for line in block.replace("\\\n", " ").splitlines():
+        program, *arguments = shlex.split(re.sub(r"--steps \d+", "--steps 1200", line), comments=True)
+        assert program == "acmekit" and main(arguments) == 0
+
+
+def test_the_readmes_subclass_and_commands_work_and_its_run_can_be_exported(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("cautious.py").write_text(*blocks("README.md", "python"))
+    run_commands(blocks("README.md", "sh")[1])
+    assert "CautiousDQN" in Path("report.html").read_text()
+
+    shutil.move("runs/cautious", "runs/cartpole")
+    run_commands("acmekit export runs/cartpole")
+    exec(*blocks("docs/tools.md", "python"), names := {})
+    assert int(names["action"]) in (0, 1)
+
+
+def test_the_replay_pages_code_works(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("docs/replay.md", "python")), names := {})
+    assert names["rewards"].shape == (32,) and set(names["mask"].sum(1)) == {2, 4}
+
+
+@pytest.mark.parametrize("package", ["", *PACKAGES])
+def test_every_public_name_is_documented(package):
+    words = set(re.findall(r"\w+", "".join((ROOT / f"docs/{page}.md").read_text() for page in ("api", "replay"))))
+    assert not set(importlib.import_module(f"acmekit.{package}".rstrip(".")).__all__) - words
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
+        for file, heading in re.findall(r"\]\((?!https)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if heading else []
+            assert not heading or heading in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in titles]
