@@ -6,9 +6,17 @@ CartPole-v1:
   learning_rate_decay_updates: 25_000
 
 Acrobot-v1:
-  steps: 80_000
+  steps: 100_000
   num_envs: 8
-  learning_rate_decay_updates: 40_000
+  learning_rate_decay_updates: 50_000
+  epsilon_end: 0.02
+
+MountainCar-v0:
+  steps: 120_000
+  num_envs: 8
+  n_step: 5
+  learning_rate_decay_updates: 60_000
+  epsilon_decay_steps: 24_000
 
 bsuite/catch/*:
   steps: 15_000

@@ -1,7 +1,7 @@
 # Settings by environment name or pattern. The first match is used.
 Pendulum-v1:
-  steps: 10_000
-  eval_every: 1_000
+  steps: 15_000
+  eval_every: 1_500
   eval_episodes: 5
 
 InvertedPendulum-v5:
