@@ -14,6 +14,7 @@ from acmekit.builders.base import Builder
 from acmekit.builders.config import QLearningConfig
 from acmekit.compiling import call_once
 from acmekit.learners import Losses, Part, dqn
+from acmekit.learners.priorities import MIN_PRIORITY
 from acmekit.networks import DQNNetworks, action_mask, make_dqn_networks
 from acmekit.networks.base import check_action_mask, require_output
 from acmekit.settings import setting
@@ -74,7 +75,7 @@ class DQNBuilder(Builder):
             return PolicyOutput(epsilon_greedy(key, q_values, epsilon, action_mask(inputs.observation)))
 
         def priorities(params: Nest, items: Transition) -> jax.Array:
-            return jnp.abs(dqn.td_errors(networks, config, params["q"], params["q"], items)[0]) + dqn.MIN_PRIORITY
+            return jnp.abs(dqn.td_errors(networks, config, params["q"], params["q"], items)[0]) + MIN_PRIORITY
 
         return Policy(step, priorities=priorities if config.actor_priorities else None)
 

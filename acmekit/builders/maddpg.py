@@ -12,7 +12,7 @@ from acmekit.actors import Policy, maddpg
 from acmekit.adders import JointNStepAdder, SequenceAdder
 from acmekit.builders.base import Builder
 from acmekit.builders.config import ReplayConfig
-from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, require_period
+from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, overlapping_adder, require_period
 from acmekit.compiling import call_once
 from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part
@@ -144,10 +144,7 @@ class MADDPGBuilder(Builder):
         config = self.config
         if not (config.recurrent if policy is None else CORE_STATE in policy.extras_spec):
             return JointNStepAdder(replay_client, config.n_step, config.discount, config.replay_table_name)
-        period = config.sequence_period or max(1, config.trace_length // 2)
-        return SequenceAdder(
-            replay_client, config.sequence_length, period, config.replay_table_name, config.burn_in_length
-        )
+        return overlapping_adder(replay_client, config)
 
     def _critic(self, environment_spec: EnvironmentSpec) -> str:
         has_state = self.config.use_state and "state" in environment_spec.observations

@@ -10,7 +10,13 @@ from acmekit.actors import Policy, PolicyInput, epsilon_greedy, exploration_rate
 from acmekit.adders import SequenceAdder
 from acmekit.builders.base import Builder
 from acmekit.builders.config import QLearningConfig
-from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, initial_weights, require_period, reward_part
+from acmekit.builders.sequences import (
+    MAX_SEQUENCE_LENGTH,
+    initial_weights,
+    overlapping_adder,
+    require_period,
+    reward_part,
+)
 from acmekit.learners import Losses, Part, r2d2
 from acmekit.networks import SequenceNetworks, action_mask, make_r2d2_networks
 from acmekit.networks.base import check_action_mask
@@ -83,11 +89,7 @@ class R2D2Builder(Builder):
     def make_adder(
         self, replay_client: Any, environment_spec: EnvironmentSpec | None = None, policy: Any = None
     ) -> SequenceAdder:
-        config = self.config
-        period = config.sequence_period or max(1, config.trace_length // 2)
-        return SequenceAdder(
-            replay_client, config.sequence_length, period, config.replay_table_name, config.burn_in_length
-        )
+        return overlapping_adder(replay_client, self.config)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> SequenceNetworks:
         config = self.config

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from acmekit.adders import SequenceAdder
 from acmekit.compiling import call_once
 from acmekit.errors import UsageError
 from acmekit.learners import Part
@@ -37,3 +38,9 @@ def initial_weights(key: jax.Array, networks: SequenceNetworks, spec: Environmen
 def reward_part(networks: SequenceNetworks) -> dict[str, Part]:
     """A recurrent policy sees the previous reward. This stands in for it when a loaded policy is given none."""
     return {TYPICAL_REWARD: Part(np.float32(0), acts=True)} if networks.is_recurrent else {}
+
+
+def overlapping_adder(replay_client: Any, config: Any) -> SequenceAdder:
+    """Sequences with a burn-in, by default half a trace apart."""
+    period = config.sequence_period or max(1, config.trace_length // 2)
+    return SequenceAdder(replay_client, config.sequence_length, period, config.replay_table_name, config.burn_in_length)

@@ -8,12 +8,10 @@ import optax
 from acme.types import Transition
 
 from acmekit import losses
+from acmekit.learners.priorities import MIN_PRIORITY, annealed_weights
 from acmekit.learners.update import Loss
 from acmekit.networks import DQNNetworks, action_mask, mask_logits
 from acmekit.types import Batch, LossOutput, Nest, Parameters
-
-# An item with priority 0 would never be drawn again.
-MIN_PRIORITY = 1e-6
 
 
 def td_errors(networks: DQNNetworks, config: Any, online: Nest, target: Nest, items: Transition) -> tuple[Any, Any]:
@@ -24,14 +22,6 @@ def td_errors(networks: DQNNetworks, config: Any, online: Nest, target: Nest, it
     selector = mask_logits(selector, action_mask(items.next_observation))
     discount_t = config.discount * items.discount
     return jax.vmap(losses.dqn.td_error)(q_tm1, items.action, items.reward, discount_t, q_t, selector), q_tm1
-
-
-def annealed_weights(config: Any, parameters: Parameters, batch: Batch) -> jax.Array:
-    """Importance weights, whose exponent rises to 1 over `importance_sampling_anneal_updates`."""
-    exponent, span = config.importance_sampling_exponent, config.importance_sampling_anneal_updates
-    if exponent and span:
-        exponent += (1 - exponent) * jnp.minimum(1.0, parameters.updates / float(span))
-    return losses.importance_weights(batch.probability, exponent)
 
 
 def make_loss(networks: DQNNetworks, config: Any) -> Loss:

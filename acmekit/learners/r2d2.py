@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from acmekit import losses
-from acmekit.learners.dqn import MIN_PRIORITY, annealed_weights
+from acmekit.learners.priorities import MIN_PRIORITY, annealed_weights
 from acmekit.learners.sequences import replayed_inputs, typical_reward
 from acmekit.learners.update import Loss
 from acmekit.networks import SequenceNetworks, StepInputs, action_mask, mask_logits

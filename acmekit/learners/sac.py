@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from acmekit import losses
-from acmekit.learners.dqn import MIN_PRIORITY
+from acmekit.learners.priorities import MIN_PRIORITY
 from acmekit.learners.update import Loss
 from acmekit.networks import SACNetworks, TanhGaussian
 from acmekit.networks.distributions import from_bounds

@@ -68,7 +68,7 @@ def _scores(group: Group) -> list[str]:
 def _section(environment: str, groups: Sequence[Group]) -> str:
     names = [_name(index, group) for index, group in enumerate(groups)]
     rows = [[name, len(group.runs), *_scores(group)] for name, group in zip(names, groups, strict=True)]
-    parts = [_cell("h2", environment), _table(["Setting", "Seeds", "Latest return, IQM", "95% interval"], rows)]
+    parts = [_cell("h2", environment), _table(["Setting", "Runs", "Latest return, IQM", "95% interval"], rows)]
     parts.append('<div class="plots">')
     for key in plots.keys_of(groups):
         picture = base64.b64encode(plots.render(groups, key, "svg", legend=False)).decode()
