@@ -96,7 +96,8 @@ def campaign(agent: str, launcher: str, engine: str, python: str) -> list[object
     with tempfile.TemporaryDirectory() as out:
         directory = RunDirectory(out)
         flags = f"--launcher {launcher} --replay {engine} --hidden-sizes 32 --batch-size 16 --checkpoint-minutes 0.004"
-        flags += " --eval-every 0 --eval-episodes 2 --resume" + " --min-replay-size 50" * (agent != "impala")
+        flags += f" --eval-every {0 if launcher in ('ray', 'launchpad') else 100} --eval-episodes 2 --resume"
+        flags += " --min-replay-size 50" * (agent != "impala")
         flags += " --save-replay" * (agent in ("dqn", "r2d2"))
         command = [
             python,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,9 @@ from acmekit.types import Nest
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class IMPALAConfig(LearnerConfig):
     """An item is an unroll."""
+
+    when_unrecorded: ClassVar = {"adam_momentum_decay": 0.9, "adam_variance_decay": 0.999, "adam_eps": 1e-8}
+    """What a run was trained with if its config.json lacks these."""
 
     batch_size: int = 16
     learning_rate: float = 2e-3

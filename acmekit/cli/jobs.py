@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -12,6 +13,9 @@ from typing import Any
 
 import psutil
 
+from acmekit.cli.request import Request
+from acmekit.errors import UsageError
+from acmekit.launch import RunOptions, record
 from acmekit.runs import RunDirectory
 
 
@@ -53,6 +57,22 @@ def _start(out: Path, arguments: Sequence[str], threads: int) -> subprocess.Pope
         return subprocess.Popen(command, env=environment, start_new_session=True, **streams)
 
 
-def is_finished(out: Path, steps: int) -> bool:
-    summary = RunDirectory(out).read("summary")
-    return summary.get("status") == "finished" and summary["actor_steps"] >= steps
+def has_work_left(out: Path, request: Request) -> bool:
+    """Refuses a run that was started with other settings, since finishing it would mix the two."""
+    directory, experiment = RunDirectory(out), request.experiment
+    if not directory.holds_run():
+        return True
+    saved, summary, options = directory.config(), directory.read("summary"), RunOptions(**request.options)
+    factory: Any = experiment.environment_factory
+    old = saved["builder"]["config"] | saved["options"] | saved["environment"]
+    new = record.config_values(experiment.builder) | {"name": factory.name, "arguments": factory.arguments}
+    new |= {name: getattr(options, name) for name in ("launcher", "replay", "num_actors")}
+    new["num_envs"] = options.num_envs or getattr(experiment.builder, "default_num_envs", 1)
+    for name, value in json.loads(json.dumps(new)).items():
+        if value != old.get(name, value):
+            raise UsageError(
+                f"{out} was trained with {name} {old[name]}, not {value}.\nDelete it, or use another --out."
+            )
+    if summary.get("stopped_early"):
+        return bool(saved["options"]["stop_at_return"] != options.stop_at_return)
+    return summary.get("status") != "finished" or summary["actor_steps"] < experiment.max_num_actor_steps

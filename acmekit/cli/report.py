@@ -1,11 +1,13 @@
 """`acmekit report`."""
 
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from acmekit.cli.outputs import require_ending, write_output
 from acmekit.cli.parser import Parser
+from acmekit.launch.monitor import logging_to
 from acmekit.reports import find_runs, group_runs, page, plots
 
 
@@ -19,7 +21,8 @@ def main(arguments: Sequence[str]) -> int:
     parsed, _ = parser.parse(arguments)
     require_ending(parsed.out, "--out", ".html", ".htm")
     require_ending(parsed.csv or ".csv", "--csv", ".csv")
-    sections = group_runs(find_runs(parsed.directories))
+    with logging_to(logging.StreamHandler()):
+        sections = group_runs(find_runs(parsed.directories))
     print(f"report: {write_output(parsed.out, page.as_html(sections).encode(errors='replace'))}")
     if parsed.csv:
         print(f"table: {write_output(parsed.csv, page.as_csv(sections).encode(errors='replace'))}")

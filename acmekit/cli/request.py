@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from acmekit import settings
+from acmekit import builders, settings
 from acmekit.builders import registry
 from acmekit.cli import config_file
 from acmekit.cli.parser import Parser
@@ -97,7 +97,11 @@ def config_fields(builder_class: type) -> dict[str, Field]:
 
 def presets_of(builder_class: type) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Agent, pattern and settings. A subclass inherits presets, except for the settings whose defaults it changes."""
-    for cls in builder_class.__mro__:
+    ancestors = list(builder_class.__mro__)
+    if issubclass(builder_class, builders.WrapperBuilder):  # Its config says which agent it wraps.
+        configs = getattr(registry.config_class(builder_class), "__mro__", ())
+        ancestors += [cls for cls in vars(builders).values() if getattr(cls, "config_class", None) in configs]
+    for cls in ancestors:
         agent, presets = cls.__name__.removesuffix("Builder").lower(), vars(cls).get("presets") or {}
         if cls.__module__.startswith("acmekit.builders.") and (path := PRESETS / f"{agent}.yaml").is_file():
             presets = config_file.parse_yaml(path.read_text(encoding="utf-8"))

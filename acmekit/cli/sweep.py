@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import dataclasses
 import itertools
-import json
 import math
 import re
 import shlex
@@ -17,7 +16,7 @@ from acmekit import settings
 from acmekit.cli import jobs
 from acmekit.cli.request import Request, make_parser, read_request
 from acmekit.errors import UsageError
-from acmekit.launch import RunOptions, record
+from acmekit.launch import RunOptions
 from acmekit.launch.runner import probe_spaces
 from acmekit.runs import RunDirectory
 from acmekit.settings import setting
@@ -47,15 +46,15 @@ def main(arguments: Sequence[str]) -> int:
         raise UsageError(f"that is {total:,} runs, above the limit of {MAX_RUNS:,}.\nTry fewer values or seeds.")
 
     commands: dict[Path, list[str]] = {}
+    probed: list[Any] = []
     shared = _without_own_flags(arguments)
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         flags = [*shared, *(flag for name, value in point.items() for flag in _flags(name, value))]
-        checked = _checked(flags, is_first=not commands)
+        checked = _checked(flags, probed)
         for seed in seeds:
             out = root.path / _folder(point) / f"seed{seed}"
-            _require_same_settings(RunDirectory(out), checked)
-            if not jobs.is_finished(out, checked.experiment.max_num_actor_steps):
+            if jobs.has_work_left(out, checked):
                 commands[out] = [*flags, "--seed", str(seed)]
     with root.lock(".sweep.lock"):
         return _run(commands, options.jobs, total, root)
@@ -110,22 +109,11 @@ def _without_own_flags(arguments: Sequence[str]) -> list[str]:
     return own.parse_known_args(arguments)[1]
 
 
-def _checked(flags: Sequence[str], is_first: bool) -> Request:
+def _checked(flags: Sequence[str], probed: list[Any]) -> Request:
     """Every point of the grid is refused now, if it is going to be."""
     request = read_request(make_parser("train"), flags)
     RunOptions(**request.options)
-    if is_first:
+    if (arguments := getattr(request.experiment.environment_factory, "arguments", None)) not in probed:
+        probed.append(arguments)
         probe_spaces(request.experiment)
     return request
-
-
-def _require_same_settings(directory: RunDirectory, request: Request) -> None:
-    if not directory.holds_run():
-        return
-    saved, experiment = directory.config(), request.experiment
-    factory: Any = experiment.environment_factory
-    old = saved["builder"]["config"] | {"environment": [saved["environment"].get(key) for key in ("name", "arguments")]}
-    new = record.config_values(experiment.builder) | {"environment": [factory.name, factory.arguments]}
-    for name, value in json.loads(json.dumps(new)).items():
-        if value != old.get(name, value):
-            raise UsageError(f"{directory} was trained with {name} {old[name]}, not {value}.\nUse another --out.")

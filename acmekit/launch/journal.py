@@ -12,6 +12,7 @@ from acme.utils import loggers
 from acmekit import references
 from acmekit.launch.experiment import Job
 from acmekit.runs import Metrics
+from acmekit.runs.metrics import read_rows
 from acmekit.types import Counts
 
 _LEARNER_ROW_SECONDS = 0.5
@@ -29,6 +30,11 @@ class Journal:
         self._ended: float | None = None
         self._returns: collections.deque[float] = collections.deque(maxlen=20)
         self._metrics = Metrics(job.directory.path, self.actor_steps, self.learner_steps)
+        self.last_evaluated: Counts | None = None
+        """Those of the last evaluation that was kept. It may have come after the checkpoint, with the same weights."""
+        for row in read_rows(job.directory.path / "metrics" / "evaluator.csv")[-1:]:
+            self.last_evaluated = Counts(*(int(row[name]) for name in Counts._fields))
+            self.eval_return = float(row["return_mean"]) if row.get("return_mean") else self.eval_return
         self._user_loggers: dict[str, Any] = {}
         self._learner_loggers: list[_Throttled] = []
 

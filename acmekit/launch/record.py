@@ -103,11 +103,18 @@ def check_resumable(saved: dict[str, Any], new: dict[str, Any], job: Job) -> Non
         if old_name and new_name and _without_folder(old_name) != _without_folder(new_name):
             raise UsageError(f"{job.directory} holds a run of {old_name}, not of {new_name}.\nUse another --out.")
     specs.require_same(job.spaces.environment_spec(), spaces_of(saved).environment_spec(), "the environment")
-    old = saved["builder"]["config"] | {"seed": saved["seed"], "env_arg": saved["environment"].get("arguments")}
+    old = _recorded(saved, getattr(job.experiment.builder, "config", None)) | {
+        "seed": saved["seed"],
+        "env_arg": saved["environment"].get("arguments"),
+    }
     now = new["builder"]["config"] | {"seed": new["seed"], "env_arg": new["environment"].get("arguments")}
     for name, value in now.items():
         if value != old.get(name, value):
             _log.warning(f"{name} changes from {old[name]} to {value}")
+
+
+def _recorded(config: dict[str, Any], config_class: Any) -> dict[str, Any]:
+    return getattr(config_class, "when_unrecorded", {}) | config["builder"]["config"]
 
 
 def _without_folder(name: str) -> str:
@@ -123,7 +130,7 @@ def rebuild(directory: RunDirectory, needs_environment: bool = True) -> Experime
     config = directory.config()
     builder_class = _resolve(config["builder"], "builder", directory)
     cls = registry.config_class(builder_class)
-    values = settings.parse_all(config["builder"]["config"], settings.describe(cls) if cls else {}, "config.json")
+    values = settings.parse_all(_recorded(config, cls), settings.describe(cls) if cls else {}, "config.json")
     factories: dict[str, Any] = {"environment_factory": _no_environment}
     for key, name in _FACTORIES.items():
         if (entry := config.get(key)) and (needs_environment or key == "networks"):

@@ -106,7 +106,7 @@ def execute(job: Job, resume: bool, launcher: Launcher, stop: Stop | None = None
                 _log.info(f"this run is already finished, at step {summary['actor_steps']:,}; raise --steps to go on")
                 return RunResult.of(summary | {"out": str(directory)})
             if summary.get("stopped_early") and _asks_the_same(saved or {}, config):
-                _log.info("this run has already finished early; raise --steps or --stop-at-return to go on")
+                _log.info("this run has already finished early; to go on, raise --stop-at-return or set it to none")
                 return RunResult.of(summary | {"out": str(directory)})
             result = _attempt(job, config, launcher, stop)
     if result.status == "stopped" and stop.signal_number:

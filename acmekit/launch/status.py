@@ -26,6 +26,7 @@ def describe(directory: RunDirectory) -> dict[str, Any]:
         "agent": config["builder"]["name"],
         "launcher": config["options"]["launcher"],
         "replay": config["options"]["replay"],
+        "pack_replay": config["options"]["pack_replay"],
         "steps": config["steps"],
         **{name: (summary or status).get(name, 0) for name in ("actor_steps", "learner_steps", "train_seconds")},
         **{name: status.get(name) for name in ("episode_return", "eval_return")},
@@ -83,19 +84,22 @@ def _verdict(view: dict[str, Any], status: dict[str, Any], quiet: float) -> tupl
         return "evaluation", f"Evaluation takes {shares[pace.EVALUATING]:.0%} of the time. Raise --eval-every."
     learning, waiting = shares.get(pace.LEARNING, 0.0), shares.get(pace.WAITING, 0.0)
     lighter = "Lower --samples-per-insert, --batch-size or --hidden-sizes, or give it a GPU."
+    is_plain = view["replay"] == "reverb" and not view["pack_replay"]
+    quicker = "Try --pack-replay, or in one process --replay memory." if is_plain else "Store smaller items."
     if view["launcher"] == "single":
         acting = shares.get(pace.ACTING, 0.0)
         if waiting > max(acting, learning):
-            return "replay", f"It waits for samples {waiting:.0%} of the time. Use --replay memory or --pack-replay."
+            return "replay", f"It waits for samples {waiting:.0%} of the time. {quicker}"
         if acting > learning:
-            return "actors", f"Acting takes {acting:.0%} of the time. Raise --num-envs, or use --launcher processes."
+            more = ", or use --launcher processes" * (view["replay"] == "reverb")
+            return "actors", f"Acting takes {acting:.0%} of the time. Raise --num-envs{more}."
         return "learner", f"Learning takes {learning:.0%} of the time. {lighter}"
     actors = [actor["waiting_share"] for actor in status.get("actors", {}).values()]
     held = statistics.fmean(actors) if actors else 0.0
     if waiting > _WAITING_SHARE < held:
-        return "replay", f"The learner waits {waiting:.0%} of the time and the actors {held:.0%}. Try --pack-replay."
+        return "replay", f"The learner waits {waiting:.0%} of the time and the actors {held:.0%}. {quicker}"
     if waiting > _WAITING_SHARE:
-        return "actors", f"The learner waits {waiting:.0%} of the time. Raise --num-actors or --samples-per-insert."
+        return "actors", f"The learner waits {waiting:.0%} of the time. Raise --num-actors or --num-envs."
     if held > _WAITING_SHARE:
         return "learner", f"The actors wait {held:.0%} of the time, so more would not help. {lighter}"
     return None, "Neither side waits much for the other."

@@ -38,13 +38,13 @@ class Trainer(acme.VariableSource):
         self._tables: dict[str, dict[str, Any]] = {}
         self._limiters: dict[str, dict[str, Any]] = {}
         self._evaluator: Evaluator | None = None
-        self._evaluated: Counts | None = None
         self._is_sound = True
         checkpoint = job.directory.checkpoints.latest(set_aside=True)
         self._counter = counting.Counter()
         self._counter.increment(**(checkpoint.progress["counter"] if checkpoint else {}))
         self._counted = checkpoint.progress["actor_steps"] if checkpoint else 0
         self.journal = Journal(job, checkpoint.progress if checkpoint else {}, started)
+        self._evaluated = self.journal.last_evaluated
         self._make_learner()
         self._saver = Saver(job, self.learner, client, checkpoint)
         self._next_evaluation = self._following_evaluation()

@@ -41,6 +41,8 @@ class Learner(acme.Learner):
     ) -> None:
         self.updates = 0
         """Gradient updates so far."""
+        self.longest_period = max((part.period for part in parts.values()), default=1)
+        """The updates within which every part is trained."""
         self._dataset, self._batch_size = dataset, batch_size
         self._update_priorities, self._logger, self._counter = update_priorities, logger, counter
         self._acting = [name for name, part in parts.items() if part.acts]

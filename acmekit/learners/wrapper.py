@@ -29,3 +29,7 @@ class LearnerWrapper(acme.Learner):
     @property
     def updates(self) -> int | None:
         return getattr(self.learner, "updates", None)
+
+    @property
+    def longest_period(self) -> int:
+        return getattr(self.learner, "longest_period", 1)

@@ -1,8 +1,10 @@
 """Replay without an agent."""
 
+import bisect
 import contextlib
 import functools
 import itertools
+import operator
 import os
 import time
 import weakref
@@ -17,13 +19,14 @@ import tree
 from acmekit.errors import RunError, UsageError
 from acmekit.replay import episodes, recipes, saved_buffers, signatures
 from acmekit.replay.backend import has_reverb
-from acmekit.replay.base import connect
+from acmekit.replay.base import checked_priorities, connect
 from acmekit.replay.memory.client import MemoryClient
 from acmekit.replay.prefetch import Prefetcher
 from acmekit.replay.samples import ReplaySample, concatenate
 from acmekit.replay.server import Server
 from acmekit.replay.tables import TableInfo, check_tables, describe, side_tables
 from acmekit.trees import Nest
+from acmekit.types import row
 
 _POLL_SECONDS = 0.005
 
@@ -60,7 +63,9 @@ class ReplayBuffer:
         self._held: dict[str, list[ReplaySample]] = {}
         spec = signatures.signature(spec) if spec is not None else None
         if variable_length and spec is not None:
-            spec = tree.map_structure(lambda leaf: signatures.FieldSpec((None, *leaf.shape), leaf.dtype), spec)
+            spec = _over_time(spec)
+        if variable_length and tables:
+            tables = [recipes.table_like(describe(each), _over_time(each.info.signature)) for each in tables]
         if not (address or tables):
             arguments = name or "priority_table", max_size, spec, min_size or 1
             is_uniform = priority_exponent is None
@@ -110,10 +115,13 @@ class ReplayBuffer:
         }
         return functools.partial(ReplayBuffer, **options), ()
 
-    def info(self, table: str | None = None) -> TableInfo:
-        """The table's settings and counts, once it has all that was added here and that its limiter lets in."""
+    def _require_open(self) -> None:
         if hasattr(self, "_close") and not self._close.alive:
             raise UsageError("this buffer is closed.")
+
+    def info(self, table: str | None = None) -> TableInfo:
+        """The table's settings and counts, once it has all that was added here and that its limiter lets in."""
+        self._require_open()
         self.client.flush()
         while not self.client.push(_POLL_SECONDS) and self.client.tables()[self.name].can_insert():
             pass
@@ -128,17 +136,37 @@ class ReplayBuffer:
         self.add_batch(tree.map_structure(lambda leaf: leaf[None], signatures.as_arrays(item)), priority)
 
     def add_batch(self, items: Nest, priorities: Any = None) -> None:
-        """Adds one item for each row. While the limiter blocks it waits, for up to `timeout` seconds."""
-        deadline = time.monotonic() + (0 if self.client.is_local else self._timeout)
-        while (self._has_ratio or not self._close.alive) and not self.info().can_insert():
-            if time.monotonic() >= deadline:
-                raise RunError(f"nothing was added to {self.client.explain(self.name)}.\nSample from it first.")
-            time.sleep(_POLL_SECONDS)
-        self.client.blocking = not self._has_ratio
+        """Adds one item for each row. While a limiter blocks on Reverb, it waits for up to `timeout` seconds."""
+        self._require_open()
+        items = signatures.as_arrays(items, self.client.signature(self.name))
+        if self._has_ratio:
+            self._add_as_allowed(items, priorities)
+            return
+        self.client.blocking = True
         try:
-            self.client.add_batch(self.name, signatures.as_arrays(items, self.client.signature(self.name)), priorities)
+            self.client.add_batch(self.name, items, priorities)
         finally:
             self.client.blocking = False
+
+    def _add_as_allowed(self, items: Nest, priorities: Any) -> None:
+        """Items that the limiter refused would wait unseen, and be lost on saving, so none is sent before its turn."""
+        (total,), added = max(leaf.shape[:1] for leaf in tree.flatten(items)) or (1,), 0
+        priorities = None if priorities is None else checked_priorities(self.name, priorities, total)
+        deadline = time.monotonic() + (0 if self.client.is_local else self._timeout)
+        while added < total:
+            info = self.info()
+            count = bisect.bisect(range(1, total - added + 1), False, key=lambda n: not info.can_insert(n))
+            if count:
+                rows = slice(added, added := added + count)
+                part = items if count == total else jax.tree.map(operator.itemgetter(rows), items)
+                self.client.add_batch(self.name, part, None if priorities is None else priorities[rows])
+            elif time.monotonic() >= deadline:
+                raise RunError(
+                    f"only the first {added:,} of {total:,} items were added to {self.client.explain(self.name)}.\n"
+                    "Sample from it, then add the rest."
+                )
+            else:
+                time.sleep(_POLL_SECONDS)
 
     def trajectory_writer(self, length: int | None = None, period: int | None = None) -> episodes.TrajectoryWriter:
         """Takes steps, and adds a chunk of `length` every `period` of them. With no length it adds whole episodes."""
@@ -179,7 +207,7 @@ class ReplayBuffer:
         cuts = []
         for part in parts:
             for index in range(len(part.info.key)):
-                episode = jax.tree.map(lambda leaf, index=index: leaf[index], part.data)
+                episode = row(part.data, index)
                 start = self._random.integers(max(0, episodes.num_steps(episode) - length) + 1, size=1)
                 cuts.append(episodes.cut(episode, start, length))
         info = jax.tree.map(lambda *leaves: np.concatenate(leaves), *(part.info for part in parts))
@@ -198,6 +226,10 @@ class ReplayBuffer:
             return concatenate(parts) if parts else None
 
         return iter(take, None)
+
+    def drain_windows(self, length: int, period: int | None = None) -> Iterator[episodes.Windows]:
+        """`drain`, with each episode cut into windows from its start to its end."""
+        return (episodes.windows(row(each.data, 0), length, period) for each in self.drain())
 
     def iterate(
         self, batch_size: int, *, transform: Callable[[Any], Any] | None = None, readers: int = 1, prefetch: int = 2
@@ -224,6 +256,8 @@ class ReplayBuffer:
 
     def update_priorities(self, keys: np.ndarray, priorities: Any) -> None:
         """`keys` are a sample's `info.key`. Items that have left the table are skipped."""
+        if (dtype := getattr(keys, "dtype", np.uint64)) not in (np.uint64, np.int64):
+            raise UsageError(f"the keys are {dtype}, so they were cut short.\nKeep info.key in NumPy, out of JAX.")
         self.client.update_priorities(self.name, keys, priorities)
 
     def clear(self) -> None:
@@ -236,12 +270,20 @@ class ReplayBuffer:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes every table, with its settings, into a directory. It replaces only an earlier saved buffer."""
         self.info()
-        saved_buffers.save(self.client, Path(path), {"name": self.name, "min_size": self._min_size})
+        note = {"name": self.name, "min_size": self._min_size, "max_priorities": self.client.max_priorities}
+        saved_buffers.save(self.client, Path(path), note)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **options: Any) -> "ReplayBuffer":
         """A new buffer with what `save` wrote, on the engine that wrote it."""
-        return cls(**saved_buffers.arguments(Path(path)) | options)
+        arguments = saved_buffers.arguments(Path(path))
+        for name in options.keys() - {"min_size", "seed", "timeout", "listen_all"}:
+            if options[name] != arguments.get(name):
+                raise UsageError(f"a saved buffer keeps its {name}.\nLeave it out; to change it, fill a new buffer.")
+        highest = arguments.pop("max_priorities")
+        buffer = cls(**arguments | options)
+        buffer.client.max_priorities.update(highest)
+        return buffer
 
     def close(self) -> None:
         self._close()
@@ -251,6 +293,14 @@ class ReplayBuffer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _over_time(step: Nest) -> Nest:
+    if step is None:
+        raise UsageError("variable_length needs the spec of one step.\nGive it to the table's recipe.")
+    return signatures.signature(
+        tree.map_structure(lambda leaf: signatures.FieldSpec((None, *leaf.shape), leaf.dtype), step)
+    )
 
 
 def _same(sample: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import reverb
 from reverb.cc import schema_pb2
 
-from acmekit.errors import RunError
+from acmekit.errors import RunError, UsageError
 from acmekit.replay import packed, signatures, tables
 from acmekit.replay.base import BaseClient
 from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
@@ -95,6 +95,8 @@ class Client(BaseClient, reverb.Client):
     def _open_writer(self, table: str) -> Writer | SharedKeyWriter:
         columns = self._columns[table] = list(signatures.columns(self.signature(table)).values())
         if sides := self._sides(table):
+            if any(dtype.kind not in "biufc" for _, dtype in columns):
+                raise UsageError(f"table {table!r} has side tables, so it can hold only numbers.\nStore text as uint8.")
             return SharedKeyWriter(self.server_address, table, sides)
         lengths = [1 if self.tables()[table].max_times_sampled else tables.chunk_rows(each) for each in columns]
         return Writer(self, table, [min(lengths)] if table in self._packed else lengths)

@@ -77,7 +77,7 @@ class Draw:
             pass
         if not self._rows:
             return []
-        columns = [np.array(each) for each in zip(*(self._rows.popleft() for _ in range(len(self._rows))), strict=True)]
+        columns = [np.stack(each) for each in zip(*(self._rows.popleft() for _ in range(len(self._rows))), strict=True)]
         data = columns[-len(tree.flatten(self._signature)) :]
         return [ReplaySample(SampleInfo(*columns[:4]), tree.unflatten_as(self._signature, data))]
 

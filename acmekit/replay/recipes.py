@@ -85,6 +85,8 @@ def _side_table(main: Any, suffix: str, sampler: str) -> Any:
 def copy_of(table: Any, **changes: Any) -> Any:
     """An empty copy of a table, or of its `info`. `changes` are fields of `TableInfo`, such as `name`."""
     info = getattr(table, "info", table)
+    if not (hasattr(info, "described") or hasattr(info, "rate_limiter_info")):
+        raise UsageError(f"a {type(table).__name__} cannot be copied.\nGive a Table or its .info, or use from_server.")
     described = info.described if hasattr(info, "described") else from_reverb(info, None)
     return table_like(dataclasses.replace(described, **changes), info.signature)
 

@@ -34,7 +34,7 @@ def signature(spec: Nest) -> Nest:
     """
     make = load_tensorflow().TensorSpec if has_reverb() else FieldSpec
 
-    spec = as_arrays(spec)
+    spec = as_arrays(spec, floats=np.float32)
 
     def remember(node: Any) -> None:
         if isinstance(node, tuple) and hasattr(node, "_fields"):
@@ -44,19 +44,19 @@ def signature(spec: Nest) -> Nest:
     return tree.unflatten_as(spec, [make(*column, name or None) for name, column in columns(spec).items()])
 
 
-def as_arrays(item: Nest, declared: Nest = None) -> Nest:
-    """Turns Python numbers, and lists of them, into arrays: floats as float32, integers as `declared` if they fit."""
+def as_arrays(item: Nest, declared: Nest = None, floats: Any = np.float64) -> Nest:
+    """Turns Python numbers, and lists of them, into arrays, and integers into those `declared`, if they fit."""
 
     def convert(node: Any) -> Any:
         leaves = tree.flatten(node) if isinstance(node, list) else [node]
         if not (leaves and all(type(leaf) in (bool, int, float) for leaf in leaves)):
             return np.asarray(node) if isinstance(node, np.generic | str | bytes) else None
         array = np.asarray(node)
-        return array.astype(np.float32) if array.dtype == np.float64 else array
+        return array.astype(floats) if array.dtype == np.float64 else array
 
     def narrow(path: tuple[Any, ...], leaf: Any) -> Any:
         _, dtype = wanted.get("/".join(map(str, path)), ((), leaf.dtype))
-        is_narrower = leaf.dtype == np.int64 != dtype and dtype.kind in "iu"
+        is_narrower = leaf.dtype != dtype and leaf.dtype.kind in "iu" and dtype.kind in "iu"
         if is_narrower and not np.array_equal(leaf.astype(dtype), leaf):
             raise UsageError(f"{'/'.join(map(str, path))} holds a number that its declared {dtype} cannot.")
         return leaf.astype(dtype) if is_narrower else leaf

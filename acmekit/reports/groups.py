@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from acmekit.errors import UsageError
 from acmekit.reports.curves import MAX_POINTS, Curve, read_curves
 from acmekit.reports.estimates import Estimate, estimate
 from acmekit.runs import RunDirectory
+
+_log = logging.getLogger(__name__)
 
 MAX_DEPTH, MAX_RUNS = 4, 10_000
 # The other options change what is kept or shown, not what is learned.
@@ -57,13 +60,27 @@ class Group:
     def settings(self) -> dict[str, Any]:
         return self.runs[0].settings
 
+    @property
+    def counted(self) -> list[Run]:
+        """The runs behind the estimates: for each seed the longest, and no failed one unless all have failed."""
+        sound = [run for run in self.runs if run.summary["status"] != "failed"] or self.runs
+        by_seed = {run.seed: run for run in sorted(sound, key=lambda run: run.summary.get("actor_steps", 0))}
+        return [by_seed[seed] for seed in sorted(by_seed)]
+
+    def left_out(self) -> str:
+        counted = [run.path for run in self.counted]
+        statuses = [run.summary["status"] for run in self.runs if run.path not in counted]
+        failed = statuses.count("failed")
+        counts = {"failed": failed, "with a repeated seed": len(statuses) - failed}
+        return ", ".join(f"{count} {reason}" for reason, count in counts.items() if count)
+
     def scores(self) -> list[float]:
-        """The latest evaluation of each run that has had one."""
-        return [score for run in self.runs if (score := run.summary.get("eval_return")) is not None]
+        """The latest evaluation of each counted run that has had one."""
+        return [score for run in self.counted if (score := run.summary.get("eval_return")) is not None]
 
     def band(self, key: tuple[str, str]) -> tuple[np.ndarray, Estimate] | None:
         """A curve over seeds, where each of those that have it has reached."""
-        curves = [run.curves[key] for run in self.runs if key in run.curves]
+        curves = [run.curves[key] for run in self.counted if key in run.curves]
         if not curves:
             return None
         start, end = max(each.x[0] for each in curves), min(each.x[-1] for each in curves)
@@ -88,6 +105,8 @@ def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[RunDirectory]:
 def _runs_under(directory: RunDirectory, depth: int) -> list[RunDirectory]:
     if "builder" in directory.read("config"):
         return [directory]
+    if directory.holds_run() and (directory.path / "metrics").is_dir():
+        _log.warning(f"{directory} is left out, as its config.json is damaged")
     children = sorted(directory.path.glob("*/")) if depth and directory.path.is_dir() else []
     return [run for child in children if child.is_dir() for run in _runs_under(RunDirectory(child), depth - 1)]
 

@@ -67,8 +67,14 @@ def _scores(group: Group) -> list[str]:
 
 def _section(environment: str, groups: Sequence[Group]) -> str:
     names = [_name(index, group) for index, group in enumerate(groups)]
-    rows = [[name, len(group.runs), *_scores(group)] for name, group in zip(names, groups, strict=True)]
-    parts = [_cell("h2", environment), _table(["Setting", "Runs", "Latest return, IQM", "95% interval"], rows)]
+    rows = [
+        [name, len(group.counted), *_scores(group), group.left_out() or "–"]
+        for name, group in zip(names, groups, strict=True)
+    ]
+    parts = [
+        _cell("h2", environment),
+        _table(["Setting", "Seeds", "Latest return, IQM", "95% interval", "Runs left out"], rows),
+    ]
     parts.append('<div class="plots">')
     for key in plots.keys_of(groups):
         picture = base64.b64encode(plots.render(groups, key, "svg", legend=False)).decode()
@@ -97,14 +103,15 @@ def as_csv(sections: Mapping[str, Sequence[Group]]) -> str:
     """Each group's evaluation curve, and then its latest scores."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["environment", "setting", "seeds", "actor_steps", "iqm", "low", "high"])
+    writer.writerow(["environment", "setting", "seeds", "actor_steps", "iqm", "low", "high", "left_out"])
     for environment, groups in sections.items():
         for group in groups:
             start = [as_text(environment), as_text(group.label), len(group.scores())]
             if band := group.band((EVALUATION, STEPS)):
                 writer.writerows(
-                    [*start, round(x), *map(float, rest)] for x, *rest in zip(band[0], *band[1], strict=True)
+                    [*start, round(x), *map(float, rest), group.left_out()]
+                    for x, *rest in zip(band[0], *band[1], strict=True)
                 )
             if group.scores():
-                writer.writerow([*start, "latest", *map(float, estimate(group.scores()))])
+                writer.writerow([*start, "latest", *map(float, estimate(group.scores())), group.left_out()])
     return text.getvalue()

@@ -1,6 +1,7 @@
 """One figure for each curve, with a line and a band for each group."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from acmekit.reports.groups import Group
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("solid", "dashed", "dotted")
-_MAX_LABEL = 60
+_LABEL_WIDTH = 60
 STYLE: Any = {
     "text.parse_math": False,  # A dollar sign in a name is a dollar sign.
     "svg.hashsalt": "acmekit",
@@ -41,7 +42,7 @@ def draw(axes: Any, groups: Sequence[Group], key: tuple[str, str], legend: bool)
             (x, values), (colour, dashes) = band, line_style(index)
             lines += axes.plot(x, values.iqm, color=colour, linestyle=dashes, marker="o" * (len(x) < 4))
             axes.fill_between(x, values.low, values.high, color=colour, alpha=0.18, linewidth=0)
-            labels.append(group.label[:_MAX_LABEL] + "…" * (len(group.label) > _MAX_LABEL))
+            labels.append(textwrap.fill(group.label, _LABEL_WIDTH, max_lines=6))
     axes.set(title=key[0], xlabel=key[1])
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if legend:

@@ -39,6 +39,18 @@ def demand_exact_dtypes(client: Any) -> None:
     client.expect_items = strictly
 
 
+def tables_can_fill(
+    declared: Sequence[TableInfo], before: Mapping[str, TableInfo], after: Mapping[str, TableInfo]
+) -> None:
+    """`before` and `after` acting. A table that only the learner filled must already hold its minimum."""
+    for table in declared:
+        if 0 < (count := before[table.name].inserts) == after[table.name].inserts < table.min_size:
+            raise CheckFailed(
+                f"make_replay_tables: table {table.name!r} needs {table.min_size:,} items, but it was given {count:,} "
+                "and the adder writes no more.\nLower its minimum size."
+            )
+
+
 def limiters_agree(declared: Sequence[TableInfo], *moments: Mapping[str, TableInfo]) -> None:
     """The moments are after acting, after one learner step, and after a few more."""
     written, first, last = moments

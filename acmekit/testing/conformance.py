@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import itertools
+import math
 import pickle
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from acmekit.errors import AcmekitError, one_line
 from acmekit.launch import Experiment
 from acmekit.launch.agent import Agent
 from acmekit.replay import recipes
+from acmekit.replay.memory.client import require_no_extensions
 from acmekit.testing import checks
 from acmekit.testing.checks import CheckFailed
 from acmekit.types import ActorContext
@@ -82,14 +84,17 @@ class _Trial:
         self._agent, self._stack, self._report = agent, stack, report
         self._declared = [replay.describe(table) for table in tables]
         free: Any = {"min_size": 1, "min_diff": -float("inf"), "max_diff": float("inf"), "max_times_sampled": 0}
+        free |= {"remover": "Fifo", "max_size": 2_000}
         copies = [
             recipes.table_like(
-                dataclasses.replace(info, **free, sampler="Uniform", remover="Fifo", max_size=2_000),
+                dataclasses.replace(info, **free, sampler="Prioritized(1)" if info.uses_priorities else "Uniform"),
                 table.info.signature,
             )
             for info, table in zip(self._declared, tables, strict=True)
         ]
         if engine == "memory":
+            with _blaming("make_replay_tables"):
+                require_no_extensions(tables)
             self._client: Any = stack.enter_context(contextlib.closing(replay.MemoryClient(copies)))
         else:
             self._client = stack.enter_context(replay.Server(copies)).client()
@@ -118,14 +123,19 @@ class _Trial:
         with _blaming("make_actor or make_adder"):
             context = ActorContext(0, 1, environments.size)
             actor = self._agent.make_actor(0, context, source, lambda: self._agent.make_adder(client))
+        client.push(0.2)
+        prefilled = client.tables()
         self._act(EnvironmentLoop(environments, actor))
         self._report("what the adder writes matches the signatures")
 
         before, written = checks.weights_of(learner), client.tables()
         self._step(learner)
         first = self._settled()
-        for _ in range(self._steps_to_take()):
+        for _ in range(_LEARNER_STEPS):
             self._step(learner)
+        while (getattr(learner, "updates", None) or math.inf) < 2 * getattr(learner, "longest_period", 1):
+            self._step(learner)
+        checks.tables_can_fill(self._declared, prefilled, written)
         checks.limiters_agree(self._declared, written, first, self._settled())
         self._report("the rate limiters can make progress")
         checks.learner_learns(before, checks.weights_of(learner), learner)
@@ -135,11 +145,6 @@ class _Trial:
         self._report("the actor receives the weights and acts on them")
         with _blaming("the learner's save or restore"):
             self._report(self._round_trip(learner))
-
-    def _steps_to_take(self) -> int:
-        """Enough for a part that is trained only now and then."""
-        config = getattr(self._agent.builder, "config", None)
-        return max(_LEARNER_STEPS, getattr(config, "policy_delay", 1) // getattr(config, "num_sgd_steps_per_step", 1))
 
     def _act(self, loop: EnvironmentLoop) -> None:
         steps, deadline, main = 0, time.monotonic() + _PATIENCE_SECONDS, self._declared[0].name

@@ -20,7 +20,8 @@ SEEDS = range(5)
 
 def score(row: Row, out: Path) -> float:
     directory = RunDirectory(out)
-    if not directory.read("score"):
+    summary, saved = (out / f"{name}.json" for name in ("summary", "score"))
+    if directory.read("score").get("episodes") != row.episodes or saved.stat().st_mtime < summary.stat().st_mtime:
         flags = ["--episodes", str(row.episodes), "--seed", str(page.EVALUATION_SEED), "--json"]
         with contextlib.redirect_stdout(io.StringIO()) as output:
             if cli.main(["eval", str(out), *flags]):
@@ -42,7 +43,7 @@ def main() -> None:
     commands = {
         out: [*row.arguments, "--seed", str(seed)]
         for out, (row, seed) in runs.items()
-        if not jobs.is_finished(out, row.request().experiment.max_num_actor_steps)
+        if jobs.has_work_left(out, row.request())
     }
     with contextlib.closing(jobs.train_all(commands, arguments.jobs)) as ending:
         for out, status in ending:

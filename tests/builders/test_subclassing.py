@@ -15,6 +15,7 @@ from acmekit import UsageError, references, replay
 from acmekit.adders import NStepAdder
 from acmekit.builders import DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder
 from acmekit.cli import main
+from acmekit.cli.request import find_preset
 from acmekit.learners import LearnerWrapper
 from acmekit.replay import recipes
 from acmekit.replay.backend import load_reverb
@@ -125,9 +126,10 @@ def test_a_wrappers_loss_is_used(tmp_path):
     assert rows(tmp_path, "learner")[-1]["mark"] == "3.0"
 
 
-def test_demonstrations_solve_a_task_that_the_plain_agent_does_not():
+def test_demonstrations_solve_a_sparse_task_in_fewer_steps_than_chance_needs_for_one_reward():
     example = sys.modules[references.resolve(f"{EXPERIMENTS}/demonstrations.py:make_task").__module__]
     config = DQNConfig(hidden_sizes=(32,), min_replay_size=100, target_update_period=20, learning_rate=3e-3)
+    assert find_preset(example.DQNFromDemonstrations, "CartPole-v1") == find_preset(DQNBuilder, "CartPole-v1")
     check_builder(example.DQNFromDemonstrations(config), example.make_task)
     assert "over" not in example.steps_to_solve(example.DQNFromDemonstrations(config), 3000, 0)
 

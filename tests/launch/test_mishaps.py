@@ -130,3 +130,10 @@ def test_fetching_weights_again_and_again_keeps_no_old_ones():
         actor.update()
         counts.append(len(jax.live_arrays()))
     assert counts[-1] <= counts[1]
+
+
+def test_a_kill_after_the_last_evaluation_does_not_repeat_it(tmp_path):
+    first = train(tiny(), tmp_path, replay="memory")
+    (tmp_path / "summary.json").unlink()
+    assert train(tiny(), tmp_path, replay="memory", resume=True).eval_return == first.eval_return
+    assert len(rows(tmp_path, "evaluator")) == 1

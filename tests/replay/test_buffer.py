@@ -70,8 +70,11 @@ def test_side_tables_follow_inserts_priorities_and_evictions_and_survive_saving(
             buffer.save(tmp_path / "saved é")
     with ReplayBuffer.load(tmp_path / "saved é") as buffer:
         assert (buffer.engine, len(buffer), extremes(buffer)) == (engine, 4, [(2, 1), (1, 7)])
+        assert buffer.client.max_priorities == {"main": 7}
         buffer.update_priorities(buffer.sample(1, table="main/min_heap").info.key, 8)
         assert extremes(buffer) == [(3, 4), (2, 8)]
+        with pytest.raises(UsageError, match="keeps its engine"):
+            ReplayBuffer.load(tmp_path / "saved é", engine={"memory": "reverb", "reverb": "memory"}[engine])
         with pytest.raises(UsageError, match="not a saved buffer"):
             buffer.save(tmp_path)
 
@@ -100,19 +103,29 @@ def test_episodes_of_any_length_come_back_as_windows_or_in_one_pass(engine, tmp_
         assert set(map(tuple, data["x"])) == expected and (mask == (data["x"] > 0)).all()
         with pytest.raises(UsageError, match="sample_windows"):
             buffer.sample(2)
-    with ReplayBuffer(tables=[recipes.evaluation("t", 9, replay.FieldSpec((None,), int))], engine=engine) as buffer:
+    with ReplayBuffer(tables=[recipes.evaluation("t", 9, 0)], variable_length=True, engine=engine) as buffer:
         for episode in episodes:
             buffer.add(episode)
-        cut = [replay.windows(each.data[0], 3).data.tolist() for each in buffer.drain()]
+        cut = [each.data.tolist() for each in buffer.drain_windows(3)]
     assert cut == [[[1, 2, 3], [4, 5, 0]], [[11, 12, 0]], [[21, 22, 23], [24, 25, 0]]]
 
 
-def test_a_full_queue_refuses_in_time_and_loses_nothing(engine):
+def test_a_full_queue_says_in_time_how_many_items_went_in(engine):
     with ReplayBuffer(tables=[recipes.queue("t", 2, 0)], engine=engine, timeout=0.3) as buffer:
-        buffer.add_batch(np.arange(3))
-        with pytest.raises(RunError, match=r"nothing was added.*holds 2 of 2"):
-            buffer.add(3)
-        assert [each.data.item() for each in buffer.drain()] == [0, 1, 2]
+        with pytest.raises(RunError, match=r"only the first 2 of 5 items.*holds 2 of 2"):
+            buffer.add_batch(np.arange(5), priorities=2)
+        assert [each.data.item() for each in buffer.drain()] == [0, 1]
+
+
+def test_wide_numbers_keep_their_value_or_are_refused(engine):
+    with ReplayBuffer({"time": np.float64(0), "small": np.int8(0)}, engine=engine) as buffer:
+        with pytest.raises(UsageError, match="small holds a number"):
+            buffer.add({"time": 0.0, "small": np.int32(300)})
+        buffer.add({"time": 1700000001.5, "small": 3})
+        sample = buffer.sample(1)
+        assert sample.data["time"] == 1700000001.5
+        with pytest.raises(UsageError, match="out of JAX"):
+            buffer.update_priorities(jax.numpy.asarray(sample.info.key), 1)
 
 
 def test_iteration_transforms_batches_from_every_reader_and_the_variable_table_keeps_the_newest(engine):

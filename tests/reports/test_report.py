@@ -29,6 +29,9 @@ def make_run(path, seed, score, **settings):
 def runs(tmp_path):
     for seed, score in enumerate([1, 2, 3, 4, 100]):
         make_run(tmp_path / f"runs/a/{seed}", seed, score)
+    for name in ("failed", "copy"):
+        make_run(tmp_path / f"runs/a/{name}", 9 if name == "failed" else 0, 1)
+    (tmp_path / "runs/a/failed/summary.json").write_text('{"status": "failed", "eval_return": -500}')
     make_run(going := tmp_path / "runs/<b>going", 0, 7, replay_table_name=HOSTILE)
     (going / "summary.json").rename(going / "status.json")
     with open(going / "metrics/evaluator.csv", "a") as file:
@@ -57,6 +60,7 @@ def test_seeds_are_grouped_and_a_half_written_row_is_left_out(runs, tmp_path):
         ("5", "latest", 3),
     ]
     assert rows[0]["environment"] == f"'{HOSTILE}" and rows[-1]["setting"] == "DQN replay_table_name=priority_table"
+    assert rows[-1]["left_out"] == "1 failed, 1 with a repeated seed"
     pictures = list((tmp_path / "plots").iterdir())
     assert len(pictures) >= 8 and all(each.read_bytes().startswith(b"\x89PNG") for each in pictures)
 

@@ -1,6 +1,7 @@
 import dataclasses
 import threading
 
+import dm_env
 import haiku as hk
 import numpy as np
 import optax
@@ -8,7 +9,7 @@ import pytest
 from helpers import TINY
 from scratch import TableActor, TableBuilder, TableLearner
 
-from acmekit import builders, specs
+from acmekit import builders, replay, specs
 from acmekit.adders import NStepAdder
 from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.networks import DQNNetworks, encode
@@ -113,3 +114,27 @@ def test_a_module_without_a_gradient_is_named_even_under_weight_decay(optimizer)
 
     with pytest.raises(CheckFailed, match=r"no gradient reaches q/forgotten\."):
         check_builder(DQNBuilder(Config(**TINY)), Match, networks, engine="memory")
+
+
+def test_a_rarely_trained_part_passes_and_a_negative_priority_does_not():
+    class Rare(DQNBuilder):
+        def make_parts(self, *arguments):
+            return {name: part._replace(period=30) for name, part in super().make_parts(*arguments).items()}
+
+    class Signed(DQNBuilder):
+        def make_loss(self, *arguments):
+            plain = super().make_loss(*arguments)
+            return lambda weights, batch, key: plain(weights, batch, key)._replace(priorities=-batch.probability)
+
+    check_builder(Rare(DQNConfig(**TINY)), Match, engine="memory")
+    with pytest.raises(CheckFailed, match=r"make_loss.*a priority for table"):
+        check_builder(Signed(DQNConfig(**TINY)), Match, engine="memory")
+
+
+def test_too_few_demonstrations_for_their_table_are_named():
+    def episodes(spec):
+        return [[(None, dm_env.restart(np.int32(0))), (np.int32(0), dm_env.termination(1.0, np.int32(1)))]]
+
+    own = {"demonstrations": episodes, "rate_limiter": lambda: replay.rate_limiters.MinSize(100)}
+    with pytest.raises(CheckFailed, match="needs 100 items, but it was given 1 "):
+        check_builder(builders.SecondTableBuilder(DQNBuilder(DQNConfig(**TINY)), **own), Match)

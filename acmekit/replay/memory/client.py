@@ -30,11 +30,10 @@ class MemoryClient(BaseClient):
         self._tables: dict[str, MemoryTable] = {}
         self._unflatten: dict[str, Callable[[list[np.ndarray]], Nest]] = {}
         self._path, self._lock = snapshot, threading.RLock()
+        require_no_extensions(declared)
         names = [table.name for table in declared]
         mains = {side: name for name in names for side in tables.side_tables(name, names)}
         for index, table in sorted(enumerate(declared), key=lambda pair: pair[1].name in mains):
-            if tables.has_extensions(table):
-                raise needs_reverb(f"table {table.name!r} has extensions")
             arguments = tables.describe(table), np.random.default_rng([seed, index])
             main = self._tables.get(mains.get(table.name, ""))
             self._tables[table.name] = SideTable(*arguments, main) if main else MemoryTable(*arguments)
@@ -129,6 +128,11 @@ class MemoryClient(BaseClient):
     def close(self) -> None:
         for dataset in self.datasets:
             dataset.close()
+
+
+def require_no_extensions(declared: Sequence[Any]) -> None:
+    for table in filter(tables.has_extensions, declared):
+        raise needs_reverb(f"table {table.name!r} has extensions")
 
 
 def needs_reverb(reason: str) -> UsageError:
