@@ -53,6 +53,7 @@ class Client(BaseClient, reverb.Client):
     def tables(self) -> dict[str, tables.TableInfo]:
         """Each table's settings and counts. Signatures are left out, as decoding them is slow; see `signature`."""
         infos = [schema_pb2.TableInfo.FromString(raw) for raw in self._ask(self._client.ServerInfo)]
+        self._names = [info.name for info in infos]
         return {info.name: tables.from_reverb(info, None) for info in infos}
 
     def signature(self, table: str) -> Nest:
@@ -102,8 +103,7 @@ class Client(BaseClient, reverb.Client):
         return Writer(self, table, [min(lengths)] if table in self._packed else lengths)
 
     def _sides(self, table: str) -> list[str]:
-        self._names = self._names or list(self.tables())
-        return tables.side_tables(table, self._names)
+        return tables.side_tables(table, self._names or self.tables())
 
     def push(self, seconds: float = 0.0) -> bool:
         arrived = [writer.wait(0, seconds) if seconds else writer.push() for writer in list(self._writers.values())]

@@ -72,9 +72,9 @@ class Draw:
         self._worker.submit(read)
 
     def collect(self) -> list[ReplaySample]:
-        arrived = -1
-        while arrived < (arrived := len(self._rows)) and not self._worker.wait(_DRAW_SECONDS):
-            pass
+        arrived = len(self._rows)
+        while not self._worker.wait(_DRAW_SECONDS) and len(self._rows) > arrived:
+            arrived = len(self._rows)
         if not self._rows:
             return []
         columns = [np.stack(each) for each in zip(*(self._rows.popleft() for _ in range(len(self._rows))), strict=True)]
