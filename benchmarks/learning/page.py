@@ -17,7 +17,9 @@ EVALUATION_SEED = 1000
 _PAGE = """# Results
 
 `python benchmarks/learning` trains each preset on seeds 0 to 4 and writes this page; repeat it to resume. These runs
-used the memory engine, Python {python} and JAX {jax}, with one core each. The presets were tuned on seeds from 10 up.
+used the memory engine, Python {python} and JAX {jax}, several at a time on two cores, so the seconds are
+rough. The presets were tuned on seeds from 10 up, except for the length of Pendulum's: 10,000 steps is too few for
+seed 2.
 
 ![Evaluation return against environment steps, for each row of the table](results.png)
 
