@@ -69,7 +69,7 @@ def history(client, operations):
         elif kind == "sample" and (count := min(argument, info.samples_allowed)):
             sample = draw(client, count if info.inserts == client.written["t"] else 1)
             keys |= dict(zip(sample.data["id"].tolist(), sample.info.key.tolist(), strict=True))
-            seen.append([leaf.tolist() for leaf in (*sample.data.values(), *sample.info[1:])])
+            seen.append([leaf.tolist() for leaf in (sample.data["id"], sample.data["payload"], *sample.info[1:])])
         elif kind == "update" and keys:
             client.update_priorities("t", np.uint64([keys[max(keys)]]), argument)
             client.flush()
