@@ -11,6 +11,7 @@ from acmekit.replay.episodes import TrajectoryWriter, Windows, windows
 from acmekit.replay.limiters import ratio_limiter
 from acmekit.replay.memory.client import MemoryClient
 from acmekit.replay.prefetch import Prefetcher
+from acmekit.replay.protocols import Dataset, ReplayClient
 from acmekit.replay.samples import ReplaySample, SampleInfo
 from acmekit.replay.server import Server
 from acmekit.replay.signatures import FieldSpec, signature
@@ -23,10 +24,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Client",
+    "Dataset",
     "FieldSpec",
     "MemoryClient",
     "Prefetcher",
     "ReplayBuffer",
+    "ReplayClient",
     "ReplaySample",
     "SampleInfo",
     "Server",

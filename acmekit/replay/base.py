@@ -12,6 +12,7 @@ import tree
 from acmekit.errors import RunError, UsageError, suggest
 from acmekit.replay import signatures
 from acmekit.replay.backend import load_reverb
+from acmekit.replay.protocols import ReplayClient
 from acmekit.replay.samples import ReplaySample
 from acmekit.replay.tables import TableInfo, side_tables
 from acmekit.trees import Nest, named_leaves
@@ -118,9 +119,9 @@ class BaseClient(abc.ABC):
         """Waits until the tables have every priority and, unless `blocking` is off, every item so far."""
 
 
-def as_client(client: Any) -> Any:
+def as_client(client: Any) -> ReplayClient:
     """An acmekit client for the same server as a plain `reverb.Client`."""
-    return client if isinstance(client, BaseClient) else connect(client.server_address)
+    return client if hasattr(client, "add_batch") else connect(client.server_address)
 
 
 def connect(address: str, timeout: float = 30) -> Any:

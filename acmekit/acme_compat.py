@@ -1,0 +1,233 @@
+"""All tolerance of plain Acme objects.
+
+A user's builder, learner, actor, adder or logger needs to meet only Acme's contract, in its current form or an older
+one. Each is adapted here, once, where it enters; the rest of acmekit then relies on the whole interface.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeGuard, TypeVar
+
+import dm_env
+import numpy as np
+
+from acmekit import protocols, references, replay
+from acmekit.specs import EnvironmentSpec
+from acmekit.types import ActorContext, BatchStep, Counts, Nest, row, stack
+
+__all__: list[str] = []
+
+Result = TypeVar("Result")
+
+
+def is_builder(thing: object) -> bool:
+    """Whether this is a builder instance, whatever its base class."""
+    return not isinstance(thing, type) and hasattr(thing, "make_replay_tables")
+
+
+def is_builder_class(thing: object) -> TypeGuard[type]:
+    """Whether this is a builder class, whatever its base class."""
+    return inspect.isclass(thing) and hasattr(thing, "make_replay_tables")
+
+
+def action_kinds_of(builder: protocols.Builder | type) -> tuple[str, ...] | None:
+    """The kinds of action space that a builder, or its class, handles. None accepts any."""
+    return getattr(builder, "action_kinds", None)
+
+
+def updates_per_element(config: object) -> int:
+    """The gradient updates that a learner with this config makes on one dataset element."""
+    return getattr(config, "num_sgd_steps_per_step", 1)
+
+
+class AdaptedBuilder:
+    """A builder's optional attributes and methods, with defaults for those that it lacks.
+
+    The methods that every builder has in one form are called on `original`.
+    """
+
+    def __init__(self, builder: protocols.Builder) -> None:
+        self.original = builder
+        self.name = type(builder).__name__
+        self.config: object = getattr(builder, "config", None)
+        self.action_kinds = action_kinds_of(builder)
+        self.default_num_envs: int = getattr(builder, "default_num_envs", 1)
+        self.uses_state: bool = getattr(builder, "uses_state", False)
+        self.updates_per_element = updates_per_element(self.config)
+        self.variable_update_period: int = getattr(self.config, "variable_update_period", 1)
+
+    def check_environment(self, environment_spec: EnvironmentSpec) -> None:
+        """Runs the builder's own check, if it has one."""
+        if hasattr(self.original, "check_environment"):
+            self.original.check_environment(environment_spec)
+
+    def make_networks(self, environment_spec: EnvironmentSpec) -> object:
+        """The builder's default networks, or None if it makes none."""
+        if hasattr(self.original, "make_networks"):
+            return self.original.make_networks(environment_spec)
+        return None
+
+    def make_replay_tables(self, environment_spec: EnvironmentSpec, policy: object) -> Sequence["replay.Table"]:
+        """The builder's tables, whether or not its method takes the policy."""
+        return _call_with_as_many(self.original.make_replay_tables, environment_spec, policy)
+
+    def make_adder(
+        self, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec | None, policy: object
+    ) -> protocols.Adder | None:
+        """The builder's adder, whether or not its method takes the spec and the policy."""
+        return _call_with_as_many(self.original.make_adder, replay_client, environment_spec, policy)
+
+
+class AdaptedLearner:
+    """A learner's optional attributes and methods, with defaults for those that it lacks."""
+
+    def __init__(self, learner: protocols.Learner) -> None:
+        self.original = learner
+        self.name = type(learner).__name__
+
+    @property
+    def updates(self) -> int | None:
+        """The gradient updates so far, or None if the learner does not count them."""
+        updates = getattr(self.original, "updates", None)
+        return updates if isinstance(updates, int) else None
+
+    @property
+    def longest_period(self) -> int:
+        """The number of updates within which every part is trained."""
+        return getattr(self.original, "longest_period", 1)
+
+    def policy(self) -> Nest:
+        """The weights that actors are sent."""
+        return self.original.get_variables(["policy"])[0]
+
+    def save(self) -> Nest:
+        """The learner's state, or None if it has no `save` of its own."""
+        try:
+            return self.original.save()
+        except NotImplementedError:
+            return None
+
+    def warm_start(self, restore: Callable[[Nest], Nest]) -> None:
+        """Starts from another run's weights or, if the learner cannot take those alone, from its whole state.
+
+        Args:
+            restore: Fills in a nest from the other run's checkpoint.
+        """
+        if hasattr(self.original, "warm_start"):
+            self.original.warm_start(restore)
+        else:
+            self.original.restore(restore(self.save()))
+
+
+def element_size(element: object) -> int:
+    """The number of items in a dataset element, or 0 for an element without a sample's `info`."""
+    try:
+        return len(element.info.key) if hasattr(element, "info") else 0
+    except (AttributeError, TypeError):
+        return 0
+
+
+def counts_of(source: protocols.VariableSource | None, default: Callable[[], Counts]) -> Callable[[], Counts]:
+    """The source's `counts` method, or `default` for a source that knows only weights."""
+    return getattr(source, "counts", default)
+
+
+def batched_actor(
+    make_actor: Callable[[int], tuple[protocols.Actor, protocols.Adder | None]], context: ActorContext
+) -> protocols.BatchedActor:
+    """An actor for all of the context's environments: the builder's own if it is batched, or else one for each.
+
+    Args:
+        make_actor: Given a number from 0, makes a new actor and returns it with its adder.
+        context: Which actor this is, and how many environments it steps.
+    """
+    first, adder = make_actor(0)
+    if _is_batched_actor(first) and (adder is None or _is_batched(adder, "add_first", "add")):
+        _set_context(first, context)
+        return first
+    actors = [first]
+    for number in range(1, context.num_envs):
+        actors.append(make_actor(number)[0])
+    for number, actor in enumerate(actors):
+        index = number * context.num_actors + context.index
+        _set_context(actor, ActorContext(index, context.num_actors * context.num_envs, num_envs=1))
+    return _OnePerEnvironment(actors)
+
+
+def _set_context(actor: object, context: ActorContext) -> None:
+    if hasattr(actor, "set_context"):
+        actor.set_context(context)
+
+
+def _is_batched_actor(actor: object) -> TypeGuard[protocols.BatchedActor]:
+    return _is_batched(actor, "select_action", "observe_first", "observe")
+
+
+def _is_batched(thing: object, *methods: str) -> bool:
+    """Whether each method has a `_batch` form that can be called without bypassing an override of the method."""
+    namespaces = [getattr(thing, "__dict__", {}), *(vars(cls) for cls in type(thing).__mro__)]
+    for method in methods:
+        nearest = next((names for names in namespaces if method in names or f"{method}_batch" in names), {})
+        if f"{method}_batch" not in nearest:
+            return False
+    return True
+
+
+class _OnePerEnvironment:
+    """A batched actor that is made of one plain actor for each environment."""
+
+    def __init__(self, actors: Sequence[protocols.Actor]) -> None:
+        self._actors = actors
+        self._running = np.zeros(len(actors), bool)
+        self._actions: list[Nest] = [None] * len(actors)
+
+    def observe_first_batch(self, observation: Nest, first: np.ndarray) -> None:
+        """Starts an episode in the environments where `first` is true."""
+        for index in np.flatnonzero(first):
+            self._actors[index].observe_first(dm_env.restart(row(observation, index)))
+        self._running |= first
+
+    def select_action_batch(self, observation: Nest) -> Nest:
+        """Each actor's action. An environment that is resetting gets its last one again, and ignores it."""
+        for index in np.flatnonzero(self._running):
+            self._actions[index] = self._actors[index].select_action(row(observation, index))
+        return stack(self._actions)
+
+    def observe_batch(self, action: Nest, step: BatchStep) -> None:
+        """Shows each actor its own row of the step."""
+        for index in np.flatnonzero(step.valid):
+            self._actors[index].observe(self._actions[index], next_timestep=step.timestep(index))
+        self._running &= ~step.last
+
+    def update(self) -> None:
+        """Has every actor fetch its weights."""
+        for actor in self._actors:
+            actor.update()
+
+
+def make_logger(factory: Callable[..., protocols.Logger], label: str) -> protocols.Logger:
+    """Calls a user's `logger_factory` with the arguments that it takes.
+
+    Acme's own factories and loggers take other things after the label, such as `save_data` or `time_delta`.
+    """
+    parameters = list(inspect.signature(factory).parameters.values())
+    if len(parameters) > 1 and parameters[1].name != "steps_key":
+        if any(parameter.name == "steps_key" for parameter in parameters):
+            return factory(label, steps_key="actor_steps")
+        if parameters[1].default not in (None, inspect.Parameter.empty):
+            return factory(label)
+    return _call_with_as_many(factory, label, "actor_steps", 0)
+
+
+def close_logger(logger: protocols.Logger) -> None:
+    """Closes a logger that has a `close`."""
+    if hasattr(logger, "close"):
+        logger.close()
+
+
+def _call_with_as_many(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Calls a function with as many leading arguments as it takes, and at least one."""
+    for count in range(len(arguments), 1, -1):
+        if references.accepts(function, *arguments[:count]):
+            return function(*arguments[:count])
+    return function(arguments[0])
