@@ -1,26 +1,24 @@
-"""Tables, clients and the two engines. Reverb is loaded on first use, and by no other package of acmekit."""
+"""Tables, clients and the two engines. Reverb is loaded on first use, and only by `acmekit.replay.reverb`."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from acmekit.replay import recipes
-from acmekit.replay.backend import has_reverb, load_reverb, table_module
-from acmekit.replay.base import as_client
-from acmekit.replay.buffer import ReplayBuffer
-from acmekit.replay.episodes import TrajectoryWriter, Windows, windows
-from acmekit.replay.limiters import ratio_limiter
+from acmekit.replay.buffer.buffer import ReplayBuffer
+from acmekit.replay.buffer.episodes import TrajectoryWriter, Windows, windows
+from acmekit.replay.engine import as_client
 from acmekit.replay.memory.client import MemoryClient
 from acmekit.replay.prefetch import Prefetcher
 from acmekit.replay.protocols import Dataset, ReplayClient
+from acmekit.replay.reverb.loading import has_reverb
+from acmekit.replay.reverb.server import Server, client_class
 from acmekit.replay.samples import ReplaySample, SampleInfo
-from acmekit.replay.server import Server
-from acmekit.replay.signatures import FieldSpec, signature
-from acmekit.replay.tables import TableInfo, check_tables, describe
+from acmekit.replay.signatures import FieldSpec
+from acmekit.replay.spec import TableInfo, check_tables
+from acmekit.replay.tables import describe, ratio_limiter, signature, table_module
 
-if TYPE_CHECKING:
-    from reverb import Table, rate_limiters, selectors
-
-    from acmekit.replay.client import Client
+if TYPE_CHECKING:  # Where Reverb is installed, the first three are its own, which take the same arguments.
+    from acmekit.replay.declarations import Table, rate_limiters, selectors
+    from acmekit.replay.reverb.client import Client
 
 __all__ = [
     "Client",
@@ -53,7 +51,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in ("Table", "rate_limiters", "selectors"):
         return getattr(table_module(), name)
-    if name != "Client":
-        raise AttributeError(f"module 'acmekit.replay' has no attribute {name!r}")
-    load_reverb()
-    return importlib.import_module("acmekit.replay.client").Client
+    if name == "Client":
+        return client_class()
+    raise AttributeError(f"module 'acmekit.replay' has no attribute {name!r}")

@@ -1,58 +1,99 @@
-"""Reverb's `Table`, selectors and limiters as plain declarations, for Pythons on which it cannot be installed."""
+"""Reverb's `Table`, `selectors` and `rate_limiters` as plain declarations, for where it cannot be installed.
 
+The names, the arguments and the checks are Reverb's, so that one builder serves both.
+"""
+
+import dataclasses
 import sys
 from collections.abc import Sequence
-from types import SimpleNamespace
-from typing import Any, NamedTuple
 
-from acmekit.replay.signatures import columns
-from acmekit.replay.tables import TableInfo
+from acmekit.replay.limiter import RateLimiter
+from acmekit.replay.spec import Selector, TableSpec
 from acmekit.trees import Nest
 
 
-def _prioritized(priority_exponent: float) -> str:
-    if priority_exponent < 0:
-        raise ValueError(f"priority_exponent must not be negative, but it is {priority_exponent}.")
-    return f"Prioritized({priority_exponent:.15g})"
+class selectors:
+    """The samplers and removers of `reverb.selectors`."""
+
+    @staticmethod
+    def Uniform() -> Selector:
+        """Every item is equally likely."""
+        return Selector("Uniform")
+
+    @staticmethod
+    def Prioritized(priority_exponent: float) -> Selector:
+        """Items are drawn in proportion to their priority to this power."""
+        if priority_exponent < 0:
+            raise ValueError(f"priority_exponent must not be negative, but it is {priority_exponent}.")
+        return Selector("Prioritized", float(priority_exponent))
+
+    @staticmethod
+    def Fifo() -> Selector:
+        """The oldest item."""
+        return Selector("Fifo")
+
+    @staticmethod
+    def Lifo() -> Selector:
+        """The newest item."""
+        return Selector("Lifo")
+
+    @staticmethod
+    def MinHeap() -> Selector:
+        """The item with the lowest priority."""
+        return Selector("MinHeap")
+
+    @staticmethod
+    def MaxHeap() -> Selector:
+        """The item with the highest priority."""
+        return Selector("MaxHeap")
 
 
-selectors = SimpleNamespace(
-    Prioritized=_prioritized,
-    **{name: lambda name=name: name for name in ("Uniform", "Fifo", "Lifo", "MinHeap", "MaxHeap")},
-)
+class rate_limiters:
+    """The limiters of `reverb.rate_limiters`."""
+
+    @staticmethod
+    def MinSize(min_size_to_sample: int) -> RateLimiter:
+        """Blocks samples until the table holds this many items, and never blocks inserts."""
+        return rate_limiters.SampleToInsertRatio(1.0, min_size_to_sample, (-sys.float_info.max, sys.float_info.max))
+
+    @staticmethod
+    def SampleToInsertRatio(
+        samples_per_insert: float, min_size_to_sample: int, error_buffer: float | Sequence[float]
+    ) -> RateLimiter:
+        """Holds a ratio of samples to inserts. `error_buffer` is the slack on either side, or the two bounds."""
+        if min_size_to_sample < 1 or samples_per_insert <= 0:
+            raise ValueError("min_size_to_sample must be at least 1, and samples_per_insert above 0.")
+        centre = samples_per_insert * min_size_to_sample
+        if isinstance(error_buffer, Sequence):
+            low, high = error_buffer
+        else:
+            low, high = centre - error_buffer, centre + error_buffer
+        narrowest = 2 * max(1.0, samples_per_insert)
+        if high - low < narrowest or low > centre:
+            raise ValueError(
+                f"error_buffer gives the range {low:g} to {high:g}, which must be at least "
+                f"{narrowest:g} wide and must not start above {centre:g}."
+            )
+        return RateLimiter(samples_per_insert, min_size_to_sample, low, high)
+
+    @staticmethod
+    def Queue(size: int) -> RateLimiter:
+        """Allows one sample for each insert, with at most `size` items unread."""
+        return RateLimiter(1.0, 1, 0.0, float(size))
+
+    Stack = Queue
+    RateLimiter = RateLimiter
 
 
-class RateLimiter(NamedTuple):
-    samples_per_insert: float
-    min_size_to_sample: int
-    min_diff: float
-    max_diff: float
+@dataclasses.dataclass(frozen=True)
+class DeclaredInfo:
+    """The fields of `reverb.Table.info` that say what was declared, and the whole declaration."""
 
-
-def _min_size(min_size_to_sample: int) -> RateLimiter:
-    return _ratio(1.0, min_size_to_sample, (-sys.float_info.max, sys.float_info.max))
-
-
-def _ratio(samples_per_insert: float, min_size_to_sample: int, error_buffer: Any) -> RateLimiter:
-    if min_size_to_sample < 1 or samples_per_insert <= 0:
-        raise ValueError("min_size_to_sample must be at least 1, and samples_per_insert above 0.")
-    centre = samples_per_insert * min_size_to_sample
-    low, high = error_buffer if isinstance(error_buffer, Sequence) else (centre - error_buffer, centre + error_buffer)
-    if high - low < 2 * max(1.0, samples_per_insert) or low > centre:
-        raise ValueError(
-            f"error_buffer gives the range {low:g} to {high:g}, which must be at least "
-            f"{2 * max(1.0, samples_per_insert):g} wide and must not start above {centre:g}."
-        )
-    return RateLimiter(samples_per_insert, min_size_to_sample, low, high)
-
-
-def _queue(size: int) -> RateLimiter:
-    return RateLimiter(1.0, 1, 0.0, float(size))
-
-
-rate_limiters = SimpleNamespace(
-    RateLimiter=RateLimiter, MinSize=_min_size, SampleToInsertRatio=_ratio, Queue=_queue, Stack=_queue
-)
+    name: str
+    max_size: int
+    max_times_sampled: int
+    signature: Nest
+    spec: TableSpec
 
 
 class Table:
@@ -61,34 +102,46 @@ class Table:
     def __init__(
         self,
         name: str,
-        sampler: str,
-        remover: str,
+        sampler: Selector,
+        remover: Selector,
         max_size: int,
         rate_limiter: RateLimiter,
         max_times_sampled: int = 0,
-        extensions: Sequence[Any] = (),
+        extensions: Sequence[object] = (),
         signature: Nest = None,
     ) -> None:
         if not name or max_size <= 0:
             raise ValueError(f"a table needs a name and a max_size above 0, not {name!r} and {max_size}.")
-        if not (isinstance(sampler, str) and isinstance(remover, str) and isinstance(rate_limiter, RateLimiter)):
+        has_selectors = isinstance(sampler, Selector) and isinstance(remover, Selector)
+        if not (has_selectors and isinstance(rate_limiter, RateLimiter)):
             raise TypeError(
                 "a table takes instances, as in replay.selectors.Fifo() and replay.rate_limiters.MinSize(1)."
             )
-        self.name, self._extensions = name, list(extensions)
-        fields, limit = None if signature is None else columns(signature), max(0, max_times_sampled)
-        self.described = TableInfo(name, sampler, remover, int(max_size), limit, *rate_limiter, fields)
-        self.info = SimpleNamespace(
-            name=name, max_size=max_size, max_times_sampled=limit, signature=signature, described=self.described
+        spec = TableSpec(
+            name=name,
+            sampler=sampler,
+            remover=remover,
+            max_size=int(max_size),
+            limiter=rate_limiter,
+            max_times_sampled=max(0, max_times_sampled),
+            signature=signature,
+            has_extensions=bool(list(extensions)),
         )
+        self.name = name
+        self.info = DeclaredInfo(name, max_size, spec.max_times_sampled, signature, spec)
+        self.described = spec.info()
 
     @classmethod
-    def queue(cls, name: str, max_size: int, extensions: Sequence[Any] = (), signature: Nest = None) -> "Table":
-        return cls(name, "Fifo", "Fifo", max_size, _queue(max_size), 1, extensions, signature)
+    def queue(cls, name: str, max_size: int, extensions: Sequence[object] = (), signature: Nest = None) -> "Table":
+        """A table whose items are each read once, oldest first."""
+        limiter = rate_limiters.Queue(max_size)
+        return cls(name, selectors.Fifo(), selectors.Fifo(), max_size, limiter, 1, extensions, signature)
 
     @classmethod
-    def stack(cls, name: str, max_size: int, extensions: Sequence[Any] = (), signature: Nest = None) -> "Table":
-        return cls(name, "Lifo", "Lifo", max_size, _queue(max_size), 1, extensions, signature)
+    def stack(cls, name: str, max_size: int, extensions: Sequence[object] = (), signature: Nest = None) -> "Table":
+        """A table whose items are each read once, newest first."""
+        limiter = rate_limiters.Stack(max_size)
+        return cls(name, selectors.Lifo(), selectors.Lifo(), max_size, limiter, 1, extensions, signature)
 
     def __repr__(self) -> str:
-        return f"Table({self.name!r}, extensions={self._extensions})"
+        return f"Table({self.name!r})"

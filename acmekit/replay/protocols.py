@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from acmekit.replay.samples import ReplaySample
-from acmekit.replay.tables import TableInfo
+from acmekit.replay.spec import TableInfo
 from acmekit.trees import Nest
 
 Element = TypeVar("Element")

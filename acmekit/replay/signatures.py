@@ -1,87 +1,111 @@
-"""Table signatures: made from specs, and compared with items by name, which Reverb does only by position."""
+"""Table signatures: made from specs, and compared with items by name, which Reverb does only by position.
+
+A signature is a nest whose leaves have a shape and a dtype. A column is one such leaf as a plain pair.
+"""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import tree
 from acme.types import Transition
 
 from acmekit import trees
 from acmekit.errors import UsageError
-from acmekit.replay.backend import has_reverb, load_tensorflow
 from acmekit.trees import Nest
 
-# A signature comes back from the server with look-alike named tuples. These are the real ones.
-_NAMED_TUPLES: dict[tuple[str, tuple[str, ...]], Any] = {("Transition", Transition._fields): Transition}
+# A signature comes back from the server with look-alike named tuples. These are the real ones, by name and fields.
+_NAMED_TUPLES: dict[tuple[str, tuple[str, ...]], type] = {("Transition", Transition._fields): Transition}
 
-Column = tuple[tuple[int | None, ...], np.dtype]
+Shape = tuple[int | None, ...]
+Column = tuple[Shape, np.dtype]
 
 
 @dataclasses.dataclass(frozen=True)
 class FieldSpec:
     """One field of an item. A size of None varies from item to item."""
 
-    shape: tuple[int | None, ...]
+    shape: Shape
     dtype: np.dtype
     name: str | None = None
 
 
-def signature(spec: Nest) -> Nest:
-    """The `tf.TensorSpec`s for a nest of specs or example arrays, as `Table(signature=...)` takes them.
-
-    Where Reverb is not installed they are `FieldSpec`s.
-    """
-    make = load_tensorflow().TensorSpec if has_reverb() else FieldSpec
-
+def build(spec: Nest, make_field: Callable[[Shape, np.dtype, str | None], object] = FieldSpec) -> Nest:
+    """The signature of a nest of specs or example arrays, whose leaves `make_field(shape, dtype, name)` makes."""
     spec = as_arrays(spec, floats=np.float32)
-
-    def remember(node: Any) -> None:
-        if isinstance(node, tuple) and hasattr(node, "_fields"):
-            _NAMED_TUPLES[type(node).__name__, node._fields] = type(node)
-
-    tree.traverse(remember, spec)
-    return tree.unflatten_as(spec, [make(*column, name or None) for name, column in columns(spec).items()])
+    tree.traverse(_remember_named_tuple, spec)
+    fields = [make_field(shape, dtype, name or None) for name, (shape, dtype) in columns(spec).items()]
+    return tree.unflatten_as(spec, fields)
 
 
-def as_arrays(item: Nest, declared: Nest = None, floats: Any = np.float64) -> Nest:
-    """Turns Python numbers, and lists of them, into arrays, and integers into those `declared`, if they fit."""
-
-    def convert(node: Any) -> Any:
-        leaves = tree.flatten(node) if isinstance(node, list) else [node]
-        if not (leaves and all(type(leaf) in (bool, int, float) for leaf in leaves)):
-            return np.asarray(node) if isinstance(node, np.generic | str | bytes) else None
-        array = np.asarray(node)
-        return array.astype(floats) if array.dtype == np.float64 else array
-
-    def narrow(path: tuple[Any, ...], leaf: Any) -> Any:
-        _, dtype = wanted.get("/".join(map(str, path)), ((), leaf.dtype))
-        is_narrower = leaf.dtype != dtype and leaf.dtype.kind in "iu" and dtype.kind in "iu"
-        if is_narrower and not np.array_equal(leaf.astype(dtype), leaf):
-            raise UsageError(f"{'/'.join(map(str, path))} holds a number that its declared {dtype} cannot.")
-        return leaf.astype(dtype) if is_narrower else leaf
-
-    item, wanted = tree.traverse(convert, item), {} if declared is None else columns(declared)
-    if wrong := [(path, leaf) for path, leaf in tree.flatten_with_path(item) if not hasattr(leaf, "dtype")]:
-        name = "/".join(map(str, wrong[0][0])) or "the item"
-        raise UsageError(f"{name} is {wrong[0][1]!r:.60}, but a field must be an array, a number or a spec.")
-    return tree.map_structure_with_path(narrow, item) if wanted else item
+def _remember_named_tuple(node: object) -> None:
+    if isinstance(node, tuple) and hasattr(node, "_fields"):
+        _NAMED_TUPLES[type(node).__name__, node._fields] = type(node)
 
 
 def with_own_types(decoded: Nest) -> Nest:
-    def restore(node: Any) -> Any:
-        own = _NAMED_TUPLES.get((type(node).__name__, getattr(node, "_fields", ())))
-        return own(*node) if own else None
+    """A decoded signature with the named tuples from which it was built, in place of their look-alikes."""
+
+    def restore(node: Nest) -> Nest:
+        own_type = _NAMED_TUPLES.get((type(node).__name__, getattr(node, "_fields", ())))
+        return own_type(*node) if own_type else None
 
     return tree.traverse(restore, decoded, top_down=False)
 
 
+def as_arrays(item: Nest, declared: Nest = None, floats: npt.DTypeLike = np.float64) -> Nest:
+    """An item with arrays in place of its Python numbers and lists of numbers.
+
+    Args:
+        item: A nest of arrays, specs, numbers and lists of numbers.
+        declared: A signature. Integers take its dtypes, and are refused if they do not fit.
+        floats: The dtype that Python's floats get.
+    """
+
+    def convert(node: Nest) -> np.ndarray | None:
+        if isinstance(node, np.generic | str | bytes):
+            return np.asarray(node)
+        leaves = tree.flatten(node) if isinstance(node, list) else [node]
+        if not leaves or any(type(leaf) not in (bool, int, float) for leaf in leaves):
+            return None
+        array = np.asarray(node)
+        return array.astype(floats) if array.dtype == np.float64 else array
+
+    item = tree.traverse(convert, item)
+    for path, leaf in tree.flatten_with_path(item):
+        if not hasattr(leaf, "dtype"):
+            name = _name(path) or "the item"
+            raise UsageError(f"{name} is {leaf!r:.60}, but a field must be an array, a number or a spec.")
+    return item if declared is None else _with_declared_integers(item, columns(declared))
+
+
+def _with_declared_integers(item: Nest, declared: dict[str, Column]) -> Nest:
+    def convert(path: tuple[object, ...], leaf: np.ndarray) -> np.ndarray:
+        _, dtype = declared.get(_name(path), ((), leaf.dtype))
+        if leaf.dtype == dtype or leaf.dtype.kind not in "iu" or dtype.kind not in "iu":
+            return leaf
+        converted = leaf.astype(dtype)
+        if not np.array_equal(converted, leaf):
+            raise UsageError(f"{_name(path)} holds a number that its declared {dtype} cannot.")
+        return converted
+
+    return tree.map_structure_with_path(convert, item)
+
+
+def _name(path: tuple[object, ...]) -> str:
+    return "/".join(map(str, path))
+
+
 def columns(spec: Nest) -> dict[str, Column]:
     """Each field's shape and dtype by name, in Reverb's order."""
-    return {
-        "/".join(map(str, path)): (tuple(leaf.shape), np.dtype(getattr(leaf.dtype, "as_numpy_dtype", leaf.dtype)))
-        for path, leaf in tree.flatten_with_path(spec)
-    }
+    return {_name(path): _column(leaf) for path, leaf in tree.flatten_with_path(spec)}
+
+
+def _column(leaf: Nest) -> Column:
+    dtype = getattr(leaf.dtype, "as_numpy_dtype", leaf.dtype)  # TensorFlow has dtypes of its own.
+    return tuple(leaf.shape), np.dtype(dtype)
 
 
 def check_item(table: str, declared: dict[str, Column], written: dict[str, Column]) -> None:
@@ -94,27 +118,41 @@ def check_item(table: str, declared: dict[str, Column], written: dict[str, Colum
 
 
 def mismatches(declared: dict[str, Column], written: dict[str, Column]) -> str:
+    """The ways in which written fields differ from declared ones, in words, or "" if they fit."""
     problems = [f"{name} is written but not declared" for name in written if name not in declared]
     problems += [f"{name} is declared but not written" for name in declared if name not in written]
     if not problems and list(written) != list(declared):
         problems.append(f"the fields are declared in the order {list(declared)} but written as {list(written)}")
-    for name in declared.keys() & written.keys():
-        (shape, dtype), (actual_shape, actual_dtype) = declared[name], written[name]
-        sizes_fit = all(size in (None, actual) for size, actual in zip(shape, actual_shape, strict=False))
-        if len(shape) != len(actual_shape) or not sizes_fit or not np.can_cast(actual_dtype, dtype, "same_kind"):
-            problems.append(f"{name} is declared as {dtype}{list(shape)} but is {actual_dtype}{list(actual_shape)}")
+    for name, column in declared.items():
+        if name in written and not _fits(column, written[name]):
+            problems.append(f"{name} is declared as {in_words(column)} but is {in_words(written[name])}")
     return "; ".join(problems)
 
 
+def _fits(declared: Column, written: Column) -> bool:
+    shape, dtype = declared
+    written_shape, written_dtype = written
+    if len(shape) != len(written_shape) or not np.can_cast(written_dtype, dtype, "same_kind"):
+        return False
+    return all(size in (None, written_size) for size, written_size in zip(shape, written_shape, strict=True))
+
+
+def in_words(column: Column) -> str:
+    """A column as messages show it, such as "float32[4]"."""
+    shape, dtype = column
+    return f"{dtype}{list(shape)}"
+
+
 def to_json(signature: Nest) -> Any:
-    return trees.to_json(signature, lambda leaf: [list(leaf.shape), columns(leaf)[""][1].name])
+    """A signature as snapshots and packed tables store it."""
+
+    def write_leaf(leaf: Nest) -> list[object]:
+        shape, dtype = _column(leaf)
+        return [list(shape), dtype.name]
+
+    return trees.to_json(signature, write_leaf)
 
 
 def from_json(node: Any) -> Nest:
-    return signature(with_own_types(trees.from_json(node, lambda leaf: FieldSpec(tuple(leaf[0]), np.dtype(leaf[1])))))
-
-
-def message_signature() -> Nest:
-    """The signature of a table whose items are byte strings."""
-    tf = load_tensorflow()
-    return tf.TensorSpec((), tf.string)
+    """The signature that `to_json` wrote, with `FieldSpec`s as its leaves."""
+    return with_own_types(trees.from_json(node, lambda leaf: FieldSpec(tuple(leaf[0]), np.dtype(leaf[1]))))

@@ -1,204 +1,145 @@
-"""What a table declares and holds, and the checks made on it before training."""
+"""The boundary between the tables that builders declare and the neutral `TableSpec`.
 
-import dataclasses
+A declared table is a `reverb.Table` where Reverb is installed, and a `declarations.Table` elsewhere.
+"""
+
 import logging
-import math
-import re
-from collections.abc import Container, Sequence
-from typing import Any
-
-import psutil
+from types import ModuleType
+from typing import Any, Protocol
 
 from acmekit.errors import UsageError
-from acmekit.replay.signatures import Column, columns
+from acmekit.replay import declarations, signatures
+from acmekit.replay.declarations import DeclaredInfo, Table
+from acmekit.replay.limiter import RateLimiter
+from acmekit.replay.reverb import conversion, packed
+from acmekit.replay.reverb.loading import has_reverb, load_reverb
+from acmekit.replay.spec import Selector, TableInfo, TableSpec
+from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)
 
-# Reverb's bookkeeping, fitted to the server's growth over 40,000 five-field items in chunks of 1, 4 and 16 rows.
-_BYTES_PER_ITEM, _BYTES_PER_FIELD, _BYTES_PER_CHUNK = 400, 210, 850
-# Longer chunks save that memory, but a chunk is unpacked whole for each item that is sampled from it.
-_CHUNK_BYTES, _CHUNK_ROWS = 2048, 4
-_MEMORY_BYTES_PER_ITEM = 56
-_UNLIMITED = 1e300
+
+def table_module() -> ModuleType:
+    """The module from which `Table`, `selectors` and `rate_limiters` come."""
+    return load_reverb() if has_reverb() else declarations
 
 
-@dataclasses.dataclass(frozen=True)
-class TableInfo:
-    """A table's settings, which decide equality, and its counts at one moment."""
+def signature(spec: Nest) -> Nest:
+    """The `tf.TensorSpec`s for a nest of specs or example arrays, as `Table(signature=...)` takes them.
 
-    name: str
-    sampler: str
-    remover: str
-    max_size: int
-    max_times_sampled: int
-    samples_per_insert: float
-    min_size: int
-    min_diff: float
-    max_diff: float
-    signature: dict[str, Column] | None
-    size: int = dataclasses.field(default=0, compare=False)
-    inserts: int = dataclasses.field(default=0, compare=False)
-    samples: int = dataclasses.field(default=0, compare=False)
-    inserts_waited: float = dataclasses.field(default=0.0, compare=False)
-    """Seconds for which Reverb has held inserts back, waiting for samples."""
-    samples_waited: float = dataclasses.field(default=0.0, compare=False)
-
-    @property
-    def has_ratio(self) -> bool:
-        return self.max_diff < _UNLIMITED or self.min_diff > -_UNLIMITED
-
-    @property
-    def uses_priorities(self) -> bool:
-        return any(name not in ("Uniform", "Fifo", "Lifo", "Prioritized(0)") for name in (self.sampler, self.remover))
-
-    @property
-    def limiter(self) -> str:
-        if not self.has_ratio:
-            return f"MinSize({self.min_size})"
-        return (
-            f"SampleToInsertRatio(samples_per_insert={self.samples_per_insert:g}, "
-            f"min_size_to_sample={self.min_size}, error_buffer=({self.min_diff:g}, {self.max_diff:g}))"
-        )
-
-    @property
-    def diff(self) -> float:
-        """The quantity that the limiter keeps between `min_diff` and `max_diff`."""
-        return self.inserts * self.samples_per_insert - self.samples
-
-    def can_sample(self) -> bool:
-        return self.size >= self.min_size and self.diff - 1 >= self.min_diff
-
-    @property
-    def samples_allowed(self) -> int:
-        """How many items are sure to be drawn with no further insert."""
-        allowed = min(self.diff - self.min_diff, 2**62) if self.size >= self.min_size else 0
-        return int(max(0, min(allowed, self.size - self.min_size + 1) if self.max_times_sampled else allowed))
-
-    def can_insert(self, count: int = 1) -> bool:
-        diff = (self.inserts + count) * self.samples_per_insert - self.samples
-        return self.size + count <= self.min_size or diff <= self.max_diff
-
-    @property
-    def item_bytes(self) -> int:
-        return sum(map(_row_bytes, (self.signature or {}).values()))
-
-    @property
-    def bytes_when_full(self) -> int:
-        """An estimate with Reverb's overhead and without its compression."""
-        fields = sum(_BYTES_PER_FIELD + _BYTES_PER_CHUNK // chunk_rows(c) for c in (self.signature or {}).values())
-        return self.max_size * (self.item_bytes + _BYTES_PER_ITEM + fields)
-
-    def bytes_in(self, engine: str) -> int:
-        return (
-            self.max_size * (self.item_bytes + _MEMORY_BYTES_PER_ITEM) if engine == "memory" else self.bytes_when_full
-        )
-
-    def counts(self) -> dict[str, int]:
-        return {"inserts": self.inserts, "samples": self.samples, "size": self.size}
-
-    def __str__(self) -> str:
-        return (
-            f"table {self.name!r} holds {self.size:,} of {self.max_size:,} items after {self.inserts:,} inserts and "
-            f"{self.samples:,} samples; {self.limiter} {'allows' if self.can_insert() else 'blocks'} inserts and "
-            f"{'allows' if self.can_sample() else 'blocks'} samples"
-        )
+    Where Reverb is not installed they are `FieldSpec`s.
+    """
+    return conversion.tensor_specs(spec) if has_reverb() else signatures.build(spec)
 
 
-def _row_bytes(column: Column) -> int:
-    shape, dtype = column
-    return math.prod(size or 1 for size in shape) * dtype.itemsize
+def spec_of(table: Table) -> TableSpec:
+    """What a table declares."""
+    return table.info.spec if isinstance(table, Table) else conversion.spec_of_table(table)
 
 
-def chunk_rows(column: Column) -> int:
-    """How many items share one chunk of this field. Rows of a size that varies cannot share one."""
-    return (
-        1
-        if None in column[0] or column[1].hasobject
-        else max(1, min(_CHUNK_ROWS, _CHUNK_BYTES // max(1, _row_bytes(column))))
-    )
+def is_table_or_info(thing: object) -> bool:
+    """Whether this is a table or a table's `info`, of either kind."""
+    info = getattr(thing, "info", thing)
+    return isinstance(info, DeclaredInfo) or conversion.is_reverb_info(info)
 
 
-def describe(table: Any) -> TableInfo:
+def info_of(table_or_info: Table | DeclaredInfo) -> tuple[TableInfo, Nest]:
+    """The settings and counts of a table, or of its `info`, and its signature."""
+    info: Any = getattr(table_or_info, "info", table_or_info)
+    if isinstance(info, DeclaredInfo):
+        return info.spec.info(), info.signature
+    return conversion.table_info(info, info.signature), info.signature
+
+
+def describe(table: Table) -> TableInfo:
     """Reads a `Table`. On Reverb 0.7 this is unsafe while other threads run, so ask a `Client` during a run."""
-    if isinstance(described := getattr(table, "described", None), TableInfo):
-        return described
-    info = table.info
-    return from_reverb(info, None if info.signature is None else columns(info.signature))
+    return info_of(table)[0]
 
 
-def from_reverb(info: Any, signature: dict[str, Column] | None) -> TableInfo:
-    limiter = info.rate_limiter_info
-    return TableInfo(
-        name=info.name,
-        sampler=_selector(info.sampler_options),
-        remover=_selector(info.remover_options),
-        max_size=info.max_size,
-        max_times_sampled=max(0, info.max_times_sampled),
-        samples_per_insert=limiter.samples_per_insert,
-        min_size=limiter.min_size_to_sample,
-        min_diff=limiter.min_diff,
-        max_diff=limiter.max_diff,
-        signature=signature,
-        size=info.current_size,
-        inserts=limiter.insert_stats.completed,
-        samples=limiter.sample_stats.completed,
-        inserts_waited=info.table_worker_time.waiting_for_sampling_ms / 1000,
-        samples_waited=info.table_worker_time.waiting_for_inserts_ms / 1000,
+def make_table(spec: TableSpec) -> Table:
+    """An empty table with this spec, without extensions."""
+    return table_module().Table(
+        name=spec.name,
+        sampler=_make_selector(spec.sampler),
+        remover=_make_selector(spec.remover),
+        max_size=spec.max_size,
+        rate_limiter=_make_limiter(spec.limiter),
+        max_times_sampled=spec.max_times_sampled,
+        signature=spec.signature,
     )
 
 
-def _selector(options: Any) -> str:
-    kind = options.WhichOneof("distribution")
-    if kind == "prioritized":
-        return f"Prioritized({options.prioritized.priority_exponent:.15g})"
-    if kind == "heap":
-        return "MinHeap" if options.heap.min_heap else "MaxHeap"
-    return str(kind).capitalize()
+def _make_selector(selector: Selector) -> Selector:
+    make = getattr(table_module().selectors, selector.kind)
+    return make() if selector.exponent is None else make(selector.exponent)
 
 
-def parse_selector(description: str) -> tuple[str, list[float]]:
-    """The class name and the arguments in a `TableInfo`'s sampler or remover."""
-    name, *arguments = re.findall(r"[^()]+", description)
-    return name, list(map(float, arguments))
+def _make_limiter(limiter: RateLimiter) -> RateLimiter:
+    limiters = table_module().rate_limiters
+    ratio, min_size, min_diff, max_diff = limiter
+    if not limiter.has_ratio:
+        return limiters.MinSize(min_size)
+    if (ratio, min_size, min_diff) == (1, 1, 0) and float(max_diff).is_integer():
+        return limiters.Queue(int(max_diff))
+    return limiters.SampleToInsertRatio(ratio, min_size, (min_diff, max_diff))
 
 
-def has_extensions(table: Any) -> bool:
-    """A table's `info` does not say, but its `repr` does."""
-    return "extensions=[" in repr(table).replace("extensions=[]", "")
+def packed_table(table: Table) -> Table:
+    """A copy of an empty table that holds each item as one column, or the table itself if its items vary in size."""
+    spec = spec_of(table)
+    return make_table(packed.packed_spec(spec)) if packed.can_pack(spec) else table
 
 
-def side_tables(name: str, names: Container[str]) -> list[str]:
-    """The heaps that hold the same items as this table, under the same keys."""
-    return [side for side in (f"{name}/max_heap", f"{name}/min_heap") if side in names]
+class RatioConfig(Protocol):
+    """The settings from which `ratio_limiter` makes a limiter. `ReplayConfig` has them, and so do Acme's configs."""
+
+    @property
+    def batch_size(self) -> int:
+        """Items in each gradient update."""
+
+    @property
+    def min_replay_size(self) -> int:
+        """Items in replay before learning starts."""
+
+    @property
+    def samples_per_insert(self) -> float | None:
+        """Items sampled for each one inserted. With 0 or None there is no ratio."""
+
+    @property
+    def samples_per_insert_tolerance_rate(self) -> float:
+        """The limiter's slack, as a share of `min_replay_size × samples_per_insert`."""
 
 
-def check_tables(tables: Sequence[TableInfo], engine: str = "reverb") -> None:
-    """Refuses tables that could never be sampled, and warns of those that would not fit in memory."""
-    names = [table.name for table in tables]
-    if not names or len(set(names)) < len(names):
-        raise UsageError(f"make_replay_tables must return one or more tables with distinct names, not {names}.")
-    for table in tables:
-        if table.min_size > table.max_size:
-            raise UsageError(
-                f"table {table.name!r} may be sampled from {table.min_size:,} items on but holds at most "
-                f"{table.max_size:,}, so learning could never start.\nRaise its max_size or lower its minimum size."
-            )
-        if 0 < table.max_times_sampled < table.samples_per_insert:
-            _log.warning(
-                f"table {table.name!r} asks for {table.samples_per_insert:g} samples per insert but drops an item "
-                f"after {table.max_times_sampled}, which will be the real ratio"
-            )
-    needed, memory = sum(table.bytes_in(engine) for table in tables), psutil.virtual_memory().available
-    if needed > memory:
-        _log.warning(
-            f"when full, replay needs up to {needed / 2**30:,.1f} GiB, but {memory / 2**30:,.1f} GiB of memory is "
-            "free. Lower --max-replay-size, unless the run is too short to fill it or the observations compress well."
+def ratio_limiter(config: RatioConfig) -> RateLimiter:
+    """`SampleToInsertRatio` from a config's replay fields, or `MinSize` when it sets no ratio.
+
+    The fields `error_buffer` and `num_sgd_steps_per_step` are optional.
+    """
+    limiters = table_module().rate_limiters
+    ratio = config.samples_per_insert
+    if not ratio:
+        return limiters.MinSize(config.min_replay_size)
+
+    centre = config.min_replay_size * ratio
+    buffer = getattr(config, "error_buffer", None)
+    if buffer is None:
+        buffer = centre * config.samples_per_insert_tolerance_rate
+    low, high = buffer if isinstance(buffer, tuple) else (centre - buffer, centre + buffer)
+    if low > min(high, centre):
+        raise UsageError(
+            f"error_buffer gives the range {low:,g} to {high:,g}, but its first number may exceed neither the second "
+            f"nor min_replay_size × samples_per_insert ({centre:,g}).\nChange --error-buffer."
         )
 
-
-def differences(actual: TableInfo, declared: TableInfo) -> str:
-    return "; ".join(
-        f"{field.name} is {getattr(actual, field.name)}, not {getattr(declared, field.name)}"
-        for field in dataclasses.fields(declared)
-        if field.compare and getattr(actual, field.name) != getattr(declared, field.name)
-    )
+    # Room for one dataset element and one insert, and never less than Reverb itself demands.
+    element = config.batch_size * getattr(config, "num_sgd_steps_per_step", 1)
+    needed = max(element + ratio, 2 * max(1.0, ratio))
+    if high - low < needed:
+        _log.info(
+            f"widening the rate limiter's range from {high - low:,g} to {needed:,g} samples, "
+            f"so that {element:,} can be drawn at once"
+        )
+        if not isinstance(buffer, tuple):
+            low = centre - needed / 2
+        high = low + needed * (1 + 1e-9)  # Rounding must not leave the range under Reverb's minimum.
+    return limiters.SampleToInsertRatio(ratio, config.min_replay_size, (low, high))

@@ -3,18 +3,22 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
+import numpy.typing as npt
 
 from acmekit import trees
 from acmekit.errors import RunError, UsageError
 from acmekit.replay import signatures, tables
-from acmekit.replay.base import BaseClient, checked_priorities
+from acmekit.replay.client import BaseClient, checked_priorities, unknown_table
+from acmekit.replay.declarations import Table
 from acmekit.replay.memory import snapshots
 from acmekit.replay.memory.datasets import InTurns, OnDemand
 from acmekit.replay.memory.table import MemoryTable, SideTable
+from acmekit.replay.protocols import Element
 from acmekit.replay.samples import ReplaySample, concatenate
+from acmekit.replay.spec import TableInfo, TableSpec, side_tables
 from acmekit.trees import Nest
 
 _REVERB_ONLY = ("server_address", "server_info", "trajectory_writer", "structured_writer", "writer", "insert", "sample")
@@ -25,117 +29,151 @@ class MemoryClient(BaseClient):
 
     is_local = True
 
-    def __init__(self, declared: Sequence[Any], seed: int = 0, snapshot: Path | None = None) -> None:
+    def __init__(self, declared: Sequence[Table], seed: int = 0, snapshot: Path | None = None) -> None:
         super().__init__()
-        self._tables: dict[str, MemoryTable] = {}
+        specs = [tables.spec_of(table) for table in declared]
+        require_no_extensions(specs)
+        self.datasets: list[OnDemand[ReplaySample]] = []
+        self._tables = _make_tables(specs, seed)
         self._unflatten: dict[str, Callable[[list[np.ndarray]], Nest]] = {}
-        self._path, self._lock = snapshot, threading.RLock()
-        require_no_extensions(declared)
-        names = [table.name for table in declared]
-        mains = {side: name for name in names for side in tables.side_tables(name, names)}
-        for index, table in sorted(enumerate(declared), key=lambda pair: pair[1].name in mains):
-            arguments = tables.describe(table), np.random.default_rng([seed, index])
-            main = self._tables.get(mains.get(table.name, ""))
-            self._tables[table.name] = SideTable(*arguments, main) if main else MemoryTable(*arguments)
-        for table in declared:
-            if (signature := table.info.signature) is not None:
-                self._declare(table.name, signatures.with_own_types(signature))
+        self._snapshot = snapshot
+        self._lock = threading.RLock()
+        for spec in specs:
+            if spec.signature is not None:
+                self._declare(spec.name, signatures.with_own_types(spec.signature))
         if snapshot and snapshot.exists():
             snapshots.load(snapshot, self._tables, self._declare)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         if name in _REVERB_ONLY:
-            raise needs_reverb(f"the client's {name} was asked for")
+            raise _needs_reverb(f"the client's {name} was asked for")
         raise AttributeError(f"the memory engine's client has no attribute {name!r}")
+
+    def _make_signature(self, spec: Nest) -> Nest:
+        return tables.signature(spec)
 
     def _declare(self, table: str, signature: Nest) -> None:
         columns = signatures.columns(signature)
         if any(dtype.kind not in "biufc" for _, dtype in columns.values()):
-            raise needs_reverb(f"table {table!r} holds something other than numbers")
+            raise _needs_reverb(f"table {table!r} holds something other than numbers")
         self._tables[table].allocate(columns)
         self._unflatten[table] = trees.unflattener(signature)
         super()._declare(table, signature)
 
-    def tables(self) -> dict[str, tables.TableInfo]:
+    def tables(self) -> dict[str, TableInfo]:
+        """Each table's settings and counts, by name."""
         return {name: table.info() for name, table in self._tables.items()}
 
     def _table(self, name: str) -> MemoryTable:
         if name not in self._tables:
-            raise self._unknown(name, self._tables)
+            raise unknown_table(name, self._tables)
         return self._tables[name]
 
     def signature(self, table: str) -> Nest:
+        """The table's signature; without one, that of the first item written; until then, None."""
         self._table(table)
         return self._signatures.get(table)
+
+    def explain(self, table: str) -> str:
+        """What a table holds and what its limiter allows, for a message about a wait."""
+        return f"the memory engine, where {self._table(table).info()}"
 
     def _write(self, table: str, leaves: list[np.ndarray], priorities: np.ndarray) -> None:
         with self._lock:
             self._table(table).insert(leaves, priorities)
 
-    def update_priorities(self, table: str, keys: np.ndarray, priorities: Any) -> None:
-        keys, priorities = self._noted(table, keys, priorities)
+    def update_priorities(self, table: str, keys: np.ndarray, priorities: npt.ArrayLike) -> None:
+        """Gives sampled items new priorities. Items that have left the table are skipped."""
+        keys, priorities = self._note_priorities(table, keys, priorities)
         with self._lock:
             self._table(table).update(keys, priorities)
 
-    def mutate_priorities(self, table: str, updates: Mapping[int, float] | None = None, deletes: Any = None) -> None:
-        """As `reverb.Client`'s."""
-        keys, priorities = np.fromiter(updates or (), np.uint64), list((updates or {}).values())
+    def mutate_priorities(
+        self, table: str, updates: Mapping[int, float] | None = None, deletes: Iterable[int] | None = None
+    ) -> None:
+        """Deletes items and then sets priorities, both by key, as `reverb.Client`'s method does."""
+        updates = updates or {}
+        keys = np.fromiter(updates, np.uint64)
         with self._lock:
             self._table(table).delete(np.fromiter(() if deletes is None else deletes, np.uint64))
-            self._table(table).update(keys, checked_priorities(table, priorities))
+            self._table(table).update(keys, checked_priorities(table, list(updates.values())))
 
     def reset(self, table: str) -> None:
+        """Empties a table and restarts its limiter."""
         with self._lock:
             self._table(table).reset()
 
     def draw(self, table: str, count: int) -> list[ReplaySample]:
+        """As many items as the limiter allows, up to `count`, in parts."""
         with self._lock:
             parts = list(self._table(table).sample(count))
         return [ReplaySample(info, self._unflatten[table](rows)) for info, rows in parts]
 
-    def dataset(self, table: str, batch_size: int) -> OnDemand:
+    def dataset(self, table: str, batch_size: int) -> OnDemand[ReplaySample]:
+        """Endless samples of `batch_size` items each, which are drawn only when they are asked for."""
         self._table(table)
         held: list[ReplaySample] = []
 
+        def missing() -> int:
+            return batch_size - sum(len(part.info.key) for part in held)
+
         def attempt() -> ReplaySample | None:
-            held.extend(self.draw(table, batch_size - sum(len(part.info.key) for part in held)))
-            if sum(len(part.info.key) for part in held) < batch_size:
+            held.extend(self.draw(table, missing()))
+            if missing() > 0:
                 return None
-            batch, held[:] = concatenate(held), []
+            batch = concatenate(held)
+            held.clear()
             return batch
 
-        self.datasets.append(OnDemand(attempt, lambda: f"samples of {self.explain(table)}"))
-        return self.datasets[-1]
+        dataset = OnDemand(attempt, lambda: f"samples of {self.explain(table)}")
+        self.datasets.append(dataset)
+        return dataset
 
-    def prefetch(self, source: Iterable[Any]) -> OnDemand:
+    def prefetch(self, source: Iterable[Element]) -> OnDemand[Element]:
+        """Turns any iterable over this client's datasets into one that can be asked whether it is ready."""
         return source if isinstance(source, OnDemand) else InTurns(source)
 
     def discard(self, table: str, count: int) -> None:
+        """Draws items that nobody will read, so that a rate-limited table takes inserts again."""
         self.draw(table, count)
 
-    def explain(self, table: str) -> str:
-        return f"the memory engine, where {self._table(table).info()}"
-
     def snapshot(self) -> None:
-        if self._path is None:
+        """Saves the tables in the snapshot file that the client was given."""
+        if self._snapshot is None:
             raise RunError("this client was given no snapshot file to save to.")
-        self.save(self._path)
+        self.save(self._snapshot)
 
     def save(self, path: Path) -> None:
+        """Saves the tables in this file."""
         with self._lock:
             snapshots.save(path, self._tables, self._signatures)
 
     def close(self) -> None:
+        """Ends the datasets."""
         for dataset in self.datasets:
             dataset.close()
 
 
-def require_no_extensions(declared: Sequence[Any]) -> None:
-    for table in filter(tables.has_extensions, declared):
-        raise needs_reverb(f"table {table.name!r} has extensions")
+def _make_tables(specs: Sequence[TableSpec], seed: int) -> dict[str, MemoryTable]:
+    """The tables by name, with the side tables last. Each one's sampling is seeded by its place in `specs`."""
+    names = [spec.name for spec in specs]
+    main_of = {side: name for name in names for side in side_tables(name, names)}
+    made: dict[str, MemoryTable] = {}
+    for index, spec in sorted(enumerate(specs), key=lambda pair: pair[1].name in main_of):
+        random = np.random.default_rng([seed, index])
+        main = made.get(main_of.get(spec.name, ""))
+        made[spec.name] = SideTable(spec, random, main) if main else MemoryTable(spec, random)
+    return made
 
 
-def needs_reverb(reason: str) -> UsageError:
+def require_no_extensions(specs: Sequence[TableSpec]) -> None:
+    """Refuses tables with extensions, which are C++ code that only Reverb can run."""
+    for spec in specs:
+        if spec.has_extensions:
+            raise _needs_reverb(f"table {spec.name!r} has extensions")
+
+
+def _needs_reverb(reason: str) -> UsageError:
     return UsageError(
         f"{reason}, which needs real Reverb, but the replay engine is memory.\n"
         "Use --replay reverb, on Python 3.11 or 3.10 on Linux x86-64."

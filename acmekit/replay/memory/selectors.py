@@ -1,37 +1,39 @@
 """Reverb's samplers and removers, for a batch at a time."""
 
-from typing import Any
-
 import numpy as np
 
 from acmekit.replay.memory.items import Items
-from acmekit.replay.tables import parse_selector
+from acmekit.replay.spec import Selector as SelectorSpec
 
 # Wide, shallow trees, since each level costs a few NumPy calls whatever its width.
-_FAN_OUT, _TOP_WIDTH = 16, 4096
+_FAN_OUT = 16
+_TOP_WIDTH = 4096
 _MAX_BACKLOG = 64
 
 
 class Selector:
-    """Uniform, and the base of the others."""
+    """Picks slots of a table's items. This one is uniform, and it is the base of the others."""
 
     is_ordered = False
     """Whether `pick` gives distinct slots, best first, rather than independent draws."""
 
     def __init__(self, items: Items, random: np.random.Generator) -> None:
-        self._items, self._random = items, random
+        self._items = items
+        self._random = random
 
     def added(self, slots: np.ndarray) -> None:
+        """Takes note of new items."""
         self.changed(slots)
 
     def changed(self, slots: np.ndarray) -> None:
-        """These items have new priorities, or have left."""
+        """Takes note of items that have new priorities, or have left."""
 
     def pick(self, count: int) -> np.ndarray:
+        """The slots of `count` items, or of all of them if an ordered selector has fewer."""
         return self._items.slots[self._random.integers(self._items.size, size=count)]
 
     def weights(self, slots: np.ndarray) -> np.ndarray | None:
-        """None while every item is equally likely."""
+        """These items' unnormalised chances, or None while every item is equally likely."""
         return None
 
     def total(self) -> float:
@@ -46,20 +48,30 @@ class ByAge(Selector):
 
     def __init__(self, items: Items, random: np.random.Generator, newest_first: bool) -> None:
         super().__init__(items, random)
-        self._log, self._start, self._end = np.zeros(2 * items.capacity, np.int64), 0, 0
+        self._log = np.zeros(2 * items.capacity, np.int64)
+        self._start = self._end = 0
         self._newest_first = newest_first
 
     def added(self, slots: np.ndarray) -> None:
+        """Appends the items to the log, after compacting it if it is full."""
         if self._end + len(slots) > len(self._log):
             keys = self._log[self._start : self._end]
             keys = keys[self._items.holds(keys)]
-            self._log[: len(keys)], self._start, self._end = keys, 0, len(keys)
+            self._log[: len(keys)] = keys
+            self._start, self._end = 0, len(keys)
         self._log[self._end : self._end + len(slots)] = self._items.keys[slots]
         self._end += len(slots)
 
     def pick(self, count: int) -> np.ndarray:
-        log, span = self._log[self._start : self._end][:: -1 if self._newest_first else 1], 2 * count
-        while len(keys := log[:span][self._items.holds(log[:span])]) < count and span < len(log):
+        """The slots of the oldest or newest items. Entries of items that have left are dropped on the way."""
+        log = self._log[self._start : self._end]
+        if self._newest_first:
+            log = log[::-1]
+        span = 2 * count
+        while True:
+            keys = log[:span][self._items.holds(log[:span])]
+            if len(keys) >= count or span >= len(log):
+                break
             span *= 4
         gone = min(span, len(log)) - len(keys)
         log[gone : gone + len(keys)] = keys
@@ -71,9 +83,12 @@ class ByAge(Selector):
 
 
 class _Tree(Selector):
-    """`_levels[0]` has a value for each slot. Those above are brought up to date when they are needed."""
+    """A tree in which each node combines its children, and `_levels[0]` has a leaf for each slot.
 
-    def __init__(self, items: Items, random: np.random.Generator, empty: Any, top_width: int) -> None:
+    The levels above the leaves are brought up to date only when they are needed.
+    """
+
+    def __init__(self, items: Items, random: np.random.Generator, empty: complex, top_width: int) -> None:
         super().__init__(items, random)
         widths = [items.capacity]
         while widths[-1] > top_width:
@@ -91,7 +106,8 @@ class _Tree(Selector):
 
     def _settle(self) -> None:
         if self._backlog:
-            nodes, self._backlog = np.concatenate(self._backlog), []
+            nodes = np.concatenate(self._backlog)
+            self._backlog = []
             for families, above in zip(self._families, self._levels[1:], strict=True):
                 nodes = nodes // _FAN_OUT
                 above[nodes] = self._combine(families.take(nodes, 0))
@@ -101,29 +117,37 @@ class _Tree(Selector):
 
 
 class Prioritized(_Tree):
+    """Draws items in proportion to priority^exponent, from a sum tree."""
+
     def __init__(self, items: Items, random: np.random.Generator, exponent: float) -> None:
         super().__init__(items, random, 0.0, _TOP_WIDTH)
         self._exponent = exponent
 
     def changed(self, slots: np.ndarray) -> None:
+        """Sets these items' weights. That of an item without priority, or of one that has left, is 0."""
         priorities = self._items.priorities[slots]
-        self._set(slots, priorities**self._exponent * ((priorities > 0) & (self._items.keys[slots] != 0)))
+        can_be_drawn = (priorities > 0) & (self._items.keys[slots] != 0)
+        self._set(slots, priorities**self._exponent * can_be_drawn)
 
     def _combine(self, families: np.ndarray) -> np.ndarray:
         return np.einsum("ij->i", families)  # Several times faster than `sum` on short rows.
 
     def total(self) -> float:
+        """The sum of every item's weight."""
         self._settle()
         return float(self._levels[-1].sum())
 
     def weights(self, slots: np.ndarray) -> np.ndarray | None:
+        """These items' weights, or None while every weight is 0."""
         return self._levels[0][slots] if self.total() else None
 
     def pick(self, count: int) -> np.ndarray:
+        """Independent draws by weight; uniform ones while every weight is 0."""
         if not self.total():
             return super().pick(count)
         # A fresh number at each level, so that no rounding error can lead to an item of weight 0.
-        shares, top = self._random.random((len(self._levels), count)), self._levels[-1].cumsum()
+        shares = self._random.random((len(self._levels), count))
+        top = self._levels[-1].cumsum()
         nodes = top.searchsorted(shares[0] * top[-1], side="right")
         for families, share in zip(self._families[::-1], shares[1:], strict=True):
             sums = families.take(nodes, 0).cumsum(1)
@@ -132,16 +156,22 @@ class Prioritized(_Tree):
 
 
 class Heap(_Tree):
-    """Among equal priorities the one set longest ago wins. NumPy orders complex numbers in just that way."""
+    """Picks the lowest priorities or, with a `sign` of −1, the highest. Among equals, the one set longest ago wins.
+
+    A rank is a complex number, the priority and then the time, since NumPy orders those in just that way.
+    """
 
     is_ordered = True
 
     def __init__(self, items: Items, random: np.random.Generator, sign: int) -> None:
         super().__init__(items, random, complex(np.inf), _FAN_OUT)
-        self._sign, self._clock = sign, 0
+        self._sign = sign
+        self._clock = 0
 
     def changed(self, slots: np.ndarray) -> None:
-        times, self._clock = self._clock + np.arange(len(slots)), self._clock + len(slots)
+        """Sets these items' ranks. That of an item that has left is infinite."""
+        times = self._clock + np.arange(len(slots))
+        self._clock += len(slots)
         ranks = self._sign * self._items.priorities[slots] + 1j * times
         self._set(slots, np.where(self._items.keys[slots] != 0, ranks, np.inf))
 
@@ -149,19 +179,23 @@ class Heap(_Tree):
         return families.min(1)
 
     def pick(self, count: int) -> np.ndarray:
+        """The slots of the best items, best first."""
         self._settle()
         nodes = np.arange(len(self._levels[-1]))
         for depth, level in enumerate(self._levels[::-1]):  # The best leaves lie under the best nodes.
-            nodes = (nodes[:, None] * _FAN_OUT + np.arange(_FAN_OUT)).ravel() if depth else nodes
+            if depth:
+                nodes = (nodes[:, None] * _FAN_OUT + np.arange(_FAN_OUT)).ravel()
             nodes = nodes[level[nodes].argsort()[:count]]
             nodes = nodes[np.isfinite(level[nodes])]
         return nodes
 
 
-def make_selector(description: str, items: Items, random: np.random.Generator) -> Selector:
-    name, arguments = parse_selector(description)
-    if name in ("Fifo", "Lifo"):
-        return ByAge(items, random, newest_first=name == "Lifo")
-    if name in ("MinHeap", "MaxHeap"):
-        return Heap(items, random, 1 if name == "MinHeap" else -1)
-    return Prioritized(items, random, *arguments) if name == "Prioritized" else Selector(items, random)
+def make_selector(spec: SelectorSpec, items: Items, random: np.random.Generator) -> Selector:
+    """The selector that a table declares, over its items."""
+    if spec.kind in ("Fifo", "Lifo"):
+        return ByAge(items, random, newest_first=spec.kind == "Lifo")
+    if spec.kind in ("MinHeap", "MaxHeap"):
+        return Heap(items, random, sign=1 if spec.kind == "MinHeap" else -1)
+    if spec.exponent is not None:
+        return Prioritized(items, random, spec.exponent)
+    return Selector(items, random)

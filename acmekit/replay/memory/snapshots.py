@@ -6,33 +6,41 @@ import os
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from acmekit.errors import UsageError
 from acmekit.replay import signatures
 from acmekit.replay.memory.table import MemoryTable
-from acmekit.replay.tables import TableInfo, differences
+from acmekit.replay.spec import TableInfo, differences
+from acmekit.replay.tables import signature as make_signature
 from acmekit.trees import Nest
 
-_INDEX, _FORMAT_VERSION = "tables.json", 1
+_INDEX = "tables.json"
+_FORMAT_VERSION = 1
 _DAMAGE = (OSError, EOFError, KeyError, ValueError, TypeError, NotImplementedError, zipfile.BadZipFile)
 
 
+class SavedTable(NamedTuple):
+    """One table's entry in a snapshot."""
+
+    info: TableInfo
+    signature: Nest
+    parts: int
+    """The number of files over which its items are spread."""
+
+
 def save(path: Path, tables: Mapping[str, MemoryTable], declared: Mapping[str, Nest]) -> None:
-    """Leaves either the old file or the new one."""
-    partial, entries = path.with_name(f".{path.name}.partial"), []
+    """Writes the tables, with their `declared` signatures. A kill leaves either the old file or the new one."""
+    partial = path.with_name(f".{path.name}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with open(partial, "wb") as file:
             with zipfile.ZipFile(file, "w") as archive:
+                entries = []
                 for number, (name, table) in enumerate(tables.items()):
-                    parts = 0
-                    for parts, arrays in enumerate(table.export(), 1):
-                        with archive.open(f"{number}/{parts}", "w", force_zip64=True) as member:
-                            for array in arrays:
-                                np.lib.format.write_array(member, array, allow_pickle=False)
+                    parts = _write_items(archive, number, table)
                     signature = signatures.to_json(declared.get(name))
                     entries.append(dataclasses.asdict(table.info()) | {"signature": signature, "parts": parts})
                 archive.writestr(_INDEX, json.dumps({"format_version": _FORMAT_VERSION, "tables": entries}))
@@ -43,43 +51,68 @@ def save(path: Path, tables: Mapping[str, MemoryTable], declared: Mapping[str, N
         partial.unlink(missing_ok=True)
 
 
-def contents(path: Path) -> list[tuple[TableInfo, Nest, int]]:
-    """Each saved table's settings and counts, its signature, and its number of parts."""
+def _write_items(archive: zipfile.ZipFile, number: int, table: MemoryTable) -> int:
+    """Returns the number of parts."""
+    parts = 0
+    for arrays in table.export():
+        parts += 1
+        with archive.open(f"{number}/{parts}", "w", force_zip64=True) as member:
+            for array in arrays:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    return parts
+
+
+def contents(path: Path) -> list[SavedTable]:
+    """The tables in a snapshot, without their items."""
     try:
         with zipfile.ZipFile(path) as archive:
             index = json.loads(archive.read(_INDEX))
         if index["format_version"] > _FORMAT_VERSION:
             raise ValueError("a newer acmekit wrote it")
-        return [_entry(**entry) for entry in index["tables"]]
+        return [_saved_table(**entry) for entry in index["tables"]]
     except _DAMAGE as error:
         raise _unreadable(path, error) from None
 
 
-def _entry(signature: Any, parts: int, **fields: Any) -> tuple[TableInfo, Nest, int]:
-    nest = None if signature is None else signatures.from_json(signature)
-    return TableInfo(signature=None if nest is None else signatures.columns(nest), **fields), nest, parts
+def _saved_table(signature: object, parts: int, **fields: Any) -> SavedTable:
+    if signature is None:
+        return SavedTable(TableInfo(signature=None, **fields), None, parts)
+    nest = make_signature(signatures.from_json(signature))
+    return SavedTable(TableInfo(signature=signatures.columns(nest), **fields), nest, parts)
 
 
 def load(path: Path, tables: Mapping[str, MemoryTable], declare: Callable[[str, Nest], None]) -> None:
-    """Fills empty tables. `declare` gives a table that has no signature the saved one."""
-    for number, (saved, signature, parts) in enumerate(contents(path)):
-        table = tables.get(saved.name)
-        if table and table.settings.signature is None and signature is not None:
-            declare(saved.name, signature)
-        if table is None or differences(saved, table.settings):
-            changes = differences(saved, table.settings) if table else "it is no longer declared"
-            raise UsageError(
-                f"table {saved.name!r} has other settings in the replay snapshot: {changes}.\n"
-                f"Go back to those settings. To start with empty tables, delete {path}."
-            )
-        try:
-            with zipfile.ZipFile(path) as archive:
-                for part in range(1, parts + 1):
-                    with archive.open(f"{number}/{part}") as member:
-                        table.restore([np.lib.format.read_array(member) for _ in range(2 + len(saved.signature or ()))])
-        except _DAMAGE as error:
-            raise _unreadable(path, error) from None
-        table.inserts, table.samples = saved.inserts, saved.samples
+    """Fills empty tables from a snapshot. `declare(name, signature)` is called for a table that has no signature."""
+    for number, saved in enumerate(contents(path)):
+        name = saved.info.name
+        if name not in tables:
+            raise _other_settings(path, name, "it is no longer declared")
+        table = tables[name]
+        if table.settings.signature is None and saved.signature is not None:
+            declare(name, saved.signature)
+        if changes := differences(saved.info, table.settings):
+            raise _other_settings(path, name, changes)
+        _read_items(path, number, saved, table)
+        table.inserts = saved.info.inserts
+        table.samples = saved.info.samples
+
+
+def _read_items(path: Path, number: int, saved: SavedTable, table: MemoryTable) -> None:
+    arrays_per_part = 2 + len(saved.info.signature or ())  # The priorities and the times sampled come first.
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for part in range(1, saved.parts + 1):
+                with archive.open(f"{number}/{part}") as member:
+                    table.restore([np.lib.format.read_array(member) for _ in range(arrays_per_part)])
+    except _DAMAGE as error:
+        raise _unreadable(path, error) from None
+
+
+def _other_settings(path: Path, name: str, changes: str) -> UsageError:
+    return UsageError(
+        f"table {name!r} has other settings in the replay snapshot: {changes}.\n"
+        f"Go back to those settings. To start with empty tables, delete {path}."
+    )
 
 
 def _unreadable(path: Path, error: Exception) -> UsageError:

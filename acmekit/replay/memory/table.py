@@ -4,57 +4,57 @@ import collections
 import dataclasses
 import zlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from acmekit.errors import UsageError
 from acmekit.replay.memory.items import Items
-from acmekit.replay.memory.selectors import Selector, make_selector
+from acmekit.replay.memory.selectors import make_selector
 from acmekit.replay.samples import SampleInfo
 from acmekit.replay.signatures import Column
-from acmekit.replay.tables import TableInfo
+from acmekit.replay.spec import TableInfo, TableSpec
 
 # As in Reverb, the remover acts after the insert and may take the new item, so a table has some spare slots.
 _SPARE_SLOTS = 1024
-_BATCH_BYTES, _EXPORT_BYTES = 2**16, 2**25
+_BATCH_BYTES = 2**16
+_EXPORT_BYTES = 2**25
 
 Rows = list[np.ndarray]
 """An array for each column, with a row for each item."""
 
 
 class MemoryTable:
-    def __init__(self, settings: TableInfo, random: np.random.Generator) -> None:
-        self.settings = settings
+    """A table whose items lie in one NumPy array for each field. It never blocks: refused items wait in a queue."""
+
+    def __init__(self, spec: TableSpec, random: np.random.Generator) -> None:
+        self.settings = spec.info()
+        self._limiter = spec.limiter
         # Reverb's keys are random, so a priority sent to the wrong table is skipped. This makes that so here too.
-        self._salt = zlib.crc32(settings.name.encode()) << 31
+        self._salt = zlib.crc32(spec.name.encode()) << 31
         self.inserts = self.samples = 0
         self.waiting: collections.deque[tuple[Rows, np.ndarray]] = collections.deque()
         """Items, with their priorities, that the limiter has not let in."""
         # Items that the limiter has let in. They are stored together, when there are many or the table is read.
         self._admitted: list[Rows] = []
-        self._num_admitted = self._batch = 0
-        self._spare = min(settings.max_size, _SPARE_SLOTS)
+        self._num_admitted = self._most_admitted = 0
+        self._spare = min(spec.max_size, _SPARE_SLOTS)
         self._columns: Rows = []
         try:
-            self._items = Items(settings.max_size + self._spare)
+            self._items = Items(spec.max_size + self._spare)
             self._times_sampled = np.zeros(self._items.capacity, np.int32)
-            self._sampler = make_selector(settings.sampler, self._items, random)
-            self._remover = make_selector(settings.remover, self._items, random)
+            self._sampler = make_selector(spec.sampler, self._items, random)
+            self._remover = make_selector(spec.remover, self._items, random)
         except MemoryError:
             raise self._too_large() from None
         self._selectors = [self._sampler, self._remover]
 
     def allocate(self, columns: dict[str, Column]) -> None:
-        """The system commits the memory only as it is filled."""
-        self.settings, rows = dataclasses.replace(self.settings, signature=columns), self._items.capacity
+        """Reserves the arrays for these fields. The system commits the memory only as it is filled."""
+        self.settings = dataclasses.replace(self.settings, signature=columns)
         if not any(None in shape for shape, _ in columns.values()):
-            self._batch = min(self._spare, _BATCH_BYTES // max(1, self.settings.item_bytes))
+            self._most_admitted = min(self._spare, _BATCH_BYTES // max(1, self.settings.item_bytes))
         try:
-            self._columns[:] = [
-                np.empty(rows, object) if None in shape else np.empty((rows, *shape), dtype)  # type: ignore[arg-type]
-                for shape, dtype in columns.values()
-            ]
+            self._columns[:] = [_empty_column(self._items.capacity, column) for column in columns.values()]
         except MemoryError:
             raise self._too_large() from None
 
@@ -66,25 +66,26 @@ class MemoryTable:
 
     @property
     def size(self) -> int:
+        """The number of items that the table holds."""
         return min(self.settings.max_size, self._items.size + self._num_admitted)
 
     def info(self) -> TableInfo:
+        """The table's settings and counts."""
         return dataclasses.replace(self.settings, size=self.size, inserts=self.inserts, samples=self.samples)
 
     def insert(self, rows: Rows, priorities: np.ndarray) -> None:
+        """Stores the items that the limiter lets in, and queues the rest."""
         count = 0 if self.waiting else self._admit(rows, priorities)
         if count < len(priorities):  # Copies, as the caller may fill its arrays again.
             self.waiting.append(([column[count:].copy() for column in rows], priorities[count:].copy()))
 
     def _admit(self, rows: Rows, priorities: np.ndarray) -> int:
         """Stores as many as the limiter lets in, and returns how many."""
-        table, count = self.settings, len(priorities)
-        if (self.inserts + count) * table.samples_per_insert - self.samples > table.max_diff:
-            diffs = (self.inserts + np.arange(1, count + 1)) * table.samples_per_insert - self.samples
-            count = min(count, max(table.min_size - self.size, int((diffs <= table.max_diff).sum())))
+        count = self._limiter.inserts_allowed(len(priorities), self.size, self.inserts, self.samples)
         self.inserts += count
-        if self._num_admitted + count <= self._batch:
-            self._admitted += [[column[:count].copy() for column in (priorities, *rows)]] if count else []
+        if self._num_admitted + count <= self._most_admitted:
+            if count:
+                self._admitted.append([column[:count].copy() for column in (priorities, *rows)])
             self._num_admitted += count
             return count
         self.settle()
@@ -94,9 +95,11 @@ class MemoryTable:
         return count
 
     def settle(self) -> None:
+        """Moves the items that the limiter has let in to the columns."""
         if self._admitted:
             priorities, *rows = map(np.concatenate, zip(*self._admitted, strict=True))
-            self._admitted, self._num_admitted = [], 0
+            self._admitted = []
+            self._num_admitted = 0
             self._store(rows, priorities)
 
     def _admit_waiting(self) -> None:
@@ -106,7 +109,7 @@ class MemoryTable:
                 self.waiting.appendleft(([column[count:] for column in rows], priorities[count:]))
                 return
 
-    def _store(self, rows: Rows, priorities: np.ndarray, times_sampled: Any = 0) -> None:
+    def _store(self, rows: Rows, priorities: np.ndarray, times_sampled: np.ndarray | int = 0) -> None:
         slots = self._items.add(priorities)
         for index, (stored, column) in enumerate(zip(self._columns, rows, strict=True)):
             stored[slots] = self._boxed(index, column) if stored.dtype.hasobject else column
@@ -132,13 +135,10 @@ class MemoryTable:
 
     def sample(self, wanted: int) -> Iterator[tuple[SampleInfo, Rows]]:
         """Draws, in one or more parts, as many of the wanted items as the limiter allows."""
-        table = self.settings
-        while wanted and self.size >= table.min_size:
+        draws_remove = self.settings.max_times_sampled > 0
+        while wanted and self.size >= self._limiter.min_size_to_sample:
             self.settle()
-            slack = self.inserts * table.samples_per_insert - self.samples - table.min_diff
-            count = int(min(wanted, slack))
-            if table.max_times_sampled:  # Each draw may remove an item.
-                count = min(count, self._items.size - table.min_size + 1)
+            count = min(wanted, self._limiter.samples_allowed(self.size, self.inserts, self.samples, draws_remove))
             if count <= 0:
                 return
             info, rows = self._draw(count)
@@ -149,33 +149,51 @@ class MemoryTable:
 
     def _draw(self, count: int) -> tuple[SampleInfo, Rows]:
         """At least one item and at most `count`, each as if it had been drawn after the one before."""
-        items, sampler, limit = self._items, self._sampler, self.settings.max_times_sampled
-        slots = self._candidates(sampler, count, limit)
-        sizes, total = np.full(len(slots), items.size), sampler.total()
+        items, sampler = self._items, self._sampler
+        limit = self.settings.max_times_sampled
+        slots = self._candidates(count)
+        table_sizes = np.full(len(slots), items.size)
+        total_weight: float | np.ndarray = sampler.total()
         if limit:  # Dropping the draws of an item that has left is the same as drawing from those that remain.
             times = self._times_sampled[slots] + _occurrence(slots)
-            slots, is_last = slots[times <= limit], times[times <= limit] == limit
-            sizes = items.size - (is_last.cumsum() - is_last)
-        keys, priorities, weights = items.keys[slots] ^ self._salt, items.priorities[slots], sampler.weights(slots)
+            slots = slots[times <= limit]
+            is_last_draw = times[times <= limit] == limit
+            removed_before = is_last_draw.cumsum() - is_last_draw
+            table_sizes = items.size - removed_before
+        keys = items.keys[slots] ^ self._salt
+        priorities = items.priorities[slots]
+        weights = sampler.weights(slots)
         rows = self._rows(slots)
         if limit:
             np.add.at(self._times_sampled, slots, 1)
-            self._remove(slots[is_last])
-            total = 0.0 if weights is None else sampler.total() + (weights * is_last)[::-1].cumsum()[::-1]
-        probability = np.ones(len(slots)) if sampler.is_ordered else 1 / sizes if weights is None else weights / total
-        return SampleInfo(keys.view(np.uint64), probability, sizes, priorities), rows
+            self._remove(slots[is_last_draw])
+            if weights is not None:  # At each draw, the table still held the items that this and later draws removed.
+                total_weight = sampler.total() + (weights * is_last_draw)[::-1].cumsum()[::-1]
 
-    def _candidates(self, sampler: Selector, count: int, limit: int) -> np.ndarray:
-        if not sampler.is_ordered:
-            return sampler.pick(count)
-        best = sampler.pick(count if limit else 1)
-        ends = (limit - self._times_sampled[best].astype(int)).cumsum() if limit else np.array([count])
-        return best[ends.searchsorted(np.arange(count), side="right")]
+        if sampler.is_ordered:
+            probability = np.ones(len(slots))
+        elif weights is None:
+            probability = 1 / table_sizes
+        else:
+            probability = weights / total_weight
+        return SampleInfo(keys.view(np.uint64), probability, table_sizes, priorities), rows
+
+    def _candidates(self, count: int) -> np.ndarray:
+        """The slots of `count` draws. An ordered sampler repeats its best item until that leaves."""
+        if not self._sampler.is_ordered:
+            return self._sampler.pick(count)
+        limit = self.settings.max_times_sampled
+        if not limit:
+            return self._sampler.pick(1).repeat(count)
+        best = self._sampler.pick(count)
+        draws_left = limit - self._times_sampled[best].astype(int)
+        return best[draws_left.cumsum().searchsorted(np.arange(count), side="right")]
 
     def _rows(self, slots: np.ndarray) -> Rows:
         return [np.stack(each[slots]) if each.dtype.hasobject else each.take(slots, 0) for each in self._columns]
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        """Gives items new priorities, and skips the keys of those that have left."""
         self.settle()
         keys = keys.view(np.int64) ^ self._salt
         is_held = self._items.holds(keys)
@@ -184,12 +202,14 @@ class MemoryTable:
         self._changed(slots)
 
     def delete(self, keys: np.ndarray) -> None:
+        """Removes items, and skips the keys of those that have left."""
         self.settle()
         keys = np.unique(keys).view(np.int64) ^ self._salt
         self._remove(self._items.slots_of(keys[self._items.holds(keys)]))
         self._admit_waiting()
 
     def reset(self) -> None:
+        """Removes every item, and restarts the limiter."""
         self.settle()
         self._remove(self._items.slots[: self._items.size].copy())
         self.inserts = self.samples = 0
@@ -209,42 +229,57 @@ class MemoryTable:
             yield [priorities, np.zeros(len(priorities), np.int32), *rows]
 
     def restore(self, part: Rows) -> None:
-        self._store(part[2:], part[0], part[1])
+        """Stores one of the parts that `export` gave."""
+        priorities, times_sampled, *rows = part
+        self._store(rows, priorities, times_sampled)
 
 
 class SideTable(MemoryTable):
-    """Another sampler over the items of `main`."""
+    """Another sampler over the items of `main`, with no storage of its own."""
 
-    def __init__(self, settings: TableInfo, random: np.random.Generator, main: MemoryTable) -> None:
-        super().__init__(dataclasses.replace(settings, max_size=1), random)
-        self.settings, self._main = settings, main
-        self._items, self._columns, self._salt, self._selectors = (
-            main._items,
-            main._columns,
-            main._salt,
-            main._selectors,
-        )
-        self._sampler = make_selector(settings.sampler, self._items, random)
+    def __init__(self, spec: TableSpec, random: np.random.Generator, main: MemoryTable) -> None:
+        super().__init__(dataclasses.replace(spec, max_size=1), random)
+        self.settings = spec.info()
+        self._main = main
+        self._items = main._items
+        self._columns = main._columns
+        self._salt = main._salt
+        self._selectors = main._selectors
+        self._sampler = make_selector(spec.sampler, self._items, random)
         self._selectors.append(self._sampler)
 
     def allocate(self, columns: dict[str, Column]) -> None:
+        """Takes note of the fields, whose arrays are the main table's."""
         self.settings = dataclasses.replace(self.settings, signature=columns)
 
     def info(self) -> TableInfo:
+        """Its own settings and samples, with the main table's size and inserts."""
         return dataclasses.replace(super().info(), inserts=self._main.inserts)
 
     @property
     def size(self) -> int:
+        """The main table's size."""
         return self._main.size
 
     def settle(self) -> None:
+        """Settles the main table."""
         self._main.settle()
 
     def insert(self, rows: Rows, priorities: np.ndarray) -> None:
+        """Refuses the items, which belong in the main table."""
         raise UsageError(f"table {self.settings.name!r} follows another.\nInsert into {self._main.settings.name!r}.")
 
     def export(self) -> Iterator[Rows]:
+        """Nothing, as the main table exports the items."""
         return iter(())
+
+
+def _empty_column(rows: int, column: Column) -> np.ndarray:
+    shape, dtype = column
+    fixed_sizes = [size for size in shape if size is not None]
+    if len(fixed_sizes) < len(shape):  # Each item then has an array of its own.
+        return np.empty(rows, object)
+    return np.empty((rows, *fixed_sizes), dtype)
 
 
 def _occurrence(slots: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Replay without an agent."""
 
-import bisect
 import contextlib
+import dataclasses
 import functools
 import itertools
 import operator
@@ -10,25 +10,30 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
+import numpy.typing as npt
 import tree
 
 from acmekit.errors import RunError, UsageError
-from acmekit.replay import episodes, recipes, saved_buffers, signatures
-from acmekit.replay.backend import has_reverb
-from acmekit.replay.base import checked_priorities, connect
-from acmekit.replay.memory.client import MemoryClient
+from acmekit.replay import recipes, signatures
+from acmekit.replay.buffer import episodes, saving
+from acmekit.replay.client import checked_priorities
+from acmekit.replay.declarations import Table
+from acmekit.replay.engine import EngineName, default_engine, open_engine
 from acmekit.replay.prefetch import Prefetcher
+from acmekit.replay.protocols import Dataset, ReplayClient
+from acmekit.replay.reverb.server import connect
 from acmekit.replay.samples import ReplaySample, concatenate
-from acmekit.replay.server import Server
-from acmekit.replay.tables import TableInfo, check_tables, describe, side_tables
+from acmekit.replay.spec import TableInfo, check_tables, side_tables
+from acmekit.replay.tables import describe, make_table, signature, spec_of
 from acmekit.trees import Nest
 from acmekit.types import row
 
 _POLL_SECONDS = 0.005
+_CHANGEABLE_ON_LOADING = ("min_size", "seed", "timeout", "listen_all")
 
 
 class ReplayBuffer:
@@ -47,56 +52,54 @@ class ReplayBuffer:
         priority_exponent: float | None = None,
         min_size: int | None = None,
         variable_length: bool = False,
-        tables: Sequence[Any] | None = None,
+        tables: Sequence[Table] | None = None,
         address: str | None = None,
         name: str | None = None,
-        engine: Literal["reverb", "memory"] | None = None,
+        engine: EngineName | None = None,
         seed: int = 0,
         timeout: float = 30,
         listen_all: bool = False,
         _saved: Path | None = None,
     ) -> None:
-        self.engine = engine or ("reverb" if address or has_reverb() else "memory")
+        self.engine = engine or ("reverb" if address else default_engine())
         if self.engine not in ("reverb", "memory") or (address and self.engine == "memory"):
             raise UsageError(f"engine must be reverb or, without an address, memory, but it is {engine!r}.")
-        self._min_size, self._timeout, self._random = min_size, timeout, np.random.default_rng(seed)
-        self._held: dict[str, list[ReplaySample]] = {}
-        spec = signatures.signature(spec) if spec is not None else None
-        if variable_length and spec is not None:
-            spec = _over_time(spec)
-        if variable_length and tables:
-            tables = [recipes.table_like(describe(each), _over_time(each.info.signature)) for each in tables]
-        if not (address or tables):
-            arguments = name or "priority_table", max_size, spec, min_size or 1
-            is_uniform = priority_exponent is None
-            tables = [
-                recipes.uniform(*arguments) if is_uniform else recipes.prioritized(*arguments, priority_exponent or 0)
-            ]
+        self._min_size = min_size
+        self._timeout = timeout
+        self._random = np.random.default_rng(seed)
+        self._partial_batches: dict[str, list[ReplaySample]] = {}
+        self._readers: list[Prefetcher[object]] = []
+
+        if spec is not None:
+            spec = _over_time(signature(spec)) if variable_length else signature(spec)
+        if tables and variable_length:
+            tables = [_table_over_time(table) for table in tables]
+        elif not tables and not address:
+            tables = [_default_table(name or "priority_table", max_size, spec, min_size or 1, priority_exponent)]
+
         with contextlib.ExitStack() as stack:
-            self.client = self._connect(stack, address, tables or (), seed, listen_all, _saved)
+            stack.callback(_end_readers, self._readers)
+            self.client: ReplayClient
             """The `replay.Client` beneath, or the memory engine's."""
+            if address:
+                self.client = stack.enter_context(contextlib.closing(connect(address, timeout)))
+            else:
+                check_tables([describe(table) for table in tables or ()], self.engine)
+                opened = open_engine(self.engine, tables or (), seed=seed, fallback=_saved, listen_all=listen_all)
+                self.client = stack.enter_context(opened)
             self.client.blocking = False
             self.name: str = name or (tables[0].name if tables else self._only_table())
             if spec is not None:
                 self.client.expect_items(self.name, spec)
-            self.client.signature(self.name)
-            self._has_ratio = self.info().has_ratio
+            self.client.signature(self.name)  # Refuses a name that no table has.
+            self._has_ratio = self.client.tables()[self.name].has_ratio
             stack.callback(self.client.push, 1.0)
             self._close = weakref.finalize(self, stack.pop_all().close)
 
-    def _connect(
-        self, stack: Any, address: str | None, tables: Sequence[Any], seed: int, listen_all: bool, saved: Path | None
-    ) -> Any:
-        if address:
-            return stack.enter_context(contextlib.closing(connect(address, self._timeout)))
-        check_tables([describe(table) for table in tables], self.engine)
-        if self.engine == "memory":
-            return stack.enter_context(contextlib.closing(MemoryClient(tables, seed, saved)))
-        return stack.enter_context(Server(tables, fallback=saved, listen_all=listen_all)).client()
-
     def _only_table(self) -> str:
         names = self.client.tables()
-        mains = sorted(set(names) - {side for name in names for side in side_tables(name, names)})
+        sides = {side for name in names for side in side_tables(name, names)}
+        mains = sorted(set(names) - sides)
         if len(mains) > 1:
             raise UsageError(f"the server has the tables {', '.join(mains)}.\nChoose one with name=.")
         return mains[0]
@@ -106,17 +109,14 @@ class ReplayBuffer:
         """Where other processes connect, with `ReplayBuffer(address=...)`. A pickled buffer does so too."""
         return self.client.server_address
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        options: Any = {
-            "address": self.address,
-            "name": self.name,
-            "min_size": self._min_size,
-            "timeout": self._timeout,
-        }
-        return functools.partial(ReplayBuffer, **options), ()
+    def __reduce__(self) -> tuple[Callable[[], "ReplayBuffer"], tuple[()]]:
+        reconnect = functools.partial(
+            ReplayBuffer, address=self.address, name=self.name, min_size=self._min_size, timeout=self._timeout
+        )
+        return reconnect, ()
 
     def _require_open(self) -> None:
-        if hasattr(self, "_close") and not self._close.alive:
+        if not self._close.alive:
             raise UsageError("this buffer is closed.")
 
     def info(self, table: str | None = None) -> TableInfo:
@@ -125,17 +125,17 @@ class ReplayBuffer:
         self.client.flush()
         while not self.client.push(_POLL_SECONDS) and self.client.tables()[self.name].can_insert():
             pass
-        self.client.signature(table or self.name)
+        self.client.signature(table or self.name)  # Refuses a name that no table has.
         return self.client.tables()[table or self.name]
 
     def __len__(self) -> int:
         return self.info().size
 
     def add(self, item: Nest, priority: float | None = None) -> None:
-        """Without a priority, the item gets the highest that `update_priorities` has given, at first 1."""
+        """Adds one item. Without a priority, it gets the highest that `update_priorities` has given, at first 1."""
         self.add_batch(tree.map_structure(lambda leaf: leaf[None], signatures.as_arrays(item)), priority)
 
-    def add_batch(self, items: Nest, priorities: Any = None) -> None:
+    def add_batch(self, items: Nest, priorities: npt.ArrayLike | None = None) -> None:
         """Adds one item for each row. While a limiter blocks on Reverb, it waits for up to `timeout` seconds."""
         self._require_open()
         items = signatures.as_arrays(items, self.client.signature(self.name))
@@ -148,18 +148,20 @@ class ReplayBuffer:
         finally:
             self.client.blocking = False
 
-    def _add_as_allowed(self, items: Nest, priorities: Any) -> None:
+    def _add_as_allowed(self, items: Nest, priorities: npt.ArrayLike | None) -> None:
         """Items that the limiter refused would wait unseen, and be lost on saving, so none is sent before its turn."""
-        (total,), added = max(leaf.shape[:1] for leaf in tree.flatten(items)) or (1,), 0
-        priorities = None if priorities is None else checked_priorities(self.name, priorities, total)
+        total = max(len(leaf) if leaf.ndim else 1 for leaf in tree.flatten(items))
+        checked = None if priorities is None else checked_priorities(self.name, priorities, total)
+        # Nobody else can sample from local tables, so waiting would not help.
         deadline = time.monotonic() + (0 if self.client.is_local else self._timeout)
+        added = 0
         while added < total:
             info = self.info()
-            count = bisect.bisect(range(1, total - added + 1), False, key=lambda n: not info.can_insert(n))
-            if count:
-                rows = slice(added, added := added + count)
+            if count := info.rate_limiter.inserts_allowed(total - added, info.size, info.inserts, info.samples):
+                rows = slice(added, added + count)
                 part = items if count == total else jax.tree.map(operator.itemgetter(rows), items)
-                self.client.add_batch(self.name, part, None if priorities is None else priorities[rows])
+                self.client.add_batch(self.name, part, None if checked is None else checked[rows])
+                added += count
             elif time.monotonic() >= deadline:
                 raise RunError(
                     f"only the first {added:,} of {total:,} items were added to {self.client.explain(self.name)}.\n"
@@ -169,26 +171,31 @@ class ReplayBuffer:
                 time.sleep(_POLL_SECONDS)
 
     def trajectory_writer(self, length: int | None = None, period: int | None = None) -> episodes.TrajectoryWriter:
-        """Takes steps, and adds a chunk of `length` every `period` of them. With no length it adds whole episodes."""
+        """A writer that takes steps, and adds a chunk of `length` every `period` of them, or else whole episodes."""
         return episodes.TrajectoryWriter(self.add, length, period)
 
     def _draw(self, count: int, table: str, at_least: int) -> list[ReplaySample] | None:
-        """All the items or None. Any that another process left it short of a batch with are kept for the next call."""
+        """All `count` items, or None. If another process leaves it short, those drawn are kept for the next call."""
         if count < 1:
             raise UsageError(f"batch_size must be at least 1, but it is {count}.")
-        info, held = self.info(table), self._held.setdefault(table, [])
-        missing = count - sum(len(part.info.key) for part in held)
-        if missing > 0 and (info.size + count - missing < at_least or info.samples_allowed < missing):
+        info = self.info(table)
+        parts = self._partial_batches.setdefault(table, [])
+        held = _count_items(parts)
+        if held < count and (info.size + held < at_least or info.samples_allowed < count - held):
             return None
-        while missing > 0 and (parts := self.client.draw(table, 1 if self._varies(table) else missing)):
-            held += parts
-            missing -= sum(len(part.info.key) for part in parts)
-        return None if missing > 0 else self._held.pop(table)
+        while held < count:
+            new_parts = self.client.draw(table, 1 if self._varies(table) else count - held)
+            if not new_parts:
+                return None
+            parts += new_parts
+            held += _count_items(new_parts)
+        return self._partial_batches.pop(table)
 
     def _varies(self, table: str) -> bool:
-        if (signature := self.client.signature(table)) is None:
+        declared = self.client.signature(table)
+        if declared is None:
             raise UsageError(f"table {table!r} has no signature, so its items cannot be read.\nGive the buffer a spec.")
-        return any(None in tuple(leaf.shape) for leaf in tree.flatten(signature))
+        return any(None in tuple(leaf.shape) for leaf in tree.flatten(declared))
 
     def _require_stackable(self, batch_size: int, table: str) -> None:
         if batch_size > 1 and self.client.signature(table) is not None and self._varies(table):
@@ -201,21 +208,22 @@ class ReplayBuffer:
         return concatenate(parts) if parts else None
 
     def sample_windows(self, batch_size: int, length: int) -> ReplaySample | None:
-        """Draws episodes, and cuts one window at a random place from each. Its `data` is a `Windows`."""
-        if (parts := self._draw(batch_size, self.name, self._min_size or 1)) is None:
+        """Draws episodes, and cuts one window at a random place from each. The sample's `data` is a `Windows`."""
+        parts = self._draw(batch_size, self.name, self._min_size or 1)
+        if parts is None:
             return None
         cuts = []
         for part in parts:
             for index in range(len(part.info.key)):
                 episode = row(part.data, index)
-                start = self._random.integers(max(0, episodes.num_steps(episode) - length) + 1, size=1)
-                cuts.append(episodes.cut(episode, start, length))
-        info = jax.tree.map(lambda *leaves: np.concatenate(leaves), *(part.info for part in parts))
-        return ReplaySample(info, jax.tree.map(lambda *leaves: np.concatenate(leaves), *cuts))
+                last_start = max(0, episodes.num_steps(episode) - length)
+                cuts.append(episodes.cut(episode, self._random.integers(last_start + 1, size=1), length))
+        return ReplaySample(_joined([part.info for part in parts]), _joined(cuts))
 
     def drain(self, batch_size: int = 1) -> Iterator[ReplaySample]:
         """One deterministic pass, which empties a `recipes.queue` or `recipes.evaluation` table in order."""
-        if (info := self.info()).sampler != "Fifo" or info.max_times_sampled != 1:
+        info = self.info()
+        if info.sampler != "Fifo" or info.max_times_sampled != 1:
             raise UsageError(
                 f"table {self.name!r} is not read once in order.\nUse recipes.evaluation or recipes.queue."
             )
@@ -229,63 +237,77 @@ class ReplayBuffer:
 
     def drain_windows(self, length: int, period: int | None = None) -> Iterator[episodes.Windows]:
         """`drain`, with each episode cut into windows from its start to its end."""
-        return (episodes.windows(row(each.data, 0), length, period) for each in self.drain())
+        return (episodes.windows(row(sample.data, 0), length, period) for sample in self.drain())
 
     def iterate(
-        self, batch_size: int, *, transform: Callable[[Any], Any] | None = None, readers: int = 1, prefetch: int = 2
+        self,
+        batch_size: int,
+        *,
+        transform: Callable[[ReplaySample], Any] | None = None,
+        readers: int = 1,
+        prefetch: int = 2,
     ) -> Iterator[Any]:
         """Endless batches. On Reverb, each reader transforms its own and keeps `prefetch` of them ready."""
         if min(batch_size, readers, prefetch) < 1:
             raise UsageError("batch_size, readers and prefetch must each be at least 1.")
         self._require_stackable(batch_size, self.name)
         self.info()
+        transform = transform or _unchanged
         if self.client.is_local:
-            return map(transform or _same, self.client.dataset(self.name, batch_size))
+            return map(transform, self.client.dataset(self.name, batch_size))
         datasets = [self.client.dataset(self.name, batch_size) for _ in range(readers)]
         explain = functools.partial(self.client.explain, self.name)
-        ahead = [Prefetcher(map(transform or _same, dataset), explain, prefetch) for dataset in datasets]
-        self.client.datasets += ahead
-        return self._in_turn(ahead, datasets)
+        transformed = [Prefetcher(map(transform, dataset), explain, prefetch) for dataset in datasets]
+        self._readers += transformed
+        return self._in_turn(transformed, datasets)
 
-    def _in_turn(self, ahead: list[Prefetcher], datasets: list[Prefetcher]) -> Iterator[Any]:
+    def _in_turn(self, readers: Sequence[Dataset[object]], sources: Sequence[Dataset[object]]) -> Iterator[object]:
+        # A method, so that the iterator keeps the buffer alive.
         try:
-            yield from map(next, itertools.cycle(ahead))
+            yield from map(next, itertools.cycle(readers))
         finally:
-            for each in ahead + datasets:
-                each.close()
+            for dataset in (*readers, *sources):
+                dataset.close()
 
-    def update_priorities(self, keys: np.ndarray, priorities: Any) -> None:
-        """`keys` are a sample's `info.key`. Items that have left the table are skipped."""
-        if (dtype := getattr(keys, "dtype", np.uint64)) not in (np.uint64, np.int64):
+    def update_priorities(self, keys: np.ndarray, priorities: npt.ArrayLike) -> None:
+        """Gives items new priorities. `keys` are a sample's `info.key`; items that have left the table are skipped."""
+        dtype = getattr(keys, "dtype", np.uint64)
+        if dtype not in (np.uint64, np.int64):
             raise UsageError(f"the keys are {dtype}, so they were cut short.\nKeep info.key in NumPy, out of JAX.")
         self.client.update_priorities(self.name, keys, priorities)
 
     def clear(self) -> None:
         """Empties the table and its side tables, and restarts the limiter."""
         self.info()
-        self._held.clear()
+        self._partial_batches.clear()
         for name in (self.name, *side_tables(self.name, self.client.tables())):
             self.client.reset(name)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes every table, with its settings, into a directory. It replaces only an earlier saved buffer."""
         self.info()
-        note = {"name": self.name, "min_size": self._min_size, "max_priorities": self.client.max_priorities}
-        saved_buffers.save(self.client, Path(path), note)
+        saving.save(self.client, Path(path), saving.BufferNote(self.name, self._min_size, self.client.max_priorities))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **options: Any) -> "ReplayBuffer":
         """A new buffer with what `save` wrote, on the engine that wrote it."""
-        arguments = saved_buffers.arguments(Path(path))
-        for name in options.keys() - {"min_size", "seed", "timeout", "listen_all"}:
-            if options[name] != arguments.get(name):
+        saved = saving.read(Path(path))
+        arguments = {
+            "name": saved.note.name,
+            "min_size": saved.note.min_size,
+            "engine": saved.engine,
+            "tables": saved.tables,
+            "_saved": saved.snapshot,
+        }
+        for name, value in options.items():
+            if name not in _CHANGEABLE_ON_LOADING and value != arguments.get(name):
                 raise UsageError(f"a saved buffer keeps its {name}.\nLeave it out; to change it, fill a new buffer.")
-        highest = arguments.pop("max_priorities")
         buffer = cls(**arguments | options)
-        buffer.client.max_priorities.update(highest)
+        buffer.client.max_priorities.update(saved.note.max_priorities)
         return buffer
 
     def close(self) -> None:
+        """Ends the buffer's readers, and its server if it started one."""
         self._close()
 
     def __enter__(self) -> "ReplayBuffer":
@@ -295,13 +317,37 @@ class ReplayBuffer:
         self.close()
 
 
+def _default_table(name: str, max_size: int, spec: Nest, min_size: int, priority_exponent: float | None) -> Table:
+    if priority_exponent is None:
+        return recipes.uniform(name, max_size, spec, min_size)
+    return recipes.prioritized(name, max_size, spec, min_size, priority_exponent)
+
+
 def _over_time(step: Nest) -> Nest:
+    """The signature of an episode of any length, from that of one step."""
     if step is None:
         raise UsageError("variable_length needs the spec of one step.\nGive it to the table's recipe.")
-    return signatures.signature(
-        tree.map_structure(lambda leaf: signatures.FieldSpec((None, *leaf.shape), leaf.dtype), step)
-    )
+    return signature(tree.map_structure(lambda leaf: signatures.FieldSpec((None, *leaf.shape), leaf.dtype), step))
 
 
-def _same(sample: Any) -> Any:
+def _table_over_time(table: Table) -> Table:
+    spec = spec_of(table)
+    return make_table(dataclasses.replace(spec, signature=_over_time(spec.signature)))
+
+
+def _count_items(parts: list[ReplaySample]) -> int:
+    return sum(len(part.info.key) for part in parts)
+
+
+def _joined(batches: list[Nest]) -> Nest:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
+
+
+def _unchanged(sample: ReplaySample) -> ReplaySample:
     return sample
+
+
+def _end_readers(readers: list[Prefetcher[object]]) -> None:
+    for reader in readers:
+        reader.close()
+        reader.join()

@@ -1,17 +1,18 @@
 """Writes whole items to one Reverb table."""
 
 import contextlib
-import threading
 
 import numpy as np
 import reverb
 from reverb import pybind
 
-_LONGEST_DELAY = 0.1
+from acmekit.system.periodic import PeriodicTask
+
+_LONGEST_DELAY_SECONDS = 0.1
 
 
 class Writer:
-    """A stream of its own, so that a table whose limiter blocks holds up no other."""
+    """One table's own stream of inserts, so that a table whose limiter blocks holds up no other."""
 
     def __init__(self, client: reverb.Client, table: str, chunk_lengths: list[int]) -> None:
         self.table = table
@@ -22,11 +23,10 @@ class Writer:
         # A writer's column keeps the shape of its first row, so a field has one for each shape that it takes.
         self._places: dict[tuple[int, tuple[int, ...]], int] = {}
         self._unsent = False
-        self._closed = threading.Event()
-        self._sender = threading.Thread(target=self._send_stragglers, name="acmekit-writer", daemon=True)
-        self._sender.start()
+        self._sender = PeriodicTask("writer", _LONGEST_DELAY_SECONDS, self._send_stragglers)
 
     def write(self, leaves: list[np.ndarray], priorities: list[float]) -> None:
+        """Queues one item for each priority. `leaves` has an `[item, ...]` array for each field."""
         places = [self._place(field, leaf.shape[1:]) for field, leaf in enumerate(leaves)]
         squeeze = [True] * len(leaves)
         row: list[np.ndarray | None] = [None] * (max(places) + 1)
@@ -39,7 +39,8 @@ class Writer:
 
     def _place(self, field: int, shape: tuple[int, ...]) -> int:
         if (field, shape) not in self._places:
-            place, rows = len(self._places), self._chunk_lengths[field]
+            place = len(self._places)
+            rows = self._chunk_lengths[field]
             self._native.ConfigureChunker(place, pybind.ConstantChunkerOptions(rows, rows))
             self._places[field, shape] = place
         return self._places[field, shape]
@@ -53,16 +54,16 @@ class Writer:
         return True
 
     def push(self) -> None:
+        """Sends the items that wait for their chunk to fill."""
         if self._unsent:
             self._unsent = False
             self.wait(0, 0.001)
 
     def _send_stragglers(self) -> None:
-        while not self._closed.wait(_LONGEST_DELAY):
-            with contextlib.suppress(RuntimeError):  # The error is permanent, so the next write raises it too.
-                self.push()
+        with contextlib.suppress(RuntimeError):  # The error is permanent, so the next write raises it too.
+            self.push()
 
     def close(self) -> None:
-        self._closed.set()
-        self._sender.join()
+        """Ends the stream. Items that the limiter has not let in are dropped."""
+        self._sender.close(timeout=None)
         self._owner.close()

@@ -5,10 +5,11 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from types import FrameType
+
+from acmekit.system import graces
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_UNWINDING_SECONDS = 10.0
 
 
 class Stopped(BaseException):
@@ -16,45 +17,53 @@ class Stopped(BaseException):
 
 
 class Stop:
-    """A flag that a signal handler can set; `threading.Event` would take a lock that its thread may hold."""
+    """A request to stop, which is true once it has been made.
+
+    A signal handler can make it. A `threading.Event` would take a lock that the interrupted thread may hold.
+    """
 
     def __init__(self) -> None:
         self.requested_at: float | None = None
         self.signal_number: int | None = None
-        self._is_unwinding = False
         self.is_protected = False
         """Whether the main thread is in the middle of work that a repeated signal must not break into."""
+        self._is_unwinding = False
 
     def __bool__(self) -> bool:
         return self.requested_at is not None
 
     def request(self) -> None:
+        """Makes the request. The time of the first one counts."""
         self.requested_at = self.requested_at or time.monotonic()
 
     def overdue(self, seconds: float) -> bool:
+        """Whether the request was made more than this long ago."""
         return self.requested_at is not None and time.monotonic() - self.requested_at > seconds
 
     def check(self) -> None:
-        if self:
+        """Raises `Stopped` if there is a request."""
+        if self.requested_at is not None:
             self._is_unwinding = True
             raise Stopped
 
     def sleep(self, seconds: float) -> None:
-        """Raises `Stopped` instead when there is a request."""
+        """Sleeps, or raises `Stopped` instead if there is a request."""
         self.check()
         time.sleep(seconds)
 
     @contextlib.contextmanager
     def protected(self) -> Iterator[None]:
-        before, self.is_protected = self.is_protected, True
+        """A block that a repeated signal does not break into."""
+        was_protected = self.is_protected
+        self.is_protected = True
         try:
             yield
         finally:
-            self.is_protected = before
+            self.is_protected = was_protected
 
     @contextlib.contextmanager
     def on_signals(self) -> Iterator[None]:
-        """The first SIGINT or SIGTERM requests a stop. A later one breaks into a call that does not return."""
+        """A block in which SIGINT or SIGTERM makes the request. A later one breaks into a call that does not return."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -65,9 +74,8 @@ class Stop:
             for number, handler in zip(_SIGNALS, previous, strict=True):
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def _handle(self, number: int, _: Any) -> None:
-        # `make` and `timeout` pass on a signal that their whole process group has received already.
-        is_repeat = self.overdue(_UNWINDING_SECONDS if self._is_unwinding else 0.5)
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        is_repeat = self.overdue(graces.UNWINDING if self._is_unwinding else graces.REPEATED_SIGNAL)
         self.signal_number = self.signal_number or number
         self.request()
         if is_repeat and not self.is_protected:

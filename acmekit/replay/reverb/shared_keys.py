@@ -7,24 +7,27 @@ of reverb_service.proto itself. The messages are the same in Reverb 0.7 and 0.14
 import queue
 import secrets
 import threading
-from typing import Any
 
 import grpc
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import Message
 from google.protobuf.wrappers_pb2 import BytesValue
 from reverb.cc import schema_pb2
+from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 _INSERT_STREAM = "/deepmind.reverb.ReverbService/InsertStream"
-_CHUNKS_FIELD, _ITEMS_FIELD = 1, 2
+_CHUNKS_FIELD = 1
+_ITEMS_FIELD = 2
 
 
 class SharedKeyWriter:
-    """Has the methods of `Writer`. The tables share each item's data, which is not compressed."""
+    """A `Writer` for a table with side tables. They share each item's data, which is not compressed."""
 
     def __init__(self, address: str, table: str, sides: list[str]) -> None:
         self.table = table
-        self._tables, self._unconfirmed = [table, *sides], 0
+        self._tables = [table, *sides]
+        self._unconfirmed = 0
         self._changed = threading.Condition()
         self._error: str | None = None
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -34,6 +37,7 @@ class SharedKeyWriter:
         self._listener.start()
 
     def write(self, leaves: list[np.ndarray], priorities: list[float]) -> None:
+        """Sends one item for each priority. `leaves` has an `[item, ...]` array for each field."""
         with self._changed:
             self._unconfirmed += len(priorities) * len(self._tables)
         for index, priority in enumerate(priorities):
@@ -46,7 +50,8 @@ class SharedKeyWriter:
                 _fill(chunk.data.tensors.add(), leaf[index : index + 1])
                 item.flat_trajectory.columns.add(squeeze=True).chunk_slices.add(chunk_key=key, length=1, index=column)
             request = _field(_CHUNKS_FIELD, chunk)
-            for item.table in self._tables:
+            for table in self._tables:
+                item.table = table
                 request += _field(_ITEMS_FIELD, item)
             self._requests.put(request)
 
@@ -62,22 +67,24 @@ class SharedKeyWriter:
             self._error = error.details()
 
     def wait(self, unconfirmed: int, seconds: float) -> bool:
+        """Whether, within `seconds`, the server confirmed all but the newest `unconfirmed` items."""
         if self._error:
             raise RuntimeError(f"cannot write to table {self.table!r}: {self._error}")
         with self._changed:
             return self._changed.wait_for(lambda: self._unconfirmed <= unconfirmed * len(self._tables), seconds)
 
     def push(self) -> None:
-        """Every item is sent at once, so none waits for this."""
+        """Does nothing, as every item is sent at once."""
 
     def close(self) -> None:
+        """Ends the stream. Items that the limiter has not let in are dropped."""
         self._requests.put(None)
         self._replies.cancel()
         self._listener.join(1.0)
         self._channel.close()
 
 
-def _fill(tensor: Any, array: np.ndarray) -> None:
+def _fill(tensor: TensorProto, array: np.ndarray) -> None:
     tensor.dtype = tf.as_dtype(array.dtype).as_datatype_enum
     for size in array.shape:
         tensor.tensor_shape.dim.add(size=size)
@@ -86,10 +93,13 @@ def _fill(tensor: Any, array: np.ndarray) -> None:
     tensor.tensor_content = _varint(array.nbytes) + literal
 
 
-def _field(number: int, message: Any) -> bytes:
+def _field(number: int, message: Message) -> bytes:
     content = message.SerializeToString()
     return _varint(number << 3 | 2) + _varint(len(content)) + content
 
 
 def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+    """Protocol buffers' integer: seven bits in each byte, lowest first, with the top bit set in all but the last."""
+    if number < 128:
+        return bytes([number])
+    return bytes([number & 127 | 128]) + _varint(number >> 7)

@@ -1,4 +1,4 @@
-"""A Reverb server inside this process, closed to other hosts."""
+"""A Reverb server inside this process, closed to other hosts, and connections to any server."""
 
 import contextlib
 import os
@@ -6,13 +6,15 @@ import socket
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from acmekit.errors import RunError, UsageError
-from acmekit.replay.backend import load_reverb, native_output_to
+from acmekit.replay.declarations import Table
+from acmekit.replay.reverb.loading import load_reverb
+from acmekit.system.output import native_output_to
 
 if TYPE_CHECKING:
-    from acmekit.replay.client import Client
+    from acmekit.replay.reverb.client import Client
 
 
 class Server:
@@ -24,7 +26,7 @@ class Server:
 
     def __init__(
         self,
-        tables: Sequence[Any],
+        tables: Sequence[Table],
         *,
         port: int | None = None,
         snapshots: Path | None = None,
@@ -50,12 +52,11 @@ class Server:
 
     def client(self) -> "Client":
         """A new client, which is closed when the server stops."""
-        from acmekit.replay.client import Client
-
-        self._clients.append(Client(self.address))
+        self._clients.append(connect(self.address))
         return self._clients[-1]
 
     def stop(self) -> None:
+        """Closes the clients that it made, and stops serving."""
         with native_output_to(os.devnull):
             for client in self._clients:  # Reverb 0.7 waits five seconds for a writer that is still open.
                 client.close()
@@ -68,20 +69,17 @@ class Server:
         self.stop()
 
 
-def is_listening(address: str) -> bool:
-    host, _, port = address.rpartition(":")
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
-    except OSError:
-        return False
-    return True
+def client_class() -> type["Client"]:
+    """`Client`, which derives from Reverb's and so cannot be imported before Reverb is loaded."""
+    load_reverb()
+    from acmekit.replay.reverb.client import Client
+
+    return Client
 
 
-def unreachable(address: str, seconds: float) -> RunError:
-    return RunError(
-        f"the replay server at {address} did not answer within {seconds:g} s.\n"
-        "Check that it is running and, if it is on another host, that it was started with --listen-all."
-    )
+def connect(address: str, timeout: float = 30) -> "Client":
+    """A client of the server at HOST:PORT, which must answer within `timeout` seconds."""
+    return client_class()(address, timeout)
 
 
 def _require_free(port: int) -> None:
@@ -97,16 +95,21 @@ def _bind_to_loopback(port: int) -> None:
     bound = False
     for name in os.listdir("/proc/self/fd"):
         # Most descriptors are not sockets, and some close while they are looked at.
-        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
             if not os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
                 continue
-            each = stack.enter_context(socket.socket(fileno=os.dup(int(name))))
-            is_listener = each.family != socket.AF_UNIX and each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
-            if is_listener and each.getsockname()[1] == port:
-                each.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-                bound = True
+            with socket.socket(fileno=os.dup(int(name))) as candidate:
+                if _listens_on(candidate, port):
+                    candidate.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+                    bound = True
     if not bound:
         raise RunError(
             "cannot close the replay server to other hosts, which needs Linux 5.7 or newer.\n"
             "On a network that you trust, pass --listen-all; Reverb has no authentication."
         )
+
+
+def _listens_on(candidate: socket.socket, port: int) -> bool:
+    if candidate.family == socket.AF_UNIX or not candidate.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+        return False
+    return candidate.getsockname()[1] == port

@@ -3,27 +3,29 @@
 import collections
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import reverb
 import tensorflow as tf
 import tree
+from reverb import pybind
 
 from acmekit.replay.samples import ReplaySample, SampleInfo, concatenate, rows_of
-from acmekit.replay.worker import Worker
+from acmekit.system.worker import Worker
 from acmekit.trees import Nest, unflattener
 
 # A read that waits for the limiter cannot be cancelled, so it gives up this often to see whether it should go on.
 _PATIENCE_MS = 250
 _DRAW_SECONDS = 1.0
+_MOST_IN_FLIGHT = 512
 
 
 def read_batches(
     address: str, table: str, signature: Nest, batch_size: int, closed: threading.Event
 ) -> Iterator[ReplaySample]:
     """Yields batches until `closed` is set."""
-    specs, unflatten = tree.flatten(signature), unflattener(signature)
+    specs = tree.flatten(signature)
+    unflatten = unflattener(signature)
     options = tf.data.Options()
     options.autotune.enabled = False  # It would add a read-ahead of its own choosing.
     dataset = (
@@ -32,7 +34,7 @@ def read_batches(
             table,
             dtypes=tuple(spec.dtype for spec in specs),
             shapes=tuple(spec.shape for spec in specs),
-            max_in_flight_samples_per_worker=min(batch_size, 512),
+            max_in_flight_samples_per_worker=min(batch_size, _MOST_IN_FLIGHT),
             num_workers_per_iterator=1,  # One worker keeps a queue's order.
             rate_limiter_timeout_ms=_PATIENCE_MS,
         )
@@ -47,11 +49,15 @@ def read_batches(
             held = batch if held is None else concatenate([held, batch])
             if len(held.info.key) >= batch_size:
                 yield rows_of(held, slice(batch_size))
-                held = rows_of(held, slice(batch_size, None)) if len(held.info.key) > batch_size else None
+                has_more = len(held.info.key) > batch_size
+                held = rows_of(held, slice(batch_size, None)) if has_more else None
 
 
 class Draw:
-    """Exactly so many items, with no read-ahead. If another client takes them first, a later `collect` has the rest."""
+    """A read of an exact number of items, with no read-ahead.
+
+    If another client takes them first, the read goes on in the background, and a later `collect` has the rest.
+    """
 
     def __init__(self) -> None:
         self._worker = Worker()
@@ -59,12 +65,15 @@ class Draw:
         self._signature: Nest = None
 
     def is_idle(self) -> bool:
+        """Whether the last read has ended and all its items were collected."""
         return self._worker.wait() and not self._rows
 
-    def start(self, native_client: Any, table: str, signature: Nest, count: int) -> None:
+    def start(self, native_client: pybind.Client, table: str, signature: Nest, count: int) -> None:
+        """Starts to read `count` items in the background."""
+
         def read() -> None:
             # The C++ sampler beneath `Client.sample`, which would make a round trip for each item.
-            sampler = native_client.NewSampler(table, count, min(count, 512))
+            sampler = native_client.NewSampler(table, count, min(count, _MOST_IN_FLIGHT))
             for _ in range(count):
                 self._rows.append(sampler.GetNextTrajectory())
 
@@ -72,14 +81,19 @@ class Draw:
         self._worker.submit(read)
 
     def collect(self) -> list[ReplaySample]:
+        """The items that have arrived, as one sample or none. It waits for as long as more keep coming."""
         arrived = len(self._rows)
         while not self._worker.wait(_DRAW_SECONDS) and len(self._rows) > arrived:
             arrived = len(self._rows)
         if not self._rows:
             return []
-        columns = [np.stack(each) for each in zip(*(self._rows.popleft() for _ in range(len(self._rows))), strict=True)]
+        rows = [self._rows.popleft() for _ in range(len(self._rows))]
+        # Each row starts with Reverb's sample info, whose length depends on its version, and ends with the data.
+        columns = [np.stack(column) for column in zip(*rows, strict=True)]
+        info = SampleInfo(*columns[: len(SampleInfo._fields)])
         data = columns[-len(tree.flatten(self._signature)) :]
-        return [ReplaySample(SampleInfo(*columns[:4]), tree.unflatten_as(self._signature, data))]
+        return [ReplaySample(info, tree.unflatten_as(self._signature, data))]
 
     def close(self) -> None:
+        """Ends the thread, unless it still waits for items."""
         self._worker.close(0.1)

@@ -1,0 +1,1 @@
+"""`ReplayBuffer`: replay without an agent, with its writers and its saved form."""

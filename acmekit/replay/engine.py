@@ -1,0 +1,68 @@
+"""Opens a replay engine. Callers get a `ReplayClient`, and need not know which engine is behind it."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, Protocol, TypeGuard
+
+from acmekit.replay.client import BaseClient
+from acmekit.replay.declarations import Table
+from acmekit.replay.memory.client import MemoryClient
+from acmekit.replay.protocols import ReplayClient
+from acmekit.replay.reverb.loading import has_reverb
+from acmekit.replay.reverb.server import Server, connect
+
+EngineName = Literal["reverb", "memory"]
+
+
+def default_engine() -> EngineName:
+    """Reverb wherever it is installed, and the memory engine elsewhere."""
+    return "reverb" if has_reverb() else "memory"
+
+
+@contextlib.contextmanager
+def open_engine(
+    engine: str,
+    tables: Sequence[Table],
+    *,
+    seed: int = 0,
+    snapshots: Path | None = None,
+    fallback: Path | None = None,
+    port: int | None = None,
+    listen_all: bool = False,
+) -> Iterator[ReplayClient]:
+    """Runs tables in this process until the block ends, and yields a client of them.
+
+    Args:
+        engine: "reverb" or "memory".
+        tables: What a builder declared.
+        seed: Seeds the memory engine's sampling. Reverb's cannot be seeded.
+        snapshots: Where the engine saves its tables, and starts from if they are there. For Reverb it is a
+            directory, and for the memory engine a file.
+        fallback: A snapshot to start from while `snapshots` holds none.
+        port: Where Reverb listens; by default, on a free port.
+        listen_all: Opens Reverb to other hosts.
+    """
+    if engine == "memory":
+        with contextlib.closing(MemoryClient(tables, seed, snapshots or fallback)) as client:
+            yield client
+    else:
+        with Server(tables, port=port, snapshots=snapshots, fallback=fallback, listen_all=listen_all) as server:
+            yield server.client()
+
+
+class HasServerAddress(Protocol):
+    """Any client, including a plain `reverb.Client`."""
+
+    @property
+    def server_address(self) -> str:
+        """HOST:PORT of the server."""
+
+
+def as_client(client: HasServerAddress) -> ReplayClient:
+    """An acmekit client for the same server as a plain `reverb.Client`. An acmekit client is returned as it is."""
+    return client if _is_ours(client) else connect(client.server_address)
+
+
+def _is_ours(client: object) -> TypeGuard[ReplayClient]:
+    return isinstance(client, BaseClient)

@@ -1,0 +1,259 @@
+"""Reverb's client, with batched inserts, prefetching datasets and no silent waits."""
+
+import functools
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+import numpy.typing as npt
+import reverb
+from reverb.cc import schema_pb2
+
+from acmekit.errors import RunError, UsageError
+from acmekit.replay import footprint, signatures
+from acmekit.replay.addresses import unreachable
+from acmekit.replay.client import BaseClient, unknown_table
+from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
+from acmekit.replay.protocols import Element
+from acmekit.replay.reverb import conversion, packed
+from acmekit.replay.reverb.reader import Draw, read_batches
+from acmekit.replay.reverb.shared_keys import SharedKeyWriter
+from acmekit.replay.reverb.writer import Writer
+from acmekit.replay.samples import ReplaySample
+from acmekit.replay.spec import TableInfo, side_tables
+from acmekit.system.periodic import Interval
+from acmekit.system.worker import Worker
+from acmekit.trees import Nest
+
+_log = logging.getLogger(__name__)
+
+# Reverb warns from 50 unconfirmed items on.
+_MAX_UNCONFIRMED = 32
+_WAIT_SECONDS = 0.02
+_PRIORITY_SECONDS = 3.0
+
+Answer = TypeVar("Answer")
+
+
+class Client(BaseClient, reverb.Client):
+    """A connection to a replay server, which must answer within `timeout` seconds."""
+
+    def __init__(self, server_address: str, timeout: float = 30) -> None:
+        reverb.Client.__init__(self, server_address)
+        BaseClient.__init__(self)
+        self.timeout = timeout
+        self.datasets: list[Prefetcher[ReplaySample]] = []
+        self._packed_signatures: dict[str, Nest] = {}
+        """The signature under which each packed table really stores its items."""
+        self._writers: dict[str, Writer | SharedKeyWriter] = {}
+        self._columns: dict[str, list[signatures.Column]] = {}
+        self._draws: dict[str, Draw] = {}
+        self._table_names: list[str] = []
+        self._worker = Worker()
+        """Makes the calls that Reverb gives no timeout."""
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+
+    def __reduce__(self) -> tuple[type["Client"], tuple[str, float]]:
+        return Client, (self.server_address, self.timeout)
+
+    def tables(self) -> dict[str, TableInfo]:
+        """Each table's settings and counts. Signatures are left out, as decoding them is slow; see `signature`."""
+        infos = [schema_pb2.TableInfo.FromString(raw) for raw in self._ask(self._client.ServerInfo)]
+        self._table_names = [info.name for info in infos]
+        return {info.name: conversion.table_info(info) for info in infos}
+
+    def signature(self, table: str) -> Nest:
+        """The table's signature; without one, that of the first item written here; until then, None."""
+        if table not in self._signatures:
+            infos = self._ask(self.server_info)
+            if table not in infos:
+                raise unknown_table(table, infos)
+            stored = infos[table].signature
+            declared = packed.declared_signature(stored)
+            if declared is None:
+                declared = signatures.with_own_types(stored)
+            else:
+                self._packed_signatures[table] = stored
+            self._signatures.setdefault(table, declared)
+        return self._signatures[table]
+
+    def _make_signature(self, spec: Nest) -> Nest:
+        return conversion.tensor_specs(spec)
+
+    def explain(self, table: str) -> str:
+        """Where a table is, what it holds and what its limiter allows, for a message about a wait."""
+        return f"replay at {self.server_address}, where {self.tables()[table]}"
+
+    def _ask(self, question: Callable[[int], Answer], on_wait: Callable[[], None] | None = None) -> Answer:
+        """Repeats a call that takes a timeout in whole seconds, until the server answers."""
+        deadline = time.monotonic() + self.timeout
+        while time.monotonic() < deadline:
+            try:
+                return question(1)
+            except (RuntimeError, reverb.DeadlineExceededError):
+                (on_wait or self.on_wait)()
+                time.sleep(_WAIT_SECONDS)
+        raise unreachable(self.server_address, self.timeout)
+
+    def add_batch(self, table: str, items: Nest, priorities: npt.ArrayLike | None = None) -> None:
+        """Inserts one item for each row of `items`. Unless `blocking` is off, it waits while the limiter blocks."""
+        super().add_batch(table, items, priorities)
+        if self.blocking and table in self._writers:
+            self._wait_for_writer(self._writers[table], _MAX_UNCONFIRMED)
+
+    def _write(self, table: str, leaves: list[np.ndarray], priorities: np.ndarray) -> None:
+        with self._lock:
+            if table not in self._writers:
+                self._writers[table] = self._open_writer(table)
+            if table in self._packed_signatures:
+                leaves = [packed.pack(leaves, self._columns[table])]
+            else:
+                pairs = zip(leaves, self._columns[table], strict=True)
+                leaves = [leaf.astype(dtype, copy=False) for leaf, (_, dtype) in pairs]
+            self._writers[table].write(leaves, priorities.tolist())
+
+    def _open_writer(self, table: str) -> Writer | SharedKeyWriter:
+        columns = self._columns[table] = list(signatures.columns(self.signature(table)).values())
+        if sides := self._side_tables(table):
+            if any(dtype.kind not in "biufc" for _, dtype in columns):
+                raise UsageError(f"table {table!r} has side tables, so it can hold only numbers.\nStore text as uint8.")
+            return SharedKeyWriter(self.server_address, table, sides)
+        if self.tables()[table].max_times_sampled:
+            chunk_lengths = [1] * len(columns)
+        else:
+            chunk_lengths = [footprint.chunk_rows(column) for column in columns]
+        return Writer(self, table, [min(chunk_lengths)] if table in self._packed_signatures else chunk_lengths)
+
+    def _side_tables(self, table: str) -> list[str]:
+        return side_tables(table, self._table_names or self.tables())
+
+    def push(self, seconds: float = 0.0) -> bool:
+        """Sends the items that wait for their chunk to fill. True if all have arrived within `seconds`."""
+        have_all_arrived = True
+        for writer in list(self._writers.values()):
+            if seconds:
+                have_all_arrived &= writer.wait(0, seconds)
+            else:
+                writer.push()
+                have_all_arrived = False
+        return have_all_arrived
+
+    def flush(self) -> None:
+        """Waits until the server has every priority and, unless `blocking` is off, every item so far."""
+        self._wait_for_worker()
+        if self.blocking:
+            for writer in list(self._writers.values()):
+                self._wait_for_writer(writer, 0)
+
+    def _wait_for_writer(self, writer: Writer | SharedKeyWriter, unconfirmed: int) -> None:
+        self._wait(lambda: writer.wait(unconfirmed, _WAIT_SECONDS), lambda: f"insert into {self.explain(writer.table)}")
+
+    def _wait_for_worker(self) -> None:
+        self._wait(lambda: self._worker.wait(_WAIT_SECONDS), lambda: f"hear from replay at {self.server_address}")
+
+    def _wait(self, is_done: Callable[[], bool], purpose: Callable[[], str]) -> None:
+        report = Interval(STALL_SECONDS)
+        while not is_done():
+            self.on_wait()
+            if report.is_due():
+                self.tables()  # Raises when the server is gone.
+                _log.warning(f"still waiting to {purpose()}")
+
+    def update_priorities(self, table: str, keys: np.ndarray, priorities: npt.ArrayLike) -> None:
+        """Gives sampled items new priorities, in the background. Items that have left the table are skipped."""
+        keys, priorities = self._note_priorities(table, keys, priorities)
+        # Not `_wait`, whose `on_wait` may raise: that would end a learner's step halfway, with nothing saved.
+        if not self._worker.wait(_PRIORITY_SECONDS):
+            _log.warning(f"replay at {self.server_address} is slow to answer, so one batch keeps its old priorities")
+            return
+        updates = dict(zip(keys.tolist(), priorities.tolist(), strict=True))
+        self._worker.submit(functools.partial(self._mutate, table, updates))
+
+    def _mutate(self, table: str, updates: dict[int, float]) -> None:
+        try:
+            for name in (table, *self._side_tables(table)):
+                self.mutate_priorities(name, updates)
+        except RuntimeError as error:  # The connection broke. The learner must finish its step, so that it can save.
+            _log.warning(f"one batch keeps its old priorities, as replay did not take them: {error}")
+
+    def snapshot(self) -> str:
+        """Has the server save its tables, waits for as long as it is alive, and returns where it saved them."""
+        self.push(0.2)
+        path = self._worker.submit(self.checkpoint)
+        try:
+            while not self._worker.wait(1.0):
+                self._ask(self._client.ServerInfo, on_wait=lambda: None)
+        except (RuntimeError, ValueError) as error:
+            raise RunError(f"Reverb could not save its tables: {error}") from None
+        return path.result()
+
+    def send(self, table: str, message: bytes) -> None:
+        """Inserts bytes into a table of byte strings, and waits until the server has them."""
+        self.add_batch(table, np.array([message], object))
+        self._wait_for_writer(self._writers[table], 0)
+
+    def receive(self, table: str, count: int = 1) -> list[bytes]:
+        """Draws items from a table of byte strings. It waits until there are that many."""
+        samples = self._worker.submit(lambda: list(self.sample(table, count, emit_timesteps=False)))
+        self._wait_for_worker()
+        return [np.asarray(sample.data[0], object).item() for sample in samples.result()]
+
+    def dataset(self, table: str, batch_size: int) -> Prefetcher[ReplaySample]:
+        """Endless samples of `batch_size` items each, as NumPy arrays, read one ahead in a thread."""
+        self.signature(table)
+        dataset = Prefetcher(self._read(table, batch_size), lambda: f"samples of {self.explain(table)}")
+        self.datasets.append(dataset)
+        return dataset
+
+    def _read(self, table: str, batch_size: int) -> Iterator[ReplaySample]:
+        while self.signature(table) is None:
+            if self._closed.wait(0.01):
+                return
+        for sample in read_batches(self.server_address, table, self._stored_signature(table), batch_size, self._closed):
+            yield self._unpacked(table, sample)
+
+    def prefetch(self, source: Iterable[Element]) -> Prefetcher[Element]:
+        """Reads any iterable over this client's datasets ahead in a thread."""
+        return source if isinstance(source, Prefetcher) else Prefetcher(source)
+
+    def draw(self, table: str, count: int) -> list[ReplaySample]:
+        """Up to `count` items, in parts, without waiting for the limiter and without reading ahead."""
+        count = min(count, self.tables()[table].samples_allowed)
+        signature = self._stored_signature(table)
+        draw = self._draws.setdefault(table, Draw())
+        if draw.is_idle() and count:
+            draw.start(self._client, table, signature, count)
+        return [self._unpacked(table, sample) for sample in draw.collect()]
+
+    def _stored_signature(self, table: str) -> Nest:
+        declared = self.signature(table)
+        return self._packed_signatures.get(table, declared)
+
+    def _unpacked(self, table: str, sample: ReplaySample) -> ReplaySample:
+        if table not in self._packed_signatures:
+            return sample
+        return sample._replace(data=packed.unpack(sample.data, self._signatures[table]))
+
+    def discard(self, table: str, count: int) -> None:
+        """Draws items that nobody will read, so that a rate-limited table takes inserts again."""
+        for _ in self.sample(table, count, emit_timesteps=False):
+            pass
+
+    def close(self) -> None:
+        """Ends the datasets and writers. Items that the limiter has not let in are dropped."""
+        self._closed.set()
+        self._worker.close()
+        for draw in self._draws.values():
+            draw.close()
+        for dataset in self.datasets:
+            dataset.close()
+        with self._lock:
+            while self._writers:
+                _, writer = self._writers.popitem()
+                writer.close()
+        for dataset in self.datasets:
+            dataset.join()

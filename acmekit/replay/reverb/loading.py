@@ -1,0 +1,65 @@
+"""Finds out whether Reverb can be used, and imports it and TensorFlow quietly."""
+
+import contextlib
+import functools
+import os
+from types import ModuleType
+
+from acmekit.errors import UsageError
+from acmekit.system.output import native_output_to
+from acmekit.system.versions import installed_version
+
+NOT_INSTALLED = "Reverb is not installed; its wheels exist only for Python 3.11 and 3.10 on Linux x86-64"
+
+# Each Reverb wheel links against one TensorFlow. Beside another it fails on a missing symbol, or segfaults.
+_TENSORFLOW_FOR_REVERB = {"0.7": "2.8", "0.14": "2.15"}
+
+
+@functools.cache
+def has_reverb() -> bool:
+    """Whether Reverb is installed. This does not import it."""
+    return installed_version("dm-reverb") is not None
+
+
+def check_versions() -> None:
+    """Refuses a missing Reverb, one that acmekit does not know, and one beside the wrong TensorFlow."""
+    way_out = "Install acmekit in a fresh Python 3.11 or 3.10 environment on Linux x86-64; `acmekit doctor` checks it."
+    reverb = installed_version("dm-reverb")
+    if reverb is None:
+        raise UsageError(f"this needs a replay server, but {NOT_INSTALLED}.\n{way_out}")
+    wanted = _TENSORFLOW_FOR_REVERB.get(".".join(reverb.split(".")[:2]))
+    if wanted is None:
+        raise UsageError(f"acmekit works with dm-reverb 0.14 and 0.7, but {reverb} is installed.\n{way_out}")
+    found = {version for name in ("tensorflow-cpu", "tensorflow") if (version := installed_version(name))}
+    if not found or not all(version.startswith(f"{wanted}.") for version in found):
+        raise UsageError(
+            f"dm-reverb {reverb} loads only beside TensorFlow {wanted}, "
+            f"but {' and '.join(sorted(found)) or 'none'} is installed.\n{way_out}"
+        )
+
+
+@functools.cache
+def load_reverb() -> ModuleType:
+    """Imports Reverb, with TensorFlow kept off the GPU and both kept off the terminal."""
+    check_versions()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # gRPC would send even a connection to localhost through http_proxy, and then retry for ever.
+    os.environ.setdefault("grpc_proxy", "")
+    try:
+        with native_output_to(os.devnull):
+            import reverb
+            import tensorflow as tf
+
+            with contextlib.suppress(RuntimeError):  # The user's own code has already set TensorFlow up.
+                tf.config.set_visible_devices([], "GPU")
+    except Exception as error:
+        raise UsageError(f"Reverb does not load: {error}\nRun `acmekit doctor` to find the cause.") from error
+    return reverb
+
+
+def load_tensorflow() -> ModuleType:
+    """Imports TensorFlow, as `load_reverb` sets it up."""
+    load_reverb()
+    import tensorflow
+
+    return tensorflow

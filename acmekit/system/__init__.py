@@ -1,0 +1,1 @@
+"""Threads, signals, processes and file descriptors. Nothing here knows about reinforcement learning."""
