@@ -14,7 +14,7 @@ import pettingzoo
 from acmekit import references
 from acmekit.envs import suites
 from acmekit.envs.adapters import DmEnvironment, Environment, GymnasiumEnvironment
-from acmekit.envs.teams import TeamEnvironment
+from acmekit.envs.multi_agent import TeamEnvironment
 from acmekit.errors import AcmekitError, FactoryError, UsageError, missing_extra, one_line, suggest
 
 # Below this, separate copies step faster than NumPy's batched form.

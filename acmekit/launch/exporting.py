@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from acmekit import specs
 from acmekit.actors import Actor, Policy, PolicyInput
 from acmekit.envs import Spaces
-from acmekit.envs.teams import TeamSpaces
+from acmekit.envs.multi_agent import TeamSpaces
 from acmekit.errors import UsageError
 from acmekit.launch import record
 from acmekit.launch.agent import Agent

@@ -12,7 +12,7 @@ import acmekit
 from acmekit import references, settings, specs
 from acmekit.builders import registry
 from acmekit.envs import NamedEnvironment, Spaces
-from acmekit.envs.teams import spaces_from_json
+from acmekit.envs.multi_agent import spaces_from_json
 from acmekit.errors import UsageError
 from acmekit.launch.experiment import Experiment, Job
 from acmekit.replay.backend import installed_version

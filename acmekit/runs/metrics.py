@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from acmekit.runs import files
-from acmekit.runs.board import Board
+from acmekit.runs.tensorboard import TensorBoardWriter
 
 MAX_COLUMNS = 512
 _COUNTS = ("actor_steps", "learner_steps", "seconds")
@@ -28,7 +28,7 @@ class Metrics:
         self._tables = {path.stem: _Table(path) for path in self._folder.glob("*.csv")}
         for table in self._tables.values():
             table.rewind(actor_steps, learner_steps)
-        self._board = Board(folder / "tensorboard", actor_steps + 1)
+        self._board = TensorBoardWriter(folder / "tensorboard", actor_steps + 1)
         self._drawn: dict[str, float] = {}
 
     def write(self, label: str, values: Mapping[str, Any]) -> None:

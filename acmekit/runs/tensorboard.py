@@ -11,7 +11,7 @@ from tensorboardX.record_writer import RecordWriter
 _FLUSH_SECONDS = 5.0
 
 
-class Board:
+class TensorBoardWriter:
     """Tells TensorBoard to forget what earlier files say from `first_step` on."""
 
     def __init__(self, folder: Path, first_step: int) -> None:
