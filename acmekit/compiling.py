@@ -1,21 +1,32 @@
 """Less time in XLA's compiler, which takes a good share of a short run."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
+from acmekit.trees import Nest
+
 __all__: list[str] = []
 
-_UNOPTIMISED: Any = {"xla_backend_optimization_level": 0}
+Result = TypeVar("Result")
+
+_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 
-def compiled_for_few_calls(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
-    """Compiles for arguments like these without optimising, which for an initialiser takes half the time."""
+def compiled_for_few_calls(function: Callable[..., Result], *example: Nest) -> Callable[..., Result]:
+    """The function, compiled without XLA's optimisations. For a network's initialiser that takes half the time.
+
+    Args:
+        function: A function that `jax.jit` can trace.
+        example: Arguments with the shapes and dtypes of the later calls. If they are being traced, as inside another
+            `jax.jit`, the function is returned as it is.
+    """
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(example)):
         return function
     return jax.jit(function).lower(*example).compile(_UNOPTIMISED)
 
 
-def call_once(function: Callable[..., Any], *arguments: Any) -> Any:
+def call_once(function: Callable[..., Result], *arguments: Nest) -> Result:
+    """Calls a JAX function that is needed only once, and spends as little time as possible on compiling it."""
     return compiled_for_few_calls(function, *arguments)(*arguments)

@@ -22,7 +22,7 @@ class UsageError(AcmekitError, ValueError):
 
 
 class FactoryError(UsageError):
-    """An environment could not be built. Once one has been, that may be a passing fault."""
+    """A failure to build an environment. If the same factory has worked before, the fault may be temporary."""
 
 
 class RunError(AcmekitError, RuntimeError):
@@ -30,7 +30,11 @@ class RunError(AcmekitError, RuntimeError):
 
 
 class Interrupted(SystemExit):
-    """Raised by `run` once it has saved after SIGINT or SIGTERM, so that the calling script ends too."""
+    """The exit that `run` raises once it has saved after SIGINT or SIGTERM, so that the calling script ends too.
+
+    Attributes:
+        result: What `run` would have returned for the training done so far.
+    """
 
     def __init__(self, signal_number: int, result: Any) -> None:
         super().__init__(128 + signal_number)
@@ -45,6 +49,7 @@ def suggest(name: str, options: Iterable[str], otherwise: str = "") -> str:
 
 
 def missing_extra(what: str, extra: str) -> UsageError:
+    """The error to raise when `what` needs an optional group of dependencies, `extra`, that is not installed."""
     return UsageError(
         f"{what} needs the '{extra}' extra, which is not installed.\n"
         f"In the acmekit checkout, run: pip install '.[{extra}]'"
@@ -52,12 +57,13 @@ def missing_extra(what: str, extra: str) -> UsageError:
 
 
 def one_line(error: BaseException) -> str:
-    """An exception from users' code, with the place where it was raised."""
-    return f"{type(error).__name__}: {error}{user_place(traceback.extract_tb(error.__traceback__))}"
+    """A short description of an exception: its type, its message and the place in the user's code that raised it."""
+    place = user_place(traceback.extract_tb(error.__traceback__))
+    return f"{type(error).__name__}: {error}{place}"
 
 
 def user_place(frames: traceback.StackSummary) -> str:
-    """The innermost frame outside any library, as in " (env.py, line 3)"."""
+    """The innermost place in the user's own code, as in " (env.py, line 3)". Empty when all frames are libraries'."""
     libraries = ("<", str(Path(__file__).parent), str(Path(traceback.__file__).parent))
     for frame in reversed(frames):
         is_library = "site-packages" in frame.filename or frame.filename.startswith(libraries)

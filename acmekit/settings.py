@@ -23,7 +23,15 @@ NOTHING = ("none", "null", "~")
 def setting(
     default: T, help: str, *, minimum: float | None = None, above: float | None = None, maximum: float | None = None
 ) -> T:
-    """A dataclass field with help and a range. A subclass that changes only the default keeps both."""
+    """A dataclass field with help text and an allowed range. A subclass that changes only the default keeps both.
+
+    Args:
+        default: The field's default.
+        help: What `--help` says of the field.
+        minimum: The lowest value allowed. Like the other bounds, it applies to each number of a tuple.
+        above: A bound that the value must exceed.
+        maximum: The highest value allowed.
+    """
     metadata = {"help": help, "minimum": minimum, "above": above, "maximum": maximum}
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -38,24 +46,36 @@ class Settings:
 
 
 class Field(NamedTuple):
-    """A field that can be typed as a flag or written in a file."""
+    """A dataclass field whose value can be given as a command-line flag or in a config file.
+
+    Attributes:
+        name: The field's name.
+        annotation: Its type, such as `int | None`.
+        default: Its default value.
+        metadata: The help text and the range that `setting` was given.
+    """
 
     name: str
-    annotation: Any
-    default: Any
+    annotation: object
+    default: object
     metadata: Mapping[str, Any]
 
     @property
     def flag(self) -> str:
+        """The field's command-line flag, such as `--batch-size`."""
         return "--" + self.name.replace("_", "-")
 
-    def parse(self, value: Any) -> Any:
+    def parse(self, value: object) -> Any:
+        """The value, which may be text, in the field's type. Raises `UsageError` if it does not fit type or range."""
         try:
             parsed = _convert(value, self.annotation)
         except (ValueError, ArithmeticError):
             raise self._refusal(_in_words(self.annotation), value) from None
-        minimum, above, maximum = (self.metadata.get(key) for key in ("minimum", "above", "maximum"))
-        for number in parsed if isinstance(parsed, tuple) else [parsed]:
+        minimum = self.metadata.get("minimum")
+        above = self.metadata.get("above")
+        maximum = self.metadata.get("maximum")
+        elements = parsed if isinstance(parsed, tuple) else (parsed,)
+        for number in elements:
             if not isinstance(number, numbers.Real):
                 continue
             if minimum is not None and number < minimum:
@@ -66,30 +86,48 @@ class Field(NamedTuple):
                 raise self._refusal(f"at most {maximum:,}", parsed)
         return parsed
 
-    def _refusal(self, expected: str, value: Any) -> UsageError:
+    def _refusal(self, expected: str, value: object) -> UsageError:
         return UsageError(f"{self.name} must be {expected}, but it is {value!r:.80}.\nChange {self.flag}.")
 
 
-def describe(cls: Any) -> dict[str, Field]:
-    """The fields of a dataclass that hold numbers, text, switches or tuples of these."""
+def describe(cls: type) -> dict[str, Field]:
+    """The fields of a dataclass that hold numbers, text, switches or tuples of these, by name."""
     try:
         hints = typing.get_type_hints(cls)
     except NameError:  # A postponed annotation names something local; the default then shows the type.
         hints = {}
     described = {}
     for field in dataclasses.fields(cls):
-        inherited = [getattr(base, "__dataclass_fields__", {}).get(field.name) for base in cls.__mro__]
-        metadata = next((each.metadata for each in inherited if each and each.metadata), field.metadata)
-        annotation = hints.get(field.name, type(field.default) if isinstance(field.type, str) else field.type)
+        if field.name in hints:
+            annotation = hints[field.name]
+        elif isinstance(field.type, str):
+            annotation = type(field.default)
+        else:
+            annotation = field.type
         # Not a test for MISSING, which is another object in a class that was pickled by value.
         default = field.default_factory() if callable(field.default_factory) else field.default
         if field.init and _is_plain(annotation):
-            described[field.name] = Field(field.name, annotation, default, metadata)
+            described[field.name] = Field(field.name, annotation, default, _inherited_metadata(cls, field))
     return described
 
 
-def parse_all(values: Mapping[str, Any], fields: Mapping[str, Field], source: str) -> dict[str, Any]:
-    """Converts each value to its field's type, and refuses a name that no field has."""
+def _inherited_metadata(cls: type, field: dataclasses.Field) -> Mapping[str, object]:
+    """The field's metadata from the nearest class, `cls` included, that gives it any."""
+    for base in cls.__mro__:
+        declared = getattr(base, "__dataclass_fields__", {}).get(field.name)
+        if declared and declared.metadata:
+            return declared.metadata
+    return field.metadata
+
+
+def parse_all(values: Mapping[str, object], fields: Mapping[str, Field], source: str) -> dict[str, Any]:
+    """Converts each value to its field's type, and refuses a name that no field has.
+
+    Args:
+        values: The given values, by the setting's name.
+        fields: The known settings, as `describe` gives them.
+        source: Where the values come from, such as a file's name, for the error message.
+    """
     for name in values:
         if name not in fields:
             hint = suggest(name, fields, "Add --help to the command to list the settings.")
@@ -97,25 +135,32 @@ def parse_all(values: Mapping[str, Any], fields: Mapping[str, Field], source: st
     return {name: fields[name].parse(value) for name, value in values.items()}
 
 
-def alternatives(annotation: Any) -> tuple[Any, ...]:
+def alternatives(annotation: object) -> tuple[object, ...]:
+    """The members of a union, such as `(int, NoneType)` for `int | None`. Another type is its own only member."""
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     return typing.get_args(annotation) if is_union else (annotation,)
 
 
-def is_sequence(annotation: Any) -> bool:
+def is_sequence(annotation: object) -> bool:
+    """Whether the type is a `tuple[...]`, a `list[...]` or a `Sequence[...]`."""
     return typing.get_origin(annotation) in (tuple, list, Sequence)
 
 
-def _is_plain(annotation: Any) -> bool:
-    return annotation is not types.NoneType and all(
-        option in (bool, int, float, str, types.NoneType)
-        or typing.get_origin(option) is Literal
-        or (is_sequence(option) and all(part in (int, float, str, ...) for part in typing.get_args(option)))
-        for option in alternatives(annotation)
-    )
+def _is_plain(annotation: object) -> bool:
+    """Whether values of this type can be written as text."""
+    if annotation is types.NoneType:
+        return False
+    return all(_is_plain_option(option) for option in alternatives(annotation))
 
 
-def _convert(value: Any, annotation: Any) -> Any:
+def _is_plain_option(option: object) -> bool:
+    if is_sequence(option):
+        return all(part in (int, float, str, ...) for part in typing.get_args(option))
+    return option in (bool, int, float, str, types.NoneType) or typing.get_origin(option) is Literal
+
+
+def _convert(value: object, annotation: object) -> object:
+    """The value in the annotated type, or in the first member of a union that fits. Raises if none does."""
     options = alternatives(annotation)
     word = str(value).strip().lower()
     if types.NoneType in options and word in NOTHING:
@@ -145,27 +190,34 @@ def _convert(value: Any, annotation: Any) -> Any:
     raise ValueError(value)
 
 
-def _convert_sequence(value: Any, annotation: Any) -> Sequence[Any]:
+def _convert_sequence(value: object, annotation: object) -> Sequence[object]:
+    items: Sequence[object]
     if isinstance(value, str):
-        value = re.findall(r"[^\s,]+", value.strip().strip("[]()"))
-    elif not isinstance(value, Sequence):
-        value = [value]
-    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is not tuple or parts[-1] is ...:
-        parts = parts[:1] * len(value)
-    converted = [_convert(item, part) for item, part in zip(value, parts, strict=True)]
+        items = re.findall(r"[^\s,]+", value.strip().strip("[]()"))
+    elif isinstance(value, Sequence):
+        items = value
+    else:
+        items = [value]
+    origin = typing.get_origin(annotation)
+    item_types = typing.get_args(annotation)
+    has_fixed_length = origin is tuple and item_types[-1] is not ...
+    if not has_fixed_length:
+        item_types = item_types[:1] * len(items)
+    converted = [_convert(item, item_type) for item, item_type in zip(items, item_types, strict=True)]
     return converted if origin is list else tuple(converted)
 
 
-def _in_words(annotation: Any) -> str:
+def _in_words(annotation: object) -> str:
+    """What an error message says that a value of this type must be."""
     options = alternatives(annotation)
     if len(options) > 1:
         return " or ".join(_in_words(option) for option in options)
     parts = typing.get_args(annotation)
     if is_sequence(annotation):
-        count = f"{len(parts)} values" if len(parts) > 1 and parts[-1] is not ... else "a list of values"
+        has_fixed_length = len(parts) > 1 and parts[-1] is not ...
+        count = f"{len(parts)} values" if has_fixed_length else "a list of values"
         return f"{count}, each {_in_words(parts[0])}"
     if parts:
         return "one of " + ", ".join(map(str, parts))
-    words = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+    words: dict[object, str] = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
     return words.get(annotation, "none")

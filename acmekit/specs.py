@@ -1,9 +1,10 @@
-"""Questions about specs, and the one kind of spec that dm_env lacks."""
+"""Specs, which give the shape, dtype and bounds of arrays: helpers for them, and the one kind that dm_env lacks."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+import numpy.typing as npt
 from acme.specs import Array, BoundedArray, DiscreteArray, EnvironmentSpec
 
 from acmekit.errors import UsageError
@@ -25,23 +26,29 @@ __all__ = [
 _NO_BOUND = 1e30
 
 MULTI_AGENT = "multi-agent"
-ABSENT, LEAVING, ACTING = range(3)
-"""An agent's `presence`. One that is leaving has met its time limit: it has an observation, but will not act."""
+
+# The values of `presence` in a multi-agent observation.
+ABSENT = 0
+"""The agent is not in the environment, and its observation is zeros."""
+LEAVING = 1
+"""The agent has met its time limit: it has a final observation, but will not act."""
+ACTING = 2
+"""The agent will act on its observation."""
 
 
 class MultiDiscreteArray(BoundedArray):
-    """An array of categories, each counted from zero."""
+    """The spec of an int32 array of categories, in which element `i` runs from 0 to `num_values[i] - 1`."""
 
-    def __init__(self, num_values: Any, name: str | None = None) -> None:
+    def __init__(self, num_values: npt.ArrayLike, name: str | None = None) -> None:
         self.num_values = np.asarray(num_values, np.int32)
         super().__init__(self.num_values.shape, np.int32, 0, self.num_values - 1, name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray, str | None]]:
         return MultiDiscreteArray, (self.num_values, self.name)
 
 
 def action_kind(spec: Nest) -> str:
-    """`Discrete`, `MultiDiscrete`, `Box`, `integer Box` or `nested`."""
+    """The kind of an action spec, in Gymnasium's words: "Discrete", "MultiDiscrete", "Box", "integer Box", "nested"."""
     if isinstance(spec, DiscreteArray):
         return "Discrete"
     if isinstance(spec, MultiDiscreteArray):
@@ -53,11 +60,13 @@ def action_kind(spec: Nest) -> str:
 
 def bounds(spec: Array) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and highest value of each element; infinite where the spec gives none."""
-    low, high = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
-    return np.broadcast_to(low, spec.shape).astype(np.float32), np.broadcast_to(high, spec.shape).astype(np.float32)
+    low = np.broadcast_to(getattr(spec, "minimum", -np.inf), spec.shape)
+    high = np.broadcast_to(getattr(spec, "maximum", np.inf), spec.shape)
+    return low.astype(np.float32), high.astype(np.float32)
 
 
 def require_finite_bounds(spec: Array) -> None:
+    """Raises `UsageError` for an unbounded action spec, to which a policy's output could not be scaled."""
     low, high = bounds(spec)
     if not (np.all(np.abs(low) < _NO_BOUND) and np.all(np.abs(high) < _NO_BOUND)):
         raise UsageError(
@@ -73,8 +82,15 @@ def zeros(spec: Nest, *leading: int) -> Nest:
 
 
 def require_same(spec: EnvironmentSpec, expected: EnvironmentSpec, what: str) -> None:
-    """Refuses an environment whose fields, shapes or numbers of categories are not those of a run."""
-    found, wanted = in_words(spec), in_words(expected)
+    """Raises `UsageError` for an environment whose fields, shapes or numbers of categories are not those of a run.
+
+    Args:
+        spec: The environment's spec.
+        expected: The spec that the run has.
+        what: What the error message calls the environment.
+    """
+    found = in_words(spec)
+    wanted = in_words(expected)
     for name in found | wanted:
         if found.get(name) != wanted.get(name):
             raise UsageError(
@@ -84,14 +100,24 @@ def require_same(spec: EnvironmentSpec, expected: EnvironmentSpec, what: str) ->
 
 
 def in_words(spec: Nest) -> dict[str, str]:
-    return {
-        name: f"choices among {leaf.num_values}" if hasattr(leaf, "num_values") else f"{leaf.dtype}{list(leaf.shape)}"
-        for name, leaf in named_leaves(spec).items()
-    }
+    """A short description of each spec in a nest, such as "float32[4]" or "choices among 2", by its path."""
+    words = {}
+    for name, leaf in named_leaves(spec).items():
+        if hasattr(leaf, "num_values"):
+            words[name] = f"choices among {leaf.num_values}"
+        else:
+            words[name] = f"{leaf.dtype}{list(leaf.shape)}"
+    return words
 
 
 class Group(NamedTuple):
-    """Like agents of a multi-agent environment: where they are among its slots, and the specs of one of them."""
+    """The agents of a multi-agent environment that share their spaces, and whose arrays are stacked together.
+
+    Attributes:
+        slots: Where these agents lie in an array that has one entry for each agent, such as the rewards.
+        observation: The observation spec of one of them.
+        action: The action spec of one of them.
+    """
 
     slots: slice
     observation: Nest
@@ -99,24 +125,30 @@ class Group(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of agents in the group."""
         return self.slots.stop - self.slots.start
 
     @property
     def is_discrete(self) -> bool:
+        """Whether each agent's action is a single choice among categories."""
         return isinstance(self.action, DiscreteArray)
 
 
 def groups(spec: EnvironmentSpec) -> dict[str, Group]:
-    found, start = {}, 0
+    """The groups of agents in a multi-agent environment's spec, by name, in the order of their slots."""
+    found = {}
+    start = 0
     for name in sorted(spec.actions):
         size = jax.tree.leaves(spec.actions[name])[0].shape[0]
-        members = jax.tree.map(_member, (spec.observations["agents"][name], spec.actions[name]))
-        found[name], start = Group(slice(start, start + size), *members), start + size
+        observation = jax.tree.map(_member, spec.observations["agents"][name])
+        action = jax.tree.map(_member, spec.actions[name])
+        found[name] = Group(slice(start, start + size), observation, action)
+        start += size
     return found
 
 
 def stacked(spec: Nest, size: int) -> Nest:
-    """The spec of a group of this size."""
+    """The specs of a group of `size` agents, given one agent's: each array gains a leading axis."""
 
     def stack(leaf: Array) -> Array:
         shape = (size, *leaf.shape)
@@ -128,6 +160,9 @@ def stacked(spec: Nest, size: int) -> Nest:
 
 
 def _member(leaf: Array) -> Array:
+    """One agent's spec, given the stacked spec of its group."""
     if isinstance(leaf, MultiDiscreteArray):
-        return MultiDiscreteArray(leaf.num_values[0]) if leaf.shape[1:] else DiscreteArray(int(leaf.num_values[0]))
+        if len(leaf.shape) > 1:
+            return MultiDiscreteArray(leaf.num_values[0])
+        return DiscreteArray(int(leaf.num_values[0]))
     return BoundedArray(leaf.shape[1:], leaf.dtype, leaf.minimum, leaf.maximum)

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,25 +13,47 @@ from acmekit.errors import UsageError
 __all__ = ["Nest", "named_leaves"]
 
 Nest = Any
+"""A pytree: an array, or dictionaries, tuples, lists and named tuples with arrays (or their specs) as leaves."""
+
+JsonNode = dict[str, Any] | None
+"""A nest as `to_json` describes it."""
 
 
 def named_leaves(nest: Nest) -> dict[str, Any]:
-    """The leaves in JAX's order, by paths such as `observation/position`."""
-    return {_path_name(path): leaf for path, leaf in jax.tree_util.tree_flatten_with_path(nest)[0]}
+    """The leaves of a nest in JAX's order, by paths such as `observation/position`."""
+    leaves_with_paths, _ = jax.tree_util.tree_flatten_with_path(nest)
+    return {_path_name(path): leaf for path, leaf in leaves_with_paths}
 
 
-def unflattener(nest: Nest) -> Callable[[list[Any]], Nest]:
-    """`tree.unflatten_as(nest, leaves)`, which is Reverb's order, several times faster for repeated use."""
-    order, structure = jax.tree.flatten(tree.unflatten_as(nest, range(len(tree.flatten(nest)))))
+def unflattener(nest: Nest) -> Callable[[Sequence[object]], Nest]:
+    """A function that puts a list of leaves, in dm-tree's and Reverb's order, into the structure of `nest`.
+
+    It gives the same as `tree.unflatten_as(nest, leaves)`, several times faster.
+    """
+    positions = tree.unflatten_as(nest, range(len(tree.flatten(nest))))
+    order, structure = jax.tree.flatten(positions)
     return lambda leaves: structure.unflatten([leaves[index] for index in order])
 
 
-def _path_name(path: tuple[Any, ...]) -> str:
-    return "/".join(str(next(getattr(k, a) for a in ("key", "name", "idx") if hasattr(k, a))) for k in path)
+def _path_name(path: Sequence[object]) -> str:
+    return "/".join(_entry_name(entry) for entry in path)
 
 
-def to_json(nest: Nest, write_leaf: Callable[[Any], Any]) -> Any:
-    """Describes dictionaries, tuples, lists and named tuples, so that `from_json` needs no pickle."""
+def _entry_name(entry: object) -> str:
+    """The dictionary key, field name or position that one entry of a JAX key path holds."""
+    for attribute in ("key", "name", "idx"):
+        if hasattr(entry, attribute):
+            return str(getattr(entry, attribute))
+    raise RuntimeError(f"cannot name the pytree key {entry!r}")
+
+
+def to_json(nest: Nest, write_leaf: Callable[[Any], object]) -> JsonNode:
+    """A description of a nest in values that JSON can hold, from which `from_json` rebuilds it without pickle.
+
+    Args:
+        nest: Dictionaries, tuples, lists and named tuples. Other containers are refused.
+        write_leaf: Gives the JSON value that stands for a leaf.
+    """
     if nest is None:
         return None
     if isinstance(nest, Mapping):
@@ -40,7 +62,8 @@ def to_json(nest: Nest, write_leaf: Callable[[Any], Any]) -> Any:
         children = [to_json(child, write_leaf) for child in nest]
         if hasattr(nest, "_fields"):
             return {"tuple": children, "name": type(nest).__name__, "fields": list(nest._fields)}
-        return {"list" if isinstance(nest, list) else "tuple": children}
+        kind = "list" if isinstance(nest, list) else "tuple"
+        return {kind: children}
     if not jax.tree_util.all_leaves([nest]):
         raise UsageError(
             f"a {type(nest).__name__} cannot be stored without pickling.\n"
@@ -49,7 +72,13 @@ def to_json(nest: Nest, write_leaf: Callable[[Any], Any]) -> Any:
     return {"leaf": write_leaf(nest)}
 
 
-def from_json(node: Any, read_leaf: Callable[[Any], Any]) -> Nest:
+def from_json(node: JsonNode, read_leaf: Callable[[Any], object]) -> Nest:
+    """The nest that `to_json` described. A named tuple comes back as a new class with the same name and fields.
+
+    Args:
+        node: What `to_json` returned.
+        read_leaf: Gives the leaf for a value that `write_leaf` gave.
+    """
     if node is None:
         return None
     if "leaf" in node:
@@ -59,10 +88,12 @@ def from_json(node: Any, read_leaf: Callable[[Any], Any]) -> Nest:
     if "list" in node:
         return [from_json(child, read_leaf) for child in node["list"]]
     children = [from_json(child, read_leaf) for child in node["tuple"]]
-    return _named_tuple(node["name"], tuple(node["fields"]))(*children) if "fields" in node else tuple(children)
+    if "fields" in node:
+        return _named_tuple(node["name"], tuple(node["fields"]))(*children)
+    return tuple(children)
 
 
 @functools.cache
-def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+def _named_tuple(name: str, fields: tuple[str, ...]) -> type:
     # One class per shape: a fresh class on every call would make JAX compile again each time.
     return collections.namedtuple(name, fields)

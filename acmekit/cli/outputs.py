@@ -7,6 +7,7 @@ from acmekit.runs import files
 
 
 def write_output(name: str | Path, content: bytes) -> Path:
+    """Writes a file whole or not at all, making its folder if need be, and returns its absolute path."""
     path = Path(name).expanduser().absolute()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -17,6 +18,6 @@ def write_output(name: str | Path, content: bytes) -> Path:
 
 
 def require_ending(name: str, flag: str, *endings: str) -> None:
-    """So that a slip cannot overwrite a file of another kind."""
+    """Refuses a file name, given for `flag`, with none of these endings, so a slip overwrites no other kind of file."""
     if not name.lower().endswith(endings):
         raise UsageError(f"{flag} must name a file that ends in {' or '.join(endings)}, but it is {name!r}.")

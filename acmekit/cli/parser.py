@@ -1,9 +1,9 @@
-"""An argument parser whose flags come from settings, and whose errors are ours."""
+"""An argument parser that makes its flags from settings, and reports mistakes as `UsageError`."""
 
 import argparse
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from acmekit import settings
 from acmekit.cli import COMMANDS
@@ -11,7 +11,21 @@ from acmekit.errors import UsageError, suggest
 from acmekit.settings import Field
 
 
+class ParsedCommand(NamedTuple):
+    """A command line, once it has been read.
+
+    Attributes:
+        arguments: All of its arguments, as argparse gives them.
+        given: The settings that it gave, by name and in their own types. Those left at their default are missing.
+    """
+
+    arguments: argparse.Namespace
+    given: dict[str, Any]
+
+
 class Parser(argparse.ArgumentParser):
+    """The argument parser of one command, such as `acmekit train`."""
+
     def __init__(self, command: str, epilog: str | None = None) -> None:
         description = COMMANDS[command][0].upper() + COMMANDS[command][1:] + "."
         super().__init__(f"acmekit {command}", None, description, epilog, allow_abbrev=False)
@@ -19,56 +33,99 @@ class Parser(argparse.ArgumentParser):
         self._fields: dict[str, Field] = {}
 
     def error(self, message: str) -> NoReturn:
+        """Raises `UsageError`, where argparse would print the usage and exit."""
         raise UsageError(f"{message}.\nSee {self.prog} --help.")
 
-    def add_settings(self, title: str, fields: Mapping[str, Field], defaults: Mapping[str, Any] | None = None) -> None:
+    def add_settings(
+        self, title: str, fields: Mapping[str, Field], defaults: Mapping[str, object] | None = None
+    ) -> None:
+        """Adds a flag for each setting. A switch gets two, such as `--dueling` and `--no-dueling`.
+
+        Args:
+            title: The heading of these flags in the help.
+            fields: The settings, by name.
+            defaults: Values that the help shows in place of the fields' own defaults.
+        """
+        defaults = defaults or {}
         group = self.add_argument_group(title)
+        unset = argparse.SUPPRESS  # As a default, this leaves a flag that was not given out of the result.
         for name, field in fields.items():
             if field.flag in self._option_string_actions:
                 raise UsageError(f"the config field {name} clashes with acmekit's own {field.flag}.\nRename the field.")
-            default = (defaults or {}).get(name, field.default)
-            shown = " ".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
-            options: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS}
-            text = f"{field.metadata.get('help', '')} [{shown}]".replace("%", "%%")
-            kinds = settings.alternatives(field.annotation)
-            if bool in kinds:
-                group.add_argument(field.flag, action="store_true", help=text, **options)
-                group.add_argument(f"--no-{field.flag[2:]}", action="store_false", help=argparse.SUPPRESS, **options)
+            text = _help(field, defaults.get(name, field.default))
+            if _is_switch(field):
+                group.add_argument(field.flag, action="store_true", dest=name, default=unset, help=text)
+                group.add_argument(
+                    _negated(field.flag), action="store_false", dest=name, default=unset, help=argparse.SUPPRESS
+                )
             else:
-                several = "+" if any(map(settings.is_sequence, kinds)) else None
-                group.add_argument(field.flag, nargs=several, metavar=_metavar(field), help=text, **options)
+                nargs = "+" if _takes_several(field) else None
+                group.add_argument(
+                    field.flag, nargs=nargs, metavar=_metavar(field), dest=name, default=unset, help=text
+                )
             self._fields[name] = field
 
-    def parse(self, arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
-        """The arguments, and the settings among them that were given."""
+    def parse(self, arguments: Sequence[str]) -> ParsedCommand:
+        """Reads a command line. Raises `UsageError` for an unknown argument, or a value that its setting refuses."""
         parsed, unknown = self.parse_known_args(self._normalised(arguments))
         if unknown:
-            word = next((word for word in unknown if word.startswith("-")), unknown[0]).partition("=")[0]
-            hint = suggest(word, self._option_string_actions, f"See {self.prog} --help.")
-            raise UsageError(f"unknown {'setting' if word.startswith('-') else 'argument'} {word}. {hint}")
-        given = {name: value for name, value in vars(parsed).items() if name in self._fields}
-        text = {name: " ".join(value) if isinstance(value, list) else value for name, value in given.items()}
-        return parsed, settings.parse_all(text, self._fields, "the command")
+            self._refuse_unknown(unknown)
+        given = {}
+        for name, value in vars(parsed).items():
+            if name in self._fields:
+                given[name] = " ".join(value) if isinstance(value, list) else value
+        return ParsedCommand(parsed, settings.parse_all(given, self._fields, "the command"))
+
+    def _refuse_unknown(self, unknown: Sequence[str]) -> NoReturn:
+        flags = [word for word in unknown if word.startswith("-")]
+        culprit = flags[0] if flags else unknown[0]
+        name = culprit.partition("=")[0]
+        kind = "setting" if flags else "argument"
+        hint = suggest(name, self._option_string_actions, f"See {self.prog} --help.")
+        raise UsageError(f"unknown {kind} {name}. {hint}")
 
     def _normalised(self, arguments: Sequence[str]) -> list[str]:
-        """Accepts `--batch_size`, and `--dueling false` or `--dueling=false` for `--no-dueling`."""
-        switches = {field.flag for field in self._fields.values() if bool in settings.alternatives(field.annotation)}
+        """Rewrites `--batch_size` as `--batch-size`, and `--dueling false` or `--dueling=false` as `--no-dueling`."""
+        switches = {field.flag for field in self._fields.values() if _is_switch(field)}
         words: list[str] = []
         for argument in arguments:
-            flag, equals, value = argument.partition("=")
-            if flag.startswith("--"):
+            if argument.startswith("--"):
+                flag, equals, value = argument.partition("=")
                 flag = flag.replace("_", "-")
-                words += (
-                    [flag, value] if flag in switches and value.lower() in settings.TRUTH else [flag + equals + value]
-                )
+                if flag in switches and value.lower() in settings.TRUTH:
+                    words += [flag, value]
+                else:
+                    words.append(flag + equals + value)
             else:
                 words.append(argument)
             if len(words) > 1 and words[-2] in switches and words[-1].lower() in settings.TRUTH:
-                words[-2:] = [words[-2] if settings.TRUTH[words[-1].lower()] else f"--no-{words[-2][2:]}"]
+                is_on = settings.TRUTH[words.pop().lower()]
+                if not is_on:
+                    words[-1] = _negated(words[-1])
         return words
 
 
+def _is_switch(field: Field) -> bool:
+    return bool in settings.alternatives(field.annotation)
+
+
+def _takes_several(field: Field) -> bool:
+    return any(settings.is_sequence(kind) for kind in settings.alternatives(field.annotation))
+
+
+def _negated(flag: str) -> str:
+    return "--no-" + flag.removeprefix("--")
+
+
+def _help(field: Field, default: object) -> str:
+    shown = " ".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
+    text = f"{field.metadata.get('help', '')} [{shown}]"
+    return text.replace("%", "%%")  # argparse reads help as a format string.
+
+
 def _metavar(field: Field) -> str:
+    """What stands for the flag's value in the help."""
     kind = settings.alternatives(field.annotation)[0]
     choices = [part for part in getattr(kind, "__args__", ()) if isinstance(part, str)]
-    return "|".join(choices) or {float: "X", str: "TEXT"}.get(kind, "N")
+    placeholders: dict[object, str] = {float: "X", str: "TEXT"}
+    return "|".join(choices) or placeholders.get(kind, "N")

@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
@@ -17,10 +17,20 @@ from acmekit.envs.spaces import Space, Spaces
 from acmekit.errors import AcmekitError, FactoryError, UsageError, one_line
 from acmekit.types import BatchStep, Nest, row, stack
 
-_BUILT: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+T = TypeVar("T")
+
+# Every living environment that a factory has returned, by its id.
+_BUILT: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
 
 class EnvironmentBatch(abc.ABC):
+    """Several environments that step together. Each restarts by itself when its episode ends.
+
+    Attributes:
+        spaces: The spaces of one environment.
+        size: The number of environments, which is the leading axis of every array that goes in or comes out.
+    """
+
     spaces: Spaces
     size: int
 
@@ -30,100 +40,145 @@ class EnvironmentBatch(abc.ABC):
 
     @abc.abstractmethod
     def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
-        """Returns the step, the observations to act on next, and which of those begin an episode."""
+        """Takes one action in each environment.
+
+        Args:
+            actions: `[size, ...]`.
+
+        Returns:
+            What the actions led to; the `[size, ...]` observations to act on next, which differ from the step's own
+            where an environment has restarted; and `[size]` booleans, true where those observations begin an episode.
+        """
 
     @abc.abstractmethod
-    def final_info(self, index: int) -> Mapping[str, Any]:
-        """The last info of the episode that has just ended in this environment."""
+    def final_info(self, index: int) -> Mapping[str, object]:
+        """The last info dictionary of the episode that has just ended in environment `index`."""
 
     @abc.abstractmethod
     def render(self) -> np.ndarray | None:
-        """An RGB frame of the first environment, where it offers one."""
+        """An RGB frame of the first environment, or None when it offers none."""
 
     @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Closes every environment."""
 
 
-def make_batch(factory: Callable[..., Any], seeds: Sequence[int], with_state: bool = False) -> EnvironmentBatch:
-    """One environment for each seed. A Gymnasium vector environment is a whole batch, whatever its size."""
+def make_batch(factory: Callable[..., object], seeds: Sequence[int], with_state: bool = False) -> EnvironmentBatch:
+    """Builds a batch with one environment for each seed.
 
-    def build(seed: int) -> Any:
-        try:
-            return _require_new(_call(factory, seed))
-        except AcmekitError:
-            raise
-        except Exception as error:
-            raise FactoryError(f"the environment factory failed: {one_line(error)}") from error
+    Args:
+        factory: Builds a new environment on each call. It is given the seed if it has a required parameter or one
+            named `seed`. If it returns a Gymnasium vector environment, that is the whole batch, whatever its size.
+        seeds: The seed of each environment.
+        with_state: Whether a multi-agent environment's observations include its global state.
+    """
+    first: object = None
+    if isinstance(factory, NamedEnvironment):
+        first = factory.native_vector(len(seeds))
+    if first is None:
+        first = _build(factory, seeds[0])
+    built = [first]
+    if not isinstance(first, gymnasium.vector.VectorEnv):
+        built += [_build(factory, seed) for seed in seeds[1:]]
+    return batch_of(built, seeds, with_state)
 
-    native = factory.native_vector(len(seeds)) if isinstance(factory, NamedEnvironment) else None
-    first = build(seeds[0]) if native is None else native
-    is_whole = isinstance(first, gymnasium.vector.VectorEnv)
-    return batch_of([first] if is_whole else [first, *map(build, seeds[1:])], seeds, with_state)
 
-
-def batch_of(built: list[Any], seeds: Sequence[int], with_state: bool = False) -> EnvironmentBatch:
+def batch_of(built: Sequence[object], seeds: Sequence[int], with_state: bool = False) -> EnvironmentBatch:
+    """A batch of environments that are already built: either one for each seed, or a single vector environment."""
     if isinstance(built[0], gymnasium.vector.VectorEnv):
         return _Vector(built[0], seeds[0])
-    adapted = list(map(adapt, built, seeds))
-    return _Copies(adapted if with_state else [environment.without_state() for environment in adapted])
+    environments = [adapt(environment, seed) for environment, seed in zip(built, seeds, strict=False)]
+    if not with_state:
+        environments = [environment.without_state() for environment in environments]
+    return _Copies(environments)
 
 
-def _require_new(environment: Any) -> Any:
-    """An evaluation would reset a shared environment in the middle of a training episode."""
+def _build(factory: Callable[..., T], seed: int) -> T:
+    try:
+        environment = _call_with_seed(factory, seed)
+        _require_new(environment)
+    except AcmekitError:
+        raise
+    except Exception as error:
+        raise FactoryError(f"the environment factory failed: {one_line(error)}") from error
+    return environment
+
+
+def _require_new(environment: object) -> None:
+    """Refuses an environment that is already in use: an evaluation would reset it during a training episode."""
     inner = getattr(environment, "unwrapped", environment)
     if id(inner) in _BUILT:
         raise UsageError("the environment factory returned the same object twice.\nBuild a new one on every call.")
     with contextlib.suppress(TypeError):  # Whatever cannot be referenced weakly is no environment; `adapt` says so.
         _BUILT[id(inner)] = inner
-    return environment
 
 
-def _call(factory: Callable[..., Any], seed: int) -> Any:
-    """An optional parameter with another name, as in `Maze(size=5)`, is not the place for the seed."""
-    if not references.accepts(factory):
-        return factory(seed) if references.accepts(factory, seed) else factory(seed=seed)
-    return factory(seed=seed) if "seed" in inspect.signature(factory).parameters else factory()
+def _call_with_seed(factory: Callable[..., T], seed: int) -> T:
+    has_required_parameter = not references.accepts(factory)
+    if has_required_parameter and references.accepts(factory, seed):
+        return factory(seed)
+    if has_required_parameter or "seed" in inspect.signature(factory).parameters:
+        return factory(seed=seed)
+    # An optional parameter with another name, as in `Maze(size=5)`, is not the place for the seed.
+    return factory()
 
 
 class _Copies(EnvironmentBatch):
+    """A batch of separate environments, stepped one after another."""
+
     def __init__(self, environments: list[Environment]) -> None:
-        self.spaces, self.size = environments[0].spaces, len(environments)
+        self.spaces = environments[0].spaces
+        self.size = len(environments)
         self._environments = environments
-        self._infos: dict[int, Mapping[str, Any]] = {}
+        self._final_infos: dict[int, Mapping[str, object]] = {}
         self._valid = np.ones(self.size, bool)
 
     def reset(self) -> Nest:
+        """Resets each environment, and stacks the observations."""
         return stack([environment.reset().observation for environment in self._environments])
 
     def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
+        """Steps each environment, and at once resets those whose episode ends, so every row is valid."""
         rows = actions if isinstance(actions, np.ndarray) else [row(actions, index) for index in range(self.size)]
-        steps = [environment.step(action) for environment, action in zip(self._environments, rows, strict=True)]
-        kinds, rewards, discounts, observations = zip(*steps, strict=True)
-        last = np.array([kind.last() for kind in kinds])
+        timesteps = [environment.step(action) for environment, action in zip(self._environments, rows, strict=True)]
+        step_types, rewards, discounts, observations = zip(*timesteps, strict=True)
+        last = np.array([step_type.last() for step_type in step_types])
         step = BatchStep(stack(list(observations)), np.array(rewards), np.array(discounts), last, self._valid)
         if not np.count_nonzero(last):
             return step, step.observation, last
-        following = list(observations)
+        next_observations = list(observations)
         for index in np.flatnonzero(last):
-            self._infos[index] = dict(self._environments[index].info or {})
-            following[index] = self._environments[index].reset().observation
-        return step, stack(following), last
+            environment = self._environments[index]
+            self._final_infos[index] = dict(environment.info or {})
+            next_observations[index] = environment.reset().observation
+        return step, stack(next_observations), last
 
-    def final_info(self, index: int) -> Mapping[str, Any]:
-        return self._infos[index]
+    def final_info(self, index: int) -> Mapping[str, object]:
+        """The info that environment `index` held just before its latest restart."""
+        return self._final_infos[index]
 
     def render(self) -> np.ndarray | None:
+        """An RGB frame of the first environment, or None when it offers none."""
         return self._environments[0].render()
 
     def close(self) -> None:
+        """Closes each environment."""
         for environment in self._environments:
             environment.close()
 
 
 class _Vector(EnvironmentBatch):
+    """A Gymnasium vector environment as a batch.
+
+    It restarts an episode in one of two ways. With same-step autoreset, the step that ends an episode returns the next
+    episode's first observation, and puts the final one in its info. With next-step autoreset, that step returns the
+    final observation, and the following step ignores its action and only resets.
+    """
+
     def __init__(self, vector: gymnasium.vector.VectorEnv, seed: int) -> None:
-        action = Space.of(vector.single_action_space, is_action=True)
-        self.spaces, self.size = Spaces(Space.of(vector.single_observation_space), action), vector.num_envs
+        action_space = Space.of(vector.single_action_space, is_action=True)
+        self.spaces = Spaces(Space.of(vector.single_observation_space), action_space)
+        self.size = vector.num_envs
         modes = gymnasium.vector.AutoresetMode
         mode = modes(vector.metadata.get("autoreset_mode", modes.NEXT_STEP))
         if mode is modes.DISABLED:
@@ -135,35 +190,57 @@ class _Vector(EnvironmentBatch):
         self._info: Mapping[str, Any] = {}
 
     def reset(self) -> Nest:
-        seed, self._seed = self._seed, None
+        """Resets the vector environment, seeding it the first time only."""
+        seed = self._seed
+        self._seed = None
         self._resetting = np.zeros(self.size, bool)
         return self.spaces.observation.encode(self._vector.reset(seed=seed)[0], (self.size,))
 
     def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
+        """Steps the vector environment. A row is marked not valid where its environment spent the step resetting."""
         raw, reward, terminated, truncated, self._info = self._vector.step(self.spaces.action.decode(actions))
-        observation = final = self.spaces.observation.encode(raw, (self.size,))
+        next_observation = self.spaces.observation.encode(raw, (self.size,))
         valid = ~self._resetting
         last = np.logical_or(terminated, truncated) & valid
-        if not self._same_step:
-            first, self._resetting = self._resetting, last
-        elif (first := last).any():
-            encode = self.spaces.observation.encode
-            final = stack([encode(self._info["final_obs"][i]) if last[i] else row(final, i) for i in range(self.size)])
+        reached = next_observation
+        if self._same_step:
+            first = last
+            if last.any():
+                reached = self._with_final_observations(next_observation, last)
+        else:
+            first = self._resetting
+            self._resetting = last
         discount = np.logical_not(terminated).astype(np.float32)
-        return BatchStep(final, np.array(reward, np.float32), discount, last, valid), observation, first
+        return BatchStep(reached, np.array(reward, np.float32), discount, last, valid), next_observation, first
 
-    def final_info(self, index: int) -> Mapping[str, Any]:
+    def _with_final_observations(self, observations: Nest, last: np.ndarray) -> Nest:
+        rows = []
+        for index in range(self.size):
+            if last[index]:
+                rows.append(self.spaces.observation.encode(self._info["final_obs"][index]))
+            else:
+                rows.append(row(observations, index))
+        return stack(rows)
+
+    def final_info(self, index: int) -> Mapping[str, object]:
+        """The entries for environment `index` in the latest step's info, which holds an array under each key."""
         info = self._info.get("final_info", self._info)
-        present = np.ones(self.size, bool)
-        return {
-            key: value[index]
-            for key, value in info.items()
-            if isinstance(value, np.ndarray) and not key.startswith("_") and info.get(f"_{key}", present)[index]
-        }
+        entries = {}
+        for key, values in info.items():
+            if not isinstance(values, np.ndarray) or key.startswith("_"):
+                continue
+            mask_key = f"_{key}"  # Gymnasium's record of which environments gave this entry.
+            if mask_key not in info or info[mask_key][index]:
+                entries[key] = values[index]
+        return entries
 
     def render(self) -> np.ndarray | None:
-        frames: Any = self._vector.render() if self._vector.render_mode == "rgb_array" else None
+        """An RGB frame of the first environment, or None unless the vector was built to render RGB arrays."""
+        if self._vector.render_mode != "rgb_array":
+            return None
+        frames: Sequence[np.ndarray] | None = self._vector.render()
         return None if frames is None else frames[0]
 
     def close(self) -> None:
+        """Closes the vector environment."""
         self._vector.close()

@@ -1,8 +1,12 @@
 """PettingZoo parallel environments, as one environment with a fixed slot for each agent.
 
-Like agents form a group, whose arrays are stacked, so that neither Reverb's columns nor compile time grow with
-their number. An observation is `{"agents": {group: [agent, ...]}, "presence": [slot], "state": ...}`, an action is
-`{group: [agent, ...]}`, and rewards and discounts are `[slot]`. Slots follow the groups in sorted order.
+A slot is an agent's position in every array that has one entry per agent. A group is the agents that have the same
+spaces and the same name apart from a final number, such as `walker_0` and `walker_1`. A group's arrays are stacked, so
+that neither Reverb's columns nor compile time grow with the number of agents. Slots follow the groups in sorted order.
+
+An observation is `{"agents": {group: [agent, ...]}, "presence": [slot], "state": ...}`, an action is
+`{group: [agent, ...]}`, and rewards and discounts are `[slot]`. `presence` says whether each agent is absent, leaving
+or acting (see `acmekit.specs`), and `state` is the environment's global state, where it offers one.
 """
 
 import dataclasses
@@ -16,106 +20,143 @@ import pettingzoo
 
 from acmekit import specs
 from acmekit.envs.adapters import STEP_RESULT, Environment, returned, scalar
-from acmekit.envs.spaces import Space, Spaces
+from acmekit.envs.spaces import AgentId, Space, Spaces
 from acmekit.errors import RunError, UsageError
 from acmekit.types import Nest, row, stack
 
 
 @dataclasses.dataclass(frozen=True)
 class TeamSpaces(Spaces):
-    """`observation` and `action` hold one agent's space for each group."""
+    """The spaces of a multi-agent environment.
 
-    members: dict[str, list[Any]]
+    Attributes:
+        observation: The observation space of one agent of each group, by the group's name.
+        action: The action space of one agent of each group, by the group's name.
+        members: The agents of each group, in the order of their slots.
+        state: The space of the global state, or None when the observations include none.
+    """
+
+    members: dict[str, list[AgentId]]
     state: Space | None
 
     @classmethod
-    def of(cls, environment: Any) -> "TeamSpaces":
-        if not getattr(environment, "possible_agents", None):
-            raise UsageError("the environment has no possible_agents.\nList every agent that can appear there.")
-        agents = [agent.item() if isinstance(agent, np.generic) else agent for agent in environment.possible_agents]
-        if any(type(agent) not in (str, int) for agent in agents) or len(set(agents)) < len(agents):
-            raise UsageError(f"possible_agents must be distinct strings or integers, but it is {agents!r:.80}.")
-        members: dict[str, list[Any]] = {}
-        leaves: dict[str, Any] = {}
-        for agent in agents:
-            own = (
-                Space.of(environment.observation_space(agent)).leaves,
-                Space.of(environment.action_space(agent), True).leaves,
+    def of(cls, environment: pettingzoo.ParallelEnv) -> "TeamSpaces":
+        """Reads the spaces of every agent that can appear in the environment, and sorts the agents into groups."""
+        members: dict[str, list[AgentId]] = {}
+        group_spaces: dict[str, Spaces] = {}
+        for agent in _possible_agents(environment):
+            own_spaces = Spaces(
+                Space.of(environment.observation_space(agent)),
+                Space.of(environment.action_space(agent), is_action=True),
             )
             # The name counts too: a hunter and its prey may have the same spaces.
             name = re.sub(r"[_\- ]?\d+$", "", str(agent)) or "agent"
-            while leaves.setdefault(name, own) != own:
+            while name in group_spaces and group_spaces[name] != own_spaces:
                 name += "+"
+            group_spaces.setdefault(name, own_spaces)
             members.setdefault(name, []).append(agent)
-        observation, action = (Space({name: pair[index] for name, pair in leaves.items()}) for index in (0, 1))
+        observation = Space({name: spaces.observation.leaves for name, spaces in group_spaces.items()})
+        action = Space({name: spaces.action.leaves for name, spaces in group_spaces.items()})
         return cls(observation, action, dict(sorted(members.items())), _state_space(environment))
 
     @property
-    def agents(self) -> list[Any]:
+    def agents(self) -> list[AgentId]:
+        """The agent in each slot."""
         return [agent for group in self.members.values() for agent in group]
 
     def environment_spec(self) -> specs.EnvironmentSpec:
+        """The specs of all agents together, with each group's arrays stacked along a leading axis."""
+
         def stacked(space: Space) -> Nest:
-            each = space.spec()
-            return {name: specs.stacked(each[name], len(group)) for name, group in self.members.items()}
+            member_specs = space.spec()
+            return {name: specs.stacked(member_specs[name], len(group)) for name, group in self.members.items()}
 
         slots = (len(self.agents),)
         observations = {
             "agents": stacked(self.observation),
             "presence": specs.BoundedArray(slots, np.int8, 0, specs.ACTING),
         }
-        observations |= {"state": self.state.spec()} if self.state else {}
-        rewards, discounts = specs.Array(slots, np.float32), specs.BoundedArray(slots, np.float32, 0, 1)
+        if self.state:
+            observations["state"] = self.state.spec()
+        rewards = specs.Array(slots, np.float32)
+        discounts = specs.BoundedArray(slots, np.float32, 0, 1)
         return specs.EnvironmentSpec(observations, stacked(self.action), rewards, discounts)
 
     @functools.cached_property
     def _blank(self) -> Nest:
-        return specs.zeros({"agents": self.observation.spec(), "state": self.state and self.state.spec()})
+        """The zeros that stand in for an absent agent's observation, and for a state that is not given."""
+        state_spec = self.state.spec() if self.state else None
+        return specs.zeros({"agents": self.observation.spec(), "state": state_spec})
 
-    def encode_observation(self, observation: Any, leaving: Collection[Any] = (), state: Any = None) -> Nest:
-        """Agents without an observation are absent."""
+    def encode_observation(self, observation: Nest, leaving: Collection[AgentId] = (), state: Nest = None) -> Nest:
+        """The agents' observations as one joint observation, in the form that this module's docstring gives.
+
+        Args:
+            observation: Each agent's observation, by agent. An agent without one is absent, and gets zeros.
+            leaving: The agents that have met their time limit, so that this observation is their last.
+            state: The environment's global state. None gives zeros.
+        """
         if not isinstance(observation, Mapping):
             raise RunError(f"the observation is {observation!r:.80}, but it must be a dictionary by agent.")
         if set(observation).isdisjoint(self.agents):  # Further entries, such as "common", are ignored.
             self.require_known(observation)
         groups = {}
+        presence = []
         for name, group in self.members.items():
-            space, blank = Space(self.observation.leaves[name]), self._blank["agents"][name]
-            rows = [
-                space.encode(observation[each], name=f"observation/{each}") if each in observation else blank
-                for each in group
-            ]
+            space = Space(self.observation.leaves[name])
+            rows = []
+            for agent in group:
+                if agent in observation:
+                    rows.append(space.encode(observation[agent], name=f"observation/{agent}"))
+                    presence.append(specs.LEAVING if agent in leaving else specs.ACTING)
+                else:
+                    rows.append(self._blank["agents"][name])
+                    presence.append(specs.ABSENT)
             groups[name] = stack(rows)
-        presence = [
-            specs.ABSENT if each not in observation else specs.LEAVING if each in leaving else specs.ACTING
-            for each in self.agents
-        ]
         joint = {"agents": groups, "presence": np.array(presence, np.int8)}
         if self.state:
             joint["state"] = self._blank["state"] if state is None else self.state.encode(state, name="state")
         return joint
 
-    def decode_action(self, action: Nest, observation: Any) -> dict[Any, Any]:
-        """The actions of the agents in `observation`."""
-        return {
-            agent: Space(self.action.leaves[name]).decode(row(action[name], index))
-            for name, group in self.members.items()
-            for index, agent in enumerate(group)
-            if agent in observation
-        }
+    def decode_action(self, action: Nest, observation: Collection[AgentId]) -> dict[AgentId, Nest]:
+        """A joint action as the dictionary by agent that the environment takes.
 
-    def require_known(self, agents: Collection[Any]) -> None:
+        Args:
+            action: `{group: [agent, ...]}`.
+            observation: The agents that are to act, or their observations by agent. Other agents get no action.
+        """
+        actions = {}
+        for name, group in self.members.items():
+            space = Space(self.action.leaves[name])
+            for index, agent in enumerate(group):
+                if agent in observation:
+                    actions[agent] = space.decode(row(action[name], index))
+        return actions
+
+    def require_known(self, agents: Collection[AgentId]) -> None:
+        """Raises `RunError` if one of these agents has no slot."""
         if strangers := set(agents).difference(self.agents):
             raise RunError(
                 f"the agent {strangers.pop()!r} is not in the environment's possible_agents.\n"
                 "Each agent has a fixed slot, so list every one that can appear there from the start."
             )
 
-    def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"members": self.members, "state": self.state and self.state.to_json()}
+    def to_json(self) -> dict[str, object]:
+        """The spaces and the groups as values that `json.dumps` can write, and `spaces_from_json` reads back."""
+        state = self.state.to_json() if self.state else None
+        return super().to_json() | {"members": self.members, "state": state}
 
 
-def _state_space(environment: Any) -> Space | None:
+def _possible_agents(environment: pettingzoo.ParallelEnv) -> list[AgentId]:
+    if not getattr(environment, "possible_agents", None):
+        raise UsageError("the environment has no possible_agents.\nList every agent that can appear there.")
+    agents = [agent.item() if isinstance(agent, np.generic) else agent for agent in environment.possible_agents]
+    if any(type(agent) not in (str, int) for agent in agents) or len(set(agents)) < len(agents):
+        raise UsageError(f"possible_agents must be distinct strings or integers, but it is {agents!r:.80}.")
+    return agents
+
+
+def _state_space(environment: pettingzoo.ParallelEnv) -> Space | None:
     offered = getattr(type(environment.unwrapped), "state", None)
     if offered in (pettingzoo.ParallelEnv.state, pettingzoo.AECEnv.state):  # These raise NotImplementedError.
         return None
@@ -126,30 +167,38 @@ def _state_space(environment: Any) -> Space | None:
 
 
 def spaces_from_json(node: dict[str, Any]) -> Spaces:
-    observation, action = Space.from_json(node["observation"]), Space.from_json(node["action"])
+    """The `Spaces` or `TeamSpaces` whose `to_json` gave this dictionary."""
+    observation = Space.from_json(node["observation"])
+    action = Space.from_json(node["action"])
     if "members" not in node:
         return Spaces(observation, action)
-    return TeamSpaces(observation, action, node["members"], node["state"] and Space.from_json(node["state"]))
+    state = Space.from_json(node["state"]) if node["state"] else None
+    return TeamSpaces(observation, action, node["members"], state)
 
 
 class TeamEnvironment(Environment):
+    """The adapter for a PettingZoo parallel environment. Its episode ends when no agent is left to act."""
+
+    original: pettingzoo.ParallelEnv
     spaces: TeamSpaces
 
-    def __init__(self, original: Any, seed: int | None) -> None:
+    def __init__(self, original: pettingzoo.ParallelEnv, seed: int | None) -> None:
         super().__init__(original, TeamSpaces.of(original), seed)
 
     def without_state(self) -> Environment:
+        """Stops observing the global state, which saves computing it. Returns `self`."""
         self.spaces = dataclasses.replace(self.spaces, state=None)
         self._spec = self.spaces.environment_spec()
         return self
 
     def _reset(self, seed: int | None) -> Nest:
         observations, infos = returned(self.original.reset(seed=seed), "reset", "observations, infos")
-        for info in infos.values() if isinstance(infos, Mapping) else ():
-            self._note_mask_in(info)
+        if isinstance(infos, Mapping):
+            for info in infos.values():
+                self._warn_of_action_mask(info)
         return self._observe(observations, gone=(), leaving=())
 
-    def _step(self, action: Nest) -> tuple[Nest, Any, Any, bool]:
+    def _step(self, action: Nest) -> tuple[Nest, np.ndarray, np.ndarray, bool]:
         acted = self._acting
         result = self.original.step(self.spaces.decode_action(action, acted))
         observations, rewards, terminated, truncated, infos = returned(result, "step", STEP_RESULT)
@@ -166,14 +215,27 @@ class TeamEnvironment(Environment):
         # Only an agent that is seen after its step has something to bootstrap from.
         discount = (observation["presence"] != specs.ABSENT).astype(np.float32)
         if not self._acting:
-            pairs = ((agent, info) for agent, info in infos.items() if isinstance(info, Mapping))
-            self.info = {f"{key}/{agent}": value for agent, info in pairs for key, value in info.items()}
+            self.info = _joint_info(infos)
         return observation, reward, discount, not self._acting
 
-    def _observe(self, observations: Mapping[Any, Any], gone: Collection[Any], leaving: Collection[Any]) -> Nest:
+    def _observe(
+        self, observations: Mapping[AgentId, Nest], gone: Collection[AgentId], leaving: Collection[AgentId]
+    ) -> Nest:
+        """Notes who acts next, and returns the joint observation. `gone` have terminated; `leaving` are truncated."""
         self.spaces.require_known(self.original.agents)
         self._acting = {agent for agent in self.original.agents if agent not in gone and agent not in leaving}
         if unseen := self._acting.difference(observations):
             raise RunError(f"the agent {unseen.pop()!r} is in the environment's agents, but was given no observation.")
         seen = {agent: value for agent, value in observations.items() if agent in self._acting or agent in leaving}
-        return self.spaces.encode_observation(seen, leaving, self.original.state() if self.spaces.state else None)
+        state = self.original.state() if self.spaces.state else None
+        return self.spaces.encode_observation(seen, leaving, state)
+
+
+def _joint_info(infos: Mapping[AgentId, object]) -> dict[str, object]:
+    """Every agent's info in one dictionary, under keys such as `is_success/walker_0`."""
+    joint = {}
+    for agent, info in infos.items():
+        if isinstance(info, Mapping):
+            for key, value in info.items():
+                joint[f"{key}/{agent}"] = value
+    return joint

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TypeVar
 
 from acmekit.errors import RunError
 
@@ -11,22 +11,31 @@ _log = logging.getLogger(__name__)
 
 STALL_SECONDS = 30.0
 
+Element = TypeVar("Element")
 
-class Prefetcher(Iterator[Any]):
-    """Holds the next `depth` elements of `source` ready. `explain` says what a long wait is for."""
+
+class Prefetcher(Iterator[Element]):
+    """An iterator that reads ahead in a thread, and can say whether its next element is ready.
+
+    Args:
+        source: What to read. An error that it raises reaches the consumer after the elements before it.
+        explain: Says what the iterator is waiting for, for the warning about a long wait.
+        depth: How many elements to hold ready.
+    """
 
     def __init__(
-        self, source: Iterable[Any], explain: Callable[[], str] = lambda: "the dataset", depth: int = 1
+        self, source: Iterable[Element], explain: Callable[[], str] = lambda: "the dataset", depth: int = 1
     ) -> None:
-        self._explain, self._depth = explain, depth
+        self._explain = explain
+        self._depth = depth
         self._changed = threading.Condition()
-        self._elements: list[Any] = []
+        self._elements: list[Element] = []
         self._error: BaseException | None = None
         self._retrieved = 0
         self._thread = threading.Thread(target=self._read, args=(source,), name="acmekit-prefetch", daemon=True)
         self._thread.start()
 
-    def _read(self, source: Iterable[Any]) -> None:
+    def _read(self, source: Iterable[Element]) -> None:
         try:
             for element in source:
                 with self._changed:
@@ -49,15 +58,15 @@ class Prefetcher(Iterator[Any]):
         with self._changed:
             return bool(self._changed.wait_for(lambda: self._elements or self._error, timeout))
 
-    def peek(self) -> Any:
-        """The next element, left in place."""
+    def peek(self) -> Element:
+        """The next element, left in place. This waits for it, with a warning every `STALL_SECONDS`."""
         while not self.ready(STALL_SECONDS):
             _log.warning(f"still waiting for {self._explain()}")
         if not self._elements and self._error:
             raise self._error
         return self._elements[0]
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Element:
         element = self.peek()
         with self._changed:
             del self._elements[:1]
@@ -66,9 +75,11 @@ class Prefetcher(Iterator[Any]):
         return element
 
     def retrieved_elements(self) -> int:
+        """How many elements `next` has returned."""
         return self._retrieved
 
     def close(self) -> None:
+        """Stops reading ahead. The elements already held can still be taken, and after them reads raise."""
         self._end(RunError("the dataset is closed"))
 
     def join(self, timeout: float = 2.0) -> None:

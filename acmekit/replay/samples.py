@@ -9,23 +9,35 @@ from acmekit.trees import Nest
 
 
 class SampleInfo(NamedTuple):
-    """The fields that every supported Reverb reports, as they were when the item was drawn."""
+    """What a table says of each sampled item, as it was when the item was drawn. Every supported Reverb has these.
+
+    Attributes:
+        key: The item's uint64 key, by which its priority is updated. Keep keys out of JAX, which cuts them to 32 bits.
+        probability: The probability with which the item was drawn.
+        table_size: The number of items in the table.
+        priority: The item's priority.
+    """
 
     key: np.ndarray
-    """uint64. Keep keys out of JAX, which would cut them to 32 bits."""
     probability: np.ndarray
     table_size: np.ndarray
     priority: np.ndarray
 
 
 class ReplaySample(NamedTuple):
+    """A batch of items from a table, and how they were drawn. Every leaf has one row for each item."""
+
     info: SampleInfo
     data: Nest
 
 
 def concatenate(parts: list[ReplaySample]) -> ReplaySample:
-    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    """The items of several batches, in order, as one batch. A single batch is returned without a copy."""
+    if len(parts) == 1:
+        return parts[0]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
 def rows_of(sample: ReplaySample, rows: slice) -> ReplaySample:
+    """A slice of a batch's items, as views of its arrays."""
     return jax.tree.map(lambda leaf: leaf[rows], sample)

@@ -5,7 +5,8 @@ import csv
 import html
 import io
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+
+import numpy as np
 
 from acmekit.reports import plots
 from acmekit.reports.curves import EVALUATION, STEPS
@@ -40,78 +41,121 @@ class _Markup(str):
     """Text that is already HTML. Everything else is escaped."""
 
 
-def _cell(tag: str, value: Any) -> str:
-    return f"<{tag}>{value if isinstance(value, _Markup) else html.escape(str(value))}</{tag}>"
+def _element(tag: str, value: object) -> str:
+    content = value if isinstance(value, _Markup) else html.escape(str(value))
+    return f"<{tag}>{content}</{tag}>"
 
 
-def _table(head: Iterable[Any], rows: Iterable[Iterable[Any]]) -> str:
-    lines = ["".join(_cell("th", name) for name in head), *("".join(_cell("td", each) for each in row) for row in rows)]
-    return '<div class="table"><table>' + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table></div>"
+def _table_row(tag: str, values: Iterable[object]) -> str:
+    cells = "".join(_element(tag, value) for value in values)
+    return f"<tr>{cells}</tr>\n"
 
 
-def _number(value: Any, digits: int = 2) -> str:
+def _table(head: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
+    body = "".join(_table_row("td", row) for row in rows)
+    return f'<div class="table"><table>{_table_row("th", head)}{body}</table></div>'
+
+
+def _details(title: str, content: str) -> str:
+    return f"<details open><summary>{title}</summary>\n{content}\n</details>"
+
+
+def _number(value: float | np.ndarray | None, digits: int = 2) -> str:
     return "–" if value is None else f"{value:,.{digits}f}"
 
 
 def _name(index: int, group: Group) -> _Markup:
+    """The group's label, after a sample of its line in the plots."""
     colour, dashes = plots.line_style(index)
     return _Markup(f'<i style="border-top: 3px {dashes} {colour}"></i>{html.escape(group.label)}')
 
 
-def _scores(group: Group) -> list[str]:
-    if not (scores := group.scores()):
+def _score_cells(group: Group) -> list[str]:
+    scores = group.scores()
+    if not scores:
         return ["not evaluated", "–"]
     iqm, low, high = estimate(scores)
-    return [_number(iqm), f"{_number(low)} to {_number(high)}" if len(scores) > 1 else "–"]
+    interval = f"{_number(low)} to {_number(high)}" if len(scores) > 1 else "–"
+    return [_number(iqm), interval]
+
+
+def _scores_table(names: Sequence[_Markup], groups: Sequence[Group]) -> str:
+    rows = []
+    for name, group in zip(names, groups, strict=True):
+        rows.append([name, len(group.counted), *_score_cells(group), group.left_out() or "–"])
+    return _table(["Setting", "Seeds", "Latest return, IQM", "95% interval", "Runs left out"], rows)
+
+
+def _plots(groups: Sequence[Group]) -> str:
+    lines = ['<div class="plots">']
+    for key in plots.keys_of(groups):
+        description = html.escape(" against ".join(key))
+        picture = base64.b64encode(plots.render(groups, key, "svg", legend=False)).decode()
+        lines.append(f'<img alt="{description}" src="data:image/svg+xml;base64,{picture}">')
+    lines.append("</div>")
+    return "\n".join(lines)
+
+
+def _settings_table(names: Sequence[_Markup], groups: Sequence[Group], settings: Sequence[str]) -> str:
+    rows = []
+    for setting in settings:
+        values = [group.settings.get(setting, "–") for group in groups]
+        rows.append([setting, *values])
+    return _table(["", *names], rows)
+
+
+def _runs_table(names: Sequence[_Markup], groups: Sequence[Group]) -> str:
+    head = ["Setting", "Seed", "Status", "Return", "Steps", "Updates", "Seconds", "Steps/s", "Directory"]
+    count_keys = ("actor_steps", "learner_steps", "train_seconds", "steps_per_second")
+    rows = []
+    for name, group in zip(names, groups, strict=True):
+        for run in group.runs:
+            score = _number(run.summary.get("eval_return"))
+            counts = [_number(run.summary.get(key), 0) for key in count_keys]
+            directory = "/".join(run.path.parts[-2:])
+            rows.append([name, run.seed, run.summary["status"], score, *counts, directory])
+    return _table(head, rows)
 
 
 def _section(environment: str, groups: Sequence[Group]) -> str:
     names = [_name(index, group) for index, group in enumerate(groups)]
-    rows = [
-        [name, len(group.counted), *_scores(group), group.left_out() or "–"]
-        for name, group in zip(names, groups, strict=True)
-    ]
-    parts = [
-        _cell("h2", environment),
-        _table(["Setting", "Seeds", "Latest return, IQM", "95% interval", "Runs left out"], rows),
-    ]
-    parts.append('<div class="plots">')
-    for key in plots.keys_of(groups):
-        picture = base64.b64encode(plots.render(groups, key, "svg", legend=False)).decode()
-        parts.append(f'<img alt="{html.escape(" against ".join(key))}" src="data:image/svg+xml;base64,{picture}">')
-    parts.append("</div>")
+    parts = [_element("h2", environment), _scores_table(names, groups), _plots(groups)]
     if changed := differing([group.settings for group in groups]):
-        rows = [[name, *(group.settings.get(name, "–") for group in groups)] for name in changed]
-        parts += ["<details open><summary>Settings that differ</summary>", _table(["", *names], rows), "</details>"]
-    head = ["Setting", "Seed", "Status", "Return", "Steps", "Updates", "Seconds", "Steps/s", "Directory"]
-    counts = ("actor_steps", "learner_steps", "train_seconds", "steps_per_second")
-    rows = [
-        [name, run.seed, run.summary["status"], _number(run.summary.get("eval_return"))]
-        + [_number(run.summary.get(count), 0) for count in counts]
-        + ["/".join(run.path.parts[-2:])]
-        for name, group in zip(names, groups, strict=True)
-        for run in group.runs
-    ]
-    return "\n".join([*parts, "<details open><summary>Runs</summary>", _table(head, rows), "</details>"])
+        parts.append(_details("Settings that differ", _settings_table(names, groups, changed)))
+    parts.append(_details("Runs", _runs_table(names, groups)))
+    return "\n".join(parts)
 
 
 def as_html(sections: Mapping[str, Sequence[Group]]) -> str:
-    return _HEAD + "\n".join(_section(*section) for section in sections.items()) + "\n</html>\n"
+    """The report as an HTML page, with scores, plots and runs for each environment.
+
+    Args:
+        sections: The groups of runs, by the name of their environment.
+    """
+    body = "\n".join(_section(environment, groups) for environment, groups in sections.items())
+    return f"{_HEAD}{body}\n</html>\n"
 
 
 def as_csv(sections: Mapping[str, Sequence[Group]]) -> str:
-    """Each group's evaluation curve, and then its latest scores."""
+    """The report's numbers as CSV: for each group, the points of its evaluation curve and then its latest score.
+
+    Args:
+        sections: The groups of runs, by the name of their environment.
+    """
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["environment", "setting", "seeds", "actor_steps", "iqm", "low", "high", "left_out"])
     for environment, groups in sections.items():
         for group in groups:
-            start = [as_text(environment), as_text(group.label), len(group.scores())]
+            scores = group.scores()
+            left_out = group.left_out()
+            identity = [as_text(environment), as_text(group.label), len(scores)]
             if band := group.band((EVALUATION, STEPS)):
-                writer.writerows(
-                    [*start, round(x), *map(float, rest), group.left_out()]
-                    for x, *rest in zip(band[0], *band[1], strict=True)
-                )
-            if group.scores():
-                writer.writerow([*start, "latest", *map(float, estimate(group.scores())), group.left_out()])
+                x, curve = band
+                points = np.column_stack([x, curve.iqm, curve.low, curve.high])
+                for steps, iqm, low, high in points.tolist():
+                    writer.writerow([*identity, round(steps), iqm, low, high, left_out])
+            if scores:
+                iqm, low, high = estimate(scores)
+                writer.writerow([*identity, "latest", float(iqm), float(low), float(high), left_out])
     return text.getvalue()

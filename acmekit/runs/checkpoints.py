@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,38 +14,58 @@ from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)
 
-_INDEX, _POLICY, _LEARNER = "checkpoint.json", "policy.safetensors", "learner.safetensors"
+_INDEX = "checkpoint.json"
+_POLICY = "policy.safetensors"
+_LEARNER = "learner.safetensors"
 
 
 class Checkpoint(NamedTuple):
+    """One checkpoint, read into memory and checked against its checksums.
+
+    Attributes:
+        path: Its directory.
+        progress: The run's counters, training time and scores when it was saved.
+        contents: The bytes of each file of arrays, by the file's name.
+    """
+
     path: Path
     progress: dict[str, Any]
-    """Counters, time and scores."""
     contents: dict[str, bytes]
 
     def policy(self) -> Nest:
+        """The saved variables of the policy, which are all that acting needs."""
         return packing.unpack_with_structure(self.contents[_POLICY])[0]
 
     def learner_state(self, template: Nest) -> Nest:
-        """The saved state, in the structure of a fresh `learner.save()`."""
+        """The learner's saved state, in the structure of `template`, which is a new learner's `save()`."""
         if _LEARNER not in self.contents:
             raise UsageError(f"{self.path} holds no learner state, as its learner has no save().\nStart a new run.")
         return packing.unpack_into(template, self.contents[_LEARNER])
 
 
 class Checkpoints:
+    """A folder of checkpoints numbered from 1, of which the newest `keep` are kept."""
+
     def __init__(self, folder: Path, keep: int = 2) -> None:
-        self.folder, self._keep = folder, keep
+        self.folder = folder
+        self._keep = keep
 
     def _paths(self) -> list[Path]:
         numbered = [path for path in self.folder.glob("[0-9]*") if path.name.isdecimal()]
         return sorted(numbered, key=lambda path: int(path.name))
 
     def count(self) -> int:
-        """How many have been written."""
+        """The number of the newest checkpoint, which counts those since removed too. 0 when there is none."""
         return max((int(path.name) for path in self._paths()), default=0)
 
     def save(self, progress: dict[str, Any], policy: Nest, learner_state: Nest = None) -> None:
+        """Writes the next checkpoint, and then removes those that are too old to keep.
+
+        Args:
+            progress: The run's counters, training time and scores, in values that JSON can hold.
+            policy: The variables that acting needs.
+            learner_state: What the learner's `save()` returned. Without it, training cannot resume from here.
+        """
         contents = {_POLICY: packing.pack_with_structure(policy)}
         if learner_state is not None:
             contents[_LEARNER] = packing.pack(learner_state)
@@ -53,7 +74,8 @@ class Checkpoints:
             "progress": progress,
             "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
         }
-        older, partial = self._paths(), self.folder / ".partial"
+        older = self._paths()
+        partial = self.folder / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         try:
             partial.mkdir(parents=True)
@@ -65,14 +87,16 @@ class Checkpoints:
             files.sync_directory(self.folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-        for path in older[: max(0, len(older) + 1 - self._keep)]:
+        surplus = max(0, len(older) + 1 - self._keep)
+        for path in older[:surplus]:
             path.rename(partial)  # A kill during the removal must not leave half a checkpoint under a number.
             shutil.rmtree(partial)
 
     def latest(self, set_aside: bool = False) -> Checkpoint | None:
-        """The newest undamaged checkpoint, or None when none was written.
+        """The newest undamaged checkpoint, or None when none was written. Raises `UsageError` if all are damaged.
 
-        `set_aside` renames damaged ones that it passes, so that they do not count among those kept.
+        Args:
+            set_aside: Whether to rename newer, damaged checkpoints, so that they do not count among those kept.
         """
         damaged: list[tuple[Path, str]] = []
         for path in reversed(self._paths()):
@@ -83,8 +107,9 @@ class Checkpoints:
             for bad, fault in damaged:
                 _log.warning(f"checkpoint {bad} is damaged ({fault}); using the one before, {path.name}")
                 if set_aside:
-                    shutil.rmtree(bad.with_name(f"damaged-{bad.name}"), ignore_errors=True)
-                    bad.rename(bad.with_name(f"damaged-{bad.name}"))
+                    aside = bad.with_name(f"damaged-{bad.name}")
+                    shutil.rmtree(aside, ignore_errors=True)
+                    bad.rename(aside)
             return checkpoint
         if damaged:
             faults = "; ".join(f"{path.name}: {fault}" for path, fault in damaged)
@@ -94,7 +119,7 @@ class Checkpoints:
         return None
 
 
-def _checksum(index: dict[str, Any]) -> str:
+def _checksum(index: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(index, sort_keys=True).encode()).hexdigest()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,10 @@ FORMAT_VERSION = 1
 
 
 def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
-    """With `durable`, the content is on the disk when this returns."""
+    """Replaces a file in one move, so that a reader sees either the old content or the new.
+
+    With `durable`, the content is on the disk, not only in the system's cache, when this returns.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with open(partial, "wb") as file:
@@ -24,12 +28,13 @@ def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: Any, durable: bool = True) -> None:
+def write_json(path: Path, value: object, durable: bool = True) -> None:
+    """Writes a value as indented JSON, by way of `write_atomically`."""
     write_atomically(path, json.dumps(value, indent=1).encode() + b"\n", durable)
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The object in a file, or an empty one when the file is missing or holds none."""
+    """The JSON object in a file, or an empty dictionary when the file is missing, damaged or holds something else."""
     try:
         value = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
@@ -38,6 +43,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def sync_directory(path: Path) -> None:
+    """Puts a directory's list of names on the disk, so that a new or renamed entry survives a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -45,7 +51,8 @@ def sync_directory(path: Path) -> None:
         os.close(descriptor)
 
 
-def require_known_format(content: dict[str, Any], path: Path) -> None:
+def require_known_format(content: Mapping[str, object], path: Path) -> None:
+    """Raises `UsageError` if `content`, read from `path`, has a newer format than this acmekit reads."""
     version = content.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UsageError(

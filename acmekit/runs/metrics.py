@@ -17,10 +17,21 @@ MAX_COLUMNS = 512
 _COUNTS = ("actor_steps", "learner_steps", "seconds")
 # Short episodes end thousands of times a second. The CSV file has them all.
 _TENSORBOARD_SECONDS = 0.1
+# TensorBoard stores float32.
+_TENSORBOARD_LIMIT = 3e38
 
 
 class Metrics:
-    """Continues the files under `folder` from `actor_steps` and `learner_steps`, dropping any later rows."""
+    """The writer of a run's metrics. Each label, such as "learner", has a CSV file and a group of TensorBoard charts.
+
+    It continues the files that are already there, after rewinding them: rows later than the given counts are dropped,
+    since a resumed run does that work again.
+
+    Args:
+        folder: The run's directory.
+        actor_steps: The environment steps from which the run continues. With 0, no row is kept.
+        learner_steps: The gradient updates from which the run continues.
+    """
 
     def __init__(self, folder: Path, actor_steps: int = 0, learner_steps: int = 0) -> None:
         self._folder = folder / "metrics"
@@ -28,90 +39,146 @@ class Metrics:
         self._tables = {path.stem: _Table(path) for path in self._folder.glob("*.csv")}
         for table in self._tables.values():
             table.rewind(actor_steps, learner_steps)
-        self._board = TensorBoardWriter(folder / "tensorboard", actor_steps + 1)
-        self._drawn: dict[str, float] = {}
+        self._tensorboard = TensorBoardWriter(folder / "tensorboard", actor_steps + 1)
+        self._episode_charted_at = -math.inf
 
-    def write(self, label: str, values: Mapping[str, Any]) -> None:
-        """Adds a row of the values that are single numbers. They must include `actor_steps` and `learner_steps`."""
-        numbers = {as_text(name): number for name, value in values.items() if (number := _number(value)) is not None}
-        label = "".join(letter if letter.isalnum() else "_" for letter in label)
+    def last_row(self, label: str) -> dict[str, str] | None:
+        """The last row that the rewind kept for this label, or None if it kept none. Later writes do not change it."""
+        table = self._tables.get(_file_stem(label))
+        return None if table is None else table.last_kept_row
+
+    def write(self, label: str, values: Mapping[str, object]) -> None:
+        """Adds a row, which reaches its file at the next `flush`.
+
+        Args:
+            label: Which file the row belongs to.
+            values: The row, which must include `actor_steps` and `learner_steps`. Only single numbers are kept.
+        """
+        numbers: dict[str, Any] = {}
+        for name, value in values.items():
+            number = _number(value)
+            if number is not None:
+                numbers[as_text(name)] = number
+        label = _file_stem(label)
         if label not in self._tables:
             self._tables[label] = _Table(self._folder / f"{label}.csv")
         self._tables[label].append(numbers)
-        if label != "episodes" or time.monotonic() - self._drawn.get(label, -math.inf) > _TENSORBOARD_SECONDS:
-            self._drawn[label] = time.monotonic()
-            shown = {name: number for name, number in numbers.items() if name not in _COUNTS and abs(number) < 3e38}
-            self._board.add(numbers["actor_steps"], {f"{label}/{name}": number for name, number in shown.items()})
+
+        if label == "episodes":
+            now = time.monotonic()
+            if now - self._episode_charted_at <= _TENSORBOARD_SECONDS:
+                return
+            self._episode_charted_at = now
+        scalars = {}
+        for name, number in numbers.items():
+            if name not in _COUNTS and abs(number) < _TENSORBOARD_LIMIT:
+                scalars[f"{label}/{name}"] = number
+        self._tensorboard.add(numbers["actor_steps"], scalars)
 
     def flush(self) -> None:
+        """Writes the waiting rows to their files."""
         for table in self._tables.values():
             table.flush()
-        self._board.flush()
+        self._tensorboard.flush()
 
     def close(self) -> None:
+        """Writes the waiting rows, and closes TensorBoard's file even if that fails."""
         try:
             self.flush()
         finally:
-            self._board.close()
+            self._tensorboard.close()
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:
-    """The rows of a metrics file, without a last one that a kill cut short."""
-    text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
-    return list(csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1].replace("\0", ""))))
+    """The rows of a metrics file, without a last one that a kill cut short. A missing file has none."""
+    if not path.exists():
+        return []
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    whole_lines = text[: text.rfind("\n") + 1]
+    return list(csv.DictReader(io.StringIO(whole_lines.replace("\0", ""))))
 
 
 class _Table:
+    """One CSV file, which gains a column whenever a row brings a new name."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._columns: dict[str, None] = {}
-        self._unwritten: list[dict[str, Any]] = []
+        self._columns: list[str] = []
+        self._unwritten: list[dict[str, float]] = []
+        self.last_kept_row: dict[str, str] | None = None
 
     def rewind(self, actor_steps: int, learner_steps: int) -> None:
-        def is_kept(row: dict[str, str]) -> bool:
-            steps, updates = (row.get(name) or "" for name in _COUNTS[:2])
-            return (
-                steps.isdecimal() and updates.isdecimal() and (int(steps), int(updates)) <= (actor_steps, learner_steps)
-            )
+        """Rewrites the file without the rows that come after these counts, or that lack counts."""
 
-        rows = [row for row in read_rows(self._path) if is_kept(row)] if actor_steps else []
-        self._columns = dict.fromkeys(name for name in (rows[0] if rows else _COUNTS) if name is not None)
+        def is_kept(row: dict[str, str]) -> bool:
+            steps = row.get("actor_steps") or ""
+            updates = row.get("learner_steps") or ""
+            if not (steps.isdecimal() and updates.isdecimal()):
+                return False
+            return (int(steps), int(updates)) <= (actor_steps, learner_steps)
+
+        rows = []
+        if actor_steps:
+            rows = [row for row in read_rows(self._path) if is_kept(row)]
+        if rows:
+            # In a damaged row, the csv module puts surplus cells under the name None, and None in missing cells.
+            self._columns = [name for name in rows[0] if name is not None]
+            self.last_kept_row = {name: rows[-1][name] or "" for name in self._columns}
+        else:
+            self._columns = list(_COUNTS)
         files.write_atomically(self._path, self._text(rows, header=True))
 
-    def append(self, row: dict[str, Any]) -> None:
+    def append(self, row: dict[str, float]) -> None:
+        """Holds a row until the next `flush`."""
         self._unwritten.append(row)
 
     def flush(self) -> None:
-        rows, self._unwritten = self._unwritten, []
-        names = list(dict.fromkeys([*self._columns, *(name for row in rows for name in row)]))[:MAX_COLUMNS]
-        if len(names) > len(self._columns):
-            self._columns = dict.fromkeys(names)
+        """Adds the waiting rows to the file. If they bring new columns, the whole file is written again."""
+        rows = self._unwritten
+        self._unwritten = []
+        names = list(self._columns)
+        for row in rows:
+            names.extend(row)
+        columns = list(dict.fromkeys(names))[:MAX_COLUMNS]
+        if len(columns) > len(self._columns):
+            self._columns = columns
             files.write_atomically(self._path, self._text([*read_rows(self._path), *rows], header=True))
         elif rows:
             with open(self._path, "ab") as file:
                 file.write(self._text(rows))
 
-    def _text(self, rows: Iterable[dict[str, Any]], header: bool = False) -> bytes:
+    def _text(self, rows: Iterable[Mapping[str, object]], header: bool = False) -> bytes:
         text = io.StringIO()
-        writer = csv.DictWriter(text, list(self._columns), extrasaction="ignore", lineterminator="\n")
+        writer = csv.DictWriter(text, self._columns, extrasaction="ignore", lineterminator="\n")
         if header:
             writer.writeheader()
         writer.writerows(rows)
         return text.getvalue().encode(errors="replace")
 
 
-def _number(value: Any) -> Any:
+def _file_stem(label: str) -> str:
+    if label.isalnum():
+        return label
+    return "".join(letter if letter.isalnum() else "_" for letter in label)
+
+
+def _number(value: Any) -> float | None:
+    """The value as a Python number, or None unless it is a single number or boolean."""
     if type(value) in (int, float):
         return value
-    is_number = hasattr(value, "dtype") or isinstance(value, bool)
-    return (
-        np.asarray(value).item() + 0
-        if is_number and np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf"
-        else None
-    )
+    is_array_or_bool = hasattr(value, "dtype") or isinstance(value, bool)
+    if not is_array_or_bool or np.size(value) != 1:
+        return None
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        return None
+    return array.item() + 0  # The addition turns a boolean into 0 or 1.
 
 
-def as_text(name: Any) -> str:
-    """Names come from users' environments, and a spreadsheet would run one that starts like a formula."""
-    name = " ".join(str(name).split())
-    return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name
+def as_text(name: object) -> str:
+    """A name made safe for a CSV cell: on one line, and after an apostrophe if it starts like a formula.
+
+    Names come from users' environments, and a spreadsheet would run a formula.
+    """
+    text = " ".join(str(name).split())
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,14 +15,26 @@ from acmekit.trees import Nest
 _STRUCTURE = "__structure__"
 
 
+class Unpacked(NamedTuple):
+    """A nest of NumPy arrays, and the JSON note that was packed with it."""
+
+    nest: Nest
+    note: Any
+
+
 def pack(nest: Nest) -> bytes:
-    """The leaves by path, for `unpack_into`."""
-    return safetensors.numpy.save({name: as_array(name, leaf) for name, leaf in trees.named_leaves(nest).items()})
+    """The leaves of a nest, named by their paths, as safetensors bytes that `unpack_into` reads."""
+    arrays = {name: as_array(name, leaf) for name, leaf in trees.named_leaves(nest).items()}
+    return safetensors.numpy.save(arrays)
 
 
 def unpack_into(template: Nest, content: bytes) -> Nest:
-    """A nest with the structure and types of `template` and the values of `content`."""
-    saved, wanted = safetensors.numpy.load(content), trees.named_leaves(template)
+    """A nest with the structure and types of `template`, and the values that `pack` put in `content`.
+
+    Top-level parts of `content` that the template lacks are ignored. Other differences in paths or shapes are refused.
+    """
+    saved = safetensors.numpy.load(content)
+    wanted = trees.named_leaves(template)
     roots = {name.split("/")[0] for name in wanted}
     found = {name: leaf.shape for name, leaf in saved.items() if name.split("/")[0] in roots}
     needed = {name: as_array(name, leaf).shape for name, leaf in wanted.items()}
@@ -32,41 +44,57 @@ def unpack_into(template: Nest, content: bytes) -> Nest:
                 f"{name} is {found.get(name, 'absent')} in the checkpoint but {needed.get(name, 'absent')} in the "
                 "learner.\nUse the networks and optimiser settings that the checkpoint was trained with."
             )
-    return jax.tree.unflatten(jax.tree.structure(template), [_like(old, saved[name]) for name, old in wanted.items()])
+    leaves = [_like(leaf, saved[name]) for name, leaf in wanted.items()]
+    return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
 
-def pack_with_structure(nest: Nest, note: Any = None) -> bytes:
-    """The leaves, with their structure and a note as JSON, for a reader that has no template."""
+def pack_with_structure(nest: Nest, note: object = None) -> bytes:
+    """A nest as safetensors bytes that also hold its structure, so that `unpack_with_structure` needs no template.
+
+    Args:
+        nest: Arrays in dictionaries, tuples, lists and named tuples.
+        note: A value that JSON can hold, to be stored beside them.
+    """
     arrays: dict[str, np.ndarray] = {}
     paths = iter(trees.named_leaves(nest))
 
-    def store(leaf: Any) -> str:
+    def store(leaf: object) -> str:
         name = next(paths, "")
-        name = f"{name}#{len(arrays)}" if name in arrays else name
+        if name in arrays:  # Two leaves can have the same path, as in {"a/b": x, "a": {"b": y}}.
+            name = f"{name}#{len(arrays)}"
         arrays[name] = as_array(name, leaf)
         return name
 
     description = json.dumps({"structure": trees.to_json(nest, store), "note": note})
-    return safetensors.numpy.save(arrays | {_STRUCTURE: np.frombuffer(description.encode(), np.uint8)})
+    arrays[_STRUCTURE] = np.frombuffer(description.encode(), np.uint8)
+    return safetensors.numpy.save(arrays)
 
 
-def unpack_with_structure(content: bytes) -> tuple[Nest, Any]:
+def unpack_with_structure(content: bytes) -> Unpacked:
+    """The nest and the note that `pack_with_structure` was given."""
     arrays = safetensors.numpy.load(content)
     description = json.loads(arrays[_STRUCTURE].tobytes())
-    return trees.from_json(description["structure"], arrays.__getitem__), description["note"]
+    nest = trees.from_json(description["structure"], lambda name: arrays[name])
+    return Unpacked(nest, description["note"])
 
 
 def first_not_finite(nest: Nest) -> str | None:
-    """The path of a leaf that holds a NaN."""
-    return next((name for name, leaf in trees.named_leaves(nest).items() if np.isnan(as_array(name, leaf)).any()), None)
+    """The path of the first leaf that holds a NaN, or None. An infinity does not count."""
+    for name, leaf in trees.named_leaves(nest).items():
+        if np.isnan(as_array(name, leaf)).any():
+            return name
+    return None
 
 
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+def _is_key(leaf: jax.Array) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def as_array(name: str, leaf: Any) -> np.ndarray:
-    array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf, order="C")
+def as_array(name: str, leaf: object) -> np.ndarray:
+    """A leaf as a NumPy array that safetensors can store. `name` is what the error calls a leaf that is not numeric."""
+    if isinstance(leaf, jax.Array) and _is_key(leaf):
+        leaf = jax.random.key_data(leaf)
+    array = np.asarray(leaf, order="C")
     if array.dtype.name == "bfloat16":  # Safetensors cannot read it into NumPy, and float32 holds it exactly.
         return array.astype(np.float32)
     if array.dtype.kind not in "biuf":
@@ -74,8 +102,9 @@ def as_array(name: str, leaf: Any) -> np.ndarray:
     return array
 
 
-def _like(template: Any, array: np.ndarray) -> Any:
-    if _is_key(template):
+def _like(template: object, array: np.ndarray) -> jax.Array | np.ndarray | float:
+    """A saved array in the type of the leaf `template`: a random key, a Python number, or a JAX or NumPy array."""
+    if isinstance(template, jax.Array) and _is_key(template):
         return jax.random.wrap_key_data(jax.numpy.asarray(array))
     if not hasattr(template, "dtype"):
         return array.item()

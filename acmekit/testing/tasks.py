@@ -1,38 +1,56 @@
-"""Tasks for one agent. Each class gives the mean return of the best policy and of uniformly random actions."""
+"""Tiny tasks for one agent, on which a test can tell whether an agent learns.
 
-from typing import Any
+Each task has `best`, the mean return of the best policy, and `random`, that of uniformly random actions.
+"""
+
+from collections.abc import Mapping
+from typing import Generic, TypeVar
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+Observation = TypeVar("Observation")
+Action = TypeVar("Action")
 
-class _Task(gymnasium.Env):
+
+class _Task(gymnasium.Env, Generic[Observation, Action]):
+    """A task whose episodes terminate after exactly `length` steps."""
+
     best: float
     random: float
     length: int
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: Mapping[str, object] | None = None
+    ) -> tuple[Observation, dict[str, object]]:
+        """Starts an episode, and returns its first observation and an empty info. `options` is ignored."""
         super().reset(seed=seed)
         self._time = 0
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Action) -> tuple[Observation, float, bool, bool, dict[str, object]]:
+        """Takes the action, and returns Gymnasium's observation, reward, terminated, truncated and info."""
         reward = self._act(action)
         self._time += 1
-        return self._observe(), reward, self._time == self.length, False, {}
+        terminated = self._time == self.length
+        return self._observe(), reward, terminated, False, {}
 
-    def _observe(self) -> Any:
+    def _observe(self) -> Observation:
+        """Sets up the current step and returns its observation."""
         raise NotImplementedError
 
-    def _act(self, action: Any) -> float:
+    def _act(self, action: Action) -> float:
+        """Applies the action and returns its reward."""
         raise NotImplementedError
 
 
-class Match(_Task):
-    """Five times, name the one of four symbols that is shown."""
+class Match(_Task[int, int]):
+    """A task of five steps, each of which shows one of four symbols and pays 1 for naming it."""
 
-    best, random, length = 5.0, 1.25, 5
+    best = 5.0
+    random = 1.25
+    length = 5
     observation_space = action_space = spaces.Discrete(4)
 
     def _observe(self) -> int:
@@ -43,29 +61,41 @@ class Match(_Task):
         return float(action == self._symbol)
 
 
-class Corridor(_Task):
-    """Only the last step pays, and only after `length` right turns in a row; the right turn alternates."""
+class Corridor(_Task[np.ndarray, int]):
+    """A task with a delayed reward: the last step pays 1 if all `length` actions were correct.
 
-    best, _on_course = 1.0, True
+    The correct action alternates between 0 and 1. The agent sees the time, and whether it has been correct so far.
+    """
+
+    best = 1.0
     action_space = spaces.Discrete(2)
+    _on_course = True
 
     def __init__(self, length: int = 6) -> None:
-        self.length, self.random = length, 0.5**length
+        self.length = length
+        self.random = 0.5**length
         self.observation_space = spaces.MultiDiscrete([length + 1, 2])
 
     def _observe(self) -> np.ndarray:
-        self._on_course = self._time == 0 or self._on_course
+        if self._time == 0:
+            self._on_course = True
         return np.array([self._time, self._on_course])
 
     def _act(self, action: int) -> float:
         self._on_course = self._on_course and action == self._time % 2
-        return float(self._on_course and self._time + 1 == self.length)
+        is_last = self._time + 1 == self.length
+        return float(self._on_course and is_last)
 
 
-class Reach(_Task):
-    """Five times, give the number that is shown, from 1 to 5. Missing by d costs d/4, or 1/3 on average at random."""
+class Reach(_Task[np.ndarray, np.ndarray]):
+    """A task with continuous actions. Each of five steps shows a goal g from -1 to 1, and the best action is 3 + 2g.
 
-    best, random, length = 0.0, -5 / 3, 5
+    Missing it by d costs d/4, which is 1/3 on average for a random action.
+    """
+
+    best = 0.0
+    random = -5 / 3
+    length = 5
     observation_space = spaces.Box(-1.0, 1.0, (1,))
     action_space = spaces.Box(1.0, 5.0, (1,))
 
@@ -74,13 +104,18 @@ class Reach(_Task):
         return self._goal
 
     def _act(self, action: np.ndarray) -> float:
-        return -abs(float(action[0] - (3 + 2 * self._goal[0]))) / 4
+        best_action = 3 + 2 * self._goal[0]
+        return -abs(float(action[0] - best_action)) / 4
 
 
-class Recall(_Task):
-    """Repeat, at the last step, a sign that only the first showed. No policy without memory beats `random`."""
+class Recall(_Task[np.ndarray, int]):
+    """A task that needs memory. Only the first step shows a sign, and the last pays 1 for repeating it, or else -1.
 
-    best, random = 1.0, 0.0
+    Action 0 stands for minus and 1 for plus. No policy without memory beats `random`.
+    """
+
+    best = 1.0
+    random = 0.0
     observation_space = spaces.Box(-1.0, 1.0, (2,))
     action_space = spaces.Discrete(2)
 
@@ -88,9 +123,14 @@ class Recall(_Task):
         self.length = length
 
     def _observe(self) -> np.ndarray:
-        if not self._time:
+        shown = 0
+        if self._time == 0:
             self._sign = int(self.np_random.choice([-1, 1]))
-        return np.array([0 if self._time else self._sign, self._time / self.length], np.float32)
+            shown = self._sign
+        return np.array([shown, self._time / self.length], np.float32)
 
     def _act(self, action: int) -> float:
-        return float((2 * action - 1) * self._sign) if self._time + 1 == self.length else 0.0
+        if self._time + 1 != self.length:
+            return 0.0
+        answer = 2 * action - 1
+        return float(answer * self._sign)

@@ -1,73 +1,115 @@
-"""Tasks for two agents, who share one reward."""
+"""Tiny tasks for two agents who share one reward. Each has `best` and `random` returns, like those in `tasks`."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pettingzoo
 from gymnasium import spaces
 
 from acmekit.testing.tasks import Recall
+from acmekit.trees import Nest
+
+_Infos = dict[str, dict[str, object]]
+# PettingZoo's observations, rewards, terminations, truncations and infos, each by agent.
+_StepResult = tuple[dict[str, Nest], dict[str, float], dict[str, bool], dict[str, bool], _Infos]
+
+_SILENCE = 2
 
 
 class Relay(pettingzoo.ParallelEnv):
-    """Only the speaker sees the goal, and only the mover, which hears its last word, can go there.
+    """A task of two steps that needs communication. Only the speaker sees the goal, and only the mover can go there.
 
-    In the second step the mover's distance from the goal, ±0.5, is the cost. At random it is 0.625 on average.
+    The mover hears the speaker's last word. In the second step, the mover's distance from the goal, which lies at -0.5
+    or 0.5, is the cost. At random it is 0.625 on average.
     """
 
-    best, random = 0.0, -0.625
+    best = 0.0
+    random = -0.625
 
     def __init__(self) -> None:
         self.possible_agents = ["speaker", "mover"]
         self._random = np.random.default_rng()
 
-    def observation_space(self, agent: str) -> spaces.Space[Any]:
+    def observation_space(self, agent: str) -> spaces.Space:
+        """The speaker sees one of two goals. The mover hears one of two words, or silence in the first step."""
         return spaces.Discrete(2) if agent == "speaker" else spaces.Discrete(3)
 
-    def action_space(self, agent: str) -> spaces.Space[Any]:
+    def action_space(self, agent: str) -> spaces.Space:
+        """The speaker says one of two words. The mover picks a position from -1 to 1."""
         return spaces.Discrete(2) if agent == "speaker" else spaces.Box(-1.0, 1.0, (1,))
 
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, int], dict[str, Any]]:
-        self._random = self._random if seed is None else np.random.default_rng(seed)
-        self.agents, self._goal, self._has_spoken = list(self.possible_agents), int(self._random.integers(2)), False
-        return {"speaker": self._goal, "mover": 2}, {}
+    def reset(
+        self, seed: int | None = None, options: Mapping[str, object] | None = None
+    ) -> tuple[dict[str, int], _Infos]:
+        """Draws a new goal, and returns the first observations and no infos. `options` is ignored."""
+        if seed is not None:
+            self._random = np.random.default_rng(seed)
+        self.agents = list(self.possible_agents)
+        self._goal = int(self._random.integers(2))
+        self._has_spoken = False
+        return {"speaker": self._goal, "mover": _SILENCE}, {}
 
-    def step(self, actions: dict[str, Any]) -> Any:
-        is_last, self._has_spoken = self._has_spoken, True
-        reward = -abs(float(actions["mover"][0]) - (self._goal - 0.5)) if is_last else 0.0
-        return _for_all(self, {"speaker": self._goal, "mover": actions["speaker"]}, reward, is_last)
+    def step(self, actions: dict[str, Nest]) -> _StepResult:
+        """Passes the speaker's word to the mover. The second step scores the mover's position and ends the episode."""
+        is_last = self._has_spoken
+        self._has_spoken = True
+        reward = 0.0
+        if is_last:
+            goal_position = self._goal - 0.5
+            reward = -abs(float(actions["mover"][0]) - goal_position)
+        observations = {"speaker": self._goal, "mover": actions["speaker"]}
+        return _finish_step(self, observations, reward, is_last)
 
 
 class TeamRecall(pettingzoo.ParallelEnv):
-    """Each of two agents plays its own `Recall`, and both get the mean reward."""
+    """A task that needs memory in two agents. Each plays its own `Recall`, and both get the mean reward."""
 
-    best, random = Recall.best, Recall.random
+    best = Recall.best
+    random = Recall.random
 
     def __init__(self, length: int = 3) -> None:
         self.possible_agents = ["agent_0", "agent_1"]
         self._games = {agent: Recall(length) for agent in self.possible_agents}
 
-    def observation_space(self, agent: str) -> spaces.Space[Any]:
+    def observation_space(self, agent: str) -> spaces.Space:
+        """`Recall`'s observation space, for either agent."""
         return Recall.observation_space
 
-    def action_space(self, agent: str) -> spaces.Space[Any]:
+    def action_space(self, agent: str) -> spaces.Space:
+        """`Recall`'s action space, for either agent."""
         return Recall.action_space
 
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+    def reset(
+        self, seed: int | None = None, options: Mapping[str, object] | None = None
+    ) -> tuple[dict[str, np.ndarray], _Infos]:
+        """Starts both games, each with a seed of its own, and returns the first observations and no infos."""
         self.agents = list(self.possible_agents)
-        seeds = [None, None] if seed is None else [2 * seed, 2 * seed + 1]
-        return {
-            agent: self._games[agent].reset(seed=each)[0] for agent, each in zip(self.agents, seeds, strict=True)
-        }, {}
+        observations = {}
+        for index, agent in enumerate(self.agents):
+            own_seed = None if seed is None else 2 * seed + index
+            observations[agent], _ = self._games[agent].reset(seed=own_seed)
+        return observations, {}
 
-    def step(self, actions: dict[str, Any]) -> Any:
-        observations, rewards, ended, _, _ = zip(
-            *(self._games[agent].step(actions[agent]) for agent in self.agents), strict=True
-        )
-        return _for_all(self, dict(zip(self.agents, observations, strict=True)), float(np.mean(rewards)), ended[0])
+    def step(self, actions: dict[str, int]) -> _StepResult:
+        """Steps each agent's game. The games have the same length, so they end together."""
+        observations = {}
+        rewards = []
+        ended = []
+        for agent in self.agents:
+            observations[agent], reward, terminated, _, _ = self._games[agent].step(actions[agent])
+            rewards.append(reward)
+            ended.append(terminated)
+        return _finish_step(self, observations, float(np.mean(rewards)), ended[0])
 
 
-def _for_all(task: pettingzoo.ParallelEnv, observations: dict[str, Any], reward: float, is_last: bool) -> Any:
-    agents, task.agents = task.agents, [] if is_last else task.agents
-    rewards, terminated, truncated = (dict.fromkeys(agents, value) for value in (reward, is_last, False))
+def _finish_step(
+    task: pettingzoo.ParallelEnv, observations: dict[str, Nest], reward: float, is_last: bool
+) -> _StepResult:
+    """A step's result with the same reward for every agent. After the last step, the task has no agents left."""
+    agents = task.agents
+    if is_last:
+        task.agents = []
+    rewards = dict.fromkeys(agents, reward)
+    terminated = dict.fromkeys(agents, is_last)
+    truncated = dict.fromkeys(agents, False)
     return observations, rewards, terminated, truncated, {agent: {} for agent in agents}

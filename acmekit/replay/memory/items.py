@@ -4,39 +4,66 @@ import numpy as np
 
 
 class Items:
-    """A key is the item's serial number above its slot, so keys sort by age and need no index. 0 marks a free slot."""
+    """The record of a table's items: the slot, key and priority of each. A slot is a row of the table's arrays.
+
+    A key holds the item's serial number in its high bits and its slot in the low ones. So keys sort by age, and the
+    slot of a key needs no look-up.
+
+    Attributes:
+        capacity: The number of slots.
+        size: The number of items.
+        keys: `[capacity]`, the key of the item in each slot. 0 marks a free slot.
+        priorities: `[capacity]`, the priority of the item in each slot.
+        slots: `[capacity]`, a list of slots. The first `size` hold items, and freed ones follow.
+    """
 
     def __init__(self, capacity: int) -> None:
-        self.capacity, self.size = capacity, 0
-        self.keys, self.priorities = np.zeros(capacity, np.int64), np.zeros(capacity)
+        self.capacity = capacity
+        self.size = 0
+        self.keys = np.zeros(capacity, np.int64)
+        self.priorities = np.zeros(capacity)
         self.slots = np.zeros(capacity, np.intp)
-        """The first `size` hold items, and freed ones follow."""
         self._places = np.zeros(capacity, np.intp)
-        self._bits, self._serial, self._ever_used = capacity.bit_length(), 1, 0
+        """Where each occupied slot is in `slots`."""
+        self._slot_bits = capacity.bit_length()
+        self._next_serial = 1
+        self._ever_used = 0
+        """How many slots have held an item. `slots` is filled in only this far."""
 
     def slots_of(self, keys: np.ndarray) -> np.ndarray:
-        return keys & ((1 << self._bits) - 1)
+        """The slot that each key names, whether or not its item is still there."""
+        return keys & ((1 << self._slot_bits) - 1)
 
     def holds(self, keys: np.ndarray) -> np.ndarray:
-        return (self.keys.take(self.slots_of(keys), mode="clip") == keys) & (keys != 0)
+        """For each key, whether its item is still in the table."""
+        stored_keys = self.keys.take(self.slots_of(keys), mode="clip")
+        return (stored_keys == keys) & (keys != 0)
 
     def add(self, priorities: np.ndarray) -> np.ndarray:
-        """Returns the new items' slots."""
-        places = np.arange(self.size, self.size + len(priorities))
-        if places[-1] >= self._ever_used:
-            self.slots[self._ever_used : places[-1] + 1] = places[self._ever_used - self.size :]
-            self._ever_used = int(places[-1]) + 1
+        """Records a new item for each priority, and returns their slots. The caller must have made room for them."""
+        end = self.size + len(priorities)
+        places = np.arange(self.size, end)
+        if end > self._ever_used:
+            self.slots[self._ever_used : end] = places[self._ever_used - self.size :]
+            self._ever_used = end
         slots = self.slots[places]
-        self._places[slots], self.priorities[slots] = places, priorities
-        self.keys[slots] = (places + (self._serial - self.size)) << self._bits | slots
-        self._serial += len(slots)
-        self.size += len(slots)
+        self._places[slots] = places
+        self.priorities[slots] = priorities
+        serials = places + (self._next_serial - self.size)
+        self.keys[slots] = (serials << self._slot_bits) | slots
+        self._next_serial += len(slots)
+        self.size = end
         return slots
 
     def remove(self, slots: np.ndarray) -> None:
+        """Frees these slots, which must be distinct and hold items."""
         self.keys[slots] = 0
         self.size -= len(slots)
-        holes, tail = self._places[slots], self.slots[self.size : self.size + len(slots)]
-        holes, movers = holes[holes < self.size], tail[self.keys[tail] != 0]
-        self.slots[holes], self._places[movers] = movers, holes
+        # The occupied slots must stay at the front of the list, so those now past its end move into the holes.
+        places = self._places[slots]
+        holes = places[places < self.size]
+        tail = self.slots[self.size : self.size + len(slots)]
+        movers = tail[self.keys[tail] != 0]
+        self.slots[holes] = movers
+        self._places[movers] = holes
         tail[:] = slots
