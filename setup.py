@@ -92,7 +92,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["acmekit", "acmekit.*"]),
-    package_data={"acmekit": ["py.typed"], "acmekit.cli": ["presets/*.yaml"]},
+    package_data={"acmekit": ["py.typed"], "acmekit.builders": ["*/presets.yaml"]},
     install_requires=CORE + [f"{pin}; {marker}" for marker, pins in STACKS.items() for pin in pins],
     extras_require=EXTRAS,
     entry_points={

@@ -6,7 +6,7 @@ one. Each is adapted here, once, where it enters; the rest of acmekit then relie
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeGuard, TypeVar
+from typing import TypeGuard, TypeVar
 
 import dm_env
 import numpy as np
@@ -38,6 +38,21 @@ def action_kinds_of(builder: protocols.Builder | type) -> tuple[str, ...] | None
 def updates_per_element(config: object) -> int:
     """The gradient updates that a learner with this config makes on one dataset element."""
     return getattr(config, "num_sgd_steps_per_step", 1)
+
+
+def batch_size_of(config: object) -> int | None:
+    """The items in each gradient update, or None for a config that does not say."""
+    return getattr(config, "batch_size", None)
+
+
+def extras_spec_of(policy: object) -> Nest:
+    """The spec of what a policy records at each step. One that declares none records nothing."""
+    return getattr(policy, "extras_spec", ())
+
+
+def imputes_reward(policy: object) -> bool:
+    """Whether a policy takes a NaN reward to mean that its caller does not know it."""
+    return bool(getattr(policy, "imputes_reward", False))
 
 
 class AdaptedBuilder:
@@ -78,6 +93,16 @@ class AdaptedBuilder:
         return _call_with_as_many(self.original.make_adder, replay_client, environment_spec, policy)
 
 
+def updates_of(learner: protocols.Learner) -> int | None:
+    """A learner's `updates`, or None if it has no such count."""
+    return getattr(learner, "updates", None)
+
+
+def longest_period_of(learner: protocols.Learner) -> int:
+    """The number of updates within which a learner trains every part."""
+    return getattr(learner, "longest_period", 1)
+
+
 class AdaptedLearner:
     """A learner's optional attributes and methods, with defaults for those that it lacks."""
 
@@ -88,13 +113,13 @@ class AdaptedLearner:
     @property
     def updates(self) -> int | None:
         """The gradient updates so far, or None if the learner does not count them."""
-        updates = getattr(self.original, "updates", None)
+        updates = updates_of(self.original)
         return updates if isinstance(updates, int) else None
 
     @property
     def longest_period(self) -> int:
         """The number of updates within which every part is trained."""
-        return getattr(self.original, "longest_period", 1)
+        return longest_period_of(self.original)
 
     def policy(self) -> Nest:
         """The weights that actors are sent."""
@@ -130,6 +155,12 @@ def element_size(element: object) -> int:
 def counts_of(source: protocols.VariableSource | None, default: Callable[[], Counts]) -> Callable[[], Counts]:
     """The source's `counts` method, or `default` for a source that knows only weights."""
     return getattr(source, "counts", default)
+
+
+def set_priority_fn(adder: protocols.Adder | None, priority_fn: Callable[[Nest], np.ndarray]) -> None:
+    """Has the adder give new items these first priorities, if it is one that can."""
+    if adder is not None and hasattr(adder, "priority_fn"):
+        adder.priority_fn = priority_fn
 
 
 def batched_actor(
@@ -225,7 +256,7 @@ def close_logger(logger: protocols.Logger) -> None:
         logger.close()
 
 
-def _call_with_as_many(function: Callable[..., Result], *arguments: Any) -> Result:
+def _call_with_as_many(function: Callable[..., Result], *arguments: object) -> Result:
     """Calls a function with as many leading arguments as it takes, and at least one."""
     for count in range(len(arguments), 1, -1):
         if references.accepts(function, *arguments[:count]):

@@ -111,7 +111,8 @@ class Logger(Protocol):
 class LoggerFactory(Protocol):
     """The `logger_fn` that `make_learner` is given."""
 
-    def __call__(self, label: str, steps_key: str | None = None, instance: int | None = None) -> Logger: ...
+    def __call__(self, label: str, steps_key: str | None = None, instance: int | None = None) -> Logger:
+        """A logger for the rows of this label."""
 
 
 class Counter(Protocol):

@@ -22,7 +22,7 @@ FILE_MODULE = "acmekit_file_"
 
 
 def resolve(reference: str) -> Any:
-    """Imports what a reference names."""
+    """The object that a reference names. Its module or file is imported."""
     where, _, name = reference.rpartition(":")
     try:
         module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
@@ -62,18 +62,22 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def reference_to(thing: Any) -> str | None:
+def reference_to(thing: object) -> str | None:
     """The reference by which another process can import a class or function, if there is one."""
     name = getattr(thing, "__qualname__", "")
     module = sys.modules.get(getattr(thing, "__module__", ""))
     if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not thing:
         return None
+    # Runs record an agent by its package, so that the files inside the package are free to change.
+    package = module.__package__ or ""
+    if package.startswith("acmekit.builders.") and getattr(sys.modules[package], name, None) is thing:
+        return f"{package}:{name}"
     path = getattr(module, "__file__", None)
-    is_loose_file = not module.__package__ and path and "site-packages" not in path
+    is_loose_file = not package and path and "site-packages" not in path
     return f"{path if is_loose_file else module.__name__}:{name}"
 
 
-def provenance(thing: Any) -> dict[str, str | None] | None:
+def provenance(thing: object) -> dict[str, str | None] | None:
     """The file that defines a class or function, its hash and its git commit. None for acmekit's own code."""
     path = getattr(inspect.getmodule(thing), "__file__", None)
     if path is None or not os.path.isfile(path) or Path(path).is_relative_to(Path(__file__).parent):
@@ -87,19 +91,14 @@ def provenance(thing: Any) -> dict[str, str | None] | None:
 
 
 def file_hash(path: Path) -> str:
+    """The SHA-256 of a file's content, in hexadecimal."""
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def accepts(function: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
+def accepts(function: Callable[..., object], *args: object, **kwargs: object) -> bool:
     """Whether a call with these arguments would match the function's parameters."""
     try:
         inspect.signature(function).bind(*args, **kwargs)
     except TypeError:
         return False
     return True
-
-
-def call_with_as_many(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls it with as many leading arguments as it takes. Older Acme's builder methods took fewer."""
-    count = next((count for count in range(len(arguments), 1, -1) if accepts(function, *arguments[:count])), 1)
-    return function(*arguments[:count])

@@ -7,6 +7,7 @@ import dm_env
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from acmekit.trees import Nest
 
@@ -15,6 +16,7 @@ __all__ = ["ActorContext", "Batch", "BatchStep", "Counts", "LossOutput", "Nest",
 CORE_STATE = "core_state"
 """The extra that holds a recurrent state. A sequence stores it once, as it was before its first real step."""
 TYPICAL_REWARD = "typical_reward"
+"""The part that holds the median reward, which a recurrent policy assumes when it is given none."""
 
 
 class BatchStep(NamedTuple):
@@ -31,6 +33,7 @@ class BatchStep(NamedTuple):
 
     @classmethod
     def of_one(cls, timestep: dm_env.TimeStep) -> "BatchStep":
+        """One environment's timestep, as a batch of one."""
         return cls(
             batch_of_one(timestep.observation),
             np.array([timestep.reward], np.float32),
@@ -40,6 +43,7 @@ class BatchStep(NamedTuple):
         )
 
     def timestep(self, index: int) -> dm_env.TimeStep:
+        """One environment's row, as a timestep."""
         step_type = dm_env.StepType.LAST if self.last[index] else dm_env.StepType.MID
         return dm_env.TimeStep(step_type, self.reward[index], self.discount[index], row(self.observation, index))
 
@@ -90,9 +94,11 @@ class Batch(NamedTuple):
 
 
 class LossOutput(NamedTuple):
+    """What a loss returns: the number to minimise, and what else the learner should log or keep."""
+
     loss: jax.Array
-    metrics: Mapping[str, Any] = {}
-    """Scalars to log."""
+    metrics: Mapping[str, ArrayLike] = {}
+    """Values to log. An array is logged as its mean."""
     priorities: jax.Array | None = None
     """A new priority for each item, before the table's exponent."""
     statistics: Mapping[str, Nest] = {}
@@ -100,31 +106,22 @@ class LossOutput(NamedTuple):
 
 
 def batch_of_one(nest: Nest) -> Nest:
+    """The nest with a leading axis of length one on every leaf."""
     return jax.tree.map(lambda leaf: np.asarray(leaf)[None], nest)
 
 
 def row(nest: Nest, index: int) -> Nest:
+    """One row of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], nest)
 
 
 def stack(nests: list[Nest]) -> Nest:
+    """Nests of one structure, joined along a new leading axis."""
     if isinstance(nests[0], np.ndarray):
         return np.array(nests)
     return jax.tree.map(lambda *leaves: np.array(leaves), *nests)
 
 
-def where_rows(condition: jax.Array, chosen: Any, other: jax.Array) -> jax.Array:
+def where_rows(condition: jax.Array, chosen: ArrayLike, other: jax.Array) -> jax.Array:
     """`jnp.where`, with the condition on the leading axes."""
     return jnp.where(condition.reshape(condition.shape + (1,) * (other.ndim - condition.ndim)), chosen, other)
-
-
-def is_batched(thing: object) -> bool:
-    """Whether an actor's or adder's batched methods can be called without bypassing a one-environment override."""
-    owners = [vars(thing) if hasattr(thing, "__dict__") else {}, *(vars(cls) for cls in type(thing).__mro__)]
-
-    def depth(name: str) -> int:
-        return next((index for index, owner in enumerate(owners) if name in owner), len(owners))
-
-    is_actor = hasattr(thing, "select_action")
-    methods = ("select_action", "observe_first", "observe") if is_actor else ("add_first", "add")
-    return all(depth(f"{name}_batch") <= min(depth(name), len(owners) - 1) for name in methods)

@@ -7,7 +7,7 @@ import dm_env
 import jax
 import numpy as np
 
-from acmekit import specs
+from acmekit import acme_compat, protocols, specs
 from acmekit.actors.policy import Policy, PolicyInput
 from acmekit.errors import UsageError
 from acmekit.trees import named_leaves
@@ -25,21 +25,31 @@ class Actor(acme.Actor):
         random_key: jax.Array,
         policy: Policy,
         environment_spec: specs.EnvironmentSpec,
-        variable_source: Any = None,
-        adder: Any = None,
+        variable_source: protocols.VariableSource | None = None,
+        adder: protocols.Adder | None = None,
     ) -> None:
-        self.policy, self.adder = policy, adder
-        self._key, self._spec, self._source = random_key, environment_spec, variable_source
+        self.policy = policy
+        self.adder: Any = adder
+        """Any Acme adder, or None. The methods that end in `_batch` need one that has such methods too."""
+        self._key = random_key
+        self._spec = environment_spec
+        self._source = variable_source
+        self._counts = acme_compat.counts_of(variable_source, self._own_counts)
         self._context = ActorContext()
-        self._fetched = self._params = None
+        self._fetched: Nest = None
+        self._params: Nest = None
         self._steps = 0
         self._first = np.zeros(0, bool)
         self._extras: Nest = ()
         self._has_checked_extras = False
-        if policy.priorities and hasattr(adder, "priority_fn"):
-            adder.priority_fn = self._first_priorities
+        if policy.priorities:
+            acme_compat.set_priority_fn(adder, self._first_priorities)
+
+    def _own_counts(self) -> Counts:
+        return Counts(actor_steps=self._steps)
 
     def set_context(self, context: ActorContext) -> None:
+        """Tells the actor its place among all actors, from which each environment gets its `rank`."""
         self._context = context
         self._first = np.zeros(0, bool)
 
@@ -47,12 +57,15 @@ class Actor(acme.Actor):
         index, num_actors, num_envs = self._context
         # Interleaved, so that each actor has environments from both ends of the range.
         places = np.arange(size) * num_actors + index
-        self._rank = jax.device_put(np.minimum(1, places / max(1, num_actors * max(size, num_envs) - 1)).astype("f"))
-        self._first, self._none_first = np.ones(size, bool), np.zeros(size, bool)
+        last_place = max(1, num_actors * max(size, num_envs) - 1)
+        self._rank = jax.device_put(np.minimum(1, places / last_place).astype(np.float32))
+        self._first = np.ones(size, bool)
+        self._none_first = np.zeros(size, bool)
         self._reward = specs.zeros(self._spec.rewards, size)
         self._state = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], size, 0), self.policy.initial_state)
 
     def observe_first_batch(self, observation: Nest, first: np.ndarray) -> None:
+        """Starts an episode in the environments where `first` is true."""
         self._restart(first)
         if self.adder is not None:
             self.adder.add_first_batch(observation, first)
@@ -63,23 +76,25 @@ class Actor(acme.Actor):
         self._first = self._first | first
 
     def select_action_batch(self, observation: Nest) -> Nest:
+        """An action for each environment. The first call fetches the weights if `update` has not."""
         if self._params is None:
             self.update()
         if not len(self._first):
             self._allocate(len(jax.tree.leaves(observation)[0]))
-        counts = self._source.counts() if hasattr(self._source, "counts") else Counts(self._steps)
-        steps: Any = np.array(counts, np.float32)
-        inputs = PolicyInput(observation, self._reward, self._rank, *steps)
+        counts = np.array(self._counts(), np.float32)
+        inputs = PolicyInput(observation, self._reward, self._rank, counts[0], counts[1])
         output, self._key = self.policy.compiled_step(self._params, self._state, self._key, self._first, inputs)
         if not self._has_checked_extras:
             self._has_checked_extras = True
             _check_extras(output.extras, self.policy.extras_spec)
-        self._state, self._first = output.state, self._none_first
+        self._state = output.state
+        self._first = self._none_first
         leaves, structure = jax.tree_util.tree_flatten((output.action, output.extras))
         action, self._extras = structure.unflatten(map(np.asarray, leaves))
         return action
 
     def observe_batch(self, action: Nest, step: BatchStep) -> None:
+        """Takes note of what the actions led to, and passes the step to the adder."""
         self._note(step)
         if self.adder is not None:
             self.adder.add_batch(action, step, self._extras)
@@ -89,25 +104,30 @@ class Actor(acme.Actor):
         self._steps += int(np.count_nonzero(step.valid))
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
+        """Starts an episode in a single environment."""
         self._restart(np.array([True]))
         if self.adder is not None:
             self.adder.add_first(timestep)
 
     def select_action(self, observation: Nest) -> Nest:
+        """The action for one observation."""
         return row(self.select_action_batch(batch_of_one(observation)), 0)
 
     def observe(self, action: Nest, next_timestep: dm_env.TimeStep) -> None:
+        """Takes note of what one action led to, and passes the step to the adder."""
         self._note(BatchStep.of_one(next_timestep))
         if self.adder is not None:
             self.adder.add(action, next_timestep, row(self._extras, 0))
 
     def update(self, wait: bool = False) -> None:
+        """Fetches the source's latest weights. `wait` is part of Acme's interface, and has no effect."""
         if self._source is None:
             return
         (fetched,) = self._source.get_variables(["policy"])
         if fetched is not self._fetched:
             on_device = all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(fetched))
-            self._fetched, self._params = fetched, fetched if on_device else jax.device_put(fetched)
+            self._fetched = fetched
+            self._params = fetched if on_device else jax.device_put(fetched)
 
     def _first_priorities(self, items: Nest) -> np.ndarray:
         # Padded to a power of two, or every new count would compile again.

@@ -1,6 +1,6 @@
 """Epsilon-greedy exploration."""
 
-from typing import Any
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +9,60 @@ from acmekit.actors.policy import PolicyInput
 from acmekit.networks import mask_logits
 
 
-def exploration_rate(config: Any, inputs: PolicyInput) -> jax.Array:
+class EpsilonConfig(Protocol):
+    """The settings that `exploration_rate` reads."""
+
+    @property
+    def epsilon_start(self) -> float:
+        """The chance of a random action at the start."""
+
+    @property
+    def epsilon_end(self) -> float:
+        """The chance of a random action after the decay."""
+
+    @property
+    def epsilon_decay_steps(self) -> int:
+        """Environment steps, over all actors, of the decay."""
+
+    @property
+    def epsilon_per_actor(self) -> bool:
+        """Whether each environment ends at its own epsilon, from base to base^(1 + alpha)."""
+
+    @property
+    def epsilon_base(self) -> float:
+        """The largest of the environments' own epsilons."""
+
+    @property
+    def epsilon_alpha(self) -> float:
+        """The spread of the environments' own epsilons."""
+
+
+def exploration_rate(config: EpsilonConfig, inputs: PolicyInput) -> jax.Array:
     """Each environment's epsilon: a linear decay, to a common end or to Ape-X's ladder (Horgan et al., 2018)."""
     end = jnp.full(inputs.rank.shape, config.epsilon_end)
     if config.epsilon_per_actor:
         end = config.epsilon_base ** (1 + config.epsilon_alpha * inputs.rank)
-    left = jnp.maximum(0.0, 1 - inputs.actor_steps / config.epsilon_decay_steps) if config.epsilon_decay_steps else 0.0
+    left: float | jax.Array = 0.0
+    if config.epsilon_decay_steps:
+        left = jnp.maximum(0.0, 1 - inputs.actor_steps / config.epsilon_decay_steps)
     return end + left * (config.epsilon_start - end)
 
 
-def epsilon_greedy(key: jax.Array, q_values: jax.Array, epsilon: Any, legal: jax.Array | None = None) -> jax.Array:
-    """The best legal action of each row or, with probability epsilon, a legal one at random."""
+def epsilon_greedy(
+    key: jax.Array, q_values: jax.Array, epsilon: float | jax.Array, legal: jax.Array | None = None
+) -> jax.Array:
+    """The best legal action of each row or, with probability epsilon, a legal one at random.
+
+    Args:
+        key: A random key.
+        q_values: Action values, `[batch, actions]`.
+        epsilon: The chance of a random action, one number or `[batch]`.
+        legal: True for the actions that may be chosen, `[batch, actions]`. With None, all may.
+
+    Returns:
+        The actions, `[batch]`, as int32.
+    """
     noise = jax.random.uniform(key, (len(q_values), 1 + q_values.shape[1]))
-    scores = jnp.where((noise[:, 0] < epsilon)[:, None], noise[:, 1:], q_values)
+    explores = noise[:, 0] < epsilon
+    scores = jnp.where(explores[:, None], noise[:, 1:], q_values)
     return jnp.argmax(mask_logits(scores, legal), axis=-1).astype(jnp.int32)

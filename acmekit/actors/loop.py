@@ -1,51 +1,70 @@
 """Steps a batch of environments with an actor, and reports the episodes that end."""
 
 import numbers
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
-import dm_env
 import jax
 import numpy as np
 
+from acmekit import protocols
 from acmekit.errors import RunError
+from acmekit.specs import EnvironmentSpec
 from acmekit.trees import named_leaves
-from acmekit.types import BatchStep, Nest, row, stack
+from acmekit.types import BatchStep, Nest
+
+Result = TypeVar("Result")
 
 
-class OnePerEnvironment:
-    """The batched methods, for plain Acme actors."""
+class EnvironmentSpaces(Protocol):
+    """What the loop reads of an environment's spaces."""
 
-    def __init__(self, actors: Sequence[Any]) -> None:
-        self._actors = actors
-        self._running = np.zeros(len(actors), bool)
-        self._actions: list[Nest] = [None] * len(actors)
+    @property
+    def agents(self) -> Sequence[object]:
+        """The agent in each slot, where there are several."""
 
-    def observe_first_batch(self, observation: Nest, first: np.ndarray) -> None:
-        for index in np.flatnonzero(first):
-            self._actors[index].observe_first(dm_env.restart(row(observation, index)))
-        self._running |= first
+    def environment_spec(self) -> EnvironmentSpec:
+        """The spec of one environment, as agents see it."""
 
-    def select_action_batch(self, observation: Nest) -> Nest:
-        for index in np.flatnonzero(self._running):  # The others are resetting, and ignore their action.
-            self._actions[index] = self._actors[index].select_action(row(observation, index))
-        return stack(self._actions)
 
-    def observe_batch(self, action: Nest, step: BatchStep) -> None:
-        for index in np.flatnonzero(step.valid):
-            self._actors[index].observe(self._actions[index], next_timestep=step.timestep(index))
-        self._running &= ~step.last
+class Environments(Protocol):
+    """Several environments that are stepped together, each restarted when its episode ends."""
 
-    def update(self) -> None:
-        for actor in self._actors:
-            actor.update()
+    @property
+    def size(self) -> int:
+        """The number of environments."""
+
+    @property
+    def spaces(self) -> EnvironmentSpaces:
+        """The spaces that they share."""
+
+    def reset(self) -> Nest:
+        """Starts an episode in every environment, and returns the observations."""
+
+    def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
+        """Returns the step, the observations to act on next, and which of those begin an episode."""
+
+    def final_info(self, index: int) -> Mapping[str, Any]:
+        """The last info of the episode that has just ended in this environment."""
+
+    def close(self) -> None:
+        """Closes every environment."""
 
 
 class EnvironmentLoop:
-    """Runs an actor with batched methods. `where` names the moment in error messages, as in "at step 12"."""
+    """A loop that steps a batch of environments with an actor, and adds up their episodes.
 
-    def __init__(self, environments: Any, actor: Any, where: Callable[[], str] = lambda: "") -> None:
-        self.environments, self.actor = environments, actor
+    Args:
+        environments: The batch.
+        actor: An actor with batched methods.
+        where: Names the moment in error messages, as in "at step 12".
+    """
+
+    def __init__(
+        self, environments: Environments, actor: protocols.BatchedActor, where: Callable[[], str] = lambda: ""
+    ) -> None:
+        self.environments = environments
+        self.actor = actor
         self._where = where
         self._observation: Nest = None
         self.lengths = np.zeros(environments.size, int)
@@ -57,7 +76,11 @@ class EnvironmentLoop:
         self._observation = None
 
     def step(self) -> tuple[int, dict[int, dict[str, float]]]:
-        """Returns the number of real steps taken, and the metrics of the episodes that ended, by environment."""
+        """Steps every environment once.
+
+        Returns:
+            The number of real steps taken, and the metrics of the episodes that ended, by environment.
+        """
         if self._observation is None:
             self._begin(self._checked(self.environments.reset), np.ones(self.environments.size, bool))
         self.actor.update()
@@ -68,7 +91,9 @@ class EnvironmentLoop:
         self.actor.observe_batch(action, step)
         self._returns += step.reward
         self.lengths += step.valid
-        ended = {i: self.episode(i, self.environments.final_info(i)) for i in step.last.nonzero()[0].tolist()}
+        ended = {}
+        for index in step.last.nonzero()[0].tolist():
+            ended[index] = self.episode(index, self.environments.final_info(index))
         self._observation = observation
         if np.count_nonzero(first):
             self._begin(observation, first)
@@ -76,20 +101,21 @@ class EnvironmentLoop:
 
     def _begin(self, observation: Nest, first: np.ndarray) -> None:
         self._require_finite("the environment's", {"observation": observation})
-        self._observation, self._returns[first], self.lengths[first] = observation, 0.0, 0
+        self._observation = observation
+        self._returns[first] = 0.0
+        self.lengths[first] = 0
         self.actor.observe_first_batch(observation, first)
 
-    def episode(self, index: int, info: Any = None) -> dict[str, float]:
+    def episode(self, index: int, info: Mapping[str, Any] | None = None) -> dict[str, float]:
         """The metrics of one environment's episode so far, with the scalars of `info`."""
         metrics = {str(key): float(value) for key, value in (info or {}).items() if _is_scalar(value)}
-        agents = self.environments.spaces.agents
-        metrics |= {f"return/{agent}": float(self._returns[index, slot]) for slot, agent in enumerate(agents)}
-        return metrics | {
-            "episode_return": float(self._returns[index].mean()),
-            "episode_length": int(self.lengths[index]),
-        }
+        for slot, agent in enumerate(self.environments.spaces.agents):
+            metrics[f"return/{agent}"] = float(self._returns[index, slot])
+        metrics["episode_return"] = float(self._returns[index].mean())
+        metrics["episode_length"] = int(self.lengths[index])
+        return metrics
 
-    def _checked(self, call: Callable[..., Any], *arguments: Any) -> Any:
+    def _checked(self, call: Callable[..., Result], *arguments: Nest) -> Result:
         try:
             return call(*arguments)
         except RunError as error:
@@ -104,7 +130,7 @@ class EnvironmentLoop:
         raise RunError(f"{self._where()} {whose} {name} is {value}.\nEvery value must be finite in float32.".strip())
 
 
-def _is_scalar(value: Any) -> bool:
+def _is_scalar(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return not value.ndim and value.dtype.kind in "biuf"
     return isinstance(value, numbers.Real | np.bool_)

@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from acmekit.types import Nest, where_rows
 
@@ -25,6 +26,8 @@ class PolicyInput(NamedTuple):
 
 
 class PolicyOutput(NamedTuple):
+    """What a policy's step gives. Every leaf has one row per environment."""
+
     action: Nest
     state: Nest = ()
     extras: Nest = ()
@@ -33,6 +36,8 @@ class PolicyOutput(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Policy:
+    """A way of acting, as pure batched functions over explicit state. `Actor` runs it."""
+
     step: Callable[[Nest, Nest, PolicyInput, jax.Array], PolicyOutput]
     """`(params, state, inputs, key)`. `params` maps the name of each part that acts to its weights."""
     initial_state: Nest = ()
@@ -45,16 +50,25 @@ class Policy:
     """Whether `step` takes a NaN reward to mean that its caller does not know it."""
 
     @functools.cached_property
-    def compiled_step(self) -> Callable[..., Any]:
-        """`step`, which restarts the state where an episode begins and also returns the next key."""
+    def compiled_step(
+        self,
+    ) -> Callable[[Nest, Nest, jax.Array, jax.Array | np.ndarray, PolicyInput], tuple[PolicyOutput, jax.Array]]:
+        """`step` compiled, as `(params, state, key, first, inputs) -> (output, next key)`.
 
-        def step(params: Nest, state: Nest, key: jax.Array, first: jax.Array, inputs: PolicyInput) -> Any:
+        The state and the reward start afresh in the environments where `first` is true.
+        """
+
+        def step(
+            params: Nest, state: Nest, key: jax.Array, first: jax.Array, inputs: PolicyInput
+        ) -> tuple[PolicyOutput, jax.Array]:
             state = jax.tree.map(lambda new, old: where_rows(first, new, old), self.initial_state, state)
             key, subkey = jax.random.split(key)
-            return self.step(params, state, inputs._replace(reward=where_rows(first, 0.0, inputs.reward)), subkey), key
+            inputs = inputs._replace(reward=where_rows(first, 0.0, inputs.reward))
+            return self.step(params, state, inputs, subkey), key
 
         return jax.jit(step)
 
     @functools.cached_property
-    def compiled_priorities(self) -> Callable[..., Any] | None:
-        return self.priorities and jax.jit(self.priorities)
+    def compiled_priorities(self) -> Callable[[Nest, Nest], jax.Array] | None:
+        """`priorities` compiled, or None for a policy that computes none."""
+        return jax.jit(self.priorities) if self.priorities else None

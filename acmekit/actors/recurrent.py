@@ -1,7 +1,6 @@
 """The policy of a network that runs over time."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,20 +17,31 @@ def sequence_policy(
     networks: SequenceNetworks,
     spec: specs.EnvironmentSpec,
     part: str,
-    choose: Callable[[Any, PolicyInput, jax.Array], tuple[Nest, dict[str, Nest]]],
+    choose: Callable[[Nest, PolicyInput, jax.Array], tuple[Nest, dict[str, Nest]]],
     extras_spec: dict[str, Nest],
 ) -> Policy:
-    """`choose(outputs, inputs, key)` gives the action and the extras of `extras_spec`.
+    """The policy that runs a sequence network one step at a time.
 
-    A recurrent network also records, as "core_state", all that it carried into the step.
+    Args:
+        networks: The network and its initial memory.
+        spec: The environment's spec.
+        part: The name of the part that holds the network's weights.
+        choose: Given the network's outputs, `[batch, ...]`, the policy's inputs and a key, returns the actions and
+            the extras.
+        extras_spec: The spec of one step of those extras.
+
+    Returns:
+        The policy. With a recurrent network it also records, as "core_state", all that it carried into the step.
     """
     initial_state = {"memory": networks.initial_memory, "action": no_action(spec.actions)}
 
     def step(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array) -> PolicyOutput:
         reward = jnp.where(jnp.isnan(inputs.reward), params.get(TYPICAL_REWARD, 0.0), inputs.reward)
         seen = StepInputs(inputs.observation, state["action"], reward, jnp.ones(reward.shape, bool))
-        seen = seen if networks.is_recurrent else seen.without_history()
-        outputs, memory = networks.unroll.apply(params[part], jax.tree.map(lambda x: x[None], seen), state["memory"])
+        if not networks.is_recurrent:
+            seen = seen.without_history()
+        one_time_step = jax.tree.map(lambda leaf: leaf[None], seen)
+        outputs, memory = networks.unroll.apply(params[part], one_time_step, state["memory"])
         action, extras = choose(jax.tree.map(lambda leaf: leaf[0], outputs), inputs, key)
         if networks.is_recurrent:
             extras = extras | {CORE_STATE: state | {"reward": reward}}

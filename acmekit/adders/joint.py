@@ -8,7 +8,7 @@ from acmekit.types import BatchStep
 
 
 class JointNStepAdder(NStepAdder):
-    """One item holds every agent over the same steps, with a reward and a discount for each."""
+    """An n-step adder whose items hold every agent over the same steps, with a reward and a discount for each."""
 
     def _boundaries(self, step: BatchStep) -> np.ndarray:
         # An agent that a time limit removes must bootstrap from this observation, which is its last.

@@ -1,7 +1,5 @@
 """N-step transitions."""
 
-from typing import Any
-
 import jax
 import numpy as np
 from acme.types import Transition
@@ -14,15 +12,22 @@ from acmekit.types import BatchStep, Nest
 
 
 class NStepAdder(BatchAdder):
-    """Writes one `Transition` for each step, spanning `n_step` steps or what is left of the episode.
+    """An adder that writes one `Transition` for each step, spanning `n_step` steps or what is left of the episode.
 
     A transition of k steps holds their discounted reward, and as its discount γ^(k−1) times the environment's
-    discounts: the learner applies the last γ. `max_abs_reward` clips each reward before the sum.
+    discounts: the learner applies the last γ.
+
+    Args:
+        client: The connection to replay.
+        n_step: The most steps in a transition.
+        discount: The discount γ.
+        table: The name of the table to write to.
+        max_abs_reward: Each reward is clipped to this before the sum.
     """
 
     def __init__(
         self,
-        client: Any,
+        client: replay.ReplayClient,
         n_step: int = 1,
         discount: float = 0.99,
         table: str = "priority_table",
@@ -31,28 +36,34 @@ class NStepAdder(BatchAdder):
         if n_step < 1:
             raise UsageError(f"n_step must be at least 1, but it is {n_step}.")
         super().__init__(client, table)
-        self._n, self._gamma, self._max_abs_reward = n_step, discount, max_abs_reward
+        self._n = n_step
+        self._gamma = discount
+        self._max_abs_reward = max_abs_reward
         self._running = np.zeros(0, bool)
 
     @classmethod
     def signature(cls, environment_spec: EnvironmentSpec, extras_spec: Nest = ()) -> Nest:
+        """The signature of a table that holds this adder's transitions."""
         observation, action, reward, discount = environment_spec
         return replay.signature(Transition(observation, action, reward, discount, observation, extras_spec))
 
     def add_first_batch(self, observation: Nest, first: np.ndarray) -> None:
+        """Starts an episode where `first` is true, after writing what is left of an abandoned one."""
         if len(first) != len(self._running):
             self.reset()
             # Each environment has a ring of n + 1 slots. Its open windows start in the `_open` slots before `_now`.
             self._observations = Rows("observation", observation, self._n + 1)
             self._choices: Rows | None = None
-            self._now, self._open = np.zeros((2, len(first)), int)
+            self._now = np.zeros(len(first), int)
+            self._open = np.zeros(len(first), int)
             self._running = np.zeros(len(first), bool)
         environments = np.flatnonzero(first)
-        self._close_windows(self._open * first)
+        self._close_windows(np.where(first, self._open, 0))
         self._observations.put(environments, self._now[environments], observation)
         self._running |= first
 
     def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
+        """Records one step of each environment, and writes the transitions that it completes."""
         environments = step.valid.nonzero()[0]
         require_started(len(self._running) == len(step.valid) and self._running[environments].all())
         if self._n == 1:
@@ -60,14 +71,17 @@ class NStepAdder(BatchAdder):
             return
         if self._choices is None:
             self._choices = Rows("action and extras", (action, extras), self._n + 1)
-            self._returns, self._weights = np.zeros((2, len(step.valid), self._n + 1, *step.reward.shape[1:]))
+            self._returns = np.zeros((len(step.valid), self._n + 1, *step.reward.shape[1:]))
+            self._weights = np.zeros_like(self._returns)
         now = self._now[environments]
         self._choices.put(environments, now, (action, extras))
         self._accumulate(environments, now, step)
-        self._now[environments] = now = (now + 1) % (self._n + 1)
+        now = (now + 1) % (self._n + 1)
+        self._now[environments] = now
         self._observations.put(environments, now, step.observation)
         self._open += step.valid
         self._running &= ~step.last
+        # A boundary closes all of an environment's windows. Elsewhere the oldest closes once it spans n steps.
         self._close_windows(np.where(self._boundaries(step), self._open, self._open == self._n))
 
     def _add_single_steps(self, environments: np.ndarray, action: Nest, step: BatchStep, extras: Nest) -> None:
@@ -79,12 +93,15 @@ class NStepAdder(BatchAdder):
         self._observations.put(environments, 0, step.observation)
         self._running &= ~step.last
         if len(environments):
-            self.write(Transition(before, *structure.unflatten([np.asarray(leaf)[environments] for leaf in leaves])))
+            valid_rows = [np.asarray(leaf)[environments] for leaf in leaves]
+            self.write(Transition(before, *structure.unflatten(valid_rows)))
 
     def _accumulate(self, environments: np.ndarray, now: np.ndarray, step: BatchStep) -> None:
+        """Opens a window at `now`, and adds this step's discounted reward to every window."""
         reward = self._clipped(step.reward[environments, None])
         self._weights[environments] *= self._gamma
-        self._weights[environments, now], self._returns[environments, now] = 1.0, 0.0
+        self._weights[environments, now] = 1.0
+        self._returns[environments, now] = 0.0
         self._returns[environments] += self._weights[environments] * reward
         self._weights[environments] *= step.discount[environments, None]
 
@@ -116,6 +133,7 @@ class NStepAdder(BatchAdder):
         )
 
     def reset(self) -> None:
+        """Writes the unfinished transitions, as if a time limit had ended every episode, and flushes the client."""
         if self._running.any():
             self._close_windows(self._open.copy())
             self._running[:] = False

@@ -15,7 +15,7 @@ MAX_TABLE_SIZE = 2**31 - 1  # Reverb's limit.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LearnerConfig(Settings):
-    """What `Builder`'s own dataset and learner read."""
+    """The base of an agent's config: the settings that `Builder`'s own dataset and learner read."""
 
     batch_size: int = setting(64, "Items in each gradient update.", minimum=1)
     num_sgd_steps_per_step: int = setting(1, "Gradient updates in each compiled learner call.", minimum=1)
@@ -42,11 +42,18 @@ class LearnerConfig(Settings):
             )
 
     def optimizer(self, learning_rate: float | None = None, **options: Any) -> optax.GradientTransformation:
-        """Adam with this config's decay and gradient limit."""
-        start, span = learning_rate or self.learning_rate, self.learning_rate_decay_updates
+        """Adam with this config's decay and gradient limit.
+
+        Args:
+            learning_rate: The rate at the start, in place of the config's own.
+            **options: Passed to `optax.adam`, such as `b1` or `eps`.
+        """
+        start = learning_rate or self.learning_rate
+        decay_updates = self.learning_rate_decay_updates
+        end = start / 100 if decay_updates else start
         # A schedule even without a decay, so that the state keeps its shape when a resumed run turns one on.
-        rate = optax.linear_schedule(start, start / 100 if span else start, min(span or 1, 2**31 - 1))
-        return adam(rate, self.max_gradient_norm, **options)
+        schedule = optax.linear_schedule(start, end, min(decay_updates or 1, 2**31 - 1))
+        return adam(schedule, self.max_gradient_norm, **options)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,7 +88,7 @@ class ReplayConfig(LearnerConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QLearningConfig(ReplayConfig):
-    """Prioritised replay, a target network and epsilon-greedy exploration."""
+    """The settings of prioritised replay, a target network and epsilon-greedy exploration."""
 
     n_step: int = setting(3, "Environment steps in each return.", minimum=1, maximum=1_000)
     target_update_period: int = setting(100, "Gradient updates between target copies.", minimum=1, maximum=2**31 - 1)

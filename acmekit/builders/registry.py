@@ -3,10 +3,10 @@
 import dataclasses
 import inspect
 import typing
+from collections.abc import Mapping
 from importlib import metadata
-from typing import Any
 
-from acmekit import references, specs
+from acmekit import acme_compat, protocols, references, settings, specs
 from acmekit.errors import UsageError, one_line, suggest
 
 ENTRY_POINT_GROUP = "acmekit.builders"
@@ -23,31 +23,45 @@ def find(name: str) -> type:
     reference = name if ":" in name else registered().get(name.lower())
     if reference is None:
         agents = f"The agents are {', '.join(sorted(registered()))}; your own is file.py:Class."
-        raise UsageError(f"unknown agent {name!r}. {suggest(name, registered())}".strip() + f"\n{agents}")
+        problem = f"unknown agent {name!r}. {suggest(name, registered())}".strip()
+        raise UsageError(f"{problem}\n{agents}")
     if ":" not in reference:
         raise UsageError(f"the plugin {name} names only the module {reference}.\nIts entry point must be module:Class.")
     found = references.resolve(reference)
-    if not (inspect.isclass(found) and hasattr(found, "make_replay_tables")):
+    if not acme_compat.is_builder_class(found):
         raise UsageError(f"{name} is not a builder.\nName a subclass of acmekit.builders.Builder.")
     return found
 
 
-def config_class(builder_class: type) -> Any:
+def config_class(builder_class: type) -> type | None:
     """The most derived dataclass among `config_class` and the annotations of `config`, or None."""
     for cls in builder_class.__mro__:
-        candidates = [vars(cls).get("config_class")]
-        for annotated in (cls, vars(cls).get("__init__")):
-            try:
-                hint = typing.get_type_hints(annotated).get("config") if annotated else None
-            except (NameError, TypeError):
-                continue
-            candidates += [hint, *typing.get_args(hint)]
-        if found := [each for each in candidates if inspect.isclass(each) and dataclasses.is_dataclass(each)]:
+        if found := _declared_configs(cls):
             return max(found, key=lambda each: len(each.__mro__))
     return None
 
 
-def build(builder_class: type, values: dict[str, Any]) -> Any:
+def _declared_configs(cls: type) -> list[type]:
+    """The dataclasses that a class names as its config: in `config_class`, an annotation or its constructor."""
+    candidates = [vars(cls).get("config_class")]
+    for annotated in (cls, vars(cls).get("__init__")):
+        if annotated is None:
+            continue
+        try:
+            hint = typing.get_type_hints(annotated).get("config")
+        except (NameError, TypeError):
+            continue
+        candidates += [hint, *typing.get_args(hint)]
+    return [each for each in candidates if inspect.isclass(each) and dataclasses.is_dataclass(each)]
+
+
+def config_fields(builder_class: type) -> dict[str, settings.Field]:
+    """The settings of a builder's config, by name. A builder without a config has none."""
+    cls = config_class(builder_class)
+    return settings.describe(cls) if cls else {}
+
+
+def build(builder_class: type, values: Mapping[str, object]) -> protocols.Builder:
     """A builder with these settings."""
     cls = config_class(builder_class)
     try:
@@ -58,23 +72,30 @@ def build(builder_class: type, values: dict[str, Any]) -> Any:
         raise UsageError(f"cannot build {builder_class.__name__} from its settings: {one_line(error)}") from error
 
 
-def check_fit(builder: Any, spec: specs.EnvironmentSpec) -> None:
+def check_fit(builder: protocols.Builder, spec: specs.EnvironmentSpec) -> None:
     """Refuses an environment that the builder cannot learn, and names the agents that can."""
+    adapted = acme_compat.AdaptedBuilder(builder)
     kind = specs.MULTI_AGENT if spec.rewards.shape else specs.action_kind(spec.actions)
-    name, kinds = type(builder).__name__, getattr(builder, "action_kinds", None)
-    if kinds is not None and kind not in kinds:
-        fitting = [agent for agent in sorted(registered()) if kind in _action_kinds(agent)]
-        way_out = f"Use {' or '.join(fitting)}." if fitting else "Wrap it so that its action is one Discrete or Box."
-        if specs.MULTI_AGENT in (kind, *kinds):
-            has, trains = ("several agents", "one") if kind == specs.MULTI_AGENT else ("one agent", "several")
-            raise UsageError(f"this environment has {has}, but {name} trains {trains}.\n{way_out}")
-        raise UsageError(f"{name} needs {' or '.join(kinds)} actions, but this environment's are {kind}.\n{way_out}")
-    if hasattr(builder, "check_environment"):
-        builder.check_environment(spec)
+    if adapted.action_kinds is not None and kind not in adapted.action_kinds:
+        raise UsageError(f"{_mismatch(adapted.name, adapted.action_kinds, kind)}\n{_way_out(kind)}")
+    adapted.check_environment(spec)
+
+
+def _mismatch(name: str, handled: tuple[str, ...], kind: str) -> str:
+    if kind == specs.MULTI_AGENT:
+        return f"this environment has several agents, but {name} trains one."
+    if specs.MULTI_AGENT in handled:
+        return f"this environment has one agent, but {name} trains several."
+    return f"{name} needs {' or '.join(handled)} actions, but this environment's are {kind}."
+
+
+def _way_out(kind: str) -> str:
+    fitting = [agent for agent in sorted(registered()) if kind in _action_kinds(agent)]
+    return f"Use {' or '.join(fitting)}." if fitting else "Wrap it so that its action is one Discrete or Box."
 
 
 def _action_kinds(name: str) -> tuple[str, ...]:
     try:
-        return getattr(find(name), "action_kinds", None) or ()
+        return acme_compat.action_kinds_of(find(name)) or ()
     except UsageError:  # A broken plugin fits nothing.
         return ()

@@ -1,10 +1,9 @@
 """What the agents that learn from sequences share."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
+from acmekit import replay
 from acmekit.adders import SequenceAdder
 from acmekit.compiling import call_once
 from acmekit.errors import UsageError
@@ -17,7 +16,24 @@ from acmekit.types import TYPICAL_REWARD, Nest
 MAX_SEQUENCE_LENGTH = 10_000
 
 
+class OverlappingSequences:
+    """A base for the config of an agent whose sequences overlap and start with a burn-in.
+
+    It is no dataclass: each config declares these settings itself, with its own defaults, help and order.
+    """
+
+    burn_in_length: int
+    trace_length: int
+    sequence_period: int | None
+
+    @property
+    def sequence_length(self) -> int:
+        """The rows of a sequence: the burn-in, the trace, and the observation after them."""
+        return self.burn_in_length + self.trace_length + 1
+
+
 def require_period(period: int | None, most: int, limit: str) -> None:
+    """Refuses a period between sequences that is above `most`, which the message calls `limit`."""
     if period is not None and period > most:
         raise UsageError(
             f"sequence_period ({period:,}) is larger than {limit} ({most:,}), so some steps would never be learned "
@@ -25,8 +41,17 @@ def require_period(period: int | None, most: int, limit: str) -> None:
         )
 
 
-def initial_weights(key: jax.Array, networks: SequenceNetworks, spec: EnvironmentSpec, outputs: list[Any]) -> Nest:
-    """`outputs` gives the shapes of one step's outputs, which the network is checked against."""
+def initial_weights(
+    key: jax.Array, networks: SequenceNetworks, spec: EnvironmentSpec, outputs: list[tuple[int, ...]]
+) -> Nest:
+    """A sequence network's first weights, once the shapes of its outputs have been checked.
+
+    Args:
+        key: The random key of the initialisation.
+        networks: The network and its initial memory.
+        spec: The environment's spec.
+        outputs: The shape of each output, for one step of one environment.
+    """
     if not isinstance(networks, SequenceNetworks):
         raise UsageError(f"the networks must be an acmekit.networks.SequenceNetworks, not {networks!r:.80}.")
     inputs, memory = networks.example(spec)
@@ -36,11 +61,14 @@ def initial_weights(key: jax.Array, networks: SequenceNetworks, spec: Environmen
 
 
 def reward_part(networks: SequenceNetworks) -> dict[str, Part]:
-    """A recurrent policy sees the previous reward. This stands in for it when a loaded policy is given none."""
+    """The part that holds the typical reward, by name. A feed-forward network needs none.
+
+    A recurrent policy sees the previous reward. The typical one stands in when a loaded policy is given none.
+    """
     return {TYPICAL_REWARD: Part(np.float32(0), acts=True)} if networks.is_recurrent else {}
 
 
-def overlapping_adder(replay_client: Any, config: Any) -> SequenceAdder:
-    """Sequences with a burn-in, by default half a trace apart."""
+def overlapping_adder(replay_client: replay.ReplayClient, config: OverlappingSequences, table: str) -> SequenceAdder:
+    """An adder of sequences with a burn-in, which by default start half a trace apart."""
     period = config.sequence_period or max(1, config.trace_length // 2)
-    return SequenceAdder(replay_client, config.sequence_length, period, config.replay_table_name, config.burn_in_length)
+    return SequenceAdder(replay_client, config.sequence_length, period, table, lead=config.burn_in_length)

@@ -1,77 +1,110 @@
 """Builders around other builders."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import dm_env
 import jax
 import numpy as np
+import numpy.typing as npt
 
-from acmekit import references, replay, specs
+from acmekit import acme_compat, protocols, replay, specs
 from acmekit.adders import BatchAdder
-from acmekit.builders.base import Builder
+from acmekit.builders.base import Builder, NetworksT, PolicyT
 from acmekit.errors import UsageError
+from acmekit.learners import Losses, Part
 from acmekit.specs import EnvironmentSpec
+from acmekit.types import Nest
+
+Demonstrations = Callable[[EnvironmentSpec], Iterable[Iterable[tuple[Nest, dm_env.TimeStep]]]]
+"""A function that returns episodes, each a list of `(action, timestep)` pairs whose first action is None."""
 
 
-class WrapperBuilder(Builder):
-    """Passes every method on to `builder`, and has its config. Override those that you change."""
+class WrapperBuilder(Builder[NetworksT, PolicyT]):
+    """A builder that passes every method on to `builder`, and has its config. Override those that you change."""
 
-    def __init__(self, builder: Any) -> None:
-        if isinstance(builder, type) or not hasattr(builder, "make_replay_tables"):
+    def __init__(self, builder: protocols.Builder) -> None:
+        if not acme_compat.is_builder(builder):
             raise UsageError(f"a wrapper takes a builder instance, such as DQNBuilder(), not {builder!r:.80}.")
-        self.builder, self.config = builder, getattr(builder, "config", None)
-        for name in ("action_kinds", "default_num_envs", "uses_state"):
-            setattr(self, name, getattr(builder, name, getattr(Builder, name)))
+        self._adapted = acme_compat.AdaptedBuilder(builder)
+        self.config = self._adapted.config
+        self.action_kinds = self._adapted.action_kinds
+        self.default_num_envs = self._adapted.default_num_envs
+        self.uses_state = self._adapted.uses_state
+
+    @property
+    def builder(self) -> Any:
+        """The wrapped builder as it was given, with whatever methods it has beyond Acme's."""
+        return self._adapted.original
+
+    @builder.setter
+    def builder(self, builder: protocols.Builder) -> None:
+        """Wraps another builder."""
+        self._adapted = acme_compat.AdaptedBuilder(builder)
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
-        if hasattr(self.builder, "check_environment"):
-            self.builder.check_environment(environment_spec)
+        """Runs the wrapped builder's check, if it has one."""
+        self._adapted.check_environment(environment_spec)
 
-    def make_replay_tables(self, environment_spec: EnvironmentSpec, policy: Any = None) -> list["replay.Table"]:
-        return list(references.call_with_as_many(self.builder.make_replay_tables, environment_spec, policy))
+    def make_replay_tables(
+        self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None
+    ) -> list["replay.Table"]:
+        """The wrapped builder's tables."""
+        return list(self._adapted.make_replay_tables(environment_spec, policy))
 
     def make_adder(
-        self, replay_client: Any, environment_spec: EnvironmentSpec | None = None, policy: Any = None
-    ) -> Any:
-        return references.call_with_as_many(self.builder.make_adder, replay_client, environment_spec, policy)
+        self,
+        replay_client: replay.ReplayClient,
+        environment_spec: EnvironmentSpec | None = None,
+        policy: PolicyT | None = None,
+    ) -> protocols.Adder | None:
+        """The wrapped builder's adder."""
+        return self._adapted.make_adder(replay_client, environment_spec, policy)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> Any:
-        return self.builder.make_networks(environment_spec) if hasattr(self.builder, "make_networks") else None
+        """The wrapped builder's default networks, or None if it makes none."""
+        return self._adapted.make_networks(environment_spec)
 
-    def make_policy(self, networks: Any, environment_spec: EnvironmentSpec, evaluation: bool = False) -> Any:
+    def make_policy(self, networks: NetworksT, environment_spec: EnvironmentSpec, evaluation: bool = False) -> PolicyT:
+        """The wrapped builder's policy."""
         return self.builder.make_policy(networks, environment_spec, evaluation=evaluation)
 
-    def make_parts(self, random_key: jax.Array, networks: Any, environment_spec: EnvironmentSpec) -> Any:
+    def make_parts(
+        self, random_key: jax.Array, networks: NetworksT, environment_spec: EnvironmentSpec
+    ) -> dict[str, Part]:
+        """The wrapped builder's parts."""
         return self.builder.make_parts(random_key, networks, environment_spec)
 
-    def make_loss(self, networks: Any, environment_spec: EnvironmentSpec) -> Any:
+    def make_loss(self, networks: NetworksT, environment_spec: EnvironmentSpec) -> Losses:
+        """The wrapped builder's loss."""
         return self.builder.make_loss(networks, environment_spec)
 
-    def make_dataset_iterator(self, replay_client: Any) -> Iterator[Any]:
+    def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
+        """The wrapped builder's dataset."""
         return self.builder.make_dataset_iterator(replay_client)
 
     def make_actor(
         self,
         random_key: jax.Array,
-        policy: Any,
+        policy: PolicyT,
         environment_spec: EnvironmentSpec,
-        variable_source: Any = None,
-        adder: Any = None,
-    ) -> Any:
+        variable_source: protocols.VariableSource | None = None,
+        adder: protocols.Adder | None = None,
+    ) -> protocols.Actor:
+        """The wrapped builder's actor."""
         return self.builder.make_actor(random_key, policy, environment_spec, variable_source, adder)
 
     def make_learner(
         self,
         random_key: jax.Array,
-        networks: Any,
-        dataset: Iterator[Any],
-        logger_fn: Callable[..., Any] | None,
+        networks: NetworksT,
+        dataset: Iterator[replay.ReplaySample],
+        logger_fn: protocols.LoggerFactory | None,
         environment_spec: EnvironmentSpec,
-        replay_client: Any = None,
-        counter: Any = None,
-    ) -> Any:
-        """The shared learner runs this wrapper's parts and losses, so that overriding them has an effect."""
+        replay_client: replay.ReplayClient | None = None,
+        counter: protocols.Counter | None = None,
+    ) -> protocols.Learner:
+        """The wrapped builder's learner. If that is the shared one, it runs this wrapper's parts and losses."""
         arguments = (random_key, networks, dataset, logger_fn, environment_spec, replay_client, counter)
         if type(self.builder).make_learner is Builder.make_learner:
             return super().make_learner(*arguments)
@@ -84,37 +117,54 @@ class WrapperBuilder(Builder):
         return self.builder.make_learner(*arguments)
 
 
-class SecondTableBuilder(WrapperBuilder):
-    """Adds a table with the first one's signature, and by default mixes its items into every batch.
+class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
+    """A wrapper that adds a table with the first one's signature, and by default mixes its items into every batch.
 
-    The agent's adder feeds it too, unless `demonstrations(environment_spec)` is given. That returns episodes, each
-    a list of `(action, timestep)` pairs whose first action is None. `sampler` and `rate_limiter` are functions, as
-    Reverb's objects cannot be pickled or shared. `share` is the second table's part of a batch. Without
-    `share_iterator` it has an iterator of its own, with batches of that size, which `wrap_learner` is given.
+    Args:
+        builder: The agent.
+        name: The second table's name.
+        max_size: The items that it holds.
+        sampler: Returns its sampler, by default a uniform one. This and `rate_limiter` are functions, as Reverb's
+            objects cannot be pickled or shared.
+        rate_limiter: Returns its rate limiter, by default `MinSize(1)`.
+        demonstrations: Given the environment's spec, returns the episodes that fill the table, each a list of
+            `(action, timestep)` pairs whose first action is None. Without it, the agent's adder feeds both tables.
+        share: The second table's part of a batch.
+        share_iterator: Whether its items replace that part of the agent's batches. Otherwise it has an iterator of
+            its own, with batches of that size, which `wrap_learner` is given.
     """
 
     def __init__(
         self,
-        builder: Any,
+        builder: protocols.Builder,
         *,
         name: str = "second_table",
         max_size: int = 100_000,
-        sampler: Callable[[], Any] | None = None,
-        rate_limiter: Callable[[], Any] | None = None,
-        demonstrations: Callable[[EnvironmentSpec], Iterable[Iterable[tuple[Any, Any]]]] | None = None,
+        sampler: Callable[[], object] | None = None,
+        rate_limiter: Callable[[], object] | None = None,
+        demonstrations: Demonstrations | None = None,
         share: float = 0.25,
         share_iterator: bool = True,
     ) -> None:
         super().__init__(builder)
         functions = {"sampler": sampler, "rate_limiter": rate_limiter, "demonstrations": demonstrations}
-        if wrong := [key for key, value in functions.items() if not (value is None or callable(value))]:
-            raise UsageError(f"{wrong[0]} must be a function that returns it.\nPut `lambda:` before it.")
+        for argument, function in functions.items():
+            if function is not None and not callable(function):
+                raise UsageError(f"{argument} must be a function that returns it.\nPut `lambda:` before it.")
         if not 0 < share <= 1:
             raise UsageError(f"share must be above 0 and at most 1, but it is {share}.")
-        self.name, self.max_size, self.sampler, self.rate_limiter = name, max_size, sampler, rate_limiter
-        self.demonstrations, self.share, self.share_iterator = demonstrations, share, share_iterator
+        self.name = name
+        self.max_size = max_size
+        self.sampler = sampler
+        self.rate_limiter = rate_limiter
+        self.demonstrations = demonstrations
+        self.share = share
+        self.share_iterator = share_iterator
 
-    def make_replay_tables(self, environment_spec: EnvironmentSpec, policy: Any = None) -> list["replay.Table"]:
+    def make_replay_tables(
+        self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None
+    ) -> list["replay.Table"]:
+        """The wrapped builder's tables, then the second table."""
         tables = super().make_replay_tables(environment_spec, policy)
         second = replay.Table(
             name=self.name,
@@ -129,84 +179,107 @@ class SecondTableBuilder(WrapperBuilder):
         return [*tables, second]
 
     def make_adder(
-        self, replay_client: Any, environment_spec: EnvironmentSpec | None = None, policy: Any = None
-    ) -> Any:
+        self,
+        replay_client: replay.ReplayClient,
+        environment_spec: EnvironmentSpec | None = None,
+        policy: PolicyT | None = None,
+    ) -> protocols.Adder | None:
+        """The wrapped builder's adder, which also feeds the second table unless that holds demonstrations."""
         adder = super().make_adder(replay_client, environment_spec, policy)
         if not self.demonstrations:
-            self._ours(adder).more_tables.append(self.name)
+            self._require_batch_adder(adder).more_tables.append(self.name)
         return adder
 
-    def _ours(self, adder: Any) -> BatchAdder:
+    def _require_batch_adder(self, adder: protocols.Adder | None) -> BatchAdder:
         if not isinstance(adder, BatchAdder):
             raise UsageError(f"a {type(adder).__name__} cannot feed a second table.\nUse an adder of acmekit.adders.")
         return adder
 
-    def _per_update(self) -> tuple[int, int]:
-        """The second table's items in each update, and the updates in each element."""
-        if not hasattr(self.config, "batch_size"):
+    def _items_per_update(self) -> int:
+        """The second table's items in each gradient update."""
+        return max(1, round(self.share * self.config.batch_size))
+
+    def make_second_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
+        """Samples of the second table, each with its share of the batches of one dataset element."""
+        if acme_compat.batch_size_of(self.config) is None:
             raise UsageError(f"the config of {type(self.builder).__name__} needs a batch_size, to share it out.")
-        return max(1, round(self.share * self.config.batch_size)), getattr(self.config, "num_sgd_steps_per_step", 1)
+        size = self._items_per_update() * acme_compat.updates_per_element(self.config)
+        return replay.as_client(replay_client).dataset(self.name, size)
 
-    def make_second_iterator(self, replay_client: Any) -> Iterator[replay.ReplaySample]:
-        count, updates = self._per_update()
-        return replay.as_client(replay_client).dataset(self.name, count * updates)
-
-    def make_dataset_iterator(self, replay_client: Any) -> Iterator[Any]:
+    def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
+        """The wrapped builder's dataset, with the second table's items mixed in if `share_iterator` is on."""
         first = super().make_dataset_iterator(replay_client)
         return map(self.combine, first, self.make_second_iterator(replay_client)) if self.share_iterator else first
 
-    def combine(self, first: Any, second: replay.ReplaySample) -> replay.ReplaySample:
+    def combine(self, first: replay.ReplaySample, second: replay.ReplaySample) -> replay.ReplaySample:
         """Puts the second table's items at the start of each update's batch, with an average importance weight."""
-        count, updates = self._per_update()
-        rows = (np.arange(updates)[:, None] * self.config.batch_size + np.arange(count)).ravel()
+        count = self._items_per_update()
+        batch_starts = np.arange(len(second.info.key) // count) * self.config.batch_size
+        rows = (batch_starts[:, None] + np.arange(count)).ravel()
 
-        def replaced(old: Any, new: Any) -> np.ndarray:
+        def replaced(old: npt.ArrayLike, new: npt.ArrayLike) -> np.ndarray:
             mixed = np.array(old)
             mixed[rows] = new
             return mixed
 
-        own = second.info._replace(probability=np.mean(first.info.probability))
-        info = replay.SampleInfo(*(replaced(getattr(first.info, name), getattr(own, name)) for name in own._fields))
+        info = replay.SampleInfo(
+            key=replaced(first.info.key, second.info.key),
+            probability=replaced(first.info.probability, np.mean(first.info.probability)),
+            table_size=replaced(first.info.table_size, second.info.table_size),
+            priority=replaced(first.info.priority, second.info.priority),
+        )
         leaves, structure = jax.tree.flatten(first.data)
         return replay.ReplaySample(info, structure.unflatten(map(replaced, leaves, jax.tree.leaves(second.data))))
 
-    def wrap_learner(self, learner: Any, second_iterator: Iterator[replay.ReplaySample], networks: Any) -> Any:
-        """Without `share_iterator`: a learner that steps this one and reads the iterator. See `LearnerWrapper`."""
+    def wrap_learner(
+        self, learner: protocols.Learner, second_iterator: Iterator[replay.ReplaySample], networks: NetworksT
+    ) -> protocols.Learner:
+        """A learner that steps `learner` and reads the second table's iterator. See `LearnerWrapper`.
+
+        A subclass that turns `share_iterator` off must override this.
+        """
         raise UsageError(f"nothing reads table {self.name!r}.\nOverride wrap_learner, or leave share_iterator on.")
 
     def make_learner(
         self,
         random_key: jax.Array,
-        networks: Any,
-        dataset: Iterator[Any],
-        logger_fn: Callable[..., Any] | None,
+        networks: NetworksT,
+        dataset: Iterator[replay.ReplaySample],
+        logger_fn: protocols.LoggerFactory | None,
         environment_spec: EnvironmentSpec,
-        replay_client: Any = None,
-        counter: Any = None,
-    ) -> Any:
+        replay_client: replay.ReplayClient | None = None,
+        counter: protocols.Counter | None = None,
+    ) -> protocols.Learner:
+        """Writes any demonstrations, then makes the learner. Without `share_iterator`, `wrap_learner` wraps it."""
         if self.demonstrations:
+            assert replay_client is not None, "the demonstrations are written through the replay client"
             self._fill(replay.as_client(replay_client), self.demonstrations, networks, environment_spec)
         learner = super().make_learner(
             random_key, networks, dataset, logger_fn, environment_spec, replay_client, counter
         )
         if self.share_iterator:
             return learner
+        assert replay_client is not None, "the second table is read through the replay client"
         return self.wrap_learner(learner, self.make_second_iterator(replay_client), networks)
 
-    def _fill(self, client: Any, demonstrations: Any, networks: Any, spec: EnvironmentSpec) -> None:
-        """Through the agent's own adder, so that they become the same kind of item. Their extras are zeros."""
+    def _fill(
+        self, client: replay.ReplayClient, demonstrations: Demonstrations, networks: NetworksT, spec: EnvironmentSpec
+    ) -> None:
+        """Writes the demonstrations through the agent's own adder, so that they become its items, with zero extras."""
         table = client.tables()[self.name]
         if table.size or client.written[self.name]:  # Replay has kept them from before a restart.
             return
         policy = self.make_policy(networks, spec)
-        adder, extras = (
-            self._ours(super().make_adder(client, spec, policy)),
-            specs.zeros(self.extras_spec(spec, policy)),
-        )
-        adder.table, adder.more_tables = self.name, []
+        adder = self._require_batch_adder(super().make_adder(client, spec, policy))
+        extras = specs.zeros(self.extras_spec(spec, policy))
+        adder.table = self.name
+        adder.more_tables = []
         for episode in demonstrations(spec):
-            for number, (action, timestep) in zip(itertools.count(), episode):
-                adder.add(action, timestep, extras) if number else adder.add_first(timestep)
+            for number, (action, timestep) in enumerate(episode):
+                if number == 0:
+                    adder.add_first(timestep)
+                else:
+                    adder.add(action, timestep, extras)
         adder.reset()
         if client.written[self.name] < table.min_size:
             raise UsageError(

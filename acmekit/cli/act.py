@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from acmekit import settings, specs
-from acmekit.cli.request import config_fields, make_parser, read_request, with_settings
+from acmekit.builders.registry import config_fields
+from acmekit.cli.request import make_parser, read_request, with_settings
 from acmekit.cli.serve import run_node
 from acmekit.errors import UsageError
 from acmekit.launch import RunOptions, manual

@@ -1,17 +1,30 @@
-"""`acmekit list`."""
+"""`acmekit list`: the agents that have a name, with their actions and presets."""
 
 import inspect
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
+from acmekit import acme_compat
 from acmekit.builders import registry
+from acmekit.builders.presets import presets_of
 from acmekit.cli.parser import Parser
-from acmekit.cli.request import presets_of
 from acmekit.errors import UsageError
 
 
+class _Agent(TypedDict, total=False):
+    """One object of the JSON output. An agent that cannot be loaded has `error` in place of the last three keys."""
+
+    name: str
+    reference: str
+    error: str
+    summary: str
+    actions: list[str]
+    presets: list[str]
+
+
 def main(arguments: Sequence[str]) -> int:
+    """Prints every registered agent, and returns the exit status."""
     parser = Parser("list")
     parser.add_argument("--json", action="store_true", help="Print a JSON list with an object for each agent.")
     parsed, _ = parser.parse(arguments)
@@ -20,14 +33,14 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _describe(name: str, reference: str) -> dict[str, Any]:
+def _describe(name: str, reference: str) -> _Agent:
     try:
         cls = registry.find(name)
-        presets = [pattern for _, pattern, _ in presets_of(cls)]
+        presets = [preset.pattern for preset in presets_of(cls)]
     except UsageError as error:
         return {"name": name, "reference": reference, "error": str(error).splitlines()[0]}
     summary = (vars(cls).get("__doc__") or getattr(inspect.getmodule(cls), "__doc__", "") or "").strip()
-    actions = list(getattr(cls, "action_kinds", None) or ())
+    actions = list(acme_compat.action_kinds_of(cls) or ())
     return {
         "name": name,
         "reference": reference,
@@ -37,8 +50,9 @@ def _describe(name: str, reference: str) -> dict[str, Any]:
     }
 
 
-def _as_text(agent: dict[str, Any]) -> str:
+def _as_text(agent: _Agent) -> str:
     if "error" in agent:
         return f"{agent['name']:8} BROKEN ({agent['reference']}): {agent['error']}"
-    actions, presets = ", ".join(agent["actions"]) or "any", ", ".join(agent["presets"]) or "none"
+    actions = ", ".join(agent["actions"]) or "any"
+    presets = ", ".join(agent["presets"]) or "none"
     return f"{agent['name']:8} {agent['summary']}\n{'':8} actions: {actions}\n{'':8} presets: {presets}"

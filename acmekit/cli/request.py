@@ -2,24 +2,22 @@
 
 import argparse
 import dataclasses
-import fnmatch
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
-from acmekit import builders, settings
+from acmekit import settings
 from acmekit.builders import registry
+from acmekit.builders.presets import find_preset
 from acmekit.cli import config_file
 from acmekit.cli.parser import Parser
 from acmekit.envs import NamedEnvironment
 from acmekit.errors import UsageError
 from acmekit.launch import Experiment, RunOptions
-from acmekit.settings import Field
 
-PRESETS = Path(__file__).parent / "presets"
 _EXPERIMENT = settings.describe(Experiment)
 RUN_FIELDS = {
     "steps": _EXPERIMENT["max_num_actor_steps"]._replace(name="steps"),
@@ -62,7 +60,7 @@ def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] 
         parser.print_help()
         sys.exit(0)
     builder_class = registry.find(arguments[0])
-    fields = config_fields(builder_class)
+    fields = registry.config_fields(builder_class)
     parser.add_settings(builder_class.__name__, fields)
     parsed, flags = parser.parse(arguments)
     own_values = {name: flags.pop(name) for name in own if name in flags}
@@ -90,36 +88,6 @@ def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] 
     return Request(experiment, values, parsed, preset_name, given, own_values)
 
 
-def config_fields(builder_class: type) -> dict[str, Field]:
-    cls = registry.config_class(builder_class)
-    return settings.describe(cls) if cls else {}
-
-
-def presets_of(builder_class: type) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Agent, pattern and settings. A subclass inherits presets, except for the settings whose defaults it changes."""
-    ancestors = list(builder_class.__mro__)
-    if issubclass(builder_class, builders.WrapperBuilder):  # Its config says which agent it wraps.
-        configs = getattr(registry.config_class(builder_class), "__mro__", ())
-        ancestors += [cls for cls in vars(builders).values() if getattr(cls, "config_class", None) in configs]
-    for cls in ancestors:
-        agent, presets = cls.__name__.removesuffix("Builder").lower(), vars(cls).get("presets") or {}
-        if cls.__module__.startswith("acmekit.builders.") and (path := PRESETS / f"{agent}.yaml").is_file():
-            presets = config_file.parse_yaml(path.read_text(encoding="utf-8"))
-        if not presets:
-            continue
-        own, inherited = config_fields(builder_class), config_fields(cls)
-        changed = {name for name, field in inherited.items() if name not in own or own[name].default != field.default}
-        for pattern, preset in presets.items():
-            yield agent, pattern, {name: value for name, value in preset.items() if name not in changed}
-
-
-def find_preset(builder_class: type, environment: str) -> tuple[str | None, dict[str, Any]]:
-    for agent, pattern, preset in presets_of(builder_class):
-        if fnmatch.fnmatchcase(environment, pattern):
-            return f"{agent} {pattern}", preset
-    return None, {}
-
-
 def _file_env_arguments(layer: dict[str, Any], source: str) -> dict[str, Any]:
     given = layer.pop("env_arg", None) or layer.pop("env_args", None) or {}
     if not isinstance(given, dict):
@@ -144,7 +112,7 @@ def _env_argument(text: str) -> tuple[str, Any]:
 def with_settings(experiment: Experiment, values: dict[str, Any]) -> Experiment:
     """Applies, and removes from `values`, those that belong to the experiment rather than to the run's options."""
     builder = experiment.builder
-    if changes := {name: values.pop(name) for name in config_fields(type(builder)) if name in values}:
+    if changes := {name: values.pop(name) for name in registry.config_fields(type(builder)) if name in values}:
         builder = type(builder)(dataclasses.replace(builder.config, **changes))
     steps, seed = values.pop("steps", experiment.max_num_actor_steps), values.pop("seed", experiment.seed)
     return dataclasses.replace(experiment, builder=builder, max_num_actor_steps=steps, seed=seed)

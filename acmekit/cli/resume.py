@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from acmekit.builders.registry import config_fields
 from acmekit.cli.parser import Parser
-from acmekit.cli.request import RUN_FIELDS, config_fields, with_settings
+from acmekit.cli.request import RUN_FIELDS, with_settings
 from acmekit.cli.train import report
 from acmekit.launch import record, run
 from acmekit.replay import has_reverb

@@ -8,12 +8,11 @@ import acme
 import jax
 import numpy as np
 
-from acmekit import references, replay
-from acmekit.actors.loop import OnePerEnvironment
+from acmekit import acme_compat, replay
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.launch.experiment import MAX_ENVS, Experiment
-from acmekit.types import ActorContext, Counts, Nest, is_batched
+from acmekit.types import ActorContext, Counts, Nest
 
 # Actors use their index as their stream of seeds.
 EVALUATOR, FINAL_EVALUATOR, LEARNER, PROBE, SAMPLER = -1, -2, -3, -4, -6
@@ -37,14 +36,14 @@ class Agent:
         self.policy = self.builder.make_policy(self.networks, self.spec, evaluation=False)
 
     def make_tables(self, engine: str = "reverb") -> list[Any]:
-        tables = references.call_with_as_many(self.builder.make_replay_tables, self.spec, self.policy)
+        tables = acme_compat.AdaptedBuilder(self.builder).make_replay_tables(self.spec, self.policy)
         if not isinstance(tables, Sequence) or not all(isinstance(table, replay.Table) for table in tables):
             raise UsageError(f"make_replay_tables must return a list of tables, but it returned {tables!r:.80}.")
         replay.check_tables([replay.describe(table) for table in tables], engine)
         return list(tables)
 
     def make_adder(self, client: Any) -> Any:
-        return references.call_with_as_many(self.builder.make_adder, client, self.spec, self.policy)
+        return acme_compat.AdaptedBuilder(self.builder).make_adder(client, self.spec, self.policy)
 
     def make_actor(
         self, seed: int, context: ActorContext, source: Any, make_adder: Callable[[], Any] | None = None
@@ -57,19 +56,7 @@ class Agent:
             key, adder = jax.random.fold_in(jax.random.PRNGKey(seed), number), make_adder() if make_adder else None
             return self.builder.make_actor(key, policy, self.spec, source, adder), adder
 
-        actor, adder = make(0)
-        if is_batched(actor) and (adder is None or is_batched(adder)):
-            return _with_context(actor, context)
-        index, num_actors, size = context
-        actors = [actor, *(make(number)[0] for number in range(1, size))]
-        contexts = [ActorContext(number * num_actors + index, num_actors * size, 1) for number in range(size)]
-        return OnePerEnvironment(list(map(_with_context, actors, contexts)))
-
-
-def _with_context(actor: Any, context: ActorContext) -> Any:
-    if hasattr(actor, "set_context"):
-        actor.set_context(context)
-    return actor
+        return acme_compat.batched_actor(make, context)
 
 
 class HeldVariables(acme.VariableSource):

@@ -1,7 +1,6 @@
 """A run's counts and scores, and the metrics and status files that show them."""
 
 import collections
-import inspect
 import statistics
 import time
 from collections.abc import Mapping
@@ -9,7 +8,7 @@ from typing import Any
 
 from acme.utils import loggers
 
-from acmekit import references
+from acmekit import acme_compat
 from acmekit.launch.experiment import Job
 from acmekit.runs import Metrics
 from acmekit.runs.metrics import read_rows
@@ -57,7 +56,7 @@ class Journal:
         self._metrics.write(label, row)
         if factory := self._job.experiment.logger_factory:
             if label not in self._user_loggers:
-                self._user_loggers[label] = _make_logger(factory, label)
+                self._user_loggers[label] = acme_compat.make_logger(factory, label)
             self._user_loggers[label].write(row)
 
     def write_episode(self, episode: Mapping[str, float]) -> None:
@@ -88,16 +87,6 @@ class Journal:
         for logger in self._user_loggers.values():
             if hasattr(logger, "close"):
                 logger.close()
-
-
-def _make_logger(factory: Any, label: str) -> Any:
-    """Acme's own factories and loggers take other things after the label, such as `save_data` or `time_delta`."""
-    parameters = inspect.signature(factory).parameters
-    second = [*parameters.values(), None, None][1]
-    if "steps_key" in parameters and second and second.name != "steps_key":
-        return factory(label, steps_key="actor_steps")
-    is_something_else = second and second.name != "steps_key" and second.default not in (None, second.empty)
-    return factory(label) if is_something_else else references.call_with_as_many(factory, label, "actor_steps", 0)
 
 
 class _Throttled(loggers.Logger):

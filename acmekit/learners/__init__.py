@@ -1,4 +1,4 @@
-"""The one learner, which trains any named parts on any losses, and each agent's loss over its networks."""
+"""The one learner, which trains any named parts on any losses, and the pieces that agents' losses share."""
 
 from acmekit.learners.learner import Learner
 from acmekit.learners.update import Loss, Losses, Part, adam

@@ -3,15 +3,15 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import acme
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acmekit import protocols, replay
 from acmekit.errors import RunError, UsageError
-from acmekit.learners.update import Losses, Part, State, initial_state, loss_groups, update
+from acmekit.learners.update import PER_LOSS_METRICS, Losses, Part, State, initial_state, loss_groups, update
 from acmekit.types import Batch, Nest
 
 
@@ -22,9 +22,17 @@ def _owned(nest: Nest) -> Nest:
 
 
 class Learner(acme.Learner):
-    """Each `step` takes one dataset element and makes an update for every `batch_size` items, in one compiled call.
+    """The learner that every agent shares: it trains named parts on their losses.
 
-    `update_priorities(keys, priorities)` is called when a loss returns priorities.
+    Args:
+        random_key: The source of the keys that the losses are given.
+        parts: The weights to hold, by name.
+        losses: One loss for all parts, or losses by the part or parts that each trains.
+        dataset: Endless samples, each of one or more batches on one flat axis.
+        batch_size: The items in each gradient update.
+        update_priorities: Called with the items' keys and priorities when a loss returns priorities.
+        logger: Given the mean of each metric after every step.
+        counter: Counts the gradient updates, as `steps`.
     """
 
     def __init__(
@@ -32,19 +40,22 @@ class Learner(acme.Learner):
         random_key: jax.Array,
         parts: Mapping[str, Part],
         losses: Losses,
-        dataset: Iterator[Any],
+        dataset: Iterator[replay.ReplaySample],
         batch_size: int,
         *,
         update_priorities: Callable[[np.ndarray, np.ndarray], None] | None = None,
-        logger: Any = None,
-        counter: Any = None,
+        logger: protocols.Logger | None = None,
+        counter: protocols.Counter | None = None,
     ) -> None:
         self.updates = 0
         """Gradient updates so far."""
         self.longest_period = max((part.period for part in parts.values()), default=1)
         """The updates within which every part is trained."""
-        self._dataset, self._batch_size = dataset, batch_size
-        self._update_priorities, self._logger, self._counter = update_priorities, logger, counter
+        self._dataset = dataset
+        self._batch_size = batch_size
+        self._update_priorities = update_priorities
+        self._logger = logger
+        self._counter = counter
         self._acting = [name for name, part in parts.items() if part.acts]
         self._update = functools.partial(update, parts, loss_groups(parts, losses))
         self._metric_names: list[str] = []
@@ -60,6 +71,7 @@ class Learner(acme.Learner):
         return {name: held[name] for name in self._acting}
 
     def _learn(self, state: State, batch: Batch) -> tuple[State, Nest, jax.Array, jax.Array | None]:
+        """The new state, the actors' weights, the metrics as `[update, metric]`, and any priorities."""
         count = self._updates_in(len(batch.probability))
         if count == 1:
             state, (metrics, priorities) = self._update(state, batch)
@@ -70,7 +82,9 @@ class Learner(acme.Learner):
         values = jnp.stack([metrics[name].reshape(count) for name in self._metric_names], axis=1)
         # The actors' copy, which outlives the donation of the state.
         policy = jax.tree.map(jnp.copy, self._policy_of(state))
-        return state, policy, values, None if priorities is None else priorities.reshape(-1)
+        if priorities is not None:
+            priorities = priorities.reshape(-1)
+        return state, policy, values, priorities
 
     def _updates_in(self, items: int) -> int:
         if items > self._batch_size and items % self._batch_size:
@@ -81,6 +95,7 @@ class Learner(acme.Learner):
         return max(1, items // self._batch_size)
 
     def step(self) -> None:
+        """Takes one dataset element and makes an update for every `batch_size` items, in one compiled call."""
         sample = next(self._dataset)
         data, keys, probability = jax.tree.map(np.asarray, (sample.data, sample.info.key, sample.info.probability))
         batch = Batch(data, probability.astype(np.float32))
@@ -93,14 +108,15 @@ class Learner(acme.Learner):
             self._update_priorities(keys, np.asarray(priorities))
         counts = self._counter.increment(steps=len(values)) if self._counter else {}
         if self._logger:
-            self._logger.write(dict(zip(self._metric_names, values.mean(0).tolist(), strict=True)) | counts)
+            means = dict(zip(self._metric_names, values.mean(0).tolist(), strict=True))
+            self._logger.write(means | counts)
 
     def _require_finite(self, values: np.ndarray) -> None:
         if np.isfinite(values).all():
             return
         for (index, column), value in np.ndenumerate(values):
             name = self._metric_names[column]
-            if name.endswith(("loss", "gradient_norm")) and not math.isfinite(value):
+            if name.endswith(PER_LOSS_METRICS) and not math.isfinite(value):
                 raise RunError(
                     f"at learner step {self.updates + index + 1:,} the {name} is "
                     f"{'NaN' if math.isnan(value) else 'infinite'}.\n"
@@ -108,7 +124,7 @@ class Learner(acme.Learner):
                 )
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
-        """For "policy", the parts that act, by name. Any other name is one part's."""
+        """The weights for each name. "policy" gives the parts that act, by name; any other name is one part's."""
         return [self._policy if name == "policy" else jax.tree.map(np.array, self._part(name)) for name in names]
 
     def _part(self, name: str) -> Nest:
@@ -118,9 +134,11 @@ class Learner(acme.Learner):
         return held[name]
 
     def save(self) -> State:
+        """A NumPy copy of the weights, targets, optimiser states and random key."""
         return jax.tree.map(np.array, self._state)
 
     def restore(self, state: State) -> None:
+        """Continues from what `save` gave."""
         self._set_state(state)
         self.updates = int(state.parameters.updates)
 

@@ -1,6 +1,7 @@
 """Turns a batch of replayed sequences back into what the actor's network saw."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,20 +10,42 @@ from acmekit.networks.recurrent import StepInputs
 from acmekit.types import CORE_STATE, TYPICAL_REWARD, Nest, Sequence, where_rows
 
 
-def time_major(batch: Sequence) -> tuple[Sequence, jax.Array, Nest]:
-    """The sequences as `[time, batch]` with padding zeroed, the rows that hold an observation, and the core state."""
+class TimeMajor(NamedTuple):
+    """A batch of sequences with time as the first axis."""
+
+    rows: Sequence
+    """`[time, batch, ...]`, with the padding zeroed and without the core state."""
+    observed: jax.Array
+    """`[time, batch]`. True on the rows that hold an observation: the real steps, and the one after them."""
+    core_state: Nest
+    """`[batch, ...]`. The recurrent state before the first real step, or `()` where there is none."""
+
+
+class Replayed(NamedTuple):
+    """A batch of sequences, and the arguments on which to unroll a network over them."""
+
+    rows: Sequence
+    """`[time, batch, ...]`, with the padding zeroed and without the core state."""
+    inputs: StepInputs
+    memory: Nest
+    """`[batch, ...]`. The network's memory before the first real step."""
+
+
+def time_major(batch: Sequence) -> TimeMajor:
+    """Sequences as replay gives them, `[batch, time, ...]`, turned to `[time, batch, ...]`."""
     core_state: Nest = ()
     if isinstance(batch.extras, Mapping) and CORE_STATE in batch.extras:
         extras = dict(batch.extras)
-        core_state, batch = extras.pop(CORE_STATE), batch._replace(extras=extras)
+        core_state = extras.pop(CORE_STATE)
+        batch = batch._replace(extras=extras)
     rows = jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), batch)
     observed = rows.mask | _delayed(rows.mask)
     steps = keep(rows.mask, rows._replace(observation=()))
-    return steps._replace(observation=keep(observed, rows.observation)), observed, core_state
+    return TimeMajor(steps._replace(observation=keep(observed, rows.observation)), observed, core_state)
 
 
 def keep(rows: jax.Array, nest: Nest) -> Nest:
-    """Zeroes the other rows, so that nothing in them, not even a NaN, reaches a loss or a gradient."""
+    """The nest, zeroed where `rows` is false, so that nothing there, not even a NaN, reaches a loss or a gradient."""
     return jax.tree.map(lambda leaf: where_rows(rows, leaf, jnp.zeros_like(leaf)), nest)
 
 
@@ -30,15 +53,17 @@ def _delayed(rows: jax.Array) -> jax.Array:
     return jnp.concatenate([jnp.zeros_like(rows[:1]), rows[:-1]])
 
 
-def replayed_inputs(batch: Sequence) -> tuple[Sequence, StepInputs, Nest]:
-    """The time-major sequences, the network's inputs, and its memory before the first real step."""
+def replayed_inputs(batch: Sequence) -> Replayed:
+    """What the actor's network saw, rebuilt from sequences as replay gives them, `[batch, time, ...]`."""
     rows, observed, core_state = time_major(batch)
-    follows, action, reward = _delayed(rows.mask), _delayed(rows.action), _delayed(rows.reward)
+    follows_a_step = _delayed(rows.mask)
+    action = _delayed(rows.action)
+    reward = _delayed(rows.reward)
     if not core_state:
-        return rows, StepInputs(rows.observation, action, reward, observed).without_history(), ()
-    action = where_rows(follows, action, jnp.broadcast_to(core_state["action"], action.shape))
-    reward = jnp.where(follows, reward, core_state["reward"])
-    return rows, StepInputs(rows.observation, action, reward, observed), core_state["memory"]
+        return Replayed(rows, StepInputs(rows.observation, action, reward, observed).without_history(), ())
+    action = where_rows(follows_a_step, action, jnp.broadcast_to(core_state["action"], action.shape))
+    reward = jnp.where(follows_a_step, reward, core_state["reward"])
+    return Replayed(rows, StepInputs(rows.observation, action, reward, observed), core_state["memory"])
 
 
 def typical_reward(rows: Sequence, statistics: Mapping[str, Nest]) -> dict[str, jax.Array]:

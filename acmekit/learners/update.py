@@ -14,8 +14,13 @@ from acmekit.errors import UsageError
 from acmekit.types import Batch, LossOutput, Nest, Parameters
 
 Loss = Callable[[Parameters, Batch, jax.Array], LossOutput]
-Losses = Loss | Mapping[Any, Loss]
+"""`loss(parameters, batch, key)`, a pure function."""
+PartNames = str | tuple[str, ...]
+Losses = Loss | Mapping[str, Loss] | Mapping[PartNames, Loss]
 """One loss for all parts, or losses keyed by the part (or tuple of parts) that each trains, applied in order."""
+
+PER_LOSS_METRICS = ("loss", "gradient_norm")
+"""Every loss reports these. Where there are several losses, the name of each one's first part goes in front."""
 
 
 class Part(NamedTuple):
@@ -35,17 +40,36 @@ class Part(NamedTuple):
 
 
 class State(NamedTuple):
+    """All that changes as the learner trains, and so all that a checkpoint holds of it."""
+
     parameters: Parameters
     optimizers: dict[str, Nest]
     key: jax.Array
 
 
-def adam(learning_rate: Any, max_gradient_norm: float | None = None, **options: Any) -> optax.GradientTransformation:
+class UpdateOutput(NamedTuple):
+    """What an update reports: scalar metrics by name, and the items' new priorities if a loss gave any."""
+
+    metrics: dict[str, jax.Array]
+    priorities: jax.Array | None
+
+
+def adam(
+    learning_rate: optax.ScalarOrSchedule, max_gradient_norm: float | None = None, **options: Any
+) -> optax.GradientTransformation:
+    """The Adam optimiser, after an optional limit on the gradients' global norm.
+
+    Args:
+        learning_rate: A number, or an optax schedule over gradient updates.
+        max_gradient_norm: Larger gradients are scaled down to this norm.
+        **options: Passed to `optax.adam`, such as `b1` or `eps`.
+    """
     clip = optax.clip_by_global_norm(max_gradient_norm) if max_gradient_norm else optax.identity()
     return optax.chain(clip, optax.adam(learning_rate, **options))
 
 
 def initial_state(parts: Mapping[str, Part], key: jax.Array) -> State:
+    """The state before the first update, in which each target equals its part's weights."""
     parameters = Parameters(
         online={name: part.params for name, part in parts.items() if part.optimizer},
         target={name: part.params for name, part in parts.items() if part.target_period},
@@ -62,8 +86,13 @@ def loss_groups(parts: Mapping[str, Part], losses: Losses) -> dict[tuple[str, ..
     trained = [name for name, part in parts.items() if part.optimizer]
     if not isinstance(losses, Mapping):
         return {tuple(trained): losses}
-    groups = {(names,) if isinstance(names, str) else tuple(names): loss for names, loss in losses.items()}
-    if (named := {name for names in groups for name in names}) != set(trained):
+    groups = {}
+    named: set[str] = set()
+    for names, loss in losses.items():
+        group = (names,) if isinstance(names, str) else tuple(names)
+        groups[group] = loss
+        named.update(group)
+    if named != set(trained):
         raise UsageError(
             f"make_loss has losses for {sorted(named)}, but the parts of make_parts with an optimiser are "
             f"{sorted(trained)}.\nGive each such part a loss."
@@ -73,26 +102,41 @@ def loss_groups(parts: Mapping[str, Part], losses: Losses) -> dict[tuple[str, ..
 
 def update(
     parts: Mapping[str, Part], groups: Mapping[tuple[str, ...], Loss], state: State, batch: Batch
-) -> tuple[State, tuple[dict[str, jax.Array], jax.Array | None]]:
-    """Applies each loss in turn and moves the targets. Returns the new state, the metrics and the priorities."""
+) -> tuple[State, UpdateOutput]:
+    """One gradient update, which applies each loss in turn and then moves the targets.
+
+    Args:
+        parts: The learner's parts, by name.
+        groups: Each loss, by the names of the parts that it trains, as `loss_groups` gives them.
+        state: The state before the update.
+        batch: The items of this update, `[batch, ...]`.
+
+    Returns:
+        The new state and what the update reports, as `jax.lax.scan` takes them.
+    """
     key, *keys = jax.random.split(state.key, 1 + len(groups))
     count = state.parameters.updates + 1
     metrics: dict[str, jax.Array] = {}
     priorities = None
     for (names, loss), loss_key in zip(groups.items(), keys, strict=True):
         descend = functools.partial(_descend, parts, names, loss, batch, loss_key)
-        state, output = _every(max(parts[name].period for name in names), count, descend, state)
+        period = max(parts[name].period for name in names)
+        state, output = _every(period, count, descend, state)
         prefix = f"{names[0]}_" if len(groups) > 1 else ""
-        metrics |= {prefix * (name in ("loss", "gradient_norm")) + name: value for name, value in output[0].items()}
-        priorities = priorities if output[1] is None else output[1]
+        for name, value in output.metrics.items():
+            metrics[prefix + name if name in PER_LOSS_METRICS else name] = value
+        if output.priorities is not None:
+            priorities = output.priorities
     online = state.parameters.online
     target = {name: _follow(parts[name], count, online[name], old) for name, old in state.parameters.target.items()}
-    return State(state.parameters._replace(target=target, updates=count), state.optimizers, key), (metrics, priorities)
+    parameters = state.parameters._replace(target=target, updates=count)
+    return State(parameters, state.optimizers, key), UpdateOutput(metrics, priorities)
 
 
 def _descend(
     parts: Mapping[str, Part], names: tuple[str, ...], loss: Loss, batch: Batch, key: jax.Array, state: State
-) -> tuple[State, Any]:
+) -> tuple[State, UpdateOutput]:
+    """One step of the named parts' optimisers, down the gradient of one loss."""
     parameters = state.parameters
 
     def objective(own: dict[str, Nest]) -> tuple[jax.Array, LossOutput]:
@@ -102,28 +146,37 @@ def _descend(
         return output.loss, output
 
     gradients, output = jax.grad(objective, has_aux=True)({name: parameters.online[name] for name in names})
-    online, optimizers = dict(parameters.online), dict(state.optimizers)
+    online = dict(parameters.online)
+    optimizers = dict(state.optimizers)
     for name in names:
-        optimizer: Any = parts[name].optimizer
+        optimizer = parts[name].optimizer
+        assert optimizer is not None
         steps, optimizers[name] = optimizer.update(gradients[name], optimizers[name], online[name])
         online[name] = optax.apply_updates(online[name], steps)
     norm = jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(gradients)))
     metrics = {"loss": output.loss, "gradient_norm": norm, **output.metrics}
     parameters = parameters._replace(online=online, statistics={**parameters.statistics, **output.statistics})
     means = {name: jnp.mean(value, dtype=jnp.float32) for name, value in metrics.items()}
-    return State(parameters, optimizers, state.key), (means, output.priorities)
+    return State(parameters, optimizers, state.key), UpdateOutput(means, output.priorities)
 
 
-def _every(period: int, count: jax.Array, descend: Callable[[State], tuple[State, Any]], state: State) -> Any:
+def _every(
+    period: int, count: jax.Array, descend: Callable[[State], tuple[State, UpdateOutput]], state: State
+) -> tuple[State, UpdateOutput]:
+    """Descends only when `count` is a multiple of `period`."""
     if period == 1:
         return descend(state)
-    blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(descend, state)[1])
-    state, (metrics, priorities) = jax.lax.cond(count % period == 0, descend, lambda same: (same, blank), state)
+    _, shapes = jax.eval_shape(descend, state)
+    blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    state, output = jax.lax.cond(count % period == 0, descend, lambda same: (same, blank), state)
     # Skipped updates report zero, so this keeps the mean over updates equal to the mean over those applied.
-    return state, ({name: value * period for name, value in metrics.items()}, priorities)
+    metrics = {name: value * period for name, value in output.metrics.items()}
+    return state, UpdateOutput(metrics, output.priorities)
 
 
 def _follow(part: Part, count: jax.Array, online: Nest, target: Nest) -> Nest:
+    """A part's target after update number `count`."""
+
     def moved() -> Nest:
         return online if part.target_rate == 1 else optax.incremental_update(online, target, part.target_rate)
 

@@ -1,35 +1,41 @@
 """A learner around another."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import acme
 
+from acmekit import acme_compat, protocols
 from acmekit.types import Nest
 
 
 class LearnerWrapper(acme.Learner):
-    """Passes everything on to `learner`. Override `step`, and `save` and `restore` if you add state."""
+    """A learner that passes everything on to `learner`. Override `step`, and `save` and `restore` if you add state."""
 
-    def __init__(self, learner: Any) -> None:
+    def __init__(self, learner: protocols.Learner) -> None:
         self.learner = learner
 
     def step(self) -> None:
+        """Steps the wrapped learner."""
         self.learner.step()
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
+        """The wrapped learner's weights for each name."""
         return self.learner.get_variables(names)
 
     def save(self) -> Nest:
+        """The wrapped learner's state."""
         return self.learner.save()
 
     def restore(self, state: Nest) -> None:
+        """Has the wrapped learner continue from what `save` gave."""
         self.learner.restore(state)
 
     @property
     def updates(self) -> int | None:
-        return getattr(self.learner, "updates", None)
+        """The wrapped learner's gradient updates so far, or None if it does not count them."""
+        return acme_compat.updates_of(self.learner)
 
     @property
     def longest_period(self) -> int:
-        return getattr(self.learner, "longest_period", 1)
+        """The number of updates within which the wrapped learner trains every part."""
+        return acme_compat.longest_period_of(self.learner)

@@ -10,7 +10,19 @@ __all__ = ["td_error"]
 def td_error(
     q_tm1: jax.Array, a_tm1: jax.Array, r_t: jax.Array, discount_t: jax.Array, q_t: jax.Array, q_t_selector: jax.Array
 ) -> jax.Array:
-    """One transition's error. `q_t_selector` picks the next action and `q_t` values it."""
+    """One transition's Q-learning error (Mnih et al., 2015), or double Q error (van Hasselt et al., 2016).
+
+    Args:
+        q_tm1: Action values at the transition's start, `[actions]`.
+        a_tm1: The action taken, `[]`.
+        r_t: The reward, `[]`.
+        discount_t: The discount of the value that follows, `[]`.
+        q_t: Action values at the transition's end, which value the next action, `[actions]`.
+        q_t_selector: Action values that pick the next action, `[actions]`. Plain Q-learning passes `q_t`.
+
+    Returns:
+        The target less the taken action's value, `[]`. Only `q_tm1` has a gradient.
+    """
     chex.assert_rank([q_tm1, a_tm1, r_t, discount_t, q_t, q_t_selector], [1, 0, 0, 0, 1, 1])
     target = r_t + discount_t * q_t[jnp.argmax(q_t_selector)]
     # A product rather than an index, whose gradient would be a slow scatter.

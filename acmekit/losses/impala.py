@@ -17,16 +17,29 @@ def vtrace(
     lambda_: float = 1.0,
     max_rho: float = 1.0,
 ) -> tuple[jax.Array, jax.Array]:
-    """One trajectory's value errors and policy advantages, both 0 on padding. Only the errors' `v_tm1` has gradient.
+    """One trajectory's V-trace value errors and policy advantages (Espeholt et al., 2018, section 4).
 
-    `rho_tm1` is the learner's probability of each action over the actor's.
+    Args:
+        v_tm1: The value before each step, `[time]`.
+        v_t: The value after each step, `[time]`.
+        r_t: Rewards, `[time]`.
+        discount_t: Discounts, `[time]`.
+        rho_tm1: The learner's probability of each action over the actor's, `[time]`.
+        mask: True on real steps and false on padding, `[time]`.
+        lambda_: Shortens the traces, as λ does in TD(λ).
+        max_rho: The limit on the importance ratio.
+
+    Returns:
+        The errors and the advantages, each `[time]` and 0 on padding. Only the errors' `v_tm1` has a gradient.
     """
     chex.assert_equal_shape([v_tm1, v_t, r_t, discount_t, rho_tm1, mask])
-    rho, c = jnp.minimum(max_rho, rho_tm1), lambda_ * jnp.minimum(1.0, rho_tm1)
+    rho = jnp.minimum(max_rho, rho_tm1)
+    c = lambda_ * jnp.minimum(1.0, rho_tm1)
     deltas = jnp.where(mask, rho * (r_t + discount_t * v_t - v_tm1), 0.0)
 
     def earlier(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        return step[0] + step[1] * later, later
+        delta, decay = step
+        return delta + decay * later, later
 
     carried = jnp.where(mask, discount_t * c, 0.0)
     _, next_errors = jax.lax.scan(earlier, jnp.zeros(()), (deltas, carried), reverse=True)

@@ -23,14 +23,16 @@ _ILLEGAL = -1e30
 
 
 class Network(NamedTuple):
+    """A network as two pure functions: one that makes its weights, and one that runs it."""
+
     init: Callable[..., Nest]
     """`(key, *inputs)`"""
-    apply: Callable[..., Any]
+    apply: Callable[..., Nest]
     """`(params, *inputs)`"""
 
 
 def as_network(network: Any) -> Network:
-    """Accepts a function that calls Haiku modules, or the result of `hk.transform`."""
+    """A `Network` from a function that calls Haiku modules, or from the result of `hk.transform`."""
     if not (hasattr(network, "init") and hasattr(network, "apply")):
         if not callable(network):
             raise UsageError(f"a network must be a function or the result of hk.transform, not {network!r:.80}.")
@@ -49,7 +51,7 @@ class Networks:
                 object.__setattr__(self, field.name, as_network(getattr(self, field.name)))
 
 
-def require_output(network: Network, name: str, expected: Any, *inputs: Any) -> None:
+def require_output(network: Network, name: str, expected: list[tuple[int, ...]], *inputs: Nest) -> None:
     """Refuses a network whose outputs do not have the expected shapes, without running it."""
     outputs = jax.eval_shape(lambda: network.apply(network.init(jax.random.PRNGKey(0), *inputs), *inputs))
     shapes = [leaf.shape for leaf in jax.tree.leaves(outputs)]
@@ -59,16 +61,18 @@ def require_output(network: Network, name: str, expected: Any, *inputs: Any) -> 
         )
 
 
-def action_mask(observation: Nest) -> Any:
+def action_mask(observation: Nest) -> jax.Array | None:
     """The observation's `action_mask` entry, or None."""
     return observation.get("action_mask") if isinstance(observation, Mapping) else None
 
 
 def check_action_mask(observation_spec: Nest, num_actions: int) -> None:
+    """Refuses an observation spec whose `action_mask` does not have one entry for each action."""
     mask = action_mask(observation_spec)
     if mask is not None and getattr(mask, "shape", None) != (num_actions,):
         raise UsageError(f"the observation's action_mask must have one entry for each of the {num_actions} actions.")
 
 
 def mask_logits(logits: jax.Array, legal: jax.Array | None) -> jax.Array:
+    """The logits, with a very low one wherever `legal` is false. With None, every action is legal."""
     return logits if legal is None else jnp.where(legal, logits, _ILLEGAL)

@@ -27,18 +27,19 @@ class TanhGaussian(NamedTuple):
         return jnp.tanh(raw), (-0.5 * noise**2 - self.log_std - _LOG_ROOT_TWO_PI - log_slope).sum(-1)
 
     def mode(self) -> jax.Array:
+        """The squashed mean, which is the action in evaluation."""
         return jnp.tanh(self.mean)
 
 
 def to_bounds(spec: specs.Array, unit: jax.Array) -> jax.Array:
-    """Flat actions in ±1, in the shape and bounds of the spec."""
+    """Flat actions in ±1, `[..., size]`, moved into the shape and bounds of the spec."""
     low, high = specs.bounds(spec)
     unit = unit.reshape(*unit.shape[:-1], *spec.shape)
     return jnp.clip(low + (unit + 1) * (high - low) / 2, low, high)
 
 
 def from_bounds(spec: specs.Array, action: jax.Array) -> jax.Array:
-    """The inverse of `to_bounds`."""
+    """Actions in the shape and bounds of the spec, as flat ones in ±1. It is the inverse of `to_bounds`."""
     low, high = specs.bounds(spec)
     unit = (2 * action - low - high) / jnp.where(high > low, high - low, 1.0)
     return unit.reshape(*unit.shape[: unit.ndim - len(spec.shape)], -1)
@@ -59,17 +60,23 @@ class Categoricals(NamedTuple):
         return choices.reshape(self.logits.shape[:-1] + self.spec.shape).astype(jnp.int32)
 
     def sample(self, key: jax.Array) -> jax.Array:
+        """A random category for each choice, in the shape of the spec."""
         return self._replace(logits=self.logits + jax.random.gumbel(key, self.logits.shape)).mode()
 
     def mode(self) -> jax.Array:
+        """The likeliest category of each choice, in the shape of the spec."""
         return self._best(self._log_probs())
 
     def log_prob(self, sample: jax.Array) -> jax.Array:
+        """The log-probability of a sample, summed over its choices."""
         choices = sample.reshape(*self.logits.shape[:-1], -1)
-        picked = [each * jax.nn.one_hot(choices[..., i], each.shape[-1]) for i, each in enumerate(self._log_probs())]
+        picked = []
+        for index, log_probs in enumerate(self._log_probs()):
+            picked.append(log_probs * jax.nn.one_hot(choices[..., index], log_probs.shape[-1]))
         return jnp.concatenate(picked, axis=-1).sum(-1)
 
     def entropy(self) -> jax.Array:
+        """The entropy, summed over the choices."""
         log_probs = jnp.concatenate(self._log_probs(), axis=-1)
         return -jnp.sum(jnp.exp(log_probs) * jnp.maximum(log_probs, -100.0), axis=-1)
 
@@ -81,25 +88,33 @@ class Gaussian(NamedTuple):
     log_std: jax.Array
 
     def sample(self, key: jax.Array) -> jax.Array:
+        """A reparameterised sample."""
         return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
 
     def mode(self) -> jax.Array:
+        """The mean."""
         return self.mean
 
     def log_prob(self, sample: jax.Array) -> jax.Array:
+        """The log-density of a sample, summed over the last axis."""
         noise = (sample - self.mean) * jnp.exp(-self.log_std)
         return (-0.5 * noise**2 - self.log_std - _LOG_ROOT_TWO_PI).sum(-1)
 
     def entropy(self) -> jax.Array:
+        """The entropy, summed over the last axis."""
         return (self.log_std + _LOG_ROOT_TWO_PI + 0.5).sum(-1)
 
 
 def num_logits(spec: specs.Array) -> int:
+    """The outputs that `from_logits` needs: one for each category, or two for each element of a Box."""
     return 2 * math.prod(spec.shape) if specs.action_kind(spec) == "Box" else int(np.sum(spec.num_values))
 
 
 def from_logits(spec: specs.Array, logits: jax.Array) -> Categoricals | Gaussian:
-    """For a Box, the distribution is over flat actions whose bounds are ±1, before they are clipped to them."""
+    """The action distribution that a network's outputs, `[..., num_logits(spec)]`, stand for.
+
+    For a Box it is over flat actions whose bounds are ±1, before they are clipped to them.
+    """
     if specs.action_kind(spec) != "Box":
         return Categoricals(logits, spec)
     mean, log_std = jnp.split(logits, 2, axis=-1)

@@ -21,9 +21,16 @@ def make_impala_networks(
     shared_torso: bool = False,
     cnn: str = "nature",
 ) -> SequenceNetworks:
-    """Its outputs are the logits and the value. A Box's logits are means, then log standard deviations.
+    """IMPALA's default network, whose outputs are the logits and the value.
 
-    The CNN and the LSTM always serve both outputs; `shared_torso` shares the hidden layers too.
+    A Box's logits are means, then log standard deviations.
+
+    Args:
+        spec: The environment's spec.
+        hidden_sizes: The widths of the hidden layers. An LSTM comes after the first.
+        lstm_size: The units of the LSTM. With None, the network is feed-forward.
+        shared_torso: Whether both outputs share the hidden layers. The CNN and the LSTM always serve both.
+        cnn: The torso for images, "nature" or "resnet".
     """
     size = num_logits(spec.actions)
 
@@ -31,11 +38,13 @@ def make_impala_networks(
         features = over_time(lambda seen: encode(spec.observations, seen, cnn), inputs.observation)
         sizes = hidden_sizes
         if lstm_size:
-            features, sizes = mlp(features, sizes[:1], layer_norm=True), sizes[1:]
+            features = mlp(features, sizes[:1], layer_norm=True)
+            sizes = sizes[1:]
             recalled, memory = lstm(with_history(spec.actions, features, inputs), memory, inputs.active)
             features = jnp.concatenate([recalled, features], axis=-1)
         for_policy = mlp(features, sizes)
-        value = head(for_policy if shared_torso else mlp(features, sizes), 1, "value")[..., 0]
+        for_value = for_policy if shared_torso else mlp(features, sizes)
+        value = head(for_value, 1, "value")[..., 0]
         if specs.action_kind(spec.actions) != "Box":
             return (head(for_policy, size, "logits"), value), memory
         mean = head(for_policy, size // 2, "mean")

@@ -1,9 +1,10 @@
 """MADDPG's networks. Each is written for one agent; the learner and the actor map it over that agent's group."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,18 +38,46 @@ def action_size(spec: specs.Array) -> int:
 
 
 def critic_view(joint: Nest, own: Nest, kind: str) -> Nest:
-    """What a critic is given, of a joint observation or its spec."""
+    """What a critic is given of an observation. It works on specs too.
+
+    Args:
+        joint: The whole team's observation.
+        own: The observation of the critic's own agent.
+        kind: "independent" for that alone, "state" for the environment's state, or "joint" for every agent's.
+    """
     if kind == "independent":
         return own
-    return {"state": joint["state"]} if kind == "state" else joint["agents"]
+    if kind == "state":
+        return {"state": joint["state"]}
+    return joint["agents"]
 
 
 def contexts(size: int, fingerprint: jax.Array, shared: bool) -> jax.Array:
-    """`[time, batch, agent, ...]`. Agents that share weights are told apart by their index."""
+    """Each agent's context: its one-hot index, which tells apart agents that share weights, and the fingerprint.
+
+    Args:
+        size: The number of agents in the group.
+        fingerprint: `[time, batch, length]`, with a length of 0 where there is none.
+        shared: Whether the agents share weights. If not, the index is left out.
+
+    Returns:
+        The contexts, `[time, batch, agent, ...]`.
+    """
     identity = jnp.eye(size) if shared else jnp.zeros((size, 0))
     leading = (*fingerprint.shape[:-1], size)
     parts = [jnp.broadcast_to(each, (*leading, each.shape[-1])) for each in (identity, fingerprint[..., None, :])]
     return jnp.concatenate(parts, axis=-1)
+
+
+class GroupOutputs(NamedTuple):
+    """What the policies of one group give."""
+
+    outputs: jax.Array
+    """`[time, batch, agent, action]`: logits, or a Box's actions before the tanh."""
+    masked_logits: jax.Array
+    """The outputs, with illegal actions masked."""
+    memory: Nest
+    """`[batch, agent, ...]`, after the last step."""
 
 
 def group_outputs(
@@ -59,12 +88,22 @@ def group_outputs(
     fingerprint: jax.Array,
     active: jax.Array,
     memory: Nest,
-) -> tuple[jax.Array, jax.Array, Nest]:
-    """Runs each agent of a group on its own observation. Returns the outputs, the same masked, and the memory."""
+) -> GroupOutputs:
+    """Runs each agent of a group on its own observation.
+
+    Args:
+        policy: One agent's network.
+        params: Its weights, with a leading agent axis unless they are shared.
+        shared: Whether the agents share weights.
+        observation: Each leaf `[time, batch, agent, ...]`.
+        fingerprint: `[time, batch, length]`.
+        active: False where an agent's memory must stay as it is, `[time, batch, agent]`.
+        memory: `[batch, agent, ...]`, before the first step.
+    """
     context = contexts(active.shape[2], fingerprint, shared)
-    each = jax.vmap(policy.apply, in_axes=(None if shared else 0, 2, 2, 2, 1), out_axes=(2, 1))
-    outputs, memory = each(params, observation, context, active, memory)
-    return outputs, mask_logits(outputs, action_mask(observation)), memory
+    over_agents = jax.vmap(policy.apply, in_axes=(None if shared else 0, 2, 2, 2, 1), out_axes=(2, 1))
+    outputs, memory = over_agents(params, observation, context, active, memory)
+    return GroupOutputs(outputs, mask_logits(outputs, action_mask(observation)), memory)
 
 
 def make_maddpg_networks(
@@ -74,7 +113,15 @@ def make_maddpg_networks(
     critic: str = "joint",
     policy_activation: str = "relu",
 ) -> MADDPGNetworks:
-    """`critic` is "joint", "state" or "independent"."""
+    """MADDPG's default networks: a policy and a critic for each group of like agents.
+
+    Args:
+        spec: The multi-agent environment's spec.
+        hidden_sizes: The widths of each network's hidden layers.
+        lstm_size: The units of each network's LSTM. With None, they are feed-forward.
+        critic: What the critics see: "joint", "state" or "independent". See `critic_view`.
+        policy_activation: The function of `jax.nn` that follows the policies' hidden layers.
+    """
     groups = specs.groups(spec)
 
     def recall(features: jax.Array, active: jax.Array, memory: Nest) -> tuple[jax.Array, Nest]:
@@ -86,28 +133,30 @@ def make_maddpg_networks(
     def encode_view(group: specs.Group, view: Nest) -> jax.Array:
         if critic != "joint":
             return encode(critic_view(spec.observations, group.observation, critic), view)
-        # Like agents share their CNN.
-        each = [over_time(lambda seen, of=of: encode(of.observation, seen), view[name]) for name, of in groups.items()]
-        return jnp.concatenate([features.reshape(len(features), -1) for features in each], axis=-1)
+        encoded = []
+        for name, seen_group in groups.items():
+            # The agent axis takes the place of time, so that like agents share their CNN.
+            encoded.append(over_time(functools.partial(encode, seen_group.observation), view[name]))
+        return jnp.concatenate([features.reshape(len(features), -1) for features in encoded], axis=-1)
 
-    def make_policy(group: specs.Group) -> Any:
+    def make_policy(group: specs.Group) -> Network:
         def policy(observation: Nest, context: jax.Array, active: jax.Array, memory: Nest) -> tuple[jax.Array, Nest]:
-            features, memory = recall(
-                over_time(lambda seen: encode(group.observation, seen), observation), active, memory
-            )
+            features = over_time(lambda seen: encode(group.observation, seen), observation)
+            features, memory = recall(features, active, memory)
             features = mlp(jnp.concatenate([features, context], axis=-1), hidden_sizes, activation=policy_activation)
             return head(features, action_size(group.action), "action"), memory
 
-        return policy
+        return as_network(policy)
 
-    def make_critic(group: specs.Group) -> Any:
+    def make_critic(group: specs.Group) -> Network:
         def value(view: Nest, actions: jax.Array, context: jax.Array, active: jax.Array) -> jax.Array:
             memory = jnp.zeros((active.shape[1], 2 * (lstm_size or 0)))
-            features, _ = recall(over_time(lambda seen: encode_view(group, seen), view), active, memory)
+            features = over_time(lambda seen: encode_view(group, seen), view)
+            features, _ = recall(features, active, memory)
             features = mlp(jnp.concatenate([features, actions, context], axis=-1), hidden_sizes)
             return head(features, 1, "value")[..., 0]
 
-        return value
+        return as_network(value)
 
     return MADDPGNetworks(
         {name: make_policy(group) for name, group in groups.items()},

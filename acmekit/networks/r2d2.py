@@ -9,6 +9,7 @@ from acmekit.networks.base import as_network
 from acmekit.networks.recurrent import SequenceNetworks, StepInputs, lstm, lstm_memory, over_time, with_history
 from acmekit.networks.torsos import encode, mlp, q_head
 from acmekit.specs import EnvironmentSpec
+from acmekit.types import Nest
 
 
 def make_r2d2_networks(
@@ -18,12 +19,21 @@ def make_r2d2_networks(
     dueling: bool = True,
     cnn: str = "nature",
 ) -> SequenceNetworks:
-    """Its outputs are the rescaled action values."""
+    """R2D2's default network, whose outputs are the rescaled action values.
+
+    Args:
+        spec: The environment's spec.
+        hidden_sizes: The widths of the hidden layers before the LSTM.
+        lstm_size: The units of the LSTM, and of the hidden layer after it.
+        dueling: Whether action values are a state value plus advantages.
+        cnn: The torso for images, "nature" or "resnet".
+    """
+
+    def torso(observation: Nest) -> jax.Array:
+        return mlp(encode(spec.observations, observation, cnn), hidden_sizes, layer_norm=True)
 
     def unroll(inputs: StepInputs, memory: jax.Array) -> tuple[jax.Array, jax.Array]:
-        features = over_time(
-            lambda seen: mlp(encode(spec.observations, seen, cnn), hidden_sizes, True), inputs.observation
-        )
+        features = over_time(torso, inputs.observation)
         recalled, memory = lstm(with_history(spec.actions, features, inputs), memory, inputs.active)
         features = mlp(jnp.concatenate([recalled, features], axis=-1), [lstm_size], layer_norm=True)
         return q_head(features, spec.actions.num_values, dueling), memory

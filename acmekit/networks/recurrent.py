@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import haiku as hk
 import jax
@@ -18,6 +18,8 @@ from acmekit.types import Nest
 
 
 class StepInputs(NamedTuple):
+    """What a network over time is given, apart from its memory. Every leaf is `[time, batch, ...]`."""
+
     observation: Nest
     previous_action: jax.Array
     """At an episode's start, −1 for a choice and 0 for a Box."""
@@ -27,12 +29,15 @@ class StepInputs(NamedTuple):
 
     def without_history(self) -> "StepInputs":
         """What a feed-forward network is given. Replay does not hold the step before its sequences."""
-        action, reward = jnp.zeros_like(self.previous_action), jnp.zeros_like(self.previous_reward)
+        action = jnp.zeros_like(self.previous_action)
+        reward = jnp.zeros_like(self.previous_reward)
         return self._replace(previous_action=action, previous_reward=reward)
 
 
 @dataclasses.dataclass(frozen=True)
 class SequenceNetworks(Networks):
+    """A network that is unrolled over time, and the memory that it starts from."""
+
     unroll: Network
     """`(StepInputs, memory) -> (outputs, memory)`"""
     initial_memory: Nest = ()
@@ -40,6 +45,7 @@ class SequenceNetworks(Networks):
 
     @property
     def is_recurrent(self) -> bool:
+        """Whether the network has a memory."""
         return bool(jax.tree.leaves(self.initial_memory))
 
     def example(self, spec: specs.EnvironmentSpec) -> tuple[StepInputs, Nest]:
@@ -49,10 +55,11 @@ class SequenceNetworks(Networks):
 
 
 def no_action(spec: specs.Array) -> np.ndarray:
+    """The previous action at an episode's start: −1 for a choice and 0 for a Box."""
     return np.full(spec.shape, 0 if specs.action_kind(spec) == "Box" else -1, spec.dtype)
 
 
-def over_time(function: Callable[..., Any], *arguments: Nest) -> Any:
+def over_time(function: Callable[..., Nest], *arguments: Nest) -> Nest:
     """Applies a function of `[batch, ...]` arrays to `[time, batch, ...]` ones."""
     leading = jax.tree.leaves(arguments)[0].shape[:2]
     outputs = function(*jax.tree.map(lambda leaf: leaf.reshape(leading[0] * leading[1], *leaf.shape[2:]), arguments))
@@ -68,23 +75,36 @@ def with_history(spec: specs.Array, features: jax.Array, inputs: StepInputs) -> 
 
 
 def lstm_memory(size: int) -> np.ndarray:
-    """The output and the cell in one array, since each column of an item has its cost in Reverb."""
+    """An LSTM's memory at an episode's start: its output and its cell, `[2 × size]`."""
+    # One array for both, since each column of an item has its cost in Reverb.
     return np.zeros(2 * size, np.float32)
 
 
 def lstm(features: jax.Array, memory: jax.Array, active: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """An LSTM whose input layer runs once for all time steps."""
+    """An LSTM (Hochreiter and Schmidhuber, 1997) whose input layer runs once for all time steps.
+
+    Args:
+        features: The inputs, `[time, batch, features]`.
+        memory: The output and the cell before the first step, `[batch, 2 × size]`.
+        active: False on the steps that leave the memory as it is, `[time, batch]`.
+
+    Returns:
+        The outputs, `[time, batch, size]`, and the memory after the last step.
+    """
     size = memory.shape[-1] // 2
     weights = hk.get_parameter("lstm", (size, 4 * size), init=hk.initializers.VarianceScaling())
 
     def step(memory: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        (hidden, cell), (gates, is_active) = jnp.split(memory, 2, axis=-1), row
-        admit, candidate, keep, show = jnp.split(gates + hidden @ weights, 4, axis=-1)
-        cell = _sigmoid(keep + 1) * cell + _sigmoid(admit) * jnp.tanh(candidate)
-        hidden = _sigmoid(show) * jnp.tanh(cell)
+        from_input, is_active = row
+        hidden, cell = jnp.split(memory, 2, axis=-1)
+        # Saved weights depend on this order.
+        input_gate, cell_candidate, forget_gate, output_gate = jnp.split(from_input + hidden @ weights, 4, axis=-1)
+        cell = _sigmoid(forget_gate + 1) * cell + _sigmoid(input_gate) * jnp.tanh(cell_candidate)
+        hidden = _sigmoid(output_gate) * jnp.tanh(cell)
         return jnp.where(is_active[:, None], jnp.concatenate([hidden, cell], axis=-1), memory), hidden
 
-    memory, outputs = jax.lax.scan(step, memory, (hk.Linear(4 * size, name="lstm_input")(features), active))
+    from_inputs = hk.Linear(4 * size, name="lstm_input")(features)
+    memory, outputs = jax.lax.scan(step, memory, (from_inputs, active))
     return outputs, memory
 
 

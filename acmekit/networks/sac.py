@@ -15,6 +15,8 @@ from acmekit.types import Nest
 
 @dataclasses.dataclass(frozen=True)
 class SACNetworks(Networks):
+    """SAC's policy and critic."""
+
     policy: Network
     """Observations to the mean and log standard deviation before the tanh, each `[batch, action size]`."""
     critic: Network
@@ -24,6 +26,14 @@ class SACNetworks(Networks):
 def make_sac_networks(
     spec: EnvironmentSpec, hidden_sizes: Sequence[int] = (256, 256), layer_norm: bool = False
 ) -> SACNetworks:
+    """SAC's default networks, which share no layers.
+
+    Args:
+        spec: The environment's spec.
+        hidden_sizes: The widths of each network's hidden layers.
+        layer_norm: Whether the critic's hidden layers are normalised.
+    """
+
     def policy(observation: Nest) -> tuple[jax.Array, jax.Array]:
         features = mlp(encode(spec.observations, observation), hidden_sizes)
         mean, log_std = jnp.split(head(features, 2 * math.prod(spec.actions.shape), "gaussian"), 2, axis=-1)

@@ -15,9 +15,20 @@ _SMALLEST_NATURE_IMAGE = 36
 
 
 def encode(spec: Nest, observation: Nest, cnn: str = "nature") -> jax.Array:
-    """Any nest of observations as one float32 vector: categories one-hot, images through a CNN, the rest flat."""
-    pairs = zip(jax.tree.leaves(spec), jax.tree.leaves(observation), strict=True)
-    return jnp.concatenate([_encode_leaf(leaf_spec, leaf, cnn).reshape(len(leaf), -1) for leaf_spec, leaf in pairs], -1)
+    """Any nest of observations as one float32 vector: categories one-hot, images through a CNN, the rest flat.
+
+    Args:
+        spec: The spec of one observation.
+        observation: Each leaf `[batch, ...]`.
+        cnn: The torso for images, "nature" or "resnet".
+
+    Returns:
+        Features, `[batch, features]`.
+    """
+    features = []
+    for leaf_spec, leaf in zip(jax.tree.leaves(spec), jax.tree.leaves(observation), strict=True):
+        features.append(_encode_leaf(leaf_spec, leaf, cnn).reshape(len(leaf), -1))
+    return jnp.concatenate(features, axis=-1)
 
 
 def _encode_leaf(spec: specs.Array, leaf: jax.Array, cnn: str) -> jax.Array:
@@ -25,7 +36,8 @@ def _encode_leaf(spec: specs.Array, leaf: jax.Array, cnn: str) -> jax.Array:
         return jax.nn.one_hot(leaf, spec.num_values)
     if isinstance(spec, specs.MultiDiscreteArray):
         sizes = spec.num_values.ravel()
-        place, value = np.repeat(np.arange(sizes.size), sizes), np.concatenate([np.arange(size) for size in sizes])
+        place = np.repeat(np.arange(sizes.size), sizes)
+        value = np.concatenate([np.arange(size) for size in sizes])
         return (leaf.reshape(len(leaf), -1)[:, place] == value).astype(jnp.float32)
     leaf = jnp.asarray(leaf, jnp.float32)
     if spec.dtype == np.uint8:
@@ -42,9 +54,10 @@ def _encode_leaf(spec: specs.Array, leaf: jax.Array, cnn: str) -> jax.Array:
 
 def nature_cnn(image: jax.Array) -> jax.Array:
     """The convolutions of Mnih et al. (2015), or one small layer for an image that they would shrink to nothing."""
-    is_large = min(image.shape[1:3]) >= _SMALLEST_NATURE_IMAGE
-    for channels, kernel, stride in [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if is_large else [(16, 4, 2)]:
-        image = jax.nn.relu(hk.Conv2D(channels, kernel, stride, padding="VALID" if is_large else "SAME")(image))
+    if min(image.shape[1:3]) < _SMALLEST_NATURE_IMAGE:
+        return jax.nn.relu(hk.Conv2D(16, 4, 2, padding="SAME")(image))
+    for channels, kernel, stride in [(32, 8, 4), (64, 4, 2), (64, 3, 1)]:
+        image = jax.nn.relu(hk.Conv2D(channels, kernel, stride, padding="VALID")(image))
     return image
 
 
@@ -80,5 +93,6 @@ def q_head(features: jax.Array, num_actions: int, dueling: bool) -> jax.Array:
     if not dueling:
         return head(features, num_actions, "q")
     outputs = head(features, 1 + num_actions, "value_and_advantages")
-    value, advantages = outputs[..., :1], outputs[..., 1:]
+    value = outputs[..., :1]
+    advantages = outputs[..., 1:]
     return value + advantages - advantages.mean(-1, keepdims=True)

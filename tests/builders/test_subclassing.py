@@ -14,8 +14,8 @@ from scratch import TableBuilder
 from acmekit import UsageError, references, replay
 from acmekit.adders import NStepAdder
 from acmekit.builders import DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder
+from acmekit.builders.presets import find_preset
 from acmekit.cli import main
-from acmekit.cli.request import find_preset
 from acmekit.learners import LearnerWrapper
 from acmekit.replay import recipes
 from acmekit.replay.backend import load_reverb

@@ -8,8 +8,8 @@ from teams import Leavers
 
 from acmekit import specs
 from acmekit.builders import MADDPGBuilder, MADDPGConfig
+from acmekit.builders.maddpg.loss import MADDPGLosses
 from acmekit.envs import adapt
-from acmekit.learners.maddpg import MADDPGLosses
 from acmekit.types import Batch
 
 KEY, SPEC = jax.random.PRNGKey(0), spec_of(Leavers())

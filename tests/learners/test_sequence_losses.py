@@ -7,7 +7,7 @@ from gymnasium import spaces
 from helpers import Sampled, collect, parameters_of, spec_of
 
 from acmekit.builders import IMPALABuilder, IMPALAConfig, R2D2Builder, R2D2Config
-from acmekit.learners.r2d2 import burn_in_and_unroll
+from acmekit.builders.r2d2.loss import burn_in_and_unroll
 from acmekit.learners.sequences import replayed_inputs
 from acmekit.types import Batch
 

@@ -1,16 +1,18 @@
 """MADDPG's losses over its networks. Arrays are `[time, batch, agent, ...]`; a transition is one time step."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from acme.types import Transition
 
 from acmekit import losses, specs
+from acmekit.builders.maddpg.config import MADDPGConfig
 from acmekit.learners.sequences import keep, time_major
 from acmekit.learners.update import Loss
 from acmekit.networks.distributions import from_bounds
-from acmekit.networks.maddpg import MADDPGNetworks, contexts, critic_view, group_outputs
+from acmekit.networks.maddpg import GroupOutputs, MADDPGNetworks, contexts, critic_view, group_outputs
 from acmekit.types import Batch, LossOutput, Nest, Parameters, Sequence
 
 
@@ -24,6 +26,8 @@ class _Scene(NamedTuple):
 
 
 class _Experience(NamedTuple):
+    """A batch of items, in one form for transitions and sequences. `trained` is `acted` outside the burn-in."""
+
     before: _Scene
     after: _Scene
     """It may start with further rows, which a recurrent network needs to have seen."""
@@ -35,42 +39,66 @@ class _Experience(NamedTuple):
 
 
 class MADDPGLosses:
-    """`critic` is the kind of view that critics have; see `critic_view`."""
+    """The critic and policy losses of MADDPG (Lowe et al., 2017), over joint transitions or joint sequences.
 
-    def __init__(self, networks: MADDPGNetworks, config: Any, spec: specs.EnvironmentSpec, critic: str) -> None:
-        self._networks, self._config, self._critic, self._groups = networks, config, critic, specs.groups(spec)
+    Args:
+        networks: Each group's policy and critic.
+        config: MADDPG's settings.
+        spec: The multi-agent environment's spec.
+        critic: The kind of view that critics have; see `critic_view`.
+    """
+
+    def __init__(
+        self, networks: MADDPGNetworks, config: MADDPGConfig, spec: specs.EnvironmentSpec, critic: str
+    ) -> None:
+        self._networks = networks
+        self._config = config
+        self._critic = critic
+        self._groups = specs.groups(spec)
 
     def by_part(self) -> dict[str, Loss]:
+        """Each loss by the name of the part that it trains, in the order in which they are applied."""
         return {"critics": self.critic_loss, "policies": self.policy_loss}
 
     def critic_loss(self, parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
-        config, data = self._config, self._experience(batch.data)
+        """The squared error of each agent's critics against its n-step return under the target policies."""
+        config = self._config
+        data = self._experience(batch.data)
         a_t = self._target_actions(parameters.target["policies"], data.after, key)
-        v_t = self._values(parameters.target["critics"], data.after, a_t).min(0)[-len(data.reward) :]
-        each = jax.vmap(jax.vmap(functools.partial(losses.n_step_returns, n=config.n_step), 1, 1), 2, 2)
-        targets = each(config.reward_scale * data.reward, config.discount * data.discount, v_t, data.acted)
+        twin_values = self._values(parameters.target["critics"], data.after, a_t)
+        v_t = twin_values.min(0)[-len(data.reward) :]
+        returns = functools.partial(losses.n_step_returns, n=config.n_step)
+        over_batch = jax.vmap(returns, in_axes=1, out_axes=1)
+        over_agents = jax.vmap(over_batch, in_axes=2, out_axes=2)
+        targets = over_agents(config.reward_scale * data.reward, config.discount * data.discount, v_t, data.acted)
         q_tm1 = self._values(parameters.online["critics"], data.before, data.actions)
         squared = jnp.where(data.trained, jax.lax.stop_gradient(targets) - q_tm1, 0.0) ** 2
         loss = losses.masked_mean(0.5 * squared.sum(0), data.trained)
         return LossOutput(loss, {"q": losses.masked_mean(q_tm1[0], data.trained)})
 
     def policy_loss(self, parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
+        """The mean of the agents' policy losses."""
         return LossOutput(self.agent_losses(parameters, batch, key).mean())
 
     def agent_losses(self, parameters: Parameters, batch: Batch, key: jax.Array) -> jax.Array:
-        """Each agent's policy loss, in which only its own action is fresh and the others' come from replay."""
-        data, fresh, penalties = self._experience(batch.data), {}, []
+        """Each agent's policy loss, `[agent]`. Only its own action is fresh; the others' come from replay."""
+        data = self._experience(batch.data)
+        fresh = {}
+        penalties = []
         for (name, group), subkey in zip(self._groups.items(), jax.random.split(key, len(self._groups)), strict=True):
-            outputs, logits = self._outputs(parameters.online["policies"], data.before, name)
-            relaxed = losses.maddpg.gumbel_softmax(subkey, logits, self._config.gumbel_temperature)
-            fresh[name] = relaxed if group.is_discrete else jnp.tanh(outputs)
+            outputs, logits, _ = self._outputs(parameters.online["policies"], data.before, name)
+            if group.is_discrete:
+                fresh[name] = losses.maddpg.gumbel_softmax(subkey, logits, self._config.gumbel_temperature)
+            else:
+                fresh[name] = jnp.tanh(outputs)
             penalties.append(jnp.mean(outputs**2, axis=-1))
         first_critics = {name: twins[:1] for name, twins in parameters.online["critics"].items()}
         q = self._values(first_critics, data.before, data.actions, fresh)[0]
-        each = self._config.logit_penalty * jnp.concatenate(penalties, axis=-1) - q
-        return losses.masked_mean(each.reshape(-1, q.shape[-1]), data.trained.reshape(-1, q.shape[-1]), axis=0)
+        step_losses = self._config.logit_penalty * jnp.concatenate(penalties, axis=-1) - q
+        num_agents = q.shape[-1]
+        return losses.masked_mean(step_losses.reshape(-1, num_agents), data.trained.reshape(-1, num_agents), axis=0)
 
-    def _experience(self, items: Any) -> _Experience:
+    def _experience(self, items: Transition | Sequence) -> _Experience:
         if hasattr(items, "mask"):
             rows, observed, memory = time_major(Sequence(*items))
             fingerprint = _fingerprint(rows)
@@ -79,22 +107,22 @@ class MADDPGLosses:
             after = self._scene(rows.observation, fingerprint, observed, memory)
             before = jax.tree.map(lambda leaf: leaf[:-1], after._replace(memory=()))._replace(memory=memory)
             steps = jax.tree.map(lambda leaf: leaf[:-1], rows)
-            real, learned = steps.mask, jnp.arange(len(steps.mask)) >= self._config.burn_in_length
+            real = steps.mask
+            learned = jnp.arange(len(steps.mask)) >= self._config.burn_in_length
         else:
             steps = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], items)
-            real, learned = jnp.ones(steps.reward.shape[:2], bool), jnp.ones(1, bool)
-            before, after = (
-                self._scene(each, _fingerprint(steps), real, ()) for each in (steps.observation, steps.next_observation)
-            )
+            real = jnp.ones(steps.reward.shape[:2], bool)
+            learned = jnp.ones(1, bool)
+            before = self._scene(steps.observation, _fingerprint(steps), real, ())
+            after = self._scene(steps.next_observation, _fingerprint(steps), real, ())
         acted = real[..., None] & (before.observation["presence"] == specs.ACTING)
         actions = {}
         for name, group in self._groups.items():
             stored = steps.action[name]
-            encoded = (
-                jax.nn.one_hot(stored, group.action.num_values)
-                if group.is_discrete
-                else from_bounds(group.action, stored)
-            )
+            if group.is_discrete:
+                encoded = jax.nn.one_hot(stored, group.action.num_values)
+            else:
+                encoded = from_bounds(group.action, stored)
             actions[name] = keep(acted[..., group.slots], encoded)
         reward, discount = keep(acted, (steps.reward, steps.discount))
         return _Experience(before, after, actions, reward, discount, acted, acted & learned[:, None, None])
@@ -105,19 +133,24 @@ class MADDPGLosses:
         return _Scene({**joint, "agents": agents}, fingerprint, observed, memory)
 
     def _present(self, scene: _Scene, name: str) -> jax.Array:
-        return scene.observed[..., None] & (
-            scene.observation["presence"][..., self._groups[name].slots] != specs.ABSENT
-        )
+        presence = scene.observation["presence"][..., self._groups[name].slots]
+        return scene.observed[..., None] & (presence != specs.ABSENT)
 
-    def _outputs(self, policies: Nest, scene: _Scene, name: str) -> tuple[jax.Array, jax.Array]:
-        memory = scene.memory[name] if scene.memory else ()
-        arguments = (scene.observation["agents"][name], scene.fingerprint, self._present(scene, name), memory)
-        return group_outputs(self._networks.policies[name], policies[name], self._config.share_weights, *arguments)[:2]
+    def _outputs(self, policies: Nest, scene: _Scene, name: str) -> GroupOutputs:
+        return group_outputs(
+            policy=self._networks.policies[name],
+            params=policies[name],
+            shared=self._config.share_weights,
+            observation=scene.observation["agents"][name],
+            fingerprint=scene.fingerprint,
+            active=self._present(scene, name),
+            memory=scene.memory[name] if scene.memory else (),
+        )
 
     def _target_actions(self, policies: Nest, scene: _Scene, key: jax.Array) -> dict[str, jax.Array]:
         actions = {}
         for (name, group), subkey in zip(self._groups.items(), jax.random.split(key, len(self._groups)), strict=True):
-            outputs, logits = self._outputs(policies, scene, name)
+            outputs, logits, _ = self._outputs(policies, scene, name)
             if group.is_discrete:
                 action = losses.maddpg.gumbel_softmax(subkey, logits)
             else:
@@ -126,19 +159,31 @@ class MADDPGLosses:
             actions[name] = keep(self._present(scene, name), action)
         return actions
 
-    def _values(self, critics: Nest, scene: _Scene, actions: dict[str, jax.Array], fresh: Any = None) -> jax.Array:
+    def _values(
+        self, critics: Nest, scene: _Scene, actions: dict[str, jax.Array], fresh: dict[str, jax.Array] | None = None
+    ) -> jax.Array:
         """`[twin, time, batch, agent]`. With `fresh`, each agent's own action is taken from there."""
-        shared, values = self._config.share_weights, []
+        shared = self._config.share_weights
+        values = []
         for name, group in self._groups.items():
             value = functools.partial(self._value, name, scene, actions, fresh)
-            each = jax.vmap(value, in_axes=(None if shared else 0, 0, 2), out_axes=2)
+            over_agents = jax.vmap(value, in_axes=(None if shared else 0, 0, 2), out_axes=2)
             context = contexts(group.size, scene.fingerprint, shared)
-            values.append(jnp.stack([each(params, jnp.arange(group.size), context) for params in critics[name]]))
+            twins = [over_agents(params, jnp.arange(group.size), context) for params in critics[name]]
+            values.append(jnp.stack(twins))
         return jnp.concatenate(values, axis=-1)
 
     def _value(
-        self, name: str, scene: _Scene, actions: Any, fresh: Any, params: Nest, index: jax.Array, context: jax.Array
+        self,
+        name: str,
+        scene: _Scene,
+        actions: dict[str, jax.Array],
+        fresh: dict[str, jax.Array] | None,
+        params: Nest,
+        index: jax.Array,
+        context: jax.Array,
     ) -> jax.Array:
+        """The value that one critic gives to the agent at `index` of its group, `[time, batch]`."""
         if fresh:
             actions = actions | {name: losses.maddpg.with_own_action(actions[name], fresh[name], index)}
         own = jax.tree.map(lambda leaf: leaf[:, :, index], scene.observation["agents"][name])
@@ -148,5 +193,5 @@ class MADDPGLosses:
         return self._networks.critics[name].apply(params, view, flat, context, scene.observed)
 
 
-def _fingerprint(steps: Any) -> jax.Array:
+def _fingerprint(steps: Transition | Sequence) -> jax.Array:
     return dict(steps.extras).get("fingerprint", jnp.zeros((*steps.reward.shape[:2], 0)))

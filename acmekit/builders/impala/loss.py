@@ -1,12 +1,12 @@
 """IMPALA's loss over its network."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from acmekit import losses
+from acmekit.builders.impala.config import IMPALAConfig
 from acmekit.learners.sequences import replayed_inputs, typical_reward
 from acmekit.learners.update import Loss
 from acmekit.networks import SequenceNetworks, action_mask, mask_logits
@@ -15,8 +15,19 @@ from acmekit.specs import EnvironmentSpec
 from acmekit.types import Batch, LossOutput, Parameters
 
 
-def make_loss(networks: SequenceNetworks, config: Any, spec: EnvironmentSpec) -> Loss:
+def make_loss(networks: SequenceNetworks, config: IMPALAConfig, spec: EnvironmentSpec) -> Loss:
+    """IMPALA's loss (Espeholt et al., 2018): V-trace's policy and value losses, less an entropy bonus.
+
+    Args:
+        networks: The network, whose weights are the part "network" and whose outputs are the logits and the value.
+        config: IMPALA's settings.
+        spec: The environment's spec, whose actions decide the kind of distribution.
+
+    Returns:
+        A loss over unrolls, `[batch, time, ...]`, whose extras hold the actor's logits.
+    """
     vtrace = functools.partial(losses.impala.vtrace, lambda_=config.vtrace_lambda, max_rho=config.max_rho)
+    batched_vtrace = jax.vmap(vtrace, in_axes=1, out_axes=1)
 
     def loss(parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
         rows, inputs, memory = replayed_inputs(batch.data)
@@ -25,13 +36,13 @@ def make_loss(networks: SequenceNetworks, config: Any, spec: EnvironmentSpec) ->
         policy = from_logits(spec.actions, mask_logits(logits[:-1], action_mask(steps.observation)))
         sample = steps.extras.get("unclipped_action", steps.action)
         log_prob = policy.log_prob(sample)
-        log_rho = jnp.where(
-            steps.mask, log_prob - from_logits(spec.actions, steps.extras["logits"]).log_prob(sample), 0
-        )
+        behaviour_log_prob = from_logits(spec.actions, steps.extras["logits"]).log_prob(sample)
+        log_rho = jnp.where(steps.mask, log_prob - behaviour_log_prob, 0)
         limit = config.max_abs_reward or jnp.inf
-        r_t, discount_t = config.reward_scale * jnp.clip(steps.reward, -limit, limit), config.discount * steps.discount
+        r_t = config.reward_scale * jnp.clip(steps.reward, -limit, limit)
+        discount_t = config.discount * steps.discount
         rho_tm1 = jnp.exp(jax.lax.stop_gradient(log_rho))
-        errors, advantages = jax.vmap(vtrace, 1, 1)(values[:-1], values[1:], r_t, discount_t, rho_tm1, steps.mask)
+        errors, advantages = batched_vtrace(values[:-1], values[1:], r_t, discount_t, rho_tm1, steps.mask)
 
         mean = functools.partial(losses.masked_mean, mask=steps.mask)
         metrics = {

@@ -1,12 +1,12 @@
 """R2D2's loss over its network."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from acmekit import losses
+from acmekit.builders.r2d2.config import R2D2Config
 from acmekit.learners.priorities import MIN_PRIORITY, annealed_weights
 from acmekit.learners.sequences import replayed_inputs, typical_reward
 from acmekit.learners.update import Loss
@@ -14,15 +14,39 @@ from acmekit.networks import SequenceNetworks, StepInputs, action_mask, mask_log
 from acmekit.types import Batch, LossOutput, Nest, Parameters
 
 
-def burn_in_and_unroll(networks: SequenceNetworks, params: Nest, inputs: StepInputs, memory: Nest, burn_in: int) -> Any:
-    """The outputs after the burn-in, which only warms the memory and has no gradient."""
+def burn_in_and_unroll(
+    networks: SequenceNetworks, params: Nest, inputs: StepInputs, memory: Nest, burn_in: int
+) -> jax.Array:
+    """The network's outputs after the burn-in: the first steps, which only warm the memory and have no gradient.
+
+    Args:
+        networks: The recurrent Q-network.
+        params: Its weights.
+        inputs: Each leaf `[time, batch, ...]`.
+        memory: The memory before the first step, `[batch, ...]`.
+        burn_in: The number of steps in the burn-in.
+
+    Returns:
+        Action values, `[time − burn_in, batch, actions]`.
+    """
     if burn_in:
         warm_up = jax.tree.map(lambda leaf: leaf[:burn_in], inputs)
         _, memory = networks.unroll.apply(jax.lax.stop_gradient(params), warm_up, memory)
-    return networks.unroll.apply(params, jax.tree.map(lambda leaf: leaf[burn_in:], inputs), memory)[0]
+    trace = jax.tree.map(lambda leaf: leaf[burn_in:], inputs)
+    q_values, _ = networks.unroll.apply(params, trace, memory)
+    return q_values
 
 
-def make_loss(networks: SequenceNetworks, config: Any) -> Loss:
+def make_loss(networks: SequenceNetworks, config: R2D2Config) -> Loss:
+    """R2D2's loss (Kapturowski et al., 2019): squared n-step double Q errors, with importance weights.
+
+    Args:
+        networks: The recurrent Q-network, whose weights are the part "q".
+        config: R2D2's settings.
+
+    Returns:
+        A loss over sequences, `[batch, time, ...]`, that also gives each sequence a priority.
+    """
     burn_in = config.burn_in_length
     td_errors = functools.partial(losses.r2d2.td_errors, n=config.n_step, epsilon=config.rescaling_epsilon)
     priority = functools.partial(losses.r2d2.priority, max_weight=config.max_priority_weight)
@@ -33,14 +57,17 @@ def make_loss(networks: SequenceNetworks, config: Any) -> Loss:
         q_target = burn_in_and_unroll(networks, parameters.target["q"], inputs, memory, burn_in)
         legal = action_mask(rows.observation)
         selector = mask_logits(q, None if legal is None else legal[burn_in:])
-        a_tm1, r_t, discount_t, mask = (
-            leaf[burn_in:-1] for leaf in (rows.action, rows.reward, rows.discount, rows.mask)
-        )
+        trace = slice(burn_in, -1)
+        a_tm1 = rows.action[trace]
+        r_t = rows.reward[trace]
+        discount_t = config.discount * rows.discount[trace]
+        mask = rows.mask[trace]
         errors = jax.vmap(td_errors, in_axes=1, out_axes=1)(
-            q[:-1], a_tm1, r_t, config.discount * discount_t, q_target[1:], selector[1:], mask
+            q[:-1], a_tm1, r_t, discount_t, q_target[1:], selector[1:], mask
         )
+        weights = annealed_weights(config, parameters, batch)
         return LossOutput(
-            loss=0.5 * jnp.sum(annealed_weights(config, parameters, batch) * errors**2) / jnp.maximum(1, mask.sum()),
+            loss=0.5 * jnp.sum(weights * errors**2) / jnp.maximum(1, mask.sum()),
             metrics={"q": losses.masked_mean(q[:-1].max(-1), mask), "td_error": losses.masked_mean(abs(errors), mask)},
             priorities=jax.vmap(priority, in_axes=1)(errors, mask) + MIN_PRIORITY,
             statistics=typical_reward(rows, parameters.statistics),

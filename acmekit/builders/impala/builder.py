@@ -1,0 +1,133 @@
+"""IMPALA's builder."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acmekit import replay, specs
+from acmekit.actors import Policy, PolicyInput, sequence_policy
+from acmekit.adders import SequenceAdder
+from acmekit.builders.base import Builder
+from acmekit.builders.impala.config import IMPALAConfig
+from acmekit.builders.impala.loss import make_loss
+from acmekit.builders.sequences import initial_weights, reward_part
+from acmekit.errors import UsageError
+from acmekit.learners import Losses, Part
+from acmekit.networks import SequenceNetworks, action_mask, make_impala_networks, mask_logits
+from acmekit.networks.base import check_action_mask
+from acmekit.networks.distributions import from_logits, num_logits, to_bounds
+from acmekit.specs import EnvironmentSpec
+from acmekit.types import Nest
+
+
+class IMPALABuilder(Builder[SequenceNetworks, Policy]):
+    """IMPALA (Espeholt et al., 2018).
+
+    `table_extensions` returns fresh Reverb table extensions on each call, as two tables cannot share one.
+    """
+
+    config: IMPALAConfig
+    config_class = IMPALAConfig
+    action_kinds = ("Discrete", "MultiDiscrete", "Box")
+    default_num_envs = 16
+
+    def __init__(
+        self, config: IMPALAConfig | None = None, table_extensions: Callable[[], Sequence[object]] | None = None
+    ) -> None:
+        super().__init__(config)
+        if table_extensions is not None and not callable(table_extensions):
+            raise UsageError("table_extensions must be a function that returns the extensions, as in lambda: [...].")
+        self.table_extensions = table_extensions
+
+    def check_environment(self, environment_spec: EnvironmentSpec) -> None:
+        """Refuses an `action_mask` that does not fit the actions, and an unbounded Box."""
+        if specs.action_kind(environment_spec.actions) != "Box":
+            check_action_mask(environment_spec.observations, num_logits(environment_spec.actions))
+        elif action_mask(environment_spec.observations) is not None:
+            raise UsageError(
+                "the observation has an action_mask, but Box actions cannot be masked.\nRename that entry."
+            )
+        else:
+            specs.require_finite_bounds(environment_spec.actions)
+
+    def make_replay_tables(
+        self, environment_spec: EnvironmentSpec, policy: Policy | None = None
+    ) -> list["replay.Table"]:
+        """One shallow table, from which each unroll is drawn at most once."""
+        config = self.config
+        extras_spec = self.extras_spec(environment_spec, policy)
+        size = config.max_queue_size or 4 * config.batch_size * config.num_sgd_steps_per_step
+        limiter = replay.rate_limiters.MinSize(1)
+        if ratio := config.samples_per_insert:
+            # One batch either way; but actors wait rather than overflow a table that is smaller than that.
+            high = min(ratio + config.batch_size, size)
+            low = min(ratio - config.batch_size, high - 2)
+            limiter = replay.rate_limiters.SampleToInsertRatio(ratio, 1, (low, high))
+        return [
+            replay.Table(
+                name=config.replay_table_name,
+                sampler=replay.selectors.Uniform(),
+                remover=replay.selectors.Fifo(),
+                max_size=size,
+                max_times_sampled=1,
+                rate_limiter=limiter,
+                extensions=self.table_extensions() if self.table_extensions else (),
+                signature=SequenceAdder.signature(environment_spec, extras_spec, config.sequence_length),
+            )
+        ]
+
+    def make_adder(
+        self,
+        replay_client: replay.ReplayClient,
+        environment_spec: EnvironmentSpec | None = None,
+        policy: Policy | None = None,
+    ) -> SequenceAdder:
+        """An adder of unrolls."""
+        config = self.config
+        return SequenceAdder(replay_client, config.sequence_length, config.sequence_period, config.replay_table_name)
+
+    def make_networks(self, environment_spec: EnvironmentSpec) -> SequenceNetworks:
+        """The default network, which gives the logits and the value."""
+        config = self.config
+        lstm_size = config.lstm_size if config.recurrent else None
+        return make_impala_networks(environment_spec, config.hidden_sizes, lstm_size, config.shared_torso, config.cnn)
+
+    def make_policy(
+        self, networks: SequenceNetworks, environment_spec: EnvironmentSpec, evaluation: bool = False
+    ) -> Policy:
+        """Samples of the policy or, in evaluation, its mode. It records the logits, which V-trace needs."""
+        spec = environment_spec.actions
+        is_box = specs.action_kind(spec) == "Box"
+        size = num_logits(spec)
+
+        def choose(
+            outputs: tuple[jax.Array, jax.Array], inputs: PolicyInput, key: jax.Array
+        ) -> tuple[jax.Array, dict[str, Nest]]:
+            logits = mask_logits(outputs[0], action_mask(inputs.observation))
+            distribution = from_logits(spec, logits)
+            sample = distribution.mode() if evaluation else distribution.sample(key)
+            extras = {"logits": logits, "learner_steps": jnp.full(len(logits), inputs.learner_steps)}
+            if is_box:
+                return to_bounds(spec, sample), extras | {"unclipped_action": sample}
+            return sample, extras
+
+        extras_spec = {"logits": specs.Array((size,), np.float32), "learner_steps": specs.Array((), np.float32)}
+        if is_box:
+            extras_spec["unclipped_action"] = specs.Array((size // 2,), np.float32)
+        return sequence_policy(networks, environment_spec, "network", choose, extras_spec)
+
+    def make_parts(
+        self, random_key: jax.Array, networks: SequenceNetworks, environment_spec: EnvironmentSpec
+    ) -> dict[str, Part]:
+        """The part "network" and, if that is recurrent, the typical reward."""
+        config = self.config
+        logits_shape = (num_logits(environment_spec.actions),)
+        params = initial_weights(random_key, networks, environment_spec, [logits_shape, ()])
+        optimizer = config.optimizer(b1=config.adam_momentum_decay, b2=config.adam_variance_decay, eps=config.adam_eps)
+        return {"network": Part(params, optimizer, acts=True), **reward_part(networks)}
+
+    def make_loss(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> Losses:
+        """V-trace's policy and value losses, less an entropy bonus."""
+        return make_loss(networks, self.config, environment_spec)

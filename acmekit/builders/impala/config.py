@@ -1,0 +1,49 @@
+"""IMPALA's settings."""
+
+import dataclasses
+from typing import ClassVar, Literal
+
+from acmekit.builders.config import MAX_TABLE_SIZE, LearnerConfig
+from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, require_period
+from acmekit.settings import setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class IMPALAConfig(LearnerConfig):
+    """IMPALA's settings. An item is an unroll: consecutive steps of one episode."""
+
+    when_unrecorded: ClassVar = {"adam_momentum_decay": 0.9, "adam_variance_decay": 0.999, "adam_eps": 1e-8}
+    """What a run was trained with if its config.json lacks these."""
+
+    batch_size: int = 16
+    learning_rate: float = 2e-3
+    max_gradient_norm: float | None = 1.0
+    sequence_length: int = setting(
+        20, "Rows of an unroll: its steps and the observation after them.", minimum=2, maximum=MAX_SEQUENCE_LENGTH
+    )
+    sequence_period: int | None = setting(None, "Steps between unrolls. With none, sequence_length − 1.", minimum=1)
+    max_queue_size: int | None = setting(
+        None, "Unrolls that the table holds. With none, four batches.", minimum=1, maximum=MAX_TABLE_SIZE
+    )
+    samples_per_insert: float | None = setting(
+        1.0, "The share of unrolls that are learned from. 0 or none lifts the limit.", minimum=0, maximum=1
+    )
+    adam_momentum_decay: float = setting(0.0, "Adam's β₁. Momentum adds to the lag.", minimum=0, maximum=0.999)
+    adam_variance_decay: float = setting(0.99, "Adam's β₂.", minimum=0, maximum=0.99999)
+    adam_eps: float = setting(1e-3, "Adam's ε. It keeps steps small once the gradients have become so.", above=0)
+    baseline_cost: float = setting(0.5, "The weight of the value loss.", minimum=0)
+    entropy_cost: float = setting(0.01, "The weight of the entropy bonus.", minimum=0)
+    vtrace_lambda: float = setting(0.95, "Shortens V-trace's traces, as λ does in TD(λ).", minimum=0, maximum=1)
+    max_rho: float = setting(1.0, "V-trace's limit on the importance ratio.", above=0)
+    reward_scale: float = setting(1.0, "Multiplies rewards in the loss.", above=0)
+    max_abs_reward: float | None = setting(
+        None, "Clip each reward to this in the loss. Scores stay unclipped.", above=0
+    )
+    recurrent: bool = setting(False, "Give the default network an LSTM.")
+    lstm_size: int = setting(64, "Units of that LSTM.", minimum=1, maximum=2**14)
+    shared_torso: bool = setting(False, "The policy and the value share the default network's hidden layers.")
+    cnn: Literal["nature", "resnet"] = setting("nature", "The default network's torso for images.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_period(self.sequence_period, self.sequence_length - 1, "sequence_length − 1")

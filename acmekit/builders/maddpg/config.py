@@ -1,0 +1,65 @@
+"""MADDPG's settings."""
+
+import dataclasses
+from typing import Literal
+
+from acmekit.builders.config import ReplayConfig
+from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, OverlappingSequences, require_period
+from acmekit.errors import UsageError
+from acmekit.settings import setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MADDPGConfig(ReplayConfig, OverlappingSequences):
+    """MADDPG's settings. An item holds every agent: one transition or, with recurrent actors, one sequence."""
+
+    batch_size: int = 128
+    num_sgd_steps_per_step: int = 8
+    learning_rate: float = 3e-3
+    max_gradient_norm: float | None = 1.0
+    discount: float = 0.95
+    samples_per_insert: float | None = 16.0
+    policy_learning_rate: float = setting(1e-3, "The policies' learning rate; learning_rate is the critics'.", above=0)
+    n_step: int = setting(1, "Environment steps in each return.", minimum=1, maximum=1_000)
+    tau: float = setting(0.02, "The online weights' share in each target update.", above=0, maximum=1)
+    reward_scale: float = setting(1.0, "Multiplies rewards in the loss.", above=0)
+    logit_penalty: float = setting(1e-3, "The weight of the policies' squared outputs in their loss.", minimum=0)
+    policy_activation: Literal["relu", "leaky_relu", "elu", "tanh"] = setting(
+        "relu", "The default policies' activation. A policy whose ReLUs have all died ignores its observation."
+    )
+    gumbel_temperature: float = setting(1.0, "The softness of a discrete action's gradient.", above=0)
+    exploration_start: float = setting(
+        1.0,
+        "The first exploration level: the chance of a random choice, or a Box's noise in half ranges.",
+        minimum=0,
+        maximum=1,
+    )
+    exploration_end: float = setting(0.1, "The exploration level after the decay.", minimum=0, maximum=1)
+    exploration_decay_steps: int = setting(10_000, "Environment steps, over all actors, of the decay.", minimum=0)
+    share_weights: bool = setting(False, "Agents of one group share their networks.")
+    twin_critics: bool = setting(False, "Two critics for each agent, with the smaller target value (MATD3).")
+    policy_delay: int = setting(
+        1, "Gradient updates of the critics for each of the policies (MATD3).", minimum=1, maximum=1_000
+    )
+    target_noise: float = setting(0.0, "Noise on the target policies' Box actions, in half ranges (MATD3).", minimum=0)
+    independent_critics: bool = setting(False, "Each critic sees only its own agent, as a baseline.")
+    use_state: bool = setting(False, "Critics see the environment's state(), where it has one, not the observations.")
+    fingerprint: bool = setting(False, "Store the learner step and exploration level, and show them to the networks.")
+    recurrent: bool = setting(False, "Give the default networks an LSTM, and store sequences.")
+    lstm_size: int = setting(32, "Units of that LSTM.", minimum=1, maximum=2**14)
+    burn_in_length: int = setting(
+        5,
+        "Earlier steps that a sequence shows the networks, with no loss of their own.",
+        minimum=0,
+        maximum=MAX_SEQUENCE_LENGTH,
+    )
+    trace_length: int = setting(
+        10, "Steps of a sequence that are learned from.", minimum=1, maximum=MAX_SEQUENCE_LENGTH
+    )
+    sequence_period: int | None = setting(None, "Steps between sequences. With none, half the trace.", minimum=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_period(self.sequence_period, self.trace_length, "trace_length")
+        if self.use_state and self.independent_critics:
+            raise UsageError("independent critics do not see the state.\nDrop --use-state or --independent-critics.")

@@ -1,0 +1,89 @@
+"""Presets: settings that suit an agent on an environment, by the environment's name or a pattern for it.
+
+A built-in agent keeps its presets in the `presets.yaml` beside its builder. Any other builder keeps them in its
+`presets` class attribute: no file is looked for, whatever the class is called and wherever it is defined.
+"""
+
+import fnmatch
+import inspect
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from acmekit.builders import registry
+from acmekit.builders.dqn import DQNBuilder
+from acmekit.builders.impala import IMPALABuilder
+from acmekit.builders.maddpg import MADDPGBuilder
+from acmekit.builders.r2d2 import R2D2Builder
+from acmekit.builders.sac import SACBuilder
+from acmekit.builders.wrappers import WrapperBuilder
+
+_BUILT_IN = (DQNBuilder, IMPALABuilder, MADDPGBuilder, R2D2Builder, SACBuilder)
+
+
+class Preset(NamedTuple):
+    """One agent's settings for the environments whose names match a pattern."""
+
+    agent: str
+    pattern: str
+    settings: dict[str, object]
+    """As they were written. `settings.parse_all` converts and checks them."""
+
+
+class FoundPreset(NamedTuple):
+    """The preset that applies to a run. Where none does, it has no name and no settings."""
+
+    name: str | None
+    """The agent and the pattern, as in "dqn CartPole-v1"."""
+    settings: dict[str, object]
+
+
+def presets_of(builder_class: type) -> Iterator[Preset]:
+    """A builder's presets: its own first, then those that it inherits.
+
+    An inherited preset leaves out the settings whose defaults the builder has changed.
+    """
+    for ancestor in _ancestors(builder_class):
+        presets = _own_presets(ancestor)
+        if not presets:
+            continue
+        agent = ancestor.__name__.removesuffix("Builder").lower()
+        changed = _changed_settings(builder_class, ancestor)
+        for pattern, settings in presets.items():
+            yield Preset(agent, pattern, {name: value for name, value in settings.items() if name not in changed})
+
+
+def find_preset(builder_class: type, environment: str) -> FoundPreset:
+    """The first of a builder's presets whose pattern matches the environment's name."""
+    for preset in presets_of(builder_class):
+        if fnmatch.fnmatchcase(environment, preset.pattern):
+            return FoundPreset(f"{preset.agent} {preset.pattern}", preset.settings)
+    return FoundPreset(None, {})
+
+
+def _ancestors(builder_class: type) -> list[type]:
+    """The class and its bases and, for a wrapper, the built-in agent whose config it has."""
+    ancestors = list(builder_class.__mro__)
+    if issubclass(builder_class, WrapperBuilder) and (config_class := registry.config_class(builder_class)):
+        ancestors += [agent for agent in _BUILT_IN if agent.config_class in config_class.__mro__]
+    return ancestors
+
+
+def _own_presets(builder_class: type) -> Mapping[str, Mapping[str, object]]:
+    if builder_class not in _BUILT_IN:
+        return vars(builder_class).get("presets") or {}
+    path = Path(inspect.getfile(builder_class)).with_name("presets.yaml")
+    # BaseLoader leaves every value as text, so that the setting's own type decides what `1e-3` or `no` means.
+    return yaml.load(path.read_text(encoding="utf-8"), yaml.BaseLoader)
+
+
+def _changed_settings(builder_class: type, ancestor: type) -> set[str]:
+    """The ancestor's settings that the builder lacks, or has with another default."""
+    own = registry.config_fields(builder_class)
+    changed = set()
+    for name, inherited in registry.config_fields(ancestor).items():
+        if name not in own or own[name].default != inherited.default:
+            changed.add(name)
+    return changed
