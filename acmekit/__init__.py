@@ -5,6 +5,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from acmekit._libpython import preload_libpython
+from acmekit._version import VERSION
 from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ with contextlib.suppress(ImportError):  # `acmekit doctor` must start without it
         max_episode_steps=500,
     )
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "AcmekitError",
     "Experiment",

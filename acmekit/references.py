@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypedDict
 
 import cloudpickle
 
@@ -19,6 +19,14 @@ from acmekit.errors import AcmekitError, UsageError, one_line, suggest
 __all__: list[str] = []
 
 FILE_MODULE = "acmekit_file_"
+
+
+class SourceFile(TypedDict):
+    """The file that defined a class or function, as it was when a run began."""
+
+    file: str
+    sha256: str
+    git_commit: str | None
 
 
 def resolve(reference: str) -> Any:
@@ -77,7 +85,7 @@ def reference_to(thing: object) -> str | None:
     return f"{path if is_loose_file else module.__name__}:{name}"
 
 
-def provenance(thing: object) -> dict[str, str | None] | None:
+def provenance(thing: object) -> SourceFile | None:
     """The file that defines a class or function, its hash and its git commit. None for acmekit's own code."""
     path = getattr(inspect.getmodule(thing), "__file__", None)
     if path is None or not os.path.isfile(path) or Path(path).is_relative_to(Path(__file__).parent):

@@ -7,11 +7,12 @@ import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from acmekit.errors import UsageError
 from acmekit.runs import files
 from acmekit.runs.checkpoints import Checkpoint, Checkpoints
+from acmekit.system import graces
 
 LEARNER_LOCK = "nodes/.learner.lock"
 _OWN_ENTRIES = (
@@ -28,6 +29,8 @@ _OWN_ENTRIES = (
 
 
 class RunDirectory:
+    """The folder that holds one run, whether or not it exists yet."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(os.path.abspath(Path(path).expanduser()))
         self.checkpoints = Checkpoints(self.path / "checkpoints")
@@ -40,6 +43,7 @@ class RunDirectory:
         return str(self.path)
 
     def holds_run(self) -> bool:
+        """Whether a run has started here."""
         return os.path.exists(self.path / "config.json")
 
     def entries_in_the_way(self) -> list[str]:
@@ -48,6 +52,7 @@ class RunDirectory:
         return [name for name in names if os.path.exists(self.path / name)]
 
     def config(self) -> dict[str, Any]:
+        """The content of config.json. Raises `UsageError` if it is missing, damaged or of a newer format."""
         path = self.path / "config.json"
         if not self.holds_run():
             raise UsageError(f"{self} holds no run: it has no config.json.\nGive the directory that training printed.")
@@ -60,6 +65,7 @@ class RunDirectory:
         return config
 
     def required_checkpoint(self, best: bool = False) -> Checkpoint:
+        """The latest checkpoint or, with `best`, that of the best evaluation. Raises `UsageError` if there is none."""
         self.config()
         if checkpoint := (self.best if best else self.checkpoints).latest():
             return checkpoint
@@ -68,6 +74,7 @@ class RunDirectory:
         raise UsageError(f"{self} has no checkpoint yet.\nWait for its first, or run `acmekit resume` on it.")
 
     def has_snapshot(self, engine: str = "reverb") -> bool:
+        """Whether this engine has saved its tables here."""
         return self.memory_snapshot.exists() if engine == "memory" else any(self.snapshots.glob("*/DONE"))
 
     def read(self, name: str) -> dict[str, Any]:
@@ -75,14 +82,17 @@ class RunDirectory:
         return files.read_json(self.path / f"{name}.json")
 
     def write(self, name: str, content: dict[str, Any], durable: bool = True) -> None:
+        """Replaces one of the JSON files. With `durable`, it is on the disk when this returns."""
         path = self.path / f"{name}.json"
         path.parent.mkdir(exist_ok=True)
         files.write_json(path, content, durable)
 
     def remove(self, name: str) -> None:
+        """Removes one of the JSON files, if it is there."""
         (self.path / f"{name}.json").unlink(missing_ok=True)
 
     def log(self, name: str) -> Path:
+        """The path of a log file, whose folder then exists."""
         (self.path / "logs").mkdir(exist_ok=True)
         return self.path / "logs" / f"{name}.log"
 
@@ -103,9 +113,9 @@ class RunDirectory:
             yield
 
     def wait_for_learner(self) -> None:
-        """The learner of a launcher that was killed takes a few seconds to save and leave."""
+        """Waits for the learner of a launcher that was killed, which takes a few seconds to save and leave."""
         if (self.path / LEARNER_LOCK).exists():
-            with self.lock(LEARNER_LOCK, patience=20):
+            with self.lock(LEARNER_LOCK, patience=graces.LEARNER_LOCK):
                 pass
 
     @contextlib.contextmanager
@@ -116,14 +126,21 @@ class RunDirectory:
             yield
         except UsageError:
             if "config.json" not in before and not self.checkpoints.folder.exists():
-                for path in (self.path / name for name in _OWN_ENTRIES if name not in before):
-                    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+                for name in set(_OWN_ENTRIES) - before:
+                    _delete(self.path / name)
                 with contextlib.suppress(OSError):
                     self.path.rmdir()
             raise
 
 
-def _try_lock(file: Any) -> bool:
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _try_lock(file: TextIO) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

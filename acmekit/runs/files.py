@@ -1,14 +1,17 @@
 """Writes that leave either the old file or the new one, and the format's version."""
 
+import inspect
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from acmekit.errors import UsageError
 
 FORMAT_VERSION = 1
+
+Record = TypeVar("Record")
 
 
 def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
@@ -58,3 +61,9 @@ def require_known_format(content: Mapping[str, object], path: Path) -> None:
         raise UsageError(
             f"{path} has format version {version}, but this acmekit reads up to {FORMAT_VERSION}.\nUpgrade acmekit."
         )
+
+
+def from_json(cls: type[Record], values: Mapping[str, object]) -> Record:
+    """A dataclass from a JSON object. Keys that it lacks are ignored, and fields that are absent keep their default."""
+    names = inspect.signature(cls).parameters
+    return cls(**{name: value for name, value in values.items() if name in names})

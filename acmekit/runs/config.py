@@ -1,0 +1,105 @@
+"""config.json: what a run trains, and how."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from acmekit.references import SourceFile
+from acmekit.runs import files
+from acmekit.runs.directory import RunDirectory
+from acmekit.runs.options import Options
+
+
+@dataclasses.dataclass(frozen=True)
+class BuilderRecord:
+    """A builder, written down."""
+
+    name: str
+    """The name of its class."""
+    config: dict[str, object]
+    """Its config's plain settings."""
+    reference: str | None = None
+    """Where its class is imported from, or None if the class and the settings cannot make it again."""
+    source: SourceFile | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class FactoryRecord:
+    """A factory of environments or of networks, written down: a name with arguments, or else a function."""
+
+    name: str | None = None
+    arguments: dict[str, object] = dataclasses.field(default_factory=dict)
+    reference: str | None = None
+    """Where the function is imported from, or None if it exists only in a script."""
+    source: SourceFile | None = None
+
+    def to_json(self) -> dict[str, object]:
+        """Its entry in config.json."""
+        if self.name is None:
+            return {"reference": self.reference, "source": self.source}
+        return {"name": self.name, "arguments": self.arguments, "source": self.source}
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig:
+    """The content of config.json. Every setting is in the form that JSON gives it, so a tuple is a list."""
+
+    builder: BuilderRecord
+    environment: FactoryRecord
+    eval_environment: FactoryRecord | None
+    networks: FactoryRecord | None
+    steps: int
+    seed: int
+    options: Options
+    spaces: dict[str, object]
+    """The environment's own spaces, from which a policy is loaded without it."""
+    specs: dict[str, str]
+    """The shape and type of each observation, action and reward, in words."""
+    versions: dict[str, str | None]
+
+    @classmethod
+    def read(cls, directory: RunDirectory) -> "RunConfig":
+        """The config of the run in a directory. Raises `UsageError` if there is none."""
+        return cls.from_json(directory.config())
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "RunConfig":
+        """Reads what `to_json` gave. An option that did not exist when it was written has its default."""
+        return cls(
+            builder=files.from_json(BuilderRecord, content["builder"]),
+            environment=files.from_json(FactoryRecord, content["environment"]),
+            eval_environment=_optional_factory(content.get("eval_environment")),
+            networks=_optional_factory(content.get("networks")),
+            steps=content["steps"],
+            seed=content["seed"],
+            options=files.from_json(Options, content["options"]),
+            spaces=content["spaces"],
+            specs=content.get("specs", {}),
+            versions=content.get("versions", {}),
+        )
+
+    def to_json(self) -> dict[str, object]:
+        """The content of the file."""
+        builder = self.builder
+        return {
+            "format_version": files.FORMAT_VERSION,
+            "builder": {
+                "name": builder.name,
+                "reference": builder.reference,
+                "config": builder.config,
+                "source": builder.source,
+            },
+            "environment": self.environment.to_json(),
+            "eval_environment": self.eval_environment and self.eval_environment.to_json(),
+            "networks": self.networks and self.networks.to_json(),
+            "steps": self.steps,
+            "seed": self.seed,
+            "options": dataclasses.asdict(self.options),
+            "spaces": self.spaces,
+            "specs": self.specs,
+            "versions": self.versions,
+        }
+
+
+def _optional_factory(entry: Mapping[str, object] | None) -> FactoryRecord | None:
+    return files.from_json(FactoryRecord, entry) if entry else None

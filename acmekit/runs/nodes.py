@@ -1,0 +1,135 @@
+"""The `nodes/` folder, through which the processes of a run on one file system know of each other."""
+
+import contextlib
+import dataclasses
+import platform
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from acmekit.runs import files
+from acmekit.runs.directory import RunDirectory
+from acmekit.system.processes import ProcessIdentity
+
+_OWNER = "nodes/owner"
+_ADDRESS = "nodes/address"
+_SAVING = "nodes/saving"
+# Release 0.1.0 kept the owner's token in nodes/launch.json.
+_NOT_NODES = ("owner", "launch", "address", "saving")
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """How a node ended.
+
+    Attributes:
+        kind: `done` with its work; `stopped` on request; `refused` by a `UsageError`; `fatal` for another error of
+            acmekit's, which a restart would meet again; `crash` for any other exception; `death` outside Python.
+        error: The message, for the last four kinds.
+        signal: The signal that stopped it, if one did.
+    """
+
+    kind: Literal["done", "stopped", "refused", "fatal", "crash", "death"]
+    error: str | None = None
+    signal: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeRecord:
+    """A node's process and, once it has ended, its outcome."""
+
+    process: ProcessIdentity
+    outcome: Outcome | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Owner:
+    """The process that launched a run."""
+
+    process: ProcessIdentity
+    host: str
+    token: str | None = None
+    """Nodes that were started with this token may begin."""
+    helpers: Sequence[ProcessIdentity] = ()
+    """Processes that the nodes should end if the owner is killed."""
+
+    @property
+    def is_on_this_host(self) -> bool:
+        """Whether its process, and those of its nodes, can be looked for here."""
+        return self.host == platform.node()
+
+
+class NodeFiles:
+    """Reads and writes the files in a run's `nodes/` folder."""
+
+    def __init__(self, directory: RunDirectory) -> None:
+        self._directory = directory
+
+    def owner(self) -> Owner | None:
+        """The owner of the latest launch."""
+        content = self._directory.read(_OWNER)
+        if "pid" not in content:
+            return None
+        helpers = [ProcessIdentity(*helper) for helper in content.get("helpers", ())]
+        return Owner(files.from_json(ProcessIdentity, content), content["host"], content.get("token"), helpers)
+
+    def take_ownership(self, token: str | None = None, helpers: Sequence[ProcessIdentity] = ()) -> None:
+        """Records this process as the owner. The arguments are the fields of `Owner`."""
+        self._directory.remove(_SAVING)
+        content = ProcessIdentity.of()._asdict() | {"host": platform.node(), "token": token, "helpers": helpers}
+        self._directory.write(_OWNER, content, durable=False)
+
+    def forget_nodes(self) -> None:
+        """Removes what the nodes of an earlier launch wrote."""
+        for path in self._directory.path.glob("nodes/*.json"):
+            if path.stem != "owner":
+                path.unlink()
+
+    def names(self) -> list[str]:
+        """The nodes that have a record."""
+        return sorted(path.stem for path in self._directory.path.glob("nodes/*.json") if path.stem not in _NOT_NODES)
+
+    def read(self, name: str) -> NodeRecord | None:
+        """A node's record, or None until it has started."""
+        content = self._directory.read(f"nodes/{name}")
+        if "pid" not in content:
+            return None
+        outcome = content.get("outcome", {})
+        process = files.from_json(ProcessIdentity, content)
+        return NodeRecord(process, files.from_json(Outcome, outcome) if "kind" in outcome else None)
+
+    def write(self, name: str, record: NodeRecord) -> None:
+        """Replaces a node's record."""
+        content = record.process._asdict()
+        if record.outcome:
+            content["outcome"] = dataclasses.asdict(record.outcome)
+        self._directory.write(f"nodes/{name}", content, durable=False)
+
+    def remove(self, name: str) -> None:
+        """Removes a node's record, before it is started again."""
+        self._directory.remove(f"nodes/{name}")
+
+    def is_alive(self, name: str) -> bool:
+        """Whether a node's process is running on this host."""
+        record = self.read(name)
+        return record is not None and record.process.find() is not None
+
+    def addresses(self) -> list[str]:
+        """Where replay last said that it listens, in the order in which to try them."""
+        return self._directory.read(_ADDRESS).get("addresses", [])
+
+    def write_addresses(self, addresses: Sequence[str]) -> None:
+        """Says where replay listens."""
+        self._directory.write(_ADDRESS, {"addresses": addresses})
+
+    def is_saving_replay(self) -> bool:
+        """Whether a replay snapshot is being written, which a stop must wait for."""
+        return bool(self._directory.read(_SAVING))
+
+    @contextlib.contextmanager
+    def saving_replay(self) -> Iterator[None]:
+        """A block during which `is_saving_replay` is true, in every process."""
+        self._directory.write(_SAVING, {"replay": True}, durable=False)
+        try:
+            yield
+        finally:
+            self._directory.remove(_SAVING)

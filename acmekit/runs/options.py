@@ -1,0 +1,89 @@
+"""How a run is carried out, apart from what it trains."""
+
+import dataclasses
+import re
+from typing import Literal
+
+from acmekit.errors import UsageError
+from acmekit.replay.engine import EngineName, default_engine
+from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
+from acmekit.settings import Settings, setting
+
+MAX_ENVS = 4096
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    """A run's options as values. They may be those of a run that this machine could not carry out."""
+
+    launcher: Literal["single", "processes", "launchpad", "ray", "manual"] = setting(
+        "single", "Where the nodes run. With manual, this process is the learner, beside `serve` and `act`."
+    )
+    num_actors: int = setting(1, "Actor processes, under a launcher other than single.", minimum=1, maximum=10_000)
+    num_envs: int | None = setting(
+        None, "Environments that each actor steps together. With none, the agent chooses.", minimum=1, maximum=MAX_ENVS
+    )
+    replay: EngineName = setting(
+        default_engine(), "The replay engine. With memory, one process is faster and repeatable."
+    )
+    pack_replay: bool = setting(False, "Store each item as one column: faster, but plain Reverb clients cannot use it.")
+    eval_every: int = setting(10_000, "Environment steps between evaluations; 0 leaves only the final one.", minimum=0)
+    eval_episodes: int = setting(10, "Episodes in each evaluation; 0 turns evaluation off.", minimum=0)
+    eval_max_steps: int = setting(10_000, "Steps after which an evaluation episode is cut off.", minimum=1)
+    stop_at_return: float | None = setting(None, "Finish as soon as an evaluation's mean return reaches this.")
+    checkpoint_minutes: float = setting(5.0, "Minutes between checkpoints.", above=0)
+    save_replay: bool = setting(False, "Save the replay tables with each checkpoint.")
+    max_hours: float | None = setting(None, "Save and stop after this long. Resuming starts the count again.", above=0)
+    init_from: str | None = setting(None, "A run whose latest weights this one starts from.")
+    listen_all: bool = setting(False, "Open replay to other hosts. Reverb has no authentication.")
+    lockstep: bool = setting(False, "Each actor reads every version of the weights exactly once.")
+    max_restarts: int = setting(3, "Restarts of one actor within five minutes, after which the run fails.", minimum=0)
+    ray_address: str | None = setting(None, "The Ray cluster to join. With none, a local one is started.")
+    address: str | None = setting(None, "HOST:PORT of replay, for nodes started by hand.")
+    connect_seconds: float | None = setting(
+        None, "How long to wait for replay. With none, 30 s at --address, or 600 s through a run directory.", above=0
+    )
+    stall_seconds: float = setting(60.0, "Seconds without progress before a report of what is waiting.", above=0)
+    progress: bool = setting(True, "Show progress and notices. Warnings are always shown.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    """The keyword arguments of `run`, which are flags on the command line.
+
+    Options that contradict each other, or that need something which is not installed, are refused.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_engine()
+        if self.launcher == "single" and self.num_actors > 1:
+            raise UsageError(
+                f"the single launcher has one actor, but num_actors is {self.num_actors}.\n"
+                "Add --launcher processes, or use --num-envs for several environments in one process."
+            )
+        if self.stop_at_return is not None and not (self.eval_every and self.eval_episodes):
+            raise UsageError("stop_at_return needs evaluations.\nRaise --eval-every and --eval-episodes above 0.")
+        if self.ray_address and self.launcher != "ray":
+            raise UsageError("ray_address is only for the Ray launcher.\nAdd --launcher ray.")
+        if self.address and self.launcher != "manual":
+            raise UsageError("address is only for `acmekit learn` and `acmekit act`.\nLeave --address out.")
+        if self.address and not _is_host_and_port(self.address):
+            raise UsageError(f"address must be HOST:PORT, but it is {self.address!r:.80}.\nChange --address.")
+
+    def _check_engine(self) -> None:
+        if not has_reverb() and (self.launcher != "single" or self.replay == "reverb"):
+            what = "--replay reverb" if self.launcher == "single" else f"the {self.launcher} launcher"
+            raise UsageError(
+                f"{what} needs a replay server, but {NOT_INSTALLED}.\n"
+                "Install acmekit on one of those, or train in one process with --replay memory."
+            )
+        if self.replay == "memory" and self.launcher != "single":
+            raise UsageError(
+                f"the memory engine serves one process, but the launcher is {self.launcher}.\nUse --replay reverb."
+            )
+
+
+def _is_host_and_port(address: str) -> bool:
+    match = re.fullmatch(r"\S+:(\d+)", address)
+    return match is not None and 0 < int(match[1]) < 2**16

@@ -1,0 +1,77 @@
+"""An experiment's builder, bound to its environment's spec."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import jax
+
+from acmekit import acme_compat, protocols, replay
+from acmekit.envs import Spaces
+from acmekit.errors import UsageError
+from acmekit.training.experiment import Experiment
+from acmekit.types import ActorContext
+
+
+class BoundBuilder:
+    """A builder with its spec, networks and policy filled in. Training calls a builder only through this."""
+
+    def __init__(self, experiment: Experiment, spaces: Spaces) -> None:
+        self.builder = acme_compat.AdaptedBuilder(experiment.builder)
+        self.spec = spaces.environment_spec()
+        make_networks = experiment.network_factory or self.builder.make_networks
+        self.networks = make_networks(self.spec)
+        self.policy = self.builder.original.make_policy(self.networks, self.spec, evaluation=False)
+
+    def make_tables(self, engine: str = "reverb") -> list["replay.Table"]:
+        """The builder's tables, with the experience table first, once they have passed the checks for this engine."""
+        tables = self.builder.make_replay_tables(self.spec, self.policy)
+        if not isinstance(tables, Sequence) or not all(isinstance(table, replay.Table) for table in tables):
+            raise UsageError(f"make_replay_tables must return a list of tables, but it returned {tables!r:.80}.")
+        replay.check_tables([replay.describe(table) for table in tables], engine)
+        return list(tables)
+
+    def make_adder(self, client: replay.ReplayClient) -> protocols.Adder | None:
+        """A new adder that writes through this client."""
+        return self.builder.make_adder(client, self.spec, self.policy)
+
+    def make_dataset(self, client: replay.ReplayClient) -> replay.Dataset[replay.ReplaySample]:
+        """The learner's dataset, in a form that can be asked whether its next element has arrived."""
+        return client.prefetch(self.builder.original.make_dataset_iterator(client))
+
+    def make_learner(
+        self,
+        seed: int,
+        dataset: Iterator[replay.ReplaySample],
+        logger_fn: protocols.LoggerFactory,
+        client: replay.ReplayClient,
+        counter: protocols.Counter,
+    ) -> acme_compat.AdaptedLearner:
+        """A new learner."""
+        key = jax.random.PRNGKey(seed)
+        learner = self.builder.original.make_learner(key, self.networks, dataset, logger_fn, self.spec, client, counter)
+        return acme_compat.AdaptedLearner(learner)
+
+    def make_evaluation_policy(self) -> object:
+        """The policy that does not explore."""
+        return self.builder.original.make_policy(self.networks, self.spec, evaluation=True)
+
+    def make_plain_actor(self, policy: object, source: protocols.VariableSource) -> protocols.Actor:
+        """An actor for one environment, as the builder makes it, which writes to no table."""
+        return self.builder.original.make_actor(jax.random.PRNGKey(0), policy, self.spec, source, None)
+
+    def make_actor(
+        self,
+        seed: int,
+        context: ActorContext,
+        source: protocols.VariableSource,
+        make_adder: Callable[[], protocols.Adder | None] | None = None,
+    ) -> protocols.BatchedActor:
+        """An actor for a batch of environments. Without `make_adder`, it evaluates."""
+        policy = self.policy if make_adder else self.make_evaluation_policy()
+
+        def make(number: int) -> tuple[protocols.Actor, protocols.Adder | None]:
+            # Not the environment's seed itself, or the two would draw the same numbers.
+            key = jax.random.fold_in(jax.random.PRNGKey(seed), number)
+            adder = make_adder() if make_adder else None
+            return self.builder.original.make_actor(key, policy, self.spec, source, adder), adder
+
+        return acme_compat.batched_actor(make, context)

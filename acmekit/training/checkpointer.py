@@ -1,0 +1,86 @@
+"""Puts a learner's state into checkpoints, and takes it back."""
+
+import dataclasses
+import logging
+import math
+
+from acmekit import replay
+from acmekit.acme_compat import AdaptedLearner
+from acmekit.errors import RunError, UsageError
+from acmekit.runs import Checkpoint, RunDirectory, files, packing
+from acmekit.runs.nodes import NodeFiles
+from acmekit.runs.status import Progress
+from acmekit.training.context import RunContext
+from acmekit.training.counters import Counters
+from acmekit.training.weights import HeldVariables
+from acmekit.types import Nest
+
+_log = logging.getLogger(__name__)
+
+
+def progress_of(checkpoint: Checkpoint | None) -> Progress:
+    """How far a run was at a checkpoint. Without one, it is at its start."""
+    return files.from_json(Progress, checkpoint.progress) if checkpoint else Progress()
+
+
+class Checkpointer:
+    """Keeps a run's latest checkpoints, its replay snapshot and its best policy."""
+
+    def __init__(
+        self, context: RunContext, learner: AdaptedLearner, client: replay.ReplayClient, counters: Counters
+    ) -> None:
+        self._directory = context.directory
+        self._options = context.options
+        self._learner = learner
+        self._client = client
+        self._counters = counters
+        self._best_return = -math.inf
+
+    def restore(self, checkpoint: Checkpoint | None) -> None:
+        """Starts the learner from `checkpoint`, or else from the run that `init_from` names, or else as it is."""
+        fresh_state = self._learner.save()
+        if fresh_state is None:
+            _log.warning(f"{self._learner.name} has no save(), so this run can be evaluated but not resumed")
+        packing.pack(fresh_state)  # State that cannot be saved is refused now, not at the first checkpoint.
+        if checkpoint:
+            self._resume(checkpoint, fresh_state)
+        elif self._options.init_from:
+            source = RunDirectory(self._options.init_from)
+            self._learner.warm_start(source.required_checkpoint().learner_state)
+            _log.info(f"starting from the weights of {source}")
+        try:
+            if best := self._directory.best.latest():
+                self._best_return = best.progress["eval_return"]
+        except UsageError:
+            _log.warning("the saved best policy is damaged, and the next evaluation will replace it")
+
+    def _resume(self, checkpoint: Checkpoint, fresh_state: Nest) -> None:
+        self._learner.original.restore(checkpoint.learner_state(fresh_state))
+        progress = progress_of(checkpoint)
+        _log.info(f"resuming at step {progress.actor_steps:,}, after {progress.learner_steps:,} updates")
+        engine = self._options.replay
+        if self._directory.has_snapshot(engine):
+            self._client.max_priorities.update(progress.max_priorities)
+        elif not self._counters.has_all_steps:
+            _log.info(f"there is no {engine} snapshot (--save-replay), so the restored policy is refilling replay")
+
+    def save(self, with_replay: bool) -> None:
+        """Writes a checkpoint and, if both `with_replay` and the run's options ask for one, a replay snapshot."""
+        progress = self._counters.progress(self._client.max_priorities)
+        policy = self._learner.policy()
+        state = self._learner.save()
+        if name := packing.first_not_finite({"learner": state, "policy": policy}):
+            raise RunError(
+                f"at learner step {progress.learner_steps:,}, {name} is NaN, so no checkpoint was saved.\n"
+                "Lower --learning-rate, or scale the observations and rewards down."
+            )
+        self._directory.checkpoints.save(dataclasses.asdict(progress), policy, state)
+        if with_replay and self._options.save_replay:
+            with NodeFiles(self._directory).saving_replay():
+                self._client.snapshot()
+
+    def keep_if_best(self, weights: HeldVariables, eval_return: float) -> None:
+        """Saves these weights as the best policy, unless earlier ones scored higher."""
+        if eval_return >= self._best_return:
+            self._best_return = eval_return
+            self._directory.best.save(weights.taken_at._asdict() | {"eval_return": eval_return}, weights.policy)

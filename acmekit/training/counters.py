@@ -1,0 +1,70 @@
+"""The one place where a run's steps, updates and seconds are counted."""
+
+import time
+
+from acme.utils import counting
+
+from acmekit import protocols
+from acmekit.runs.status import Progress
+from acmekit.types import Counts
+
+
+class Counters:
+    """How far a run is.
+
+    Args:
+        budget: The environment steps that the run should take.
+        start: Where it is resumed from.
+        started: When this launch began, by `time.monotonic`.
+    """
+
+    def __init__(self, budget: int, start: Progress, started: float) -> None:
+        self.actor_steps = start.actor_steps
+        self.learner_steps = start.learner_steps
+        self.eval_return = start.eval_return
+        self.stopped_early = False
+        """Whether an evaluation was good enough to finish the run."""
+        self._budget = budget
+        self._started = started - start.train_seconds
+        self._ended: float | None = None
+        self._acme_counter = counting.Counter()
+        self._acme_counter.increment(**start.counter)
+        self._steps_in_acme_counter = start.actor_steps
+
+    def counts(self) -> Counts:
+        """The steps and the updates."""
+        return Counts(self.actor_steps, self.learner_steps)
+
+    @property
+    def has_all_steps(self) -> bool:
+        """Whether the run needs no more environment steps."""
+        return self.stopped_early or self.actor_steps >= self._budget
+
+    @property
+    def seconds(self) -> float:
+        """The training time, over all launches."""
+        return (self._ended or time.monotonic()) - self._started
+
+    def stop_the_clock(self) -> None:
+        """Leaves all that follows, such as the final evaluation, out of `seconds`."""
+        self._ended = self._ended or time.monotonic()
+
+    def make_learner_counter(self) -> protocols.Counter:
+        """The Acme counter for `make_learner`, in which a learner can also read `actor_steps`."""
+        return counting.Counter(self._acme_counter, prefix="learner", time_delta=0.0)
+
+    def update_learner_counter(self) -> None:
+        """Brings the `actor_steps` of that counter up to date."""
+        self._acme_counter.increment(actor_steps=self.actor_steps - self._steps_in_acme_counter)
+        self._steps_in_acme_counter = self.actor_steps
+
+    def progress(self, max_priorities: dict[str, float]) -> Progress:
+        """What a checkpoint must hold for the counting to go on from here."""
+        return Progress(
+            actor_steps=self.actor_steps,
+            learner_steps=self.learner_steps,
+            train_seconds=round(self.seconds, 3),
+            eval_return=self.eval_return,
+            counter=self._acme_counter.get_counts(),
+            max_priorities=max_priorities,
+        )

@@ -1,0 +1,93 @@
+"""Plays whole episodes with the evaluation policy."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from acmekit import specs
+from acmekit.actors import EnvironmentLoop
+from acmekit.training import seeds
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.context import RunContext
+from acmekit.training.experiment import Experiment, make_environments
+from acmekit.training.weights import HeldVariables
+from acmekit.types import ActorContext
+
+_log = logging.getLogger(__name__)
+
+
+class Evaluator:
+    """A batch of evaluation environments, one for each seed, whose episodes are cut off after `max_steps`."""
+
+    def __init__(self, experiment: Experiment, agent: BoundBuilder, own_seeds: Sequence[int], max_steps: int) -> None:
+        self.environments = make_environments(experiment, own_seeds, evaluation=True)
+        specs.require_same(self.environments.spaces.environment_spec(), agent.spec, "the evaluation environment")
+        self.steps = 0
+        """How often the batch has been stepped."""
+        self._agent = agent
+        self._seed = own_seeds[0]
+        self._max_steps = max_steps
+        self._variables = HeldVariables()
+        self._loop: EnvironmentLoop | None = None
+        self._has_warned = False
+
+    @classmethod
+    def of(cls, context: RunContext, agent: BoundBuilder, stream: int, start: int) -> "Evaluator":
+        """The evaluator that a run's options ask for, with the seeds of this stream at this step."""
+        size = min(context.num_envs, context.options.eval_episodes)
+        own_seeds = seeds.derive(context.experiment.seed, stream, size, start)
+        return cls(context.experiment, agent, own_seeds, context.options.eval_max_steps)
+
+    def evaluate(self, weights: HeldVariables, episodes: int, on_step: Callable[[], None]) -> dict[str, float]:
+        """Plays episodes with these weights. `on_step` may raise to give up.
+
+        Returns:
+            `return_mean`, `return_std`, `episodes`, and the mean of every other episode metric.
+        """
+        self._variables.policy = weights.policy
+        self._variables.taken_at = weights.taken_at
+        if self._loop is None:  # Not before now, as an actor may ask for its weights when it is made.
+            context = ActorContext(index=0, num_actors=1, num_envs=self.environments.size)
+            actor = self._agent.make_actor(self._seed, context, self._variables)
+            self._loop = EnvironmentLoop(self.environments, actor, self._where)
+
+        played: list[dict[str, float]] = []
+        while len(played) < episodes:
+            count = min(self.environments.size, episodes - len(played))
+            played += self._play_round(self._loop, count, on_step)
+
+        by_name: dict[str, list[float]] = {}
+        for episode in played:
+            for name, value in episode.items():
+                by_name.setdefault(name, []).append(value)
+        returns = by_name.pop("episode_return")
+        result = {name: float(np.mean(values)) for name, values in by_name.items()}
+        result["episodes"] = episodes
+        result["return_mean"] = float(np.mean(returns))
+        result["return_std"] = float(np.std(returns))
+        return result
+
+    def _where(self) -> str:
+        return f"in the evaluation at step {self._variables.taken_at.actor_steps:,}"
+
+    def _play_round(self, loop: EnvironmentLoop, count: int, on_step: Callable[[], None]) -> list[dict[str, float]]:
+        """One episode from each of the first `count` environments. The first to end in any would favour short ones."""
+        loop.restart()
+        played: dict[int, dict[str, float]] = {}
+        for _ in range(self._max_steps):
+            _, ended = loop.step()
+            self.steps += 1
+            wanted = {index: episode for index, episode in ended.items() if index < count}
+            played = wanted | played  # An environment's first episode stands.
+            if len(played) == count:
+                return list(played.values())
+            on_step()
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning(f"an evaluation episode was cut off after {self._max_steps:,} steps (--eval-max-steps)")
+        return [played.get(index) or loop.episode(index) for index in range(count)]
+
+    def close(self) -> None:
+        """Closes the environments."""
+        self.environments.close()

@@ -1,0 +1,73 @@
+"""Periodic work. A hook is called after every turn of the training loop, and does its work only when that is due."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+
+from acmekit.runs.options import RunOptions
+from acmekit.system.periodic import Interval
+from acmekit.system.stopping import Stop
+from acmekit.training.counters import Counters
+
+_log = logging.getLogger(__name__)
+
+_STATUS_SECONDS = 0.5
+
+Hook = Callable[[], None]
+
+
+class Heartbeat:
+    """Writes the status twice a second, and raises `Stopped` on a request to stop or after `max_hours`.
+
+    Unlike the other hooks, it is safe to call in the middle of other work.
+    """
+
+    def __init__(self, write_status: Callable[[], None], stop: Stop, max_hours: float | None, started: float) -> None:
+        self._write_status = write_status
+        self._stop = stop
+        self._max_hours = max_hours
+        self._deadline = started + 3600 * (max_hours or math.inf)
+        self._interval = Interval(_STATUS_SECONDS, starts_due=True)
+
+    def __call__(self) -> None:
+        if self._interval.is_due():
+            self._write_status()
+            if time.monotonic() >= self._deadline and not self._stop:
+                _log.info(f"stopping, as --max-hours ({self._max_hours:g}) has passed")
+                self._stop.request()
+        self._stop.check()
+
+
+class CheckpointHook:
+    """Saves after every so many minutes of training. The time that saving takes does not count."""
+
+    def __init__(self, save: Callable[[], None], minutes: float, started: float) -> None:
+        self._save = save
+        self._seconds = 60 * minutes
+        self._due_at = started + self._seconds
+
+    def __call__(self) -> None:
+        if time.monotonic() >= self._due_at:
+            self._save()
+            self._due_at = time.monotonic() + self._seconds
+
+
+class EvaluationHook:
+    """Evaluates at each multiple of `eval_every` steps, except at the end, which has an evaluation of its own."""
+
+    def __init__(self, evaluate: Callable[[], None], counters: Counters, options: RunOptions) -> None:
+        self._evaluate = evaluate
+        self._counters = counters
+        self._every = options.eval_every if options.eval_episodes else 0
+        self._due_at = self._next_multiple()
+
+    def _next_multiple(self) -> float:
+        if not self._every:
+            return math.inf
+        return (self._counters.actor_steps // self._every + 1) * self._every
+
+    def __call__(self) -> None:
+        if self._counters.actor_steps >= self._due_at and not self._counters.has_all_steps:
+            self._due_at = self._next_multiple()
+            self._evaluate()

@@ -1,0 +1,103 @@
+"""One actor's environments, policy and adders."""
+
+import copy
+import functools
+from typing import Any
+
+import dm_env
+from acme.adders import Adder
+
+from acmekit import protocols, replay
+from acmekit.actors import EnvironmentLoop
+from acmekit.adders import BatchAdder
+from acmekit.system.worker import Worker
+from acmekit.training import seeds
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.context import RunContext
+from acmekit.training.experiment import make_environments
+from acmekit.types import ActorContext, Nest
+
+
+class RolloutWorker:
+    """Steps a batch of environments with the weights of `source`, and writes the experience to replay.
+
+    `index` is this actor's number among the run's.
+    """
+
+    def __init__(
+        self,
+        context: RunContext,
+        agent: BoundBuilder,
+        client: replay.ReplayClient,
+        source: protocols.CountedVariableSource,
+        index: int = 0,
+    ) -> None:
+        self.has_foreign_adder = False
+        """Whether an adder writes past the client, which then does not know how many items are on their way."""
+        self._agent = agent
+        self._client = client
+        self._own_adders: list[BatchAdder] = []
+        self._background = Worker()
+
+        own_seeds = seeds.derive(context.experiment.seed, index, context.num_envs, source.counts().actor_steps)
+        environments = make_environments(context.experiment, own_seeds)
+        actor_context = ActorContext(index, context.options.num_actors, environments.size)
+        actor = agent.make_actor(own_seeds[0], actor_context, source, self._make_adder)
+        self._loop = EnvironmentLoop(environments, actor, lambda: f"at step {source.counts().actor_steps + 1:,}")
+
+    def _make_adder(self) -> protocols.Adder | None:
+        adder = self._agent.make_adder(self._client)
+        if isinstance(adder, BatchAdder) and adder.client is self._client:
+            self._own_adders.append(adder)
+            return adder
+        if self._client.is_local:
+            return adder
+        self.has_foreign_adder = True
+        return None if adder is None else _BackgroundAdder(adder, self._background)
+
+    def step(self) -> tuple[int, dict[int, dict[str, float]]]:
+        """Steps every environment once. Returns the number of steps, and the episodes that ended by environment."""
+        return self._loop.step()
+
+    def fetch_weights(self) -> None:
+        """Has the actor ask its source for weights, as it does before each step."""
+        self._loop.actor.update()
+
+    def is_writing(self, timeout: float = 0.0) -> bool:
+        """Whether an adder has still to return from a write, after waiting up to `timeout` seconds for that."""
+        return not self._background.wait(timeout)
+
+    def write_the_rest(self) -> None:
+        """Writes the steps of unfinished episodes that the adders still hold."""
+        for adder in self._own_adders:
+            adder.reset()
+
+    def close(self) -> None:
+        """Closes the environments."""
+        self._background.close()
+        self._loop.environments.close()
+
+
+class _BackgroundAdder(Adder):
+    """Calls an adder in a worker's thread, where a rate limiter can block it without blocking the process."""
+
+    def __init__(self, adder: protocols.Adder, worker: Worker) -> None:
+        self._adder = adder
+        self._worker = worker
+
+    def add_first(self, timestep: dm_env.TimeStep) -> None:
+        """Starts an episode."""
+        self._worker.submit(functools.partial(self._adder.add_first, timestep))
+
+    def add(self, *arguments: Nest, **options: Nest) -> None:
+        """Records a step. Its arrays are copied, as the caller may reuse them."""
+        self._worker.submit(functools.partial(self._adder.add, *copy.deepcopy(arguments), **copy.deepcopy(options)))
+
+    def reset(self) -> None:
+        """Ends the episode."""
+        self._worker.submit(self._adder.reset)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.endswith("_batch"):  # They would run in the caller's thread.
+            raise AttributeError(name)
+        return getattr(self._adder, name)

@@ -1,0 +1,48 @@
+"""What follows from an evaluation, wherever it was played."""
+
+import logging
+
+from acmekit.system.stopping import Stop
+from acmekit.training.checkpointer import Checkpointer
+from acmekit.training.context import RunContext
+from acmekit.training.counters import Counters
+from acmekit.training.metrics_logger import MetricsLogger
+from acmekit.training.weights import HeldVariables
+from acmekit.types import Counts
+
+_log = logging.getLogger(__name__)
+
+
+class Scores:
+    """Logs each evaluation, keeps the best policy, and finishes a run that is good enough."""
+
+    def __init__(
+        self, context: RunContext, counters: Counters, metrics: MetricsLogger, checkpointer: Checkpointer, stop: Stop
+    ) -> None:
+        self._goal = context.options.stop_at_return
+        self._on_evaluation = context.experiment.on_evaluation
+        self._counters = counters
+        self._metrics = metrics
+        self._checkpointer = checkpointer
+        self._stop = stop
+        self.last_evaluated: Counts | None = None
+        """The step counts at the latest row of evaluator.csv."""
+        if row := metrics.last_row("evaluator"):  # It may have come after the checkpoint, with the same weights.
+            self.last_evaluated = Counts(int(row["actor_steps"]), int(row["learner_steps"]))
+            if row.get("return_mean"):
+                counters.eval_return = float(row["return_mean"])
+
+    def record(self, result: dict[str, float], weights: HeldVariables) -> None:
+        """Takes in what `Evaluator.evaluate` gave for these weights."""
+        score = result["return_mean"]
+        self.last_evaluated = weights.taken_at
+        self._counters.eval_return = score
+        self._metrics.write("evaluator", result, weights.taken_at)
+        with self._stop.protected():
+            self._checkpointer.keep_if_best(weights, score)
+
+        user_has_enough = self._on_evaluation and self._on_evaluation(weights.taken_at._asdict() | result)
+        goal_is_reached = self._goal is not None and score >= self._goal
+        if (user_has_enough or goal_is_reached) and not self._counters.has_all_steps:
+            self._counters.stopped_early = True
+            _log.info(f"finishing early, at an evaluation return of {score:,.2f}")

@@ -1,0 +1,153 @@
+"""Puts together the learner's side of a run, which is the same under every launcher, and ends it in good order."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+
+from acmekit import replay
+from acmekit.errors import UsageError
+from acmekit.runs import status
+from acmekit.system.stopping import Stop
+from acmekit.training import seeds
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.checkpointer import Checkpointer, progress_of
+from acmekit.training.context import RunContext
+from acmekit.training.counters import Counters
+from acmekit.training.evaluator import Evaluator
+from acmekit.training.hooks import CheckpointHook, EvaluationHook, Heartbeat, Hook
+from acmekit.training.learner_driver import LearnerDriver
+from acmekit.training.metrics_logger import MetricsLogger
+from acmekit.training.phase_timer import PhaseTimer
+from acmekit.training.scores import Scores
+from acmekit.training.status_writer import StatusWriter
+
+_log = logging.getLogger(__name__)
+
+
+class Trainer:
+    """The learner, counters, metrics and checkpoints of a run, restored from its latest checkpoint.
+
+    Args:
+        context: The run.
+        agent: Its builder.
+        client: A client of its replay.
+        table_names: The builder's tables.
+        stop: This process's request to stop.
+        started: When this launch began, by `time.monotonic`.
+        actor_statuses: Describes the actors that run in other processes.
+    """
+
+    def __init__(
+        self,
+        context: RunContext,
+        agent: BoundBuilder,
+        client: replay.ReplayClient,
+        table_names: Sequence[str],
+        stop: Stop,
+        started: float,
+        actor_statuses: Callable[[], dict[str, status.ActorStatus]] = dict,
+    ) -> None:
+        self._context = context
+        self._agent = agent
+        self._client = client
+        self._table_names = table_names
+        self._stop = stop
+        self._started = started
+        self._evaluator: Evaluator | None = None
+
+        self.phases = PhaseTimer()
+        checkpoint = context.directory.checkpoints.latest(set_aside=True)
+        self.counters = Counters(context.experiment.max_num_actor_steps, progress_of(checkpoint), started)
+        self.metrics = MetricsLogger(context, self.counters)
+        (seed,) = seeds.derive(context.experiment.seed, seeds.LEARNER)
+        self.learner = LearnerDriver(agent, client, seed, self.metrics.make_logger, self.counters, self.phases, stop)
+        self._checkpointer = Checkpointer(context, self.learner.learner, client, self.counters)
+        self._checkpointer.restore(checkpoint)
+        self.scores = Scores(context, self.counters, self.metrics, self._checkpointer, stop)
+        self._status = StatusWriter(context.directory, self.counters, self.metrics, self.phases, actor_statuses)
+        self._heartbeat = Heartbeat(self._write_status, stop, context.options.max_hours, started)
+
+    def hooks(self, evaluate: Callable[[], None]) -> list[Hook]:
+        """The hooks that every run has. `evaluate` makes a periodic evaluation, or asks another node for one."""
+        options = self._context.options
+        return [
+            self._heartbeat,
+            CheckpointHook(self._save, options.checkpoint_minutes, self._started),
+            EvaluationHook(evaluate, self.counters, options),
+        ]
+
+    def progress_token(self) -> object:
+        """A value that changes whenever the run moves."""
+        return self.counters.counts(), self._evaluator.steps if self._evaluator else 0
+
+    def evaluate(self, stream: int = seeds.EVALUATOR) -> None:
+        """Evaluates the current weights in this process, unless that has been done. The first call picks the seeds."""
+        episodes = self._context.options.eval_episodes
+        if not episodes or self.scores.last_evaluated == self.counters.counts():
+            return
+        self.phases.enter(status.EVALUATING)
+        if self._evaluator is None:
+            self._evaluator = Evaluator.of(self._context, self._agent, stream, self.counters.actor_steps)
+        weights = self.learner.current_weights()
+        self.scores.record(self._evaluator.evaluate(weights, episodes, self._heartbeat), weights)
+
+    @contextlib.contextmanager
+    def running(self, stream: int = seeds.EVALUATOR, is_connected: Callable[[], bool] = lambda: True) -> Iterator[None]:
+        """The block in which to train. It saves however the block ends, and evaluates if it ends well.
+
+        Args:
+            stream: The seeds of the final evaluation.
+            is_connected: Whether replay can still be reached.
+        """
+        finished = False
+        try:
+            try:
+                yield
+            except BaseException as error:
+                self._save_after(error, is_connected)
+                raise
+            self._save_last(is_connected())
+            if not self.counters.learner_steps:
+                _log.warning("the run ended before its first update. Raise --steps, or lower --min-replay-size.")
+            self.evaluate(stream)
+            finished = True
+        finally:
+            with self._stop.protected(), contextlib.ExitStack() as stack:
+                stack.callback(self.metrics.close)
+                stack.callback(self.learner.close)
+                if self._evaluator:
+                    stack.callback(self._evaluator.close)
+                self._status.write(finished)
+
+    def _save_after(self, error: BaseException, is_connected: Callable[[], bool]) -> None:
+        is_refusal = isinstance(error, UsageError)
+        if self.learner.is_mid_update:
+            if not is_refusal:
+                _log.warning("the run ended in the middle of an update, so its last checkpoint stands")
+            return
+        if is_refusal and not self.counters.learner_steps:  # A refused run leaves nothing behind.
+            return
+        try:
+            self._save_last(is_connected())
+        except Exception as second_error:
+            if not isinstance(error, Exception):  # After a mere stop, this is the failure to report.
+                raise
+            _log.warning(f"no checkpoint could be saved after the failure: {second_error}")
+
+    def _save_last(self, is_connected: bool) -> None:
+        self.counters.stop_the_clock()
+        self._save(with_replay=is_connected)
+        self._write_status(ask_replay=is_connected)
+
+    def _save(self, with_replay: bool = True) -> None:
+        self.phases.enter(status.SAVING)
+        with self._stop.protected():
+            self.metrics.release_held_rows()
+            self.metrics.flush()
+            self._checkpointer.save(with_replay)
+
+    def _write_status(self, ask_replay: bool = True) -> None:
+        if ask_replay:
+            tables = self._client.tables()
+            self._status.note_tables([tables[name] for name in self._table_names])
+        self._status.write()

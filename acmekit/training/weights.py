@@ -1,0 +1,24 @@
+"""A policy's weights at one moment of a run."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import acme
+
+from acmekit.types import Counts, Nest
+
+
+@dataclasses.dataclass(eq=False)
+class HeldVariables(acme.VariableSource):
+    """A variable source with no learner behind it."""
+
+    policy: Nest = None
+    taken_at: Counts = dataclasses.field(default_factory=Counts)
+
+    def get_variables(self, names: Sequence[str]) -> list[Nest]:
+        """The policy's weights, whatever the name."""
+        return [self.policy] * max(1, len(names))
+
+    def counts(self) -> Counts:
+        """The run's steps and updates when the weights were taken."""
+        return self.taken_at
