@@ -1,54 +1,51 @@
-"""The tables that the launcher adds, through which nodes talk. Each item is safetensors bytes with a JSON note."""
-
-from typing import Any
+"""The control plane's transport on Reverb: each channel is a table of byte strings, beside the builder's tables."""
 
 from acmekit import replay
-from acmekit.launch.experiment import Job
-from acmekit.replay.signatures import message_signature
-from acmekit.runs import packing
-from acmekit.types import Nest
+from acmekit.distributed import control
+from acmekit.replay.limiter import RateLimiter
+from acmekit.replay.reverb.conversion import message_signature
+from acmekit.replay.spec import Selector, TableSpec
+from acmekit.replay.tables import make_table
 
-PREFIX = "acmekit/"
-VARIABLES = PREFIX + "variables"
-"""The newest weights, with the learner step behind them."""
-STATUS = PREFIX + "status"
-"""The run's counts and settings, and how many of each actor's steps the learner has heard of."""
-EVALUATION = PREFIX + "evaluation"
-"""The weights that the evaluator should try next."""
-STATISTICS = PREFIX + "statistics"
-"""A queue of reports from the actors and the evaluator."""
-
-_QUEUE_SIZE = 10_000
+_MOST_WAITING_REPORTS = 10_000
 
 
-def lockstep_queue(index: int) -> str:
-    """Reverb does not know who samples, so each actor needs a queue of its own to see each version once."""
-    return f"{VARIABLES}/{index}"
+def make_control_table(name: str) -> "replay.Table":
+    """The table behind a channel. Snapshots hold these tables too, so their settings are part of the run format."""
+    signature = message_signature()
+    if name in (control.VARIABLES.name, control.STATUS.name, control.EVALUATION.name):
+        newest_only = TableSpec(
+            name=name,
+            sampler=Selector("Lifo"),
+            remover=Selector("Fifo"),
+            max_size=1,
+            limiter=RateLimiter(samples_per_insert=1, min_size_to_sample=1),
+            max_times_sampled=1 if name == control.EVALUATION.name else 0,
+            signature=signature,
+        )
+        return make_table(newest_only)
+    size = _MOST_WAITING_REPORTS if name == control.REPORTS.name else 1
+    return replay.Table.queue(name, size, signature=signature)
 
 
-def names(job: Job) -> list[str]:
-    queues = range(job.options.num_actors if job.options.lockstep else 0)
-    return [VARIABLES, STATUS, EVALUATION, STATISTICS, *map(lockstep_queue, queues)]
+class TableTransport:
+    """Sends and receives through a client of the server that has the control tables."""
 
+    def __init__(self, client: "replay.Client") -> None:
+        self._client = client
 
-def make_table(name: str) -> Any:
-    if name not in (VARIABLES, STATUS, EVALUATION):
-        return replay.Table.queue(name, _QUEUE_SIZE if name == STATISTICS else 1, signature=message_signature())
-    return replay.Table(
-        name=name,
-        sampler=replay.selectors.Lifo(),
-        remover=replay.selectors.Fifo(),
-        max_size=1,
-        rate_limiter=replay.rate_limiters.MinSize(1),
-        max_times_sampled=int(name == EVALUATION),
-        signature=message_signature(),
-    )
+    def traffic(self) -> dict[str, control.Traffic]:
+        """The counts of every channel that exists, by name."""
+        return {
+            name: control.Traffic(held=table.size, sent=table.inserts, received=table.samples)
+            for name, table in self._client.tables().items()
+            if name.startswith(control.PREFIX)
+        }
 
+    def send(self, channel: str, content: bytes) -> None:
+        """Sends one message, and waits until the server has it."""
+        self._client.send(channel, content)
 
-def send(client: Any, table: str, note: dict[str, Any], weights: Nest = None) -> None:
-    client.send(table, packing.pack_with_structure(weights, note))
-
-
-def receive(client: Any, table: str, count: int = 1) -> list[tuple[Nest, dict[str, Any]]]:
-    """Pairs of weights and note."""
-    return [packing.unpack_with_structure(message) for message in client.receive(table, count)]
+    def receive(self, channel: str, count: int) -> list[bytes]:
+        """Waits for this many messages, and returns them."""
+        return self._client.receive(channel, count)

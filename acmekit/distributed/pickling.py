@@ -1,4 +1,4 @@
-"""Carries a job to the processes that run it. Only a launcher's own children ever unpickle one."""
+"""Carries a run's context to the processes that run it. Only a launcher's own children ever unpickle one."""
 
 import contextlib
 import dataclasses
@@ -8,28 +8,28 @@ import sys
 import sysconfig
 import types
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 import gymnasium
 
 from acmekit.errors import UsageError, one_line
-from acmekit.launch.experiment import Job
+from acmekit.training.context import RunContext
 
 MAX_SOURCE_BYTES = 64 * 2**20
+PACKAGE_FOLDER = Path(__file__).parents[1]
 
 
-def pack(job: Job) -> bytes:
-    """Refuses a job that cannot travel, and names the part at fault."""
-    for field in dataclasses.fields(job.experiment):
+def pack(context: RunContext) -> bytes:
+    """A context as bytes, with this process's import path. One that cannot travel is refused, naming the part."""
+    for field in dataclasses.fields(context.experiment):
         try:
-            pickle.loads(cloudpickle.dumps(getattr(job.experiment, field.name)))
+            pickle.loads(cloudpickle.dumps(getattr(context.experiment, field.name)))
         except Exception as error:
             raise UsageError(
                 f"the experiment's {field.name} cannot be pickled, so it cannot reach another process: "
                 f"{one_line(error)}\nCreate locks, files and connections inside it, rather than capturing them."
             ) from None
-    return pickle.dumps((sys.path, _registrations(), cloudpickle.dumps(job)))
+    return pickle.dumps((sys.path, _registrations(), cloudpickle.dumps(context)))
 
 
 def _registrations() -> list[bytes]:
@@ -42,22 +42,23 @@ def _registrations() -> list[bytes]:
     return packed
 
 
-def unpack(packed: bytes) -> Job:
-    paths, registrations, job = pickle.loads(packed)
+def unpack(packed: bytes) -> RunContext:
+    """The context that `pack` was given. This process gains that one's import path and Gymnasium ids."""
+    paths, registrations, context = pickle.loads(packed)
     sys.path += [path for path in paths if path not in sys.path]
     for registration in registrations:
         with contextlib.suppress(Exception):
             spec = pickle.loads(registration)
             gymnasium.registry.setdefault(spec.id, spec)
-    return pickle.loads(job)
+    return pickle.loads(context)
 
 
 def user_sources() -> dict[str, bytes]:
     """The source of each loaded module that no installer put there, by its path under an import root."""
-    installed = (sysconfig.get_path("stdlib"), sys.base_prefix + "/lib", str(Path(__file__).parents[2]) + os.sep)
+    installed = (sysconfig.get_path("stdlib"), sys.base_prefix + "/lib", str(PACKAGE_FOLDER) + os.sep)
     sources = {}
     for name, module in list(sys.modules.items()):
-        path: Any = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
+        path = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
         if not isinstance(path, str) or not path.endswith(".py") or name.startswith("__"):
             continue
         if "-packages/" not in path and not path.startswith(installed) and os.path.isfile(path):

@@ -5,78 +5,112 @@ import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from acmekit import replay
-from acmekit.errors import UsageError
-from acmekit.launch import channels
-from acmekit.launch.agent import SAMPLER, seeds
-from acmekit.launch.experiment import Job
-from acmekit.replay.packed import packed_table
+from acmekit.distributed import control
+from acmekit.distributed.control_tables import make_control_table
+from acmekit.errors import AcmekitError, UsageError
+from acmekit.replay.engine import open_engine
 from acmekit.replay.signatures import columns
-from acmekit.replay.tables import differences
+from acmekit.replay.spec import differences
+from acmekit.replay.tables import packed_table
+from acmekit.system.output import native_output_to
+from acmekit.training import seeds
+from acmekit.training.context import RunContext
 
 _log = logging.getLogger(__name__)
 
+_CHANNELS_FILE = "replay/channels"
+
+
+def open_replay(
+    context: RunContext, tables: Sequence["replay.Table"], port: int | None = None, fallback: Path | None = None
+) -> contextlib.AbstractContextManager[replay.ReplayClient]:
+    """A block in which this process holds the run's tables, on the run's engine. It gives a client of them.
+
+    Args:
+        context: The run.
+        tables: What its builder declared.
+        port: Where Reverb listens; by default, on a free port.
+        fallback: A Reverb checkpoint to start from while the run has no snapshot of its own.
+    """
+    if context.options.replay == "memory":
+        return _open_memory(context, tables)
+    return _open_reverb(context, tables, port, fallback)
+
 
 @contextlib.contextmanager
-def local_client(job: Job, tables: Sequence[Any]) -> Iterator[Any]:
-    """The client of a run in one process, on the engine that it asks for."""
-    if job.options.replay == "reverb":
-        with start_server(job, tables) as server:
-            yield server.client()
-        return
-    snapshot, start = job.directory.memory_snapshot, job.directory.checkpoints.count()
-    client = replay.MemoryClient(tables, seeds(job.experiment.seed, SAMPLER, start=start)[0], snapshot)
-    if snapshot.exists():
-        _log.info(f"restored {sum(table.size for table in client.tables().values()):,} items from {snapshot}")
-    with contextlib.closing(client):
+def _open_memory(context: RunContext, tables: Sequence["replay.Table"]) -> Iterator[replay.ReplayClient]:
+    snapshot = context.directory.memory_snapshot
+    (seed,) = seeds.derive(context.experiment.seed, seeds.SAMPLER, start=context.directory.checkpoints.count())
+    with open_engine("memory", tables, seed=seed, snapshots=snapshot) as client:
+        if snapshot.exists():
+            _log_restored(client, snapshot)
         yield client
 
 
-def start_server(
-    job: Job, tables: Sequence[Any], port: int | None = None, fallback: Path | None = None
-) -> replay.Server:
-    directory, options = job.directory, job.options
+@contextlib.contextmanager
+def _open_reverb(
+    context: RunContext, tables: Sequence["replay.Table"], port: int | None, fallback: Path | None
+) -> Iterator[replay.ReplayClient]:
+    directory, options = context.directory, context.options
     declared = [replay.describe(table) for table in tables]
-    if reserved := [table.name for table in declared if table.name.startswith(channels.PREFIX)]:
-        raise UsageError(f"names that start with {channels.PREFIX} are the launcher's.\nRename table {reserved[0]!r}.")
-    source = directory.snapshots if directory.has_snapshot() else fallback
-    # Reverb refuses a snapshot with a table that is not declared, and another launcher may have added more.
-    names = sorted({*channels.names(job), *directory.read("replay/channels").get("names", ())})
-    if options.save_replay:
-        directory.write("replay/channels", {"names": names})
+    for table in declared:
+        if table.name.startswith(control.PREFIX):
+            raise UsageError(f"names that start with {control.PREFIX} are the launcher's.\nRename table {table.name!r}.")
+    channels = _channels(context)
     if options.listen_all:
         _log.warning("replay is open to other hosts, and Reverb has no authentication: anyone who connects can write")
-    way_out = f"To start with empty tables, {'leave out --fallback' if source == fallback else f'delete {source}'}."
+    source = directory.snapshots if directory.has_snapshot() else fallback
+    remedy = "leave out --fallback" if source == fallback else f"delete {source}"
+    way_out = f"To start with empty tables, {remedy}."
+
+    served = [packed_table(table) if options.pack_replay else table for table in tables]
+    served += [make_control_table(name) for name in channels]
+    engine = open_engine(
+        "reverb", served, snapshots=directory.snapshots, fallback=fallback, port=port, listen_all=options.listen_all
+    )
     with contextlib.ExitStack() as stack:
+        stack.enter_context(native_output_to(directory.log("replay")))
         try:
-            every = [*(map(packed_table, tables) if options.pack_replay else tables), *map(channels.make_table, names)]
-            places = {"snapshots": directory.snapshots, "fallback": fallback}
-            server = stack.enter_context(replay.Server(every, port=port, listen_all=options.listen_all, **places))
+            client = stack.enter_context(engine)
         except (RuntimeError, ValueError) as error:
-            if source is None or hasattr(error, "exit_status"):
+            if source is None or isinstance(error, AcmekitError):
                 raise
             raise UsageError(f"the replay snapshot in {source} does not load: {error}\n{way_out}") from None
         if source:
-            client = server.client()
             # Reverb lets a snapshot's settings win without a word.
             require_as_declared(client, declared, "the replay snapshot", f"Go back to those settings. {way_out}")
-            for name in names:
+            for name in channels:
                 client.reset(name)
-            _log.info(f"restored {sum(table.size for table in client.tables().values()):,} items from {source}")
-        stack.pop_all()
-    return server
+            _log_restored(client, source)
+        yield client
 
 
-def require_as_declared(client: Any, declared: Sequence[replay.TableInfo], holder: str, way_out: str) -> None:
+def _channels(context: RunContext) -> list[str]:
+    """This launch's channels and those in the snapshot, since Reverb refuses one with a table that is not declared."""
+    earlier = context.directory.read(_CHANNELS_FILE).get("names", ())
+    names = sorted({*control.channel_names(context.options), *earlier})
+    if context.options.save_replay:
+        context.directory.write(_CHANNELS_FILE, {"names": names})
+    return names
+
+
+def _log_restored(client: replay.ReplayClient, source: Path) -> None:
+    items = sum(table.size for table in client.tables().values())
+    _log.info(f"restored {items:,} items from {source}")
+
+
+def require_as_declared(
+    client: replay.ReplayClient, declared: Sequence[replay.TableInfo], holder: str, way_out: str
+) -> None:
+    """Raises `UsageError` unless the client's tables have the declared settings. `holder` says where they are from."""
     served = client.tables()
     for table in declared:
         if table.name not in served:
             raise UsageError(f"{holder} has no table {table.name!r}.\n{way_out}")
         signature = client.signature(table.name)
-        actual = dataclasses.replace(
-            served[table.name], signature=None if None in (table.signature, signature) else columns(signature)
-        )
+        both_have_one = table.signature is not None and signature is not None
+        actual = dataclasses.replace(served[table.name], signature=columns(signature) if both_have_one else None)
         if changes := differences(actual, table):
             raise UsageError(f"table {table.name!r} has other settings in {holder}: {changes}.\n{way_out}")

@@ -1,203 +1,132 @@
 """Watches the nodes, restarts those that can be, and stops them all. Every launcher with several processes uses it."""
 
 import collections
-import contextlib
 import logging
-import os
-import signal
-import subprocess
-import sys
-import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Sequence
 
-import psutil
-
-from acmekit.errors import RunError, UsageError
-from acmekit.launch.experiment import Job
-from acmekit.launch.nodes import host, shipping
-from acmekit.launch.stopping import Stop
+from acmekit.distributed import pickling, placement
+from acmekit.distributed.handles import ChildProcess, NodeHandle
+from acmekit.errors import AcmekitError, RunError, UsageError
+from acmekit.runs.nodes import NodeFiles, Outcome
+from acmekit.system import graces
+from acmekit.system.processes import ProcessIdentity
+from acmekit.system.stopping import Stop
+from acmekit.training.context import RunContext
 
 _log = logging.getLogger(__name__)
 
 RESTART_WINDOW_SECONDS = 300.0
 _POLL_SECONDS = 0.1
+# A signal to the whole job may reach a node this long before it reaches the supervisor.
+_SIGNAL_LAG_SECONDS = 0.3
 
-
-class Node(Protocol):
-    def outcome(self) -> dict[str, Any] | None:
-        """None while it runs; then what `host.outcome_of` gave, or the like for a node that was killed."""
-
-    def terminate(self) -> None: ...
-
-    def kill(self) -> None: ...
+StartNode = Callable[[str], NodeHandle]
 
 
 class Supervisor:
-    def __init__(self, job: Job, token: str | None = None) -> None:
-        self.job, self.token = job, token or uuid.uuid4().hex
-        self.packed = shipping.pack(job)
-        self._restarts: dict[str, list[float]] = collections.defaultdict(list)
+    """The owner of one launch's nodes. They begin their work once it has claimed the run with their `token`."""
 
-    def claim(self, helpers: Iterable[psutil.Process] = ()) -> None:
+    def __init__(self, context: RunContext, token: str | None = None) -> None:
+        self.context = context
+        self.token = token or uuid.uuid4().hex
+        self.packed = pickling.pack(context)
+        self._files = NodeFiles(context.directory)
+        self._nodes: dict[str, NodeHandle] = {}
+        self._restart_times: dict[str, list[float]] = collections.defaultdict(list)
+
+    def claim(self, helpers: Sequence[ProcessIdentity] = ()) -> None:
         """Clears what an earlier launch left, and lets the nodes that hold this launch's token start.
 
         `helpers` are processes that the nodes should end if this one is killed.
         """
-        for path in (self.job.directory.path / "nodes").glob("*.json"):
-            if path.stem != "owner":
-                path.unlink()
-        claim = host.identity() | {"token": self.token, "helpers": list(map(host.identity, helpers))}
-        self.job.directory.write(host.LAUNCH_FILE, claim, durable=False)
+        self._files.forget_nodes()
+        self._files.take_ownership(self.token, helpers)
 
-    def spawn(self, name: str) -> Node:
+    def spawn(self, name: str) -> NodeHandle:
         """Starts a node as a child of this process."""
-        self.job.directory.remove(f"nodes/{name}")
-        local_actors = 0 if self.job.options.ray_address else self.job.options.num_actors
-        arguments = ["acmekit.launch.nodes", name, self.token, str(self.job.directory)]
-        return Child(self.job, name, arguments, self.packed, host.node_environment(name, local_actors))
+        directory = self.context.directory
+        self._files.remove(name)
+        environment = placement.node_environment(name, placement.count_local_actors(self.context.options))
+        arguments = ["acmekit.distributed.nodes", name, self.token, str(directory)]
+        return ChildProcess(directory, name, arguments, self.packed, environment)
 
-    def run(self, stop: Stop, start: Callable[[str], Node], restart: Callable[[str], Node] | None = None) -> None:
-        """Returns when the learner has ended or a stop was asked for. No node outlives the call."""
-        nodes: dict[str, Node] = {}
+    def run(self, stop: Stop, start: StartNode, restart: StartNode | None = None) -> None:
+        """Starts the nodes, and returns when the learner has ended or on a request to stop. None outlives the call."""
         with stop.protected():
             try:
-                for name in host.node_names(self.job):
-                    nodes[name] = start(name)
-                while not stop and not self._has_ended(nodes, stop, restart or start):
+                for name in placement.node_names(self.context):
+                    self._nodes[name] = start(name)
+                while not stop and not self._has_ended(stop, restart or start):
                     time.sleep(_POLL_SECONDS)
             finally:
-                last_words = self._shut_down(nodes)
-        # A learner that is stopped may still fail to save.
-        if last_words.get("kind") in ("fatal", "crash"):
-            raise _failure("learner", last_words)
+                learner_outcome = self._shut_down()
+        if learner_outcome and learner_outcome.kind in ("fatal", "crash"):  # One that is stopped may fail to save.
+            raise _failure("learner", learner_outcome)
 
-    def _has_ended(self, nodes: dict[str, Node], stop: Stop, restart: Callable[[str], Node]) -> bool:
-        # In the order of cause: the learner's troubles may come from replay's.
-        outcomes = {name: outcome for name, node in nodes.items() if (outcome := node.outcome()) is not None}
-        if any(outcomes.values()):
-            time.sleep(0.3)  # A signal to the whole job may have reached a node before it reached this process.
+    def _has_ended(self, stop: Stop, restart: StartNode) -> bool:
+        """Deals with the nodes that have ended, in the order of cause: the learner's troubles may be replay's."""
+        outcomes = {name: outcome for name, node in self._nodes.items() if (outcome := node.outcome())}
+        if any(outcome.kind != "done" for outcome in outcomes.values()):
+            time.sleep(_SIGNAL_LAG_SECONDS)
         if stop:
             return True
+        learner_ended_well = "learner" in outcomes and outcomes["learner"].error is None
         for name, outcome in outcomes.items():
-            if name == "learner" and "error" not in outcome:
-                stop.signal_number = outcome.get("signal")
+            if name == "learner" and learner_ended_well:
+                stop.signal_number = outcome.signal
                 return True
-            if name == "replay" and "learner" in outcomes and "error" not in outcome | outcomes["learner"]:
+            if name == "replay" and learner_ended_well and outcome.error is None:
                 continue
-            if name in ("replay", "learner") or outcome.get("kind") in ("refused", "fatal"):
+            if name in ("replay", "learner") or outcome.kind in ("refused", "fatal"):
                 raise _failure(name, outcome)
-            if outcome:
-                nodes[name].kill()
-                self._allow_restart(name, outcome)
-                nodes[name] = restart(name)
+            if outcome.kind != "done":
+                self._nodes[name].kill()
+                self._count_restart(name, outcome)
+                self._nodes[name] = restart(name)
         return False
 
-    def _allow_restart(self, name: str, outcome: dict[str, Any]) -> None:
+    def _count_restart(self, name: str, outcome: Outcome) -> None:
         now = time.monotonic()
-        recent = self._restarts[name] = [when for when in self._restarts[name] if now - when < RESTART_WINDOW_SECONDS]
-        if len(recent) >= self.job.options.max_restarts:
-            raise _failure(name, outcome, f" again, after {len(recent)} restarts (--max-restarts)" * bool(recent))
-        recent.append(now)
-        cause = outcome.get("error", "it was told to stop").splitlines()[0]
-        _log.warning(f"restarting {name.replace('_', ' ')}: {cause}")
+        recent = [when for when in self._restart_times[name] if now - when < RESTART_WINDOW_SECONDS]
+        if len(recent) >= self.context.options.max_restarts:
+            raise _failure(name, outcome, f" again, after {len(recent)} restarts (--max-restarts)" if recent else "")
+        self._restart_times[name] = [*recent, now]
+        _log.warning(f"restarting {name.replace('_', ' ')}: {_cause(outcome).splitlines()[0]}")
 
-    def _shut_down(self, nodes: dict[str, Node]) -> dict[str, Any]:
-        """The learner saves first, while replay is still there. Returns the learner's outcome."""
-        for name, node in nodes.items():
+    def _shut_down(self) -> Outcome | None:
+        """Stops every node, and returns the learner's outcome. The learner saves first, while replay is still there."""
+        learner = self._nodes.get("learner")
+        for name, node in self._nodes.items():
             if name != "replay":
                 node.terminate()
-        self._wait([nodes["learner"]] if "learner" in nodes else [], host.GRACE_SECONDS)
-        outcome = (nodes["learner"].outcome() if "learner" in nodes else None) or {}
-        if "replay" in nodes:
-            nodes["replay"].terminate()
-        self._wait(nodes.values(), 2.0)
-        for node in nodes.values():
+        learner_outcome = None
+        if learner:
+            self._wait_for([learner], graces.NODE, self._files.is_saving_replay)
+            learner_outcome = learner.outcome()
+        if "replay" in self._nodes:
+            self._nodes["replay"].terminate()
+        self._wait_for(self._nodes.values(), graces.AFTER_THE_LEARNER)
+        for node in self._nodes.values():
             node.kill()
-        return outcome
+        return learner_outcome
 
-    def _wait(self, nodes: Iterable[Node], seconds: float) -> None:
+    def _wait_for(
+        self, nodes: Collection[NodeHandle], seconds: float, is_excused: Callable[[], bool] = lambda: False
+    ) -> None:
         deadline = time.monotonic() + seconds
         while any(node.outcome() is None for node in nodes) and time.monotonic() < deadline:
-            if seconds >= host.GRACE_SECONDS and self.job.directory.read("nodes/saving"):
+            if is_excused():
                 deadline = time.monotonic() + seconds
             time.sleep(_POLL_SECONDS / 2)
 
 
-def _failure(name: str, outcome: dict[str, Any], detail: str = "") -> Exception:
-    if outcome.get("kind") == "refused":
-        return UsageError(outcome["error"])
-    return RunError(f"{name.replace('_', ' ')} failed{detail}: {outcome.get('error', 'it was told to stop')}")
+def _cause(outcome: Outcome) -> str:
+    return outcome.error or "it was told to stop"
 
 
-class Recorded:
-    """A node on this host, known by the record that it keeps in the run directory."""
-
-    def __init__(self, job: Job, name: str, could_start: Callable[[], bool]) -> None:
-        self._directory, self._name, self._could_start = job.directory, name, could_start
-        self._was_terminated = False
-
-    def _record(self) -> dict[str, Any]:
-        return self._directory.read(f"nodes/{self._name}")
-
-    def outcome(self) -> dict[str, Any] | None:
-        record = self._record()
-        if host.find_process(record) if record else self._could_start() and not self._was_terminated:
-            return None
-        return self._record().get("outcome", self._death())
-
-    def _death(self, how: str = "it was killed, or crashed outside Python") -> dict[str, Any]:
-        return {"error": f"{how}. Its log is {self._directory.log(self._name)}", "kind": "death"}
-
-    def _signal(self, number: int) -> None:
-        with contextlib.suppress(psutil.Error):
-            if process := host.find_process(self._record()):
-                process.send_signal(number)
-
-    def terminate(self) -> None:
-        self._was_terminated = True
-        self._signal(signal.SIGTERM)
-
-    def kill(self) -> None:
-        self._signal(signal.SIGKILL)
-
-
-class Child(Recorded):
-    """`python -m` in a session of its own, so that Ctrl-C reaches only the supervisor, which orders the stop."""
-
-    def __init__(self, job: Job, name: str, arguments: list[str], payload: bytes, environment: dict[str, str]) -> None:
-        super().__init__(job, name, lambda: True)
-        # acmekit itself may be on a path that only this process has.
-        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *_own_root()]))
-        with tempfile.TemporaryFile() as source, open(job.directory.log(name), "ab") as log:
-            source.write(payload)
-            source.seek(0)
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", *arguments],
-                stdin=source,
-                stdout=log,
-                stderr=log,
-                env=os.environ | environment | ({"PYTHONPATH": path} if path else {}),
-                start_new_session=True,
-            )
-
-    def outcome(self) -> dict[str, Any] | None:
-        if (status := self._process.poll()) is None:
-            return None
-        how = f"it was killed by {signal.Signals(-status).name}" if status < 0 else f"it exited with status {status}"
-        return self._record().get("outcome", self._death(how))
-
-    def terminate(self) -> None:
-        self._process.terminate()
-
-    def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-
-
-def _own_root() -> list[str]:
-    root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    return [] if root.endswith("-packages") else [root]
+def _failure(name: str, outcome: Outcome, detail: str = "") -> AcmekitError:
+    if outcome.kind == "refused":
+        return UsageError(outcome.error)
+    return RunError(f"{name.replace('_', ' ')} failed{detail}: {_cause(outcome)}")

@@ -1,7 +1,6 @@
 """A run's evaluation policy as a `jax.export` function, which needs nothing but JAX."""
 
 import os
-from typing import Any
 
 import jax
 import jax.export
@@ -9,56 +8,60 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from acmekit import specs
+from acmekit import protocols, specs
 from acmekit.actors import Actor, Policy, PolicyInput
 from acmekit.envs import Spaces
 from acmekit.envs.multi_agent import TeamSpaces
 from acmekit.errors import UsageError
-from acmekit.launch import record
-from acmekit.launch.agent import Agent
-from acmekit.launch.experiment import Experiment
-from acmekit.launch.loading import load_variables
+from acmekit.inference.loading import load_trained
 from acmekit.runs import RunDirectory
-from acmekit.types import Nest
+from acmekit.training.experiment import Experiment
+from acmekit.types import Nest, row
 
 
 def export_policy(out: str | os.PathLike[str], experiment: Experiment | None = None, *, best: bool = False) -> bytes:
     """The serialised function `(observation, reward, state) -> (action, state)`, in the environment's own spaces.
 
-    The state is one float32 vector, and zeros start an episode.
+    The state is one float32 vector, and zeros start an episode. The arguments are those of `load_policy`.
     """
-    directory = RunDirectory(out)
-    spaces, variables = record.spaces_of(directory.config()), load_variables(directory, best)
-    agent = Agent(experiment or record.rebuild(directory, needs_environment=False), spaces)
-    policy = agent.builder.make_policy(agent.networks, agent.spec, evaluation=True)
-    actor = agent.builder.make_actor(jax.random.PRNGKey(0), policy, agent.spec, variables, None)
-    methods = ("select_action", "select_action_batch")
-    if not (
-        isinstance(policy, Policy) and all(getattr(type(actor), name, None) is getattr(Actor, name) for name in methods)
-    ):
+    agent, spaces, variables = load_trained(RunDirectory(out), experiment, best)
+    policy = agent.make_evaluation_policy()
+    actor = agent.make_plain_actor(policy, variables)
+    if not (isinstance(policy, Policy) and _follows_its_policy(actor)):
         raise UsageError(
             f"a {type(actor).__name__} chooses its actions in Python, which cannot be exported.\n"
             "Put the choice into a Policy, or use acmekit.load_policy."
         )
-    initial = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], policy.initial_state)
-    flat, unravel = ravel_pytree(initial)
+    flat_memory, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], policy.initial_state))
     counts = np.array(variables.counts(), np.float32)
 
     def step(observation: Nest, reward: jax.Array, state: jax.Array) -> tuple[Nest, jax.Array]:
-        time, seen = state[0], jax.tree.map(lambda leaf: leaf[None], _encode(spaces, observation))
-        reward = reward if policy.imputes_reward else jnp.nan_to_num(reward)
+        time = state[0]  # The episode's steps so far. The rest is the policy's memory.
+        memory = unravel(state[1:].astype(flat_memory.dtype))
+        seen = jax.tree.map(lambda leaf: leaf[None], _encode(spaces, observation))
+        if not policy.imputes_reward:
+            reward = jnp.nan_to_num(reward)
         inputs = PolicyInput(seen, jnp.full((1, *agent.spec.rewards.shape), reward), jnp.zeros(1), *counts)
-        key, memory = jax.random.PRNGKey(time.astype(jnp.int32)), unravel(state[1:].astype(flat.dtype))
+        key = jax.random.PRNGKey(time.astype(jnp.int32))
         output, _ = policy.compiled_step(variables.policy, memory, key, time[None] == 0, inputs)
         state = jnp.concatenate([time[None] + 1, ravel_pytree(output.state)[0].astype(jnp.float32)])
-        return _decode(spaces, jax.tree.map(lambda leaf: leaf[0], output.action)), state
+        return _decode(spaces, row(output.action, 0)), state
 
     observation = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.agent_dtype()), _by_agent(spaces))
-    rest = jax.ShapeDtypeStruct((), np.float32), jax.ShapeDtypeStruct((1 + flat.size,), np.float32)
-    return bytes(jax.export.export(jax.jit(step), platforms=["cpu", "cuda"])(observation, *rest).serialize())
+    reward = jax.ShapeDtypeStruct((), np.float32)
+    state = jax.ShapeDtypeStruct((1 + flat_memory.size,), np.float32)
+    exported = jax.export.export(jax.jit(step), platforms=["cpu", "cuda"])(observation, reward, state)
+    return bytes(exported.serialize())
+
+
+def _follows_its_policy(actor: protocols.Actor) -> bool:
+    """Whether this is acmekit's own actor, with no override of how it chooses."""
+    methods = ("select_action", "select_action_batch")
+    return all(getattr(type(actor), name, None) is getattr(Actor, name) for name in methods)
 
 
 def _by_agent(spaces: Spaces) -> Nest:
+    """The leaves of the observation space, in the structure that the environment gives."""
     leaves = spaces.observation.leaves
     if not isinstance(spaces, TeamSpaces):
         return leaves
@@ -66,7 +69,7 @@ def _by_agent(spaces: Spaces) -> Nest:
 
 
 def _shifted(leaves: Nest, values: Nest, sign: int) -> Nest:
-    """Agents count categories from zero, and a space may start elsewhere."""
+    """Adds or takes away each space's first category. Agents count from zero, and a space may start elsewhere."""
     return jax.tree.map(lambda leaf, x: x if leaf.kind == "Box" else x + sign * np.int32(leaf.low), leaves, values)
 
 
@@ -75,10 +78,9 @@ def _encode(spaces: Spaces, observation: Nest) -> Nest:
     if not isinstance(spaces, TeamSpaces):
         return seen
     joint = specs.zeros(spaces.environment_spec().observations)
-    agents = {
-        name: jax.tree.map(lambda *rows: jnp.stack(rows), *(seen[str(agent)] for agent in group))
-        for name, group in spaces.members.items()
-    }
+    agents = {}
+    for name, group in spaces.members.items():
+        agents[name] = jax.tree.map(lambda *rows: jnp.stack(rows), *(seen[str(agent)] for agent in group))
     return joint | {"agents": agents, "presence": joint["presence"] + specs.ACTING}
 
 
@@ -86,5 +88,8 @@ def _decode(spaces: Spaces, action: Nest) -> Nest:
     action = _shifted(spaces.action.leaves, action, 1)
     if not isinstance(spaces, TeamSpaces):
         return action
-    slots: Any = ((name, index, agent) for name, group in spaces.members.items() for index, agent in enumerate(group))
-    return {str(agent): action[name][index] for name, index, agent in slots}
+    by_agent = {}
+    for name, group in spaces.members.items():
+        for index, agent in enumerate(group):
+            by_agent[str(agent)] = action[name][index]
+    return by_agent

@@ -1,20 +1,46 @@
-"""A trained policy, with no environment, learner or replay behind it."""
+"""Loads a run's policy as a Python object."""
 
 import os
-from typing import Any
+from typing import NamedTuple
 
 import dm_env
-import jax
 import numpy as np
 
-from acmekit import specs
+from acmekit import acme_compat, specs
 from acmekit.envs import Spaces
 from acmekit.errors import RunError, UsageError
-from acmekit.launch import record
-from acmekit.launch.agent import Agent, HeldVariables
-from acmekit.launch.experiment import Experiment
 from acmekit.runs import RunDirectory
-from acmekit.types import Counts
+from acmekit.runs.config import RunConfig
+from acmekit.system.dispatch import dispatch_synchronously
+from acmekit.training import recording
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.checkpointer import progress_of
+from acmekit.training.experiment import Experiment
+from acmekit.training.weights import HeldVariables
+from acmekit.types import Nest
+
+
+class Trained(NamedTuple):
+    """All that acting needs of a run."""
+
+    agent: BoundBuilder
+    spaces: Spaces
+    variables: HeldVariables
+
+
+def load_trained(directory: RunDirectory, experiment: Experiment | None, best: bool) -> Trained:
+    """Reads a run. The arguments are those of `load_policy`."""
+    dispatch_synchronously()
+    spaces = recording.spaces_of(RunConfig.read(directory))
+    variables = load_variables(directory, best)
+    experiment = experiment or recording.rebuild(directory, needs_environment=False)
+    return Trained(BoundBuilder(experiment, spaces), spaces, variables)
+
+
+def load_variables(directory: RunDirectory, best: bool) -> HeldVariables:
+    """The policy's weights in a run's latest checkpoint or, with `best`, at its best evaluation."""
+    checkpoint = directory.required_checkpoint(best)
+    return HeldVariables(checkpoint.policy(), progress_of(checkpoint).counts())
 
 
 def load_policy(
@@ -25,36 +51,32 @@ def load_policy(
     This imports the code that the run references, so load only runs that you trust. `experiment` supplies a
     builder or networks that cannot be imported.
     """
-    directory = RunDirectory(out)
-    spaces = record.spaces_of(directory.config())
-    agent = Agent(experiment or record.rebuild(directory, needs_environment=False), spaces)
-    return LoadedPolicy(agent, spaces, load_variables(directory, best))
-
-
-def load_variables(directory: RunDirectory, best: bool) -> HeldVariables:
-    checkpoint = directory.required_checkpoint(best)
-    return HeldVariables(checkpoint.policy(), Counts(*(checkpoint.progress[name] for name in Counts._fields)))
+    return LoadedPolicy(*load_trained(RunDirectory(out), experiment, best))
 
 
 class LoadedPolicy:
     """Maps an observation to an action, both in the environment's own spaces."""
 
-    def __init__(self, agent: Agent, spaces: Spaces, variables: HeldVariables) -> None:
-        policy = agent.builder.make_policy(agent.networks, agent.spec, evaluation=True)
-        self._actor = agent.builder.make_actor(jax.random.PRNGKey(0), policy, agent.spec, variables, None)
+    def __init__(self, agent: BoundBuilder, spaces: Spaces, variables: HeldVariables) -> None:
+        policy = agent.make_evaluation_policy()
+        self._actor = agent.make_plain_actor(policy, variables)
         self._actor.update()
-        self._spaces, self._spec = spaces, agent.spec
-        self._action: Any = None
-        self._unknown_reward = np.nan if getattr(policy, "imputes_reward", False) else 0.0
+        self._spaces = spaces
+        self._spec = agent.spec
+        self._action: Nest = None
+        self._unknown_reward = np.nan if acme_compat.imputes_reward(policy) else 0.0
 
     def reset(self) -> None:
         """Starts an episode."""
         self._action = None
 
-    def __call__(self, observation: Any, reward: float | None = None) -> Any:
-        """`reward` is the one that came with the observation. Only recurrent R2D2 and IMPALA policies look at it.
+    def __call__(self, observation: Nest, reward: float | None = None) -> Nest:
+        """The action for an observation.
 
-        Without it they assume the median reward of their training, which is exact where rewards are constant.
+        Args:
+            observation: As the environment gave it.
+            reward: The one that came with the observation. Only recurrent policies look at it. Without it they
+                assume the median reward of their training, which is exact where rewards are constant.
         """
         try:
             seen = self._spaces.encode_observation(observation)
@@ -63,9 +85,9 @@ class LoadedPolicy:
         if self._action is None:
             self._actor.observe_first(dm_env.restart(seen))
         else:
-            rewards = specs.zeros(self._spec.rewards) + np.float32(
-                self._unknown_reward if reward is None or self._spaces.agents else reward
-            )
+            if reward is None or self._spaces.agents:
+                reward = self._unknown_reward
+            rewards = specs.zeros(self._spec.rewards) + np.float32(reward)
             self._actor.observe(self._action, dm_env.transition(rewards, seen, np.ones_like(rewards)))
         self._action = self._actor.select_action(seen)
         return self._spaces.decode_action(self._action, observation)

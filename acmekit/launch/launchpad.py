@@ -7,38 +7,50 @@ directory, our supervisor reads those, and an actor that it restarts is its own 
 import functools
 import importlib.util
 import os
+import platform
 import sys
 import sysconfig
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
+from acmekit.distributed import pickling, placement
+from acmekit.distributed.handles import ChildProcess, NodeHandle, RecordedNode
+from acmekit.distributed.nodes.main import run_node, tie_to_owner
+from acmekit.distributed.supervisor import Supervisor
 from acmekit.errors import AcmekitError, Interrupted, UsageError
-from acmekit.launch import runner
-from acmekit.launch.experiment import Experiment, Job
-from acmekit.launch.nodes import host, shipping
-from acmekit.launch.stopping import Stop
-from acmekit.launch.supervisor import Child, Recorded, Supervisor
+from acmekit.launch.execution import execute
+from acmekit.launch.preparation import prepare
+from acmekit.runs.nodes import NodeFiles, Owner
+from acmekit.system.processes import ProcessIdentity
+from acmekit.system.stopping import Stop
+from acmekit.training.context import RunContext
+from acmekit.training.experiment import Experiment
+
+if TYPE_CHECKING:
+    from launchpad import Program
 
 _START_SECONDS = 240.0
 
 
-def launch(job: Job, stop: Stop) -> None:
+def launch(context: RunContext, stop: Stop) -> None:
+    """Carries out the run."""
     _prepare_launchpad()
-    supervisor = Supervisor(job)
+    supervisor = Supervisor(context)
     supervisor.claim()
     # In a process of its own, since Launchpad takes over its launcher's signals and kills it after ten seconds.
-    starter = Child(job, "launchpad", ["acmekit.launch.launchpad_main", supervisor.token], supervisor.packed, {})
+    arguments = ["acmekit.launch.launchpad_main", supervisor.token]
+    starter = ChildProcess(context.directory, "launchpad", arguments, supervisor.packed, environment={})
     try:
-        _supervise(supervisor, stop, lambda: starter.outcome() is None)
+        _supervise(supervisor, stop, is_launching=lambda: starter.outcome() is None)
     finally:
         starter.kill()
 
 
 def make_launchpad_program(
-    experiment: Experiment, out: str | os.PathLike[str] | None = None, *, resume: bool = False, **options: Any
-) -> Any:
+    experiment: Experiment, out: str | os.PathLike[str] | None = None, *, resume: bool = False, **options: object
+) -> "Program":
     """An `lp.Program` to launch with `lp.launch(program, "local_mp")`. The arguments are those of `run`.
 
     Launchpad's exit status says little; summary.json in the run directory says how the run ended.
@@ -46,20 +58,22 @@ def make_launchpad_program(
     _prepare_launchpad()
     import launchpad
 
-    job = runner.prepare(experiment, out, resume, options | {"launcher": "launchpad"})
-    token, packed = uuid.uuid4().hex, shipping.pack(job)
-    program = node_program(job, token, packed)
-    supervise = functools.partial(_supervisor_node, token, packed, resume, host.identity())
+    context = prepare(experiment, out, resume, options | {"launcher": "launchpad"})
+    token = uuid.uuid4().hex
+    packed = pickling.pack(context)
+    program = node_program(context, token, packed)
+    supervise = functools.partial(_supervisor_node, token, packed, resume, ProcessIdentity.of())
     program.add_node(launchpad.PyNode(supervise), label="supervisor")
     return program
 
 
-def node_program(job: Job, token: str, packed: bytes) -> Any:
+def node_program(context: RunContext, token: str, packed: bytes) -> "Program":
+    """A program of the run's nodes, which wait for a supervisor with this token."""
     import launchpad
 
     program = launchpad.Program("acmekit")
-    for name in host.node_names(job):
-        node = launchpad.PyNode(functools.partial(host.host, name, token, str(job.directory), packed))
+    for name in placement.node_names(context):
+        node = launchpad.PyNode(functools.partial(run_node, name, token, str(context.directory), packed))
         program.add_node(node, label=name.partition("_")[0])
     return program
 
@@ -82,27 +96,34 @@ def _supervise(supervisor: Supervisor, stop: Stop, is_launching: Callable[[], bo
     def could_start() -> bool:
         return is_launching() and time.monotonic() < deadline
 
-    supervisor.run(stop, lambda name: Recorded(supervisor.job, name, could_start), supervisor.spawn)
+    def adopt(name: str) -> NodeHandle:
+        return RecordedNode(supervisor.context.directory, name, could_start)
+
+    supervisor.run(stop, start=adopt, restart=supervisor.spawn)
 
 
-def _supervisor_node(token: str, packed: bytes, resume: bool, launcher: dict[str, Any]) -> None:
+def _supervisor_node(token: str, packed: bytes, resume: bool, user_process: ProcessIdentity) -> None:
+    """The supervisor as one more node, in a program that the user launches."""
     import launchpad
 
-    job, stop, has_started = shipping.unpack(packed), Stop(), False
-    host.enforce(stop, launcher, lambda: bool(job.directory.read("nodes/saving")))
+    context = pickling.unpack(packed)
+    stop = Stop()
+    has_claimed = False
+    tie_to_owner(Owner(user_process, platform.node()), stop, NodeFiles(context.directory))
 
-    def supervise(job: Job, stop: Stop) -> None:
-        nonlocal has_started
-        supervisor, has_started = Supervisor(job, token), True
+    def supervise(context: RunContext, stop: Stop) -> None:
+        nonlocal has_claimed
+        supervisor = Supervisor(context, token)
         supervisor.claim()
-        _supervise(supervisor, stop, lambda: True)
+        has_claimed = True
+        _supervise(supervisor, stop, is_launching=lambda: True)
 
     try:
-        runner.execute(job, resume, supervise, stop)
+        execute(context, resume, supervise, stop)
     except Interrupted:
         pass
     except AcmekitError as error:
         sys.exit(f"error: {error}")
     finally:
-        if not has_started:  # The other nodes are still waiting for their claim.
+        if not has_claimed:  # The other nodes are still waiting for the claim.
             launchpad.stop()

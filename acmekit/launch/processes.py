@@ -1,11 +1,12 @@
 """The launcher that runs each node as a local process."""
 
-from acmekit.launch.experiment import Job
-from acmekit.launch.stopping import Stop
-from acmekit.launch.supervisor import Supervisor
+from acmekit.distributed.supervisor import Supervisor
+from acmekit.system.stopping import Stop
+from acmekit.training.context import RunContext
 
 
-def launch(job: Job, stop: Stop) -> None:
-    supervisor = Supervisor(job)
+def launch(context: RunContext, stop: Stop) -> None:
+    """Carries out the run."""
+    supervisor = Supervisor(context)
     supervisor.claim()
     supervisor.run(stop, supervisor.spawn)

@@ -2,123 +2,102 @@
 
 import contextlib
 import datetime
-import logging
 import sys
-import threading
-import time
 from collections.abc import Iterator
-from typing import Any
 
 import rich.console
 import rich.progress
 import rich.text
 
 from acmekit.runs import RunDirectory
+from acmekit.runs.logs import WARNING_PREFIX, logging_to_run
+from acmekit.runs.status import Status
+from acmekit.system.periodic import Interval, PeriodicTask
 
+_REFRESH_SECONDS = 0.25
 _PLAIN_LINE_SECONDS = 10.0
-
-
-class Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+_LONGEST_ESTIMATE_SECONDS = 1e9
 
 
 @contextlib.contextmanager
-def logging_to(handler: logging.Handler) -> Iterator[None]:
-    """Sends acmekit's notices and warnings to this handler alone."""
-    logger = logging.getLogger("acmekit")
-    before = logger.level, logger.propagate, logger.handlers
-    handler.setFormatter(Formatter())
-    logger.setLevel(logging.INFO)
-    logger.propagate, logger.handlers = False, [handler]
-    try:
-        yield
-    finally:
-        logger.setLevel(before[0])
-        logger.propagate, logger.handlers = before[1:]
-        with contextlib.suppress(OSError):
-            handler.close()
-
-
-def logging_to_run(directory: RunDirectory) -> Any:
-    return logging_to(logging.FileHandler(directory.log("run"), encoding="utf-8", errors="backslashreplace"))
-
-
-@contextlib.contextmanager
-def monitor(directory: RunDirectory, total: int, show_progress: bool) -> Iterator[None]:
-    ended = threading.Event()
+def showing_progress(directory: RunDirectory, total_steps: int, show_progress: bool) -> Iterator[None]:
+    """A block in which notices go to the run's log, and are shown with its progress. Warnings are always shown."""
     with open(directory.log("run"), "a+", encoding="utf-8", errors="replace") as log, logging_to_run(directory):
-        display = _Bar(total) if show_progress and sys.stderr.isatty() else _Lines(total, show_progress)
+        display = _Bar(total_steps) if show_progress and sys.stderr.isatty() else _Lines(total_steps)
 
-        def show(is_last: bool) -> None:
+        def show(is_last: bool = False) -> None:
             with contextlib.suppress(OSError, ValueError):  # A closed pipe is no reason to stop training.
                 for line in log.read().splitlines():
-                    if show_progress or line.startswith("warning"):
+                    if show_progress or line.startswith(WARNING_PREFIX):
                         display.say(line)
-                if status := directory.read("status"):
+                if show_progress and (status := Status.read(directory)):
                     display.update(status, is_last)
 
-        def follow() -> None:
-            while not ended.wait(0.25):
-                show(is_last=False)
-
-        thread = threading.Thread(target=follow, name="acmekit-monitor", daemon=True)
-        thread.start()
+        following = PeriodicTask("progress", _REFRESH_SECONDS, show)
         try:
             yield
         finally:
-            ended.set()
-            thread.join()
+            following.close(timeout=None)
             show(is_last=True)
             display.close()
 
 
 class _Lines:
-    def __init__(self, total: int, show_progress: bool = True) -> None:
-        self._total, self._shows = total, show_progress
-        self._due = time.monotonic() + _PLAIN_LINE_SECONDS
-        self._first: dict[str, Any] | None = None
+    """Progress as a line every ten seconds, for a file or a pipe."""
+
+    def __init__(self, total_steps: int) -> None:
+        self._total_steps = total_steps
+        self._interval = Interval(_PLAIN_LINE_SECONDS)
+        self._first: Status | None = None
 
     def say(self, line: str) -> None:
+        """Shows a notice."""
         print(line, file=sys.stderr, flush=True)
 
-    def update(self, status: dict[str, Any], is_last: bool) -> None:
+    def update(self, status: Status, is_last: bool) -> None:
+        """Shows the status, if that is due."""
         text = self._describe(status)
-        if self._shows and status["actor_steps"] and (is_last or time.monotonic() >= self._due):
-            self._due = time.monotonic() + _PLAIN_LINE_SECONDS
+        if status.actor_steps and (is_last or self._interval.is_due()):
             self.say(text)
 
-    def _describe(self, status: dict[str, Any]) -> str:
+    def _describe(self, status: Status) -> str:
         self._first = self._first or status
-        steps, seconds = (status[name] - self._first[name] for name in ("actor_steps", "train_seconds"))
-        speed = steps / seconds if steps > 0 and seconds > 0 else status["steps_per_second"]
-        parts = [f"{status['actor_steps']:,}/{self._total:,} steps", f"{speed:,.0f} steps/s"]
-        for label, name in (("return", "episode_return"), ("eval", "eval_return")):
-            if status[name] is not None:
-                parts.append(f"{label} {status[name]:,.2f}")
-        if speed and status["actor_steps"] < self._total:
-            left = min((self._total - status["actor_steps"]) / speed, 1e9)
+        steps = status.actor_steps - self._first.actor_steps
+        seconds = status.train_seconds - self._first.train_seconds
+        speed = steps / seconds if steps > 0 and seconds > 0 else status.steps_per_second
+        parts = [f"{status.actor_steps:,}/{self._total_steps:,} steps", f"{speed:,.0f} steps/s"]
+        if status.episode_return is not None:
+            parts.append(f"return {status.episode_return:,.2f}")
+        if status.eval_return is not None:
+            parts.append(f"eval {status.eval_return:,.2f}")
+        if speed and status.actor_steps < self._total_steps:
+            left = min((self._total_steps - status.actor_steps) / speed, _LONGEST_ESTIMATE_SECONDS)
             parts.append(f"{datetime.timedelta(seconds=round(left))} left")
         return "  ".join(parts)
 
     def close(self) -> None:
-        pass
+        """Leaves the terminal as it was."""
 
 
 class _Bar(_Lines):
-    def __init__(self, total: int) -> None:
-        super().__init__(total)
+    """Progress as a bar, for a terminal."""
+
+    def __init__(self, total_steps: int) -> None:
+        super().__init__(total_steps)
         columns = rich.progress.BarColumn(20), rich.progress.TextColumn("{task.description}", markup=False)
         console = rich.console.Console(stderr=True)
         self._bar = rich.progress.Progress(*columns, console=console, auto_refresh=False, redirect_stderr=False)
-        self._task = self._bar.add_task("starting", total=total)
+        self._task = self._bar.add_task("starting", total=total_steps)
         self._bar.start()
 
     def say(self, line: str) -> None:
+        """Shows a notice above the bar."""
         self._bar.console.print(rich.text.Text(line), soft_wrap=True)
 
-    def update(self, status: dict[str, Any], is_last: bool) -> None:
-        self._bar.update(self._task, completed=status["actor_steps"], description=self._describe(status), refresh=True)
+    def update(self, status: Status, is_last: bool) -> None:
+        """Draws the bar again."""
+        self._bar.update(self._task, completed=status.actor_steps, description=self._describe(status), refresh=True)
 
     def close(self) -> None:
+        """Leaves the terminal as it was."""
         self._bar.stop()

@@ -1,51 +1,45 @@
-"""The single-process launcher."""
+"""The launcher that acts, learns and holds replay in the calling process."""
 
 import contextlib
 import time
 
-from acmekit.launch import pace
-from acmekit.launch.acting import Acting
-from acmekit.launch.agent import Agent
-from acmekit.launch.experiment import Job
-from acmekit.launch.schedule import Schedule
-from acmekit.launch.serving import local_client
-from acmekit.launch.stopping import Stop
-from acmekit.launch.trainer import Trainer
-from acmekit.launch.watchdog import watchdog
-from acmekit.replay.backend import native_output_to, table_module
+from acmekit.distributed.replay_service import open_replay
+from acmekit.replay.tables import table_module
+from acmekit.system.stopping import Stop
+from acmekit.system.watchdog import Watchdog
+from acmekit.training import loop
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.context import RunContext
+from acmekit.training.local_experience import LocalExperience
+from acmekit.training.rollout import RolloutWorker
+from acmekit.training.trainer import Trainer
+
+_LAST_ITEMS_SECONDS = 0.2
 
 
-def launch(job: Job, stop: Stop) -> None:
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(native_output_to(job.directory.log("replay")))
-        with stop.protected():  # An exception in the middle of TensorFlow's import can abort the process.
-            table_module()
-        stop.check()
-        started = time.monotonic()
-        agent = Agent(job.experiment, job.spaces)
-        tables = agent.make_tables(job.options.replay)
-        names = [table.name for table in tables]
-        client = stack.enter_context(local_client(job, tables))
+def launch(context: RunContext, stop: Stop) -> None:
+    """Carries out the run."""
+    with stop.protected():  # An exception in the middle of TensorFlow's import can abort the process.
+        table_module()
+    stop.check()
+    started = time.monotonic()
+    agent = BoundBuilder(context.experiment, context.spaces)
+    tables = agent.make_tables(context.options.replay)
+    names = [table.name for table in tables]
+
+    with open_replay(context, tables) as client, contextlib.ExitStack() as stack:
         client.blocking = False
         initial = client.tables()
-
-        trainer = Trainer(job, agent, client, names, stop, started)
-        journal = trainer.journal
+        trainer = Trainer(context, agent, client, names, stop, started)
 
         def explain() -> str:
-            return "; ".join([f"the process is {trainer.doing}", *map(client.explain, names)])
+            return "; ".join([f"the process is {trainer.phases.phase}", *map(client.explain, names)])
 
-        stack.enter_context(watchdog(trainer.pulse, explain, job.options.stall_seconds, stop))
+        stack.callback(Watchdog(trainer.progress_token, explain, context.options.stall_seconds, stop).close)
         with trainer.running():
-            acting = stack.enter_context(contextlib.closing(Acting(job, agent, client, trainer)))
-            schedule = stack.enter_context(contextlib.closing(Schedule(trainer, acting, [initial[n] for n in names])))
-            while not trainer.has_all_steps:
-                trainer.doing = pace.ACTING
-                steps, episodes = acting.loop.step()
-                journal.actor_steps += steps
-                for episode in episodes.values():
-                    journal.write_episode(episode)
-                if trainer.has_all_steps:
-                    acting.write_the_rest()
-                schedule.catch_up()
-            client.push(0.2)
+            rollout = RolloutWorker(context, agent, client, trainer.learner)
+            stack.callback(rollout.close)
+            experience = LocalExperience(trainer, rollout, client, [initial[name] for name in names])
+            stack.callback(experience.close)
+            loop.train(experience, trainer.learner, trainer.hooks(trainer.evaluate))
+            client.push(_LAST_ITEMS_SECONDS)

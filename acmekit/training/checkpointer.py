@@ -11,7 +11,7 @@ from acmekit.runs import Checkpoint, RunDirectory, files, packing
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.status import Progress
 from acmekit.training.context import RunContext
-from acmekit.training.counters import Counters
+from acmekit.training.tracking.counters import Counters
 from acmekit.training.weights import HeldVariables
 from acmekit.types import Nest
 

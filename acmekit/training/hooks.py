@@ -8,7 +8,7 @@ from collections.abc import Callable
 from acmekit.runs.options import RunOptions
 from acmekit.system.periodic import Interval
 from acmekit.system.stopping import Stop
-from acmekit.training.counters import Counters
+from acmekit.training.tracking.counters import Counters
 
 _log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from acmekit.errors import RunError
 from acmekit.runs import status
 from acmekit.system.stopping import Stop
 from acmekit.training.bound_builder import BoundBuilder
-from acmekit.training.counters import Counters
-from acmekit.training.phase_timer import PhaseTimer
+from acmekit.training.tracking.counters import Counters
+from acmekit.training.tracking.phase_timer import PhaseTimer
 from acmekit.training.weights import HeldVariables
 from acmekit.types import Counts, Nest
 

@@ -5,8 +5,8 @@ import logging
 from acmekit.system.stopping import Stop
 from acmekit.training.checkpointer import Checkpointer
 from acmekit.training.context import RunContext
-from acmekit.training.counters import Counters
-from acmekit.training.metrics_logger import MetricsLogger
+from acmekit.training.tracking.counters import Counters
+from acmekit.training.tracking.metrics_logger import MetricsLogger
 from acmekit.training.weights import HeldVariables
 from acmekit.types import Counts
 

@@ -1,1 +1,1 @@
-"""Replay, learner, actor and evaluator. They talk only through Reverb; a launcher starts, watches and stops them."""
+"""The work of each kind of node, and the process around it. A launcher starts, watches and stops them."""

@@ -1,9 +1,9 @@
-"""A node's process: `NAME TOKEN DIRECTORY`, with the packed job on standard input."""
+"""A node's process: `NAME TOKEN DIRECTORY`, with the packed context on standard input."""
 
 import sys
 
-from acmekit.launch.nodes.host import host
+from acmekit.distributed.nodes.main import run_node
 
 if __name__ == "__main__":
     name, token, directory = sys.argv[1:]
-    host(name, token, directory, sys.stdin.buffer.read())
+    run_node(name, token, directory, sys.stdin.buffer.read())

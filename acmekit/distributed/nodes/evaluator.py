@@ -3,24 +3,29 @@
 import contextlib
 import time
 
-from acmekit.launch import channels
-from acmekit.launch.agent import EVALUATOR, Agent
-from acmekit.launch.evaluation import Evaluator
-from acmekit.launch.experiment import Job
-from acmekit.launch.nodes.link import Link
-from acmekit.types import Counts
+from acmekit.distributed import control
+from acmekit.distributed.connection import Connection
+from acmekit.distributed.messages import EvaluationReport
+from acmekit.runs.status import Status
+from acmekit.training import seeds
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.context import RunContext
+from acmekit.training.evaluator import Evaluator
+
+_POLL_SECONDS = 0.1
 
 
-def evaluate(job: Job, link: Link) -> None:
+def evaluate(context: RunContext, connection: Connection) -> None:
     """Tries the weights that the learner asks it to, skipping those that newer ones replace meanwhile."""
-    client, agent = link.client(), Agent(job.experiment, job.spaces)
-    start = job.directory.read("status").get("actor_steps", 0)
-    with contextlib.closing(Evaluator.of(job, agent, EVALUATOR, start)) as evaluator:
+    plane = connection.control_plane()
+    agent = BoundBuilder(context.experiment, context.spaces)
+    status = Status.read(context.directory) or Status()
+    with contextlib.closing(Evaluator.of(context, agent, seeds.EVALUATOR, status.actor_steps)) as evaluator:
         while True:
-            link.check()
-            if not client.tables()[channels.EVALUATION].size:
-                time.sleep(0.1)
-                continue
-            ((weights, counts),) = channels.receive(client, channels.EVALUATION)
-            result = evaluator.evaluate(weights, Counts(**counts), job.options.eval_episodes, link.check)
-            channels.send(client, channels.STATISTICS, {"evaluation": result, "counts": counts}, weights)
+            connection.check()
+            if plane.traffic()[control.EVALUATION.name].held:
+                weights = plane.receive(control.EVALUATION)
+                result = evaluator.evaluate(weights, context.options.eval_episodes, connection.check)
+                plane.send(control.REPORTS, EvaluationReport(result, weights))
+            else:
+                time.sleep(_POLL_SECONDS)

@@ -1,30 +1,27 @@
 """The replay node."""
 
 import contextlib
-import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
-from acmekit import replay
-from acmekit.launch.agent import Agent
-from acmekit.launch.experiment import Job
-from acmekit.launch.nodes.link import ADDRESS_FILE
-from acmekit.launch.serving import start_server
+from acmekit.distributed.addresses import own_hosts
+from acmekit.distributed.replay_service import open_replay
+from acmekit.replay import ReplayClient
+from acmekit.runs.nodes import NodeFiles
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.context import RunContext
 
 
 @contextlib.contextmanager
-def serving(job: Job, port: int | None = None, fallback: Path | None = None) -> Iterator[replay.Server]:
-    """Serves the run's tables, and says where in the run directory."""
-    with start_server(job, Agent(job.experiment, job.spaces).make_tables(), port, fallback) as server:
-        hosts = _own_addresses() if job.options.listen_all else []
-        job.directory.write(ADDRESS_FILE, {"addresses": [f"{host}:{server.port}" for host in hosts or ["localhost"]]})
-        yield server
+def serving(context: RunContext, port: int | None = None, fallback: Path | None = None) -> Iterator[ReplayClient]:
+    """Serves the run's tables, says where in the run directory, and yields a client. See `open_replay`."""
+    tables = BoundBuilder(context.experiment, context.spaces).make_tables()
+    with open_replay(context, tables, port, fallback) as client:
+        hosts = own_hosts() if context.options.listen_all else []
+        NodeFiles(context.directory).write_addresses([f"{host}:{port_of(client)}" for host in hosts or ["localhost"]])
+        yield client
 
 
-def _own_addresses() -> list[str]:
-    """Other hosts try these in turn. Container bridges come last, as many hosts share their addresses."""
-    interfaces = sorted(psutil.net_if_addrs().items(), key=lambda item: item[0].startswith(("docker", "br-", "virbr")))
-    addresses = [each.address for _, found in interfaces for each in found if each.family == socket.AF_INET]
-    return [address for address in addresses if not address.startswith("127.")]
+def port_of(client: ReplayClient) -> str:
+    """The port of a client's server."""
+    return client.server_address.rpartition(":")[2]

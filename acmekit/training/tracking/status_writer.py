@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from acmekit import replay
 from acmekit.runs import RunDirectory
 from acmekit.runs.status import ActorStatus, Status
-from acmekit.training.counters import Counters
-from acmekit.training.metrics_logger import MetricsLogger
-from acmekit.training.phase_timer import PhaseTimer
+from acmekit.training.tracking.counters import Counters
+from acmekit.training.tracking.metrics_logger import MetricsLogger
+from acmekit.training.tracking.phase_timer import PhaseTimer
 from acmekit.types import Counts
 
 _RECENT_SECONDS = 10.0

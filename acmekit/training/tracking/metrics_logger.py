@@ -10,7 +10,7 @@ from acme.utils import loggers
 from acmekit import acme_compat, protocols
 from acmekit.runs import Metrics
 from acmekit.training.context import RunContext
-from acmekit.training.counters import Counters
+from acmekit.training.tracking.counters import Counters
 from acmekit.types import Counts
 
 _LEARNER_ROW_SECONDS = 0.5

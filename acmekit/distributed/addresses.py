@@ -1,0 +1,85 @@
+"""How a node finds the replay server."""
+
+import dataclasses
+import logging
+import socket
+import time
+
+import psutil
+
+from acmekit.replay.addresses import is_listening, unreachable
+from acmekit.runs import RunDirectory, summary
+from acmekit.runs.nodes import NodeFiles
+from acmekit.runs.options import RunOptions
+from acmekit.system.periodic import Interval
+from acmekit.system.stopping import Stop
+
+_log = logging.getLogger(__name__)
+
+_SECONDS_AT_AN_ADDRESS = 30
+_SECONDS_THROUGH_A_DIRECTORY = 600
+_REPORT_SECONDS = 20.0
+_BRIDGES = ("docker", "br-", "virbr")
+
+
+class RunFinished(Exception):
+    """The run has ended, so there is nothing to connect to."""
+
+
+@dataclasses.dataclass(frozen=True)
+class AddressResolver:
+    """Where replay may be: at fixed addresses, or at those that it last wrote into a run directory."""
+
+    seconds: float
+    """How long replay may stay silent before a node gives up."""
+    fixed: tuple[str, ...] = ()
+    directory: RunDirectory | None = None
+
+    @classmethod
+    def of(cls, options: RunOptions, directory: RunDirectory) -> "AddressResolver":
+        """The resolver for the address in the options or, if they have none, for the directory."""
+        if options.address:
+            return cls.at(options, [options.address])
+        return cls(options.connect_seconds or _SECONDS_THROUGH_A_DIRECTORY, directory=directory)
+
+    @classmethod
+    def at(cls, options: RunOptions, addresses: list[str]) -> "AddressResolver":
+        """The resolver for fixed addresses."""
+        return cls(options.connect_seconds or _SECONDS_AT_AN_ADDRESS, tuple(addresses))
+
+    def candidates(self) -> list[str]:
+        """The addresses to try now."""
+        return NodeFiles(self.directory).addresses() if self.directory else list(self.fixed)
+
+    def run_is_finished(self) -> bool:
+        """Whether the run directory, if there is one, says that the run has finished."""
+        return self.directory is not None and summary.is_finished(self.directory)
+
+    def resolve(self, stop: Stop) -> str:
+        """Waits until replay answers, and returns its address. Raises `RunFinished` if the run ends first."""
+        deadline = time.monotonic() + self.seconds
+        report = Interval(_REPORT_SECONDS)
+        while True:
+            candidates = self.candidates()
+            for address in candidates:
+                if is_listening(address):
+                    return address
+            if self.run_is_finished():
+                raise RunFinished
+            place = " or ".join(candidates) or f"the address that `acmekit serve` writes into {self.directory}"
+            if time.monotonic() > deadline:
+                raise unreachable(place, self.seconds)
+            if report.is_due():
+                _log.info(f"waiting for replay at {place}")
+            stop.sleep(0.1)
+
+
+def own_hosts() -> list[str]:
+    """This host's addresses, for others to try in turn. Container bridges come last, as many hosts share theirs."""
+    interfaces = psutil.net_if_addrs()
+    hosts = []
+    for name in sorted(interfaces, key=lambda name: name.startswith(_BRIDGES)):
+        for entry in interfaces[name]:
+            if entry.family == socket.AF_INET and not entry.address.startswith("127."):
+                hosts.append(entry.address)
+    return hosts

@@ -1,0 +1,87 @@
+"""The learner's dealings with the other nodes: it takes in their reports, and tells them how far the run is."""
+
+import collections
+import dataclasses
+
+from acmekit import replay
+from acmekit.distributed import control
+from acmekit.distributed.actor_states import ActorStates
+from acmekit.distributed.control import ControlPlane
+from acmekit.distributed.messages import ActorReport, RunStatus
+from acmekit.distributed.variables import VariableServer
+from acmekit.runs.identity import Identity
+from acmekit.system.periodic import Interval
+from acmekit.training.trainer import Trainer
+
+_EXCHANGE_SECONDS = 0.1
+_ACTOR_ROW_SECONDS = 1.0
+
+
+class Exchange:
+    """A hook that runs ten times a second, until it has told the actors that the run has all its steps."""
+
+    def __init__(
+        self,
+        plane: ControlPlane,
+        trainer: Trainer,
+        client: replay.ReplayClient,
+        identity: Identity,
+        actors: ActorStates,
+        variables: VariableServer,
+    ) -> None:
+        self._plane = plane
+        self._trainer = trainer
+        self._client = client
+        # An environment's arguments may hold a secret, and anyone who can reach replay can read the status.
+        self._identity = dataclasses.replace(identity, environment_arguments={})
+        self._actors = actors
+        self._variables = variables
+        self._interval = Interval(_EXCHANGE_SECONDS, starts_due=True)
+        self._row_intervals = collections.defaultdict[int, Interval](
+            lambda: Interval(_ACTOR_ROW_SECONDS, starts_due=True)
+        )
+        self._has_sent_the_end = False
+
+    def __call__(self) -> None:
+        counters = self._trainer.counters
+        if self._has_sent_the_end or not (self._interval.is_due() or counters.has_all_steps):
+            return
+        traffic = self._plane.traffic()
+        if not traffic[control.VARIABLES.name].held:  # Replay has started again at the same address.
+            self._variables.publish()
+        if waiting := traffic[control.REPORTS.name].held:
+            for report in self._plane.receive_many(control.REPORTS, waiting):
+                if isinstance(report, ActorReport):
+                    self._hear_actor(report)
+                else:
+                    self._trainer.scores.record(report.result, report.weights)
+        self._actors.forget_the_departed()
+        self.send_status()
+
+    def _hear_actor(self, report: ActorReport) -> None:
+        counters, metrics = self._trainer.counters, self._trainer.metrics
+        self._actors.hear(report)
+        counters.actor_steps += report.new_steps
+        for episode in report.episodes:
+            metrics.write_episode(episode | {"actor": report.actor})
+        if report.new_steps and self._row_intervals[report.actor].is_due():
+            row = {
+                "actor": report.actor,
+                "steps": report.steps,
+                "versions_read": report.versions_read,
+                "policy_lag": max(0, counters.learner_steps - report.version),
+            }
+            metrics.write("actors", row)
+
+    def send_status(self) -> None:
+        """Tells the actors how far the run is."""
+        counters = self._trainer.counters
+        status = RunStatus(
+            identity=self._identity,
+            actor_steps=counters.actor_steps,
+            counted=self._actors.counted_steps(),
+            max_priorities=self._client.max_priorities,
+            stopped_early=counters.stopped_early,
+        )
+        self._plane.send(control.STATUS, status)
+        self._has_sent_the_end = counters.has_all_steps

@@ -1,0 +1,89 @@
+"""What nodes tell each other. On its way, a message is safetensors bytes with a JSON note, so nothing is unpickled."""
+
+import dataclasses
+
+from acmekit.runs import files, packing
+from acmekit.runs.identity import Identity
+from acmekit.training.weights import HeldVariables
+from acmekit.types import Counts
+
+
+@dataclasses.dataclass(frozen=True)
+class RunStatus:
+    """From the learner to the actors: which run this is, and how far."""
+
+    identity: Identity
+    actor_steps: int
+    counted: dict[str, int]
+    """How many of its steps are in `actor_steps`, by the id of each actor process."""
+    max_priorities: dict[str, float]
+    stopped_early: bool
+
+    @property
+    def steps_left(self) -> int:
+        """The environment steps that the run still needs."""
+        return 0 if self.stopped_early else max(0, self.identity.steps - self.actor_steps)
+
+
+@dataclasses.dataclass(frozen=True)
+class ActorReport:
+    """From an actor to the learner."""
+
+    id: str
+    """Tells this process from an earlier one with the same index."""
+    actor: int
+    """The actor's index."""
+    steps: int
+    new_steps: int
+    """Those since its last report."""
+    episodes: list[dict[str, float]]
+    """Those that have ended since its last report."""
+    version: int
+    """The learner's updates behind the weights that it holds."""
+    versions_read: int
+    seconds: float
+    """The time since its first step."""
+    waiting_share: float
+    doing: str
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationReport:
+    """From the evaluator to the learner. The weights come back too, in case they are the best so far."""
+
+    result: dict[str, float]
+    weights: HeldVariables
+
+
+Report = ActorReport | EvaluationReport
+Message = HeldVariables | RunStatus | Report
+
+
+def encode(message: Message) -> bytes:
+    """A message as bytes, which the decoder of its type reads."""
+    if isinstance(message, HeldVariables):
+        return packing.pack_with_structure(message.policy, message.taken_at._asdict())
+    if isinstance(message, EvaluationReport):
+        note = {"evaluation": message.result, "counts": message.weights.taken_at._asdict()}
+        return packing.pack_with_structure(message.weights.policy, note)
+    return packing.pack_with_structure(None, dataclasses.asdict(message))
+
+
+def decode_weights(content: bytes) -> HeldVariables:
+    """Weights, with the counts at which they were taken."""
+    policy, note = packing.unpack_with_structure(content)
+    return HeldVariables(policy, Counts(**note))
+
+
+def decode_status(content: bytes) -> RunStatus:
+    """The learner's status."""
+    note = packing.unpack_with_structure(content).note
+    return files.from_json(RunStatus, note | {"identity": files.from_json(Identity, note["identity"])})
+
+
+def decode_report(content: bytes) -> Report:
+    """A report from an actor or from the evaluator."""
+    policy, note = packing.unpack_with_structure(content)
+    if "evaluation" in note:
+        return EvaluationReport(note["evaluation"], HeldVariables(policy, Counts(**note["counts"])))
+    return files.from_json(ActorReport, note)

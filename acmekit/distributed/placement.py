@@ -1,0 +1,53 @@
+"""Which nodes a run has, and which cores and devices each may use."""
+
+import os
+
+import jax
+
+from acmekit.runs.options import RunOptions
+from acmekit.training.context import RunContext
+
+# NPROC sizes XLA's pool.
+_THREAD_POOLS = ("NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+
+
+def has_evaluator(context: RunContext) -> bool:
+    """Whether a node of its own makes the periodic evaluations. The learner makes the final one."""
+    options = context.options
+    is_wanted = options.eval_episodes > 0 and 0 < options.eval_every < context.experiment.max_num_actor_steps
+    return is_wanted and options.launcher != "manual"
+
+
+def node_names(context: RunContext) -> list[str]:
+    """The run's nodes, each before those that depend on it."""
+    names = ["replay", "learner"]
+    names += [f"actor_{index}" for index in range(context.options.num_actors)]
+    if has_evaluator(context):
+        names.append("evaluator")
+    return names
+
+
+def actor_index(name: str) -> int:
+    """The number in an actor's name."""
+    return int(name.removeprefix("actor_"))
+
+
+def count_local_actors(options: RunOptions) -> int:
+    """The actors that share the learner's host."""
+    return 0 if options.ray_address else options.num_actors
+
+
+def node_environment(name: str, local_actors: int) -> dict[str, str]:
+    """The variables that keep the GPU for the learner, and leave it the cores that the actors do not need."""
+    threads = max(1, len(os.sched_getaffinity(0)) - local_actors) if name == "learner" else 1
+    environment = {pool: os.environ.get(pool, str(threads)) for pool in _THREAD_POOLS}
+    if name != "learner":
+        environment |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+    return environment
+
+
+def confine(name: str, local_actors: int = 0) -> None:
+    """Applies `node_environment` to a process that has imported JAX but not yet used it."""
+    os.environ.update(node_environment(name, local_actors))
+    if name != "learner":
+        jax.config.update("jax_platforms", "cpu")

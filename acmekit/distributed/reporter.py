@@ -1,0 +1,109 @@
+"""An actor's dealings with the learner: it reports its steps, and hears how many more the run needs."""
+
+import math
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+
+from acmekit.distributed import control
+from acmekit.distributed.control import ControlPlane, Traffic
+from acmekit.distributed.messages import ActorReport, RunStatus
+from acmekit.runs import status
+from acmekit.system.watchdog import place_of_thread
+
+_REPORT_SECONDS = 0.1
+_IDLE_REPORT_SECONDS = 1.0
+
+
+class Reporter:
+    """Keeps one actor's account. The thread that makes it acts, and another calls `fetch` and `report_if_due`."""
+
+    def __init__(self, plane: ControlPlane, index: int, num_actors: int) -> None:
+        self.status: RunStatus | None = None
+        """The learner's latest."""
+        self.waiting_for: str | None = "waiting for the first weights"
+        """Why the actor is not stepping, if it is not."""
+        self._plane = plane
+        self._index = index
+        self._num_actors = num_actors
+        self._id = uuid.uuid4().hex
+        self._acting_thread = threading.get_ident()
+        self._statuses_seen: int | None = None
+        self._lock = threading.Lock()
+        self._steps = 0
+        self._episodes: list[dict[str, float]] = []
+        self._first_step_at: float | None = None
+        self._reported_steps = 0
+        self._reported_at = 0.0
+        self._glances = 0
+        self._glances_while_waiting = 0
+
+    def record(self, steps: int, episodes: Iterable[dict[str, float]]) -> None:
+        """Adds to the next report."""
+        with self._lock:
+            self._steps += steps
+            self._episodes += episodes
+        if self._first_step_at is None:
+            self._first_step_at = time.monotonic()
+
+    def _uncounted_steps(self, run: RunStatus) -> int:
+        return self._steps - run.counted.get(self._id, 0)
+
+    def run_steps(self) -> int:
+        """The run's steps, supposing that the other actors have kept pace with this one since the last status."""
+        run = self.status
+        return run.actor_steps + self._uncounted_steps(run) * self._num_actors if run else 0
+
+    def may_step(self) -> bool:
+        """False once this actor has taken its share of the steps that are left, until the learner recounts."""
+        run = self.status
+        return run is not None and self._uncounted_steps(run) < math.ceil(run.steps_left / self._num_actors)
+
+    def run_has_all_steps(self) -> bool:
+        """Whether the learner has said that it needs no more."""
+        run = self.status
+        return run is not None and not run.steps_left
+
+    def fetch(self, traffic: Mapping[str, Traffic]) -> RunStatus | None:
+        """Takes and returns a new status, if this traffic shows that there is one."""
+        statuses = traffic[control.STATUS.name]
+        is_new = statuses.held and statuses.sent != self._statuses_seen
+        self._statuses_seen = statuses.sent
+        if not is_new:
+            return None
+        self.status = self._plane.receive(control.STATUS)
+        return self.status
+
+    def report_if_due(self, version: int, versions_read: int) -> None:
+        """Notes whether the actor is waiting, and reports ten times a second while it steps."""
+        if self._steps:
+            self._glances += 1
+            if self.waiting_for:
+                self._glances_while_waiting += 1
+        pause = _REPORT_SECONDS if self._steps > self._reported_steps else _IDLE_REPORT_SECONDS
+        if time.monotonic() - self._reported_at > pause:
+            self._reported_at = time.monotonic()
+            self._plane.send(control.REPORTS, self._take_report(version, versions_read))
+
+    def _take_report(self, version: int, versions_read: int) -> ActorReport:
+        with self._lock:
+            steps, episodes = self._steps, self._episodes
+            self._episodes = []
+        new_steps = steps - self._reported_steps
+        self._reported_steps = steps
+        doing = self.waiting_for
+        if doing is None:
+            doing = status.ACTING if new_steps else status.ACTING + place_of_thread(self._acting_thread)
+        return ActorReport(
+            id=self._id,
+            actor=self._index,
+            steps=steps,
+            new_steps=new_steps,
+            episodes=episodes,
+            version=version,
+            versions_read=versions_read,
+            seconds=time.monotonic() - self._first_step_at if self._first_step_at else 0.0,
+            waiting_share=round(self._glances_while_waiting / max(1, self._glances), 3),
+            doing=doing,
+        )

@@ -1,0 +1,118 @@
+"""Carries weights from the learner to the actors and the evaluator."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import acme
+
+from acmekit.distributed import control
+from acmekit.distributed.control import Channel, ControlPlane, Traffic
+from acmekit.errors import UsageError
+from acmekit.runs.options import RunOptions
+from acmekit.training.trainer import Trainer
+from acmekit.training.weights import HeldVariables
+from acmekit.types import Counts, Nest
+
+_PUBLISH_SECONDS = 0.02
+
+
+class VariableServer:
+    """The learner's end. It publishes the weights after every `period` updates, at most 50 times a second."""
+
+    def __init__(self, plane: ControlPlane, trainer: Trainer, options: RunOptions, period: int) -> None:
+        self._plane = plane
+        self._trainer = trainer
+        self._period = period
+        self._lockstep_actors = options.num_actors if options.lockstep else 0
+        self._pause = 0.0 if options.lockstep else _PUBLISH_SECONDS
+        self._version = 0
+        self._not_before = 0.0
+
+    def publish(self) -> None:
+        """Sends the current weights. In lockstep, it waits until each actor has read those before."""
+        weights = self._trainer.learner.current_weights()
+        self._plane.send(control.VARIABLES, weights)
+        for actor in range(self._lockstep_actors):
+            self._trainer.phases.enter(f"waiting for actor {actor} to read its weights (--lockstep)")
+            self._plane.send(control.lockstep_channel(actor), weights)
+        self._version = weights.taken_at.learner_steps
+        self._not_before = time.monotonic() + self._pause
+
+    def publish_if_due(self) -> None:
+        """A hook. It sends nothing once the run has all its steps, when no actor is left to read it."""
+        counters = self._trainer.counters
+        is_stale = counters.learner_steps >= self._version + self._period
+        if is_stale and time.monotonic() >= self._not_before and not counters.has_all_steps:
+            self.publish()
+
+    def request_evaluation(self) -> None:
+        """Hands the current weights to the evaluator."""
+        self._plane.send(control.EVALUATION, self._trainer.learner.current_weights())
+
+
+class VariableClient(acme.VariableSource):
+    """An actor's end: a variable source that answers at once, from the weights that another thread has fetched.
+
+    Args:
+        plane: The fetching thread's control plane.
+        options: The run's options.
+        index: The actor's number.
+        run_steps: Estimates the environment steps of the whole run.
+    """
+
+    def __init__(self, plane: ControlPlane, options: RunOptions, index: int, run_steps: Callable[[], int]) -> None:
+        self.version = 0
+        """The learner's updates behind the weights."""
+        self.versions_read = 0
+        self._plane = plane
+        self._is_lockstep = options.lockstep
+        self._index = index
+        self._run_steps = run_steps
+        self._policy: Nest = None
+        self._is_unread = False
+        self._publications_seen: int | None = None
+        self._lock = threading.Lock()
+
+    def has_weights(self) -> bool:
+        """Whether the first weights have arrived."""
+        return self._policy is not None
+
+    def get_variables(self, names: Sequence[str]) -> list[Nest]:
+        """The newest weights that were fetched, whatever the name."""
+        with self._lock:
+            if self._is_unread:
+                self.versions_read += 1
+                self._is_unread = False
+            return [self._policy] * max(1, len(names))
+
+    def counts(self) -> Counts:
+        """The whole run's environment steps, and the updates behind the weights."""
+        return Counts(self._run_steps(), self.version)
+
+    def fetch(self, traffic: Mapping[str, Traffic]) -> None:
+        """Takes new weights, if this traffic shows that there are any."""
+        if self._is_lockstep:
+            self._fetch_in_lockstep(traffic)
+            return
+        published = traffic[control.VARIABLES.name]
+        if published.held and published.sent != self._publications_seen:
+            self._take(control.VARIABLES)
+        self._publications_seen = published.sent
+
+    def _fetch_in_lockstep(self, traffic: Mapping[str, Traffic]) -> None:
+        channel = control.lockstep_channel(self._index)
+        if channel.name not in traffic:
+            raise UsageError(f"this lockstep run has no actor {self._index}.\nGive an --index below its --num-actors.")
+        queue = traffic[channel.name]
+        if queue.held and not self._is_unread:
+            self._take(channel)
+        elif queue.received and not self.has_weights():  # The actor that this one replaces took the current version.
+            self._take(control.VARIABLES)
+
+    def _take(self, channel: Channel[HeldVariables]) -> None:
+        weights = self._plane.receive(channel)
+        with self._lock:
+            self._policy = weights.policy
+            self.version = weights.taken_at.learner_steps
+            self._is_unread = True

@@ -1,0 +1,1 @@
+"""Using a trained policy, with no environment, learner or replay behind it."""

@@ -1,0 +1,138 @@
+"""Hands a prepared run to a launcher, and writes the summary however it ends."""
+
+import contextlib
+import dataclasses
+import logging
+import traceback
+from collections.abc import Callable
+
+from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_line
+from acmekit.launch.preparation import check_resumable, require_free
+from acmekit.launch.progress import showing_progress
+from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
+from acmekit.runs import RunDirectory
+from acmekit.runs.config import RunConfig
+from acmekit.runs.identity import Identity, has_work_left
+from acmekit.runs.nodes import NodeFiles
+from acmekit.runs.status import Status
+from acmekit.runs.summary import RunResult, read_summary
+from acmekit.system.stopping import Stop, Stopped
+from acmekit.training import recording
+from acmekit.training.context import RunContext
+
+_log = logging.getLogger(__name__)
+
+Launcher = Callable[[RunContext, Stop], None]
+"""Carries out a run, and returns or raises `Stopped` when it has ended."""
+
+
+def execute(context: RunContext, resume: bool, launcher: Launcher, stop: Stop | None = None) -> RunResult:
+    """Takes the run directory's lock, and trains unless the run there is already done. See `run`."""
+    directory = context.directory
+    stop = Stop() if stop is None else stop
+    with directory.lock(), directory.undone_if_refused():
+        require_free(directory, resume)  # Again, now that nobody else can start one.
+        directory.wait_for_learner()
+        saved = RunConfig.read(directory) if directory.holds_run() else None
+        progress = showing_progress(directory, context.experiment.max_num_actor_steps, context.options.progress)
+        with stop.on_signals(), progress:
+            config = recording.describe(context)
+            if saved:
+                wanted = Identity.of(config)
+                check_resumable(saved, wanted, context)
+                summary = read_summary(directory)
+                if summary and not has_work_left(Identity.of(saved), summary, wanted):
+                    _say_how_to_go_on(summary, wanted)
+                    return summary
+            result = _attempt(context, config, launcher, stop)
+    if result.status == "stopped" and stop.signal_number:
+        raise Interrupted(stop.signal_number, result)
+    return result
+
+
+def _say_how_to_go_on(summary: RunResult, wanted: Identity) -> None:
+    if summary.actor_steps >= wanted.steps:
+        _log.info(f"this run is already finished, at step {summary.actor_steps:,}; raise --steps to go on")
+    else:
+        _log.info("this run has already finished early; to go on, raise --stop-at-return or set it to none")
+
+
+class _EarlierLaunch:
+    """The files that a new launch replaces, kept so that a refused one can leave the run as it was."""
+
+    def __init__(self, directory: RunDirectory) -> None:
+        self.status = Status.read(directory) or Status()
+        self._directory = directory
+        self._contents = {name: directory.read(name) for name in ("config", "summary", "status")}
+
+    def can_be_restored(self) -> bool:
+        """Whether the new launch has learned nothing, and saved nothing that would be left without a config."""
+        status = Status.read(self._directory) or Status()
+        if status.learner_steps > self.status.learner_steps:
+            return False
+        return bool(self._contents["config"]) or not self._directory.checkpoints.folder.exists()
+
+    def restore(self) -> None:
+        """Puts the files back."""
+        for name, content in self._contents.items():
+            if content:
+                self._directory.write(name, content)
+            else:
+                self._directory.remove(name)
+
+
+def _attempt(context: RunContext, config: RunConfig, launcher: Launcher, stop: Stop) -> RunResult:
+    directory = context.directory
+    earlier = _EarlierLaunch(directory)
+    try:
+        _begin(directory, config)
+        with contextlib.suppress(Stopped):
+            launcher(context, stop)
+    except BaseException as error:
+        stop.is_protected = True
+        if isinstance(error, UsageError) and earlier.can_be_restored():
+            earlier.restore()
+            raise
+        with contextlib.suppress(OSError):
+            directory.log("traceback").write_text("".join(traceback.format_exception(error)), errors="replace")
+            _summarise(context, earlier.status, str(error) if isinstance(error, AcmekitError) else one_line(error))
+        if isinstance(error, OSError) and error.errno and str(directory) in str(error.filename or directory):
+            message = f"cannot write to {directory}: {error.strerror}.\nMake room, then resume the run."
+            raise RunError(message) from error
+        raise
+    stop.is_protected = True
+    return _summarise(context, earlier.status)
+
+
+def _begin(directory: RunDirectory, config: RunConfig) -> None:
+    directory.remove("summary")
+    directory.remove("status")
+    directory.write("config", config.to_json())
+    NodeFiles(directory).take_ownership()
+    _log.info(
+        f"training {config.builder.name} for {config.steps:,} steps (seed {config.seed}, "
+        f"launcher {config.options.launcher}, replay {config.options.replay}) in {directory}"
+    )
+    if not has_reverb():
+        _log.info(f"replay is in memory because {NOT_INSTALLED}")
+
+
+def _summarise(context: RunContext, earlier_status: Status, error: str | None = None) -> RunResult:
+    """Writes summary.json. A launch that ended before it wrote a status has the figures of the one before."""
+    status = Status.read(context.directory)
+    if error:
+        outcome = "failed"
+    elif status and status.finished:
+        outcome = "finished"
+    else:
+        outcome = "stopped"
+    ending = {
+        "status": outcome,
+        "launcher": context.options.launcher,
+        "replay": context.options.replay,
+        "error": error,
+        "out": str(context.directory),
+    }
+    result = RunResult.of(dataclasses.asdict(status or earlier_status) | ending)
+    context.directory.write("summary", dict(result))
+    return result

@@ -1,0 +1,82 @@
+"""The checks that come before a run. They need no replay server, and write nothing."""
+
+import dataclasses
+import logging
+import os
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from acmekit import acme_compat, settings, specs
+from acmekit.errors import UsageError
+from acmekit.runs import RunDirectory
+from acmekit.runs.config import RunConfig
+from acmekit.runs.identity import Aspect, Identity
+from acmekit.runs.options import RunOptions
+from acmekit.training import recording
+from acmekit.training.context import RunContext
+from acmekit.training.experiment import Experiment, probe_spaces
+
+_log = logging.getLogger(__name__)
+
+
+def prepare(
+    experiment: Experiment, out: str | os.PathLike[str] | None, resume: bool, values: Mapping[str, object]
+) -> RunContext:
+    """The context of a run, given the arguments of `run`. Raises `UsageError` for one that could not work."""
+    options = parse_options(values)
+    if resume and out is None:
+        raise UsageError("there is no directory to resume.\nGive --out with --resume.")
+    directory = RunDirectory(_new_path(experiment) if out is None else out)
+    require_free(directory, resume)
+    if options.init_from and not directory.checkpoints.folder.exists():
+        RunDirectory(options.init_from).required_checkpoint()
+    return RunContext(experiment, options, probe_spaces(experiment), directory)
+
+
+def parse_options(values: Mapping[str, object]) -> RunOptions:
+    """The options as a run records them, with `init_from` as an absolute path."""
+    options = RunOptions(**settings.parse_all(values, settings.describe(RunOptions), "the run's options"))
+    if options.init_from:
+        return dataclasses.replace(options, init_from=str(RunDirectory(options.init_from)))
+    return options
+
+
+def require_free(directory: RunDirectory, resume: bool) -> None:
+    """Refuses a directory in which a run would overwrite something."""
+    if not directory.holds_run() and (taken := directory.entries_in_the_way()):
+        raise UsageError(
+            f"{directory} has no config.json, but has {', '.join(taken)}, which a run would overwrite.\n"
+            "Use another --out."
+        )
+    if directory.holds_run() and not resume:
+        raise UsageError(
+            f"{directory} already holds a run.\n"
+            "Add --resume (resume=True in Python) to continue it, or use another --out."
+        )
+
+
+def _new_path(experiment: Experiment) -> Path:
+    agent = type(experiment.builder).__name__.removesuffix("Builder").lower()
+    task = re.split(r"[:/]", getattr(experiment.environment_factory, "name", "run"))[-1]
+    name = f"{agent}-{task}-seed{experiment.seed}-{time.strftime('%Y%m%d-%H%M%S')}"
+    path = Path("runs", name)
+    number = 0
+    while path.exists():
+        number += 1
+        path = Path("runs", f"{name}-{os.getpid()}-{number}")
+    return path
+
+
+def check_resumable(saved: RunConfig, wanted: Identity, context: RunContext) -> None:
+    """Refuses to continue a run as another agent or on another task, and warns of the settings that change."""
+    config_class = type(acme_compat.AdaptedBuilder(context.experiment.builder).config)
+    old = dataclasses.replace(Identity.of(saved), settings=recording.recorded_settings(saved, config_class))
+    for change in old.differences(wanted, Aspect.AGENT, Aspect.ENVIRONMENT):
+        if not change.is_moved_file:
+            raise UsageError(f"{context.directory} holds a run of {change.old}, not of {change.new}.\nUse another --out.")
+    saved_spec = recording.spaces_of(saved).environment_spec()
+    specs.require_same(context.spaces.environment_spec(), saved_spec, "the environment")
+    for change in old.differences(wanted, Aspect.SETTINGS, Aspect.SEED):
+        _log.warning(f"{change.name} changes from {change.old} to {change.new}")

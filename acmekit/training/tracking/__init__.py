@@ -1,0 +1,1 @@
+"""What the learner's process counts, times and logs."""
