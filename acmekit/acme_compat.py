@@ -4,14 +4,16 @@ A user's builder, learner, actor, adder or logger needs to meet only Acme's cont
 one. Each is adapted here, once, where it enters; the rest of acmekit then relies on the whole interface.
 """
 
+import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeGuard, TypeVar
 
 import dm_env
 import numpy as np
 
 from acmekit import protocols, references, replay
+from acmekit.errors import UsageError
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import ActorContext, BatchStep, Counts, Nest, row, stack
 
@@ -70,6 +72,13 @@ class AdaptedBuilder:
         self.uses_state: bool = getattr(builder, "uses_state", False)
         self.updates_per_element = updates_per_element(self.config)
         self.variable_update_period: int = getattr(self.config, "variable_update_period", 1)
+
+    def with_settings(self, changes: Mapping[str, object]) -> protocols.Builder:
+        """A builder of the same class, whose config has these changes."""
+        if not dataclasses.is_dataclass(self.config) or isinstance(self.config, type):
+            raise UsageError(f"{self.name} keeps no config, so {', '.join(changes)} cannot be set.")
+        builder_class: type = type(self.original)
+        return builder_class(dataclasses.replace(self.config, **changes))
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Runs the builder's own check, if it has one."""

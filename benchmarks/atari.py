@@ -13,7 +13,7 @@ import psutil
 
 from acmekit import replay
 from acmekit.actors import EnvironmentLoop
-from acmekit.cli.request import make_parser, read_request
+from acmekit.cli.layering import make_parser, read_request
 from acmekit.envs import make_batch
 from acmekit.runs import RunDirectory
 from acmekit.runs.metrics import read_rows

@@ -1,7 +1,4 @@
-"""The `acmekit` command. Each subcommand is a module with `main(arguments) -> exit status`.
-
-Once loaded, the module `list` hides the built-in of that name in this file.
-"""
+"""The `acmekit` command."""
 
 import contextlib
 import importlib
@@ -14,34 +11,18 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-import acmekit
+from acmekit._version import VERSION
+from acmekit.cli.commands import COMMANDS
 from acmekit.errors import AcmekitError, UsageError, one_line, suggest
 
 __all__ = ["main"]
-
-COMMANDS = {
-    "train": "train an agent on an environment",
-    "resume": "continue a run from its latest checkpoint",
-    "eval": "play episodes with a run's policy, and record a video",
-    "status": "show what a run is doing, and what holds it back",
-    "report": "write the curves of runs as one HTML page",
-    "sweep": "train a grid of settings and seeds",
-    "export": "write a run's policy as a file that needs only JAX",
-    "tables": "show the replay tables that an agent would declare",
-    "list": "show the agents and their presets",
-    "check": "check in seconds that a builder keeps its contract",
-    "serve": "run the replay node alone",
-    "learn": "run the learner node alone",
-    "act": "run one actor node alone",
-    "doctor": "check the installation",
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
-        return _dispatch([*(sys.argv[1:] if arguments is None else arguments)])
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except SystemExit as exit_:
@@ -58,6 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def entry_point() -> None:
+    """Runs the command of this process's arguments, and exits."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     keep_compiled_code()
     if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale must not turn the last line into an error.
@@ -77,7 +59,7 @@ def keep_compiled_code() -> None:
 
 def _dispatch(arguments: Sequence[str]) -> int:
     if arguments and arguments[0] == "--version":
-        print(f"acmekit {acmekit.__version__}")
+        print(f"acmekit {VERSION}")
         return 0
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         commands = "\n".join(f"  {name:8}{summary}" for name, summary in COMMANDS.items())
@@ -87,7 +69,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if arguments[0] not in COMMANDS:
         raise UsageError(f"unknown command {arguments[0]!r}. {suggest(arguments[0], COMMANDS, 'See acmekit --help.')}")
     try:
-        command = importlib.import_module(f"acmekit.cli.{arguments[0]}")
+        command = importlib.import_module(f"acmekit.cli.commands.{arguments[0]}")
     except (ImportError, AttributeError) as error:
         raise UsageError(f"a library does not load: {error}\nRun `acmekit doctor` to find the cause.") from error
     return command.main(arguments[1:])

@@ -1,4 +1,4 @@
-"""`python -m acmekit.cli.tethered ARGUMENTS`: a command that is stopped when its standard input closes.
+"""`python -m acmekit.cli.die_with_parent ARGUMENTS`: a command that is stopped when its standard input closes.
 
 That happens however its parent ends, so a killed sweep leaves no run behind.
 """

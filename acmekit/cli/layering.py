@@ -1,44 +1,56 @@
-"""Turns `AGENT ENV [settings]` into an experiment: defaults, then the preset, then --config, then flags."""
+"""Turns `AGENT ENV [settings]` into an experiment, in layers: defaults, then the preset, then --config, then flags."""
 
 import argparse
 import dataclasses
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
-from acmekit import settings
+from acmekit import acme_compat, settings
 from acmekit.builders import registry
 from acmekit.builders.presets import find_preset
 from acmekit.cli import config_file
 from acmekit.cli.parser import Parser
 from acmekit.envs import NamedEnvironment
 from acmekit.errors import UsageError
-from acmekit.launch import Experiment, RunOptions
+from acmekit.runs.options import RunOptions
+from acmekit.training.experiment import Experiment
 
-_EXPERIMENT = settings.describe(Experiment)
+_EXPERIMENT_FIELDS = settings.describe(Experiment)
 RUN_FIELDS = {
-    "steps": _EXPERIMENT["max_num_actor_steps"]._replace(name="steps"),
-    "seed": _EXPERIMENT["seed"],
+    "steps": _EXPERIMENT_FIELDS["max_num_actor_steps"]._replace(name="steps"),
+    "seed": _EXPERIMENT_FIELDS["seed"],
     **settings.describe(RunOptions),
 }
+"""The settings that every agent has."""
 _EPILOG = "A switch is turned off with --no-, as in --no-dueling. Name an agent before --help to list its settings."
 
 
 class Request(NamedTuple):
+    """What a command line asks for.
+
+    Attributes:
+        experiment: The agent and the environment, with their settings.
+        options: The run's options that some layer set.
+        arguments: The command line as argparse read it.
+        preset: The name of the preset that was used.
+        given: The settings that --config or a flag set.
+        own: The values of the command's own settings.
+    """
+
     experiment: Experiment
     options: dict[str, Any]
     arguments: argparse.Namespace
     preset: str | None
     given: set[str]
-    """The settings that --config or a flag set."""
     own: dict[str, Any]
-    """The values of the command's own settings."""
 
 
 def make_parser(command: str) -> Parser:
+    """The parser of a command that begins with AGENT ENV. `read_request` adds the agent's flags to it."""
     parser = Parser(command, _EPILOG)
     parser.usage = f"acmekit {command} AGENT ENV [settings]"
     agents = ", ".join(sorted(registry.registered()))
@@ -53,6 +65,7 @@ def make_parser(command: str) -> Parser:
 
 
 def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] = ()) -> Request:
+    """Reads a command line. `own` names the settings that the command has added to the parser for itself."""
     parser.add_settings("run", RUN_FIELDS)
     if not arguments or arguments[0].startswith("-"):
         if not {"-h", "--help"} & set(arguments):
@@ -60,42 +73,40 @@ def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] 
         parser.print_help()
         sys.exit(0)
     builder_class = registry.find(arguments[0])
-    fields = registry.config_fields(builder_class)
-    parser.add_settings(builder_class.__name__, fields)
+    agent_fields = registry.config_fields(builder_class)
+    parser.add_settings(builder_class.__name__, agent_fields)
     parsed, flags = parser.parse(arguments)
     own_values = {name: flags.pop(name) for name in own if name in flags}
 
     preset_name, preset = (None, {}) if parsed.no_preset else find_preset(builder_class, parsed.environment)
-    layers = [
-        (preset, "the preset"),
-        (config_file.read_settings(parsed.config) if parsed.config else {}, parsed.config),
-    ]
+    from_file = config_file.read_settings(parsed.config) if parsed.config else {}
     values: dict[str, Any] = {}
-    env_arguments: dict[str, Any] = {}
-    for layer, source in layers:
-        env_arguments |= _file_env_arguments(layer, str(source))
-        values |= settings.parse_all(layer, RUN_FIELDS | fields, str(source))
-    given = {*layers[-1][0], *flags}
+    environment_arguments: dict[str, object] = {}
+    for layer, source in ((preset, "the preset"), (from_file, str(parsed.config))):
+        environment_arguments |= _pop_environment_arguments(layer, source)
+        values |= settings.parse_all(layer, RUN_FIELDS | agent_fields, source)
     values |= flags
-    env_arguments |= dict(map(_env_argument, parsed.env_arg))
+    environment_arguments |= dict(_environment_argument(text) for text in parsed.env_arg)
 
+    agent_values = {name: values.pop(name) for name in agent_fields if name in values}
     experiment = Experiment(
-        builder=registry.build(builder_class, {name: values.pop(name) for name in fields if name in values}),
-        environment_factory=NamedEnvironment(parsed.environment, env_arguments),
+        builder=registry.build(builder_class, agent_values),
+        environment_factory=NamedEnvironment(parsed.environment, environment_arguments),
         max_num_actor_steps=values.pop("steps", RUN_FIELDS["steps"].default),
-        seed=values.pop("seed", 0),
+        seed=values.pop("seed", RUN_FIELDS["seed"].default),
     )
-    return Request(experiment, values, parsed, preset_name, given, own_values)
+    return Request(experiment, values, parsed, preset_name, {*from_file, *flags}, own_values)
 
 
-def _file_env_arguments(layer: dict[str, Any], source: str) -> dict[str, Any]:
+def _pop_environment_arguments(layer: dict[str, Any], source: str) -> dict[str, object]:
     given = layer.pop("env_arg", None) or layer.pop("env_args", None) or {}
     if not isinstance(given, dict):
         raise UsageError(f"env_arg in {source} must hold names and values.")
-    return config_file.guess_type(given) if source.lower().endswith((".yaml", ".yml", "preset")) else given
+    is_yaml = source.lower().endswith((".yaml", ".yml", "preset"))
+    return config_file.guess_type(given) if is_yaml else given
 
 
-def _env_argument(text: str) -> tuple[str, Any]:
+def _environment_argument(text: str) -> tuple[str, object]:
     key, equals, value = text.partition("=")
     if not (equals and key.strip()):
         raise UsageError(f"--env-arg takes KEY=VALUE, but it was given {text!r}.")
@@ -109,10 +120,13 @@ def _env_argument(text: str) -> tuple[str, Any]:
     return key.strip(), config_file.guess_type(parsed)
 
 
-def with_settings(experiment: Experiment, values: dict[str, Any]) -> Experiment:
-    """Applies, and removes from `values`, those that belong to the experiment rather than to the run's options."""
+def apply_settings(experiment: Experiment, values: Mapping[str, Any]) -> tuple[Experiment, dict[str, Any]]:
+    """The experiment with those of the values that are its own, and the rest, which are options of the run."""
+    options = dict(values)
     builder = experiment.builder
-    if changes := {name: values.pop(name) for name in registry.config_fields(type(builder)) if name in values}:
-        builder = type(builder)(dataclasses.replace(builder.config, **changes))
-    steps, seed = values.pop("steps", experiment.max_num_actor_steps), values.pop("seed", experiment.seed)
-    return dataclasses.replace(experiment, builder=builder, max_num_actor_steps=steps, seed=seed)
+    changes = {name: options.pop(name) for name in registry.config_fields(type(builder)) if name in options}
+    if changes:
+        builder = acme_compat.AdaptedBuilder(builder).with_settings(changes)
+    steps = options.pop("steps", experiment.max_num_actor_steps)
+    seed = options.pop("seed", experiment.seed)
+    return dataclasses.replace(experiment, builder=builder, max_num_actor_steps=steps, seed=seed), options

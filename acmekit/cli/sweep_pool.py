@@ -2,21 +2,25 @@
 
 import collections
 import contextlib
-import json
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import psutil
 
-from acmekit.cli.request import Request
+from acmekit.cli.layering import Request
+from acmekit.envs import Spaces
 from acmekit.errors import UsageError
-from acmekit.launch import RunOptions, record
-from acmekit.runs import RunDirectory
+from acmekit.launch.preparation import parse_options
+from acmekit.runs import RunDirectory, identity
+from acmekit.runs.config import RunConfig
+from acmekit.runs.identity import Aspect, Identity
+from acmekit.runs.summary import read_summary
+from acmekit.training import recording
+from acmekit.training.context import RunContext
 
 
 def train_all(commands: Mapping[Path, Sequence[str]], at_once: int) -> Generator[tuple[Path, int], None, None]:
@@ -24,7 +28,8 @@ def train_all(commands: Mapping[Path, Sequence[str]], at_once: int) -> Generator
 
     However this ends, the runs that are going save and stop first.
     """
-    waiting, running = collections.deque(commands), dict[Path, subprocess.Popen[bytes]]()
+    waiting = collections.deque(commands)
+    running: dict[Path, subprocess.Popen[bytes]] = {}
     threads = max(1, (psutil.cpu_count() or 1) // at_once)
     try:
         while waiting or running:
@@ -32,7 +37,8 @@ def train_all(commands: Mapping[Path, Sequence[str]], at_once: int) -> Generator
                 out = waiting.popleft()
                 running[out] = _start(out, commands[out], threads)
             time.sleep(0.1)
-            for out in [out for out, process in running.items() if process.poll() is not None]:
+            ended = [out for out, process in running.items() if process.poll() is not None]
+            for out in ended:
                 with running.pop(out) as process:
                     yield out, process.returncode
     finally:
@@ -42,37 +48,37 @@ def train_all(commands: Mapping[Path, Sequence[str]], at_once: int) -> Generator
 
 
 def log_of(out: Path) -> Path:
-    """Beside the run, since a refused one leaves no directory."""
+    """The file that takes a run's output. It lies beside the run, since a refused one leaves no directory."""
     return out.with_name(f"{out.name}.log")
 
 
 def _start(out: Path, arguments: Sequence[str], threads: int) -> subprocess.Popen[bytes]:
     out.parent.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, "-m", "acmekit.cli.tethered", "train", *arguments, "--resume", "--out", str(out)]
+    command = [sys.executable, "-m", "acmekit.cli.die_with_parent", "train", *arguments, "--resume", "--out", str(out)]
+    environment = {"NPROC": str(threads), "OMP_NUM_THREADS": str(threads), **os.environ}  # NPROC sizes XLA's pool.
     with open(log_of(out), "ab") as log:  # In a session of its own, so that Ctrl-C stops it once, not twice.
-        environment = {"NPROC": str(threads), "OMP_NUM_THREADS": str(threads)} | dict(
-            os.environ
-        )  # NPROC sizes XLA's pool.
-        streams: Any = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
-        return subprocess.Popen(command, env=environment, start_new_session=True, **streams)
+        return subprocess.Popen(
+            command, env=environment, start_new_session=True, stdin=subprocess.PIPE, stdout=log, stderr=log
+        )
 
 
-def has_work_left(out: Path, request: Request) -> bool:
-    """Refuses a run that was started with other settings, since finishing it would mix the two."""
-    directory, experiment = RunDirectory(out), request.experiment
+def identity_of(request: Request, spaces: Spaces) -> Identity:
+    """The identity of the run that a request would start. Options that it could not run with are refused."""
+    context = RunContext(request.experiment, parse_options(request.options), spaces, RunDirectory("."))
+    return Identity.of(recording.describe(context))
+
+
+def has_work_left(out: Path, wanted: Identity) -> bool:
+    """Whether the run in `out` must be started or continued, whatever its seed.
+
+    One that was started with other settings is refused, since finishing it would mix the two.
+    """
+    directory = RunDirectory(out)
     if not directory.holds_run():
         return True
-    saved, summary, options = directory.config(), directory.read("summary"), RunOptions(**request.options)
-    factory: Any = experiment.environment_factory
-    old = saved["builder"]["config"] | saved["options"] | saved["environment"]
-    new = record.config_values(experiment.builder) | {"name": factory.name, "arguments": factory.arguments}
-    new |= {name: getattr(options, name) for name in ("launcher", "replay", "num_actors")}
-    new["num_envs"] = options.num_envs or getattr(experiment.builder, "default_num_envs", 1)
-    for name, value in json.loads(json.dumps(new)).items():
-        if value != old.get(name, value):
-            raise UsageError(
-                f"{out} was trained with {name} {old[name]}, not {value}.\nDelete it, or use another --out."
-            )
-    if summary.get("stopped_early"):
-        return bool(saved["options"]["stop_at_return"] != options.stop_at_return)
-    return summary.get("status") != "finished" or summary["actor_steps"] < experiment.max_num_actor_steps
+    saved = Identity.of(RunConfig.read(directory))
+    changes = saved.differences(wanted, Aspect.AGENT, Aspect.ENVIRONMENT, Aspect.SETTINGS, Aspect.LAUNCH)
+    if changes:
+        name, old, new = changes[0]
+        raise UsageError(f"{out} was trained with {name} {old}, not {new}.\nDelete it, or use another --out.")
+    return identity.has_work_left(saved, read_summary(directory), wanted)

@@ -75,7 +75,12 @@ class ChildProcess:
     """
 
     def __init__(
-        self, directory: RunDirectory, name: str, arguments: Sequence[str], payload: bytes, environment: Mapping[str, str]
+        self,
+        directory: RunDirectory,
+        name: str,
+        arguments: Sequence[str],
+        payload: bytes,
+        environment: Mapping[str, str],
     ) -> None:
         self._directory = directory
         self._name = name

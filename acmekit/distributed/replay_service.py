@@ -57,7 +57,9 @@ def _open_reverb(
     declared = [replay.describe(table) for table in tables]
     for table in declared:
         if table.name.startswith(control.PREFIX):
-            raise UsageError(f"names that start with {control.PREFIX} are the launcher's.\nRename table {table.name!r}.")
+            raise UsageError(
+                f"names that start with {control.PREFIX} are the launcher's.\nRename table {table.name!r}."
+            )
     channels = _channels(context)
     if options.listen_all:
         _log.warning("replay is open to other hosts, and Reverb has no authentication: anyone who connects can write")

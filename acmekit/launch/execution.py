@@ -135,4 +135,5 @@ def _summarise(context: RunContext, earlier_status: Status, error: str | None = 
     }
     result = RunResult.of(dataclasses.asdict(status or earlier_status) | ending)
     context.directory.write("summary", dict(result))
+    NodeFiles(context.directory).give_up_ownership()
     return result

@@ -2,8 +2,8 @@
 
 import sys
 
-from acmekit.launch.launchpad import node_program
 from acmekit.distributed import pickling
+from acmekit.launch.launchpad import node_program
 
 if __name__ == "__main__":
     import launchpad

@@ -75,7 +75,9 @@ def check_resumable(saved: RunConfig, wanted: Identity, context: RunContext) -> 
     old = dataclasses.replace(Identity.of(saved), settings=recording.recorded_settings(saved, config_class))
     for change in old.differences(wanted, Aspect.AGENT, Aspect.ENVIRONMENT):
         if not change.is_moved_file:
-            raise UsageError(f"{context.directory} holds a run of {change.old}, not of {change.new}.\nUse another --out.")
+            raise UsageError(
+                f"{context.directory} holds a run of {change.old}, not of {change.new}.\nUse another --out."
+            )
     saved_spec = recording.spaces_of(saved).environment_spec()
     specs.require_same(context.spaces.environment_spec(), saved_spec, "the environment")
     for change in old.differences(wanted, Aspect.SETTINGS, Aspect.SEED):

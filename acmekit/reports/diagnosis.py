@@ -1,105 +1,203 @@
-"""What a run is doing, from the files that it keeps. Reading them cannot disturb it."""
+"""What a run is doing and what holds it back, from the files that it keeps. Reading them cannot disturb it."""
 
-import platform
+import dataclasses
 import statistics
 import time
-from typing import Any
+from typing import NamedTuple, TypedDict
 
-from acmekit.launch import pace
-from acmekit.launch.nodes.host import find_process
 from acmekit.runs import RunDirectory
+from acmekit.runs.config import RunConfig
+from acmekit.runs.nodes import NodeFiles
+from acmekit.runs.options import Options
+from acmekit.runs.status import ACTING, EVALUATING, LEARNING, STARTING, WAITING, Status
+from acmekit.runs.summary import read_summary
+
+LIVE_STATES = ("starting", "running", "silent")
 
 _SILENCE_SECONDS = 30.0
 # A side that waits for less than this share of its time is not being held up.
 _WAITING_SHARE = 0.25
+_LIGHTER_LEARNER = "Lower --samples-per-insert, --batch-size or --hidden-sizes, or give it a GPU."
 
 
-def describe(directory: RunDirectory) -> dict[str, Any]:
-    config, status, summary = directory.config(), directory.read("status"), directory.read("summary")
-    quiet = time.time() - status.get("time", time.time())
-    state = summary.get("status") or _live_state(directory, status, quiet)
-    spent = status.get("seconds_spent", {})
-    total = sum(seconds for activity, seconds in spent.items() if activity != "starting")
-    view = {
-        "state": state,
-        "error": summary.get("error"),
-        "agent": config["builder"]["name"],
-        "launcher": config["options"]["launcher"],
-        "replay": config["options"]["replay"],
-        "pack_replay": config["options"]["pack_replay"],
-        "steps": config["steps"],
-        **{name: (summary or status).get(name, 0) for name in ("actor_steps", "learner_steps", "train_seconds")},
-        **{name: status.get(name) for name in ("episode_return", "eval_return")},
-        "time_shares": {name: seconds / total for name, seconds in spent.items() if total and name != "starting"},
-        "tables": {name: _table(counts, status, name) for name, counts in status.get("tables", {}).items()},
-    }
-    view["nodes"] = _nodes(directory, status, view)
-    bottleneck, advice = _verdict(view, status, quiet)
-    return view | {"bottleneck": bottleneck, "verdict": advice}
+class NodeView(TypedDict, total=False):
+    """One node. It has the figures that apply to its kind."""
+
+    state: str
+    steps_per_second: float
+    updates_per_second: float
+    waiting_share: float
 
 
-def _live_state(directory: RunDirectory, status: dict[str, Any], quiet: float) -> str:
-    owner = directory.read("nodes/owner")
-    if owner.get("host", platform.node()) == platform.node() and not find_process(owner):
+@dataclasses.dataclass(frozen=True)
+class Diagnosis:
+    """The object that `acmekit status --json` prints."""
+
+    state: str
+    """One of `LIVE_STATES`, `killed`, or the status in the run's summary."""
+    error: str | None
+    agent: str
+    launcher: str
+    replay: str
+    pack_replay: bool
+    steps: int
+    actor_steps: int
+    learner_steps: int
+    train_seconds: float
+    episode_return: float | None
+    eval_return: float | None
+    time_shares: dict[str, float]
+    """The share of its time that the learner's process has spent in each phase."""
+    tables: dict[str, dict[str, float | None]]
+    nodes: dict[str, NodeView]
+    bottleneck: str | None
+    verdict: str
+
+
+class _Verdict(NamedTuple):
+    bottleneck: str | None
+    advice: str
+
+
+def diagnose(directory: RunDirectory) -> Diagnosis:
+    """Looks at the run in a directory, whether it is going or has ended."""
+    config = RunConfig.read(directory)
+    summary = read_summary(directory)
+    written = Status.read(directory)
+    status = written or Status()
+    files = NodeFiles(directory)
+    state = summary.status if summary else _state_without_summary(files, written)
+    totals = summary or status
+    if state not in LIVE_STATES:  # The rates over the whole run, in place of the recent ones.
+        seconds = max(totals.train_seconds, 1e-9)
+        status = dataclasses.replace(
+            status,
+            recent_steps_per_second=totals.actor_steps / seconds,
+            recent_updates_per_second=totals.learner_steps / seconds,
+        )
+    verdict = _verdict(state, status, config.options)
+    return Diagnosis(
+        state=state,
+        error=summary.error if summary else None,
+        agent=config.builder.name,
+        launcher=config.options.launcher,
+        replay=config.options.replay,
+        pack_replay=config.options.pack_replay,
+        steps=config.steps,
+        actor_steps=totals.actor_steps,
+        learner_steps=totals.learner_steps,
+        train_seconds=totals.train_seconds,
+        episode_return=status.episode_return,
+        eval_return=status.eval_return,
+        time_shares=_time_shares(status),
+        tables={name: _table(status, name) for name in status.tables},
+        nodes=_nodes(state, status, config.options, files),
+        bottleneck=verdict.bottleneck,
+        verdict=verdict.advice,
+    )
+
+
+def _quiet_seconds(status: Status) -> float:
+    return time.time() - status.time if status.time else 0.0
+
+
+def _state_without_summary(files: NodeFiles, status: Status | None) -> str:
+    owner = files.owner()
+    if owner is None or (owner.is_on_this_host and not owner.process.find()):
         return "killed"
-    return "starting" if not status else "silent" if quiet > _SILENCE_SECONDS else "running"
+    if status is None:
+        return "starting"
+    return "silent" if _quiet_seconds(status) > _SILENCE_SECONDS else "running"
 
 
-def _table(counts: dict[str, int], status: dict[str, Any], name: str) -> dict[str, Any]:
-    limiter = status.get("limiters", {}).get(name, {})
-    beyond = counts["inserts"] - limiter.get("min_size", 0)
-    return counts | limiter | {"measured_samples_per_insert": counts["samples"] / beyond if beyond > 0 else None}
+def _time_shares(status: Status) -> dict[str, float]:
+    spent = {phase: seconds for phase, seconds in status.seconds_spent.items() if phase != STARTING}
+    total = sum(spent.values())
+    return {phase: seconds / total for phase, seconds in spent.items()} if total else {}
 
 
-def _nodes(directory: RunDirectory, status: dict[str, Any], view: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    is_live, seconds = view["state"] in ("starting", "running", "silent"), max(view["train_seconds"], 1e-9)
-    steps = status.get("recent_steps_per_second", 0.0) if is_live else view["actor_steps"] / seconds
-    updates = status.get("recent_updates_per_second", 0.0) if is_live else view["learner_steps"] / seconds
-    learner = {"state": status.get("doing", "starting"), "updates_per_second": updates}
-    if view["launcher"] == "single":
-        nodes = {"process": learner | {"steps_per_second": steps}}
+def _table(status: Status, name: str) -> dict[str, float | None]:
+    counts = status.tables[name]
+    limiter = status.limiters.get(name, {})
+    beyond_minimum = counts["inserts"] - limiter.get("min_size", 0)
+    measured = counts["samples"] / beyond_minimum if beyond_minimum > 0 else None
+    return {**counts, **limiter, "measured_samples_per_insert": measured}
+
+
+def _nodes(state: str, status: Status, options: Options, files: NodeFiles) -> dict[str, NodeView]:
+    learner = NodeView(state=status.doing, updates_per_second=status.recent_updates_per_second)
+    if options.launcher == "single":
+        learner["steps_per_second"] = status.recent_steps_per_second
+        nodes = {"process": learner}
     else:
-        nodes = {"learner": learner | {"waiting_share": view["time_shares"].get(pace.WAITING, 0.0)}}
-        nodes |= {name: dict(actor) for name, actor in status.get("actors", {}).items()}
-    for path in sorted(directory.path.glob("nodes/*.json")) if is_live else ():
-        if path.stem != "owner" and "pid" in (who := directory.read(f"nodes/{path.stem}")):
-            node = nodes.setdefault(path.stem, {"state": "running"})
-            if directory.read("nodes/owner").get("host") == platform.node() and not find_process(who):
-                node["state"] = "not running"
-    nodes.pop("launch", None)
-    return nodes if is_live else {name: node | {"state": "ended"} for name, node in nodes.items()}
+        learner["waiting_share"] = _time_shares(status).get(WAITING, 0.0)
+        nodes = {"learner": learner}
+        for name, actor in status.actors.items():
+            nodes[name] = NodeView(
+                state=actor.state, steps_per_second=actor.steps_per_second, waiting_share=actor.waiting_share
+            )
+
+    if state not in LIVE_STATES:
+        for node in nodes.values():
+            node["state"] = "ended"
+        return nodes
+    owner = files.owner()
+    for name in files.names():
+        node = nodes.setdefault(name, NodeView(state="running"))
+        if owner and owner.is_on_this_host and not files.is_alive(name):
+            node["state"] = "not running"
+    return nodes
 
 
-def _verdict(view: dict[str, Any], status: dict[str, Any], quiet: float) -> tuple[str | None, str]:
-    shares, main = view["time_shares"], next(iter(view["tables"].values()), None)
-    if view["state"] == "killed":
-        return None, "Its process is gone and wrote no summary. `acmekit resume` continues from its last checkpoint."
-    if view["state"] == "silent":
-        return None, f"No word for {quiet:,.0f} s, since it was {status.get('doing')}. See logs/run.log."
-    if not (main and shares):
-        return None, "There are no timings to judge by."
-    if not main["samples"] and main["size"] < main.get("min_size", 0):
-        return "actors", f"Replay is filling: learning starts at {main['min_size']:,} items (--min-replay-size)."
-    if shares.get(pace.EVALUATING, 0) > max(_WAITING_SHARE, *shares.values()) - 1e-9:
-        return "evaluation", f"Evaluation takes {shares[pace.EVALUATING]:.0%} of the time. Raise --eval-every."
-    learning, waiting = shares.get(pace.LEARNING, 0.0), shares.get(pace.WAITING, 0.0)
-    lighter = "Lower --samples-per-insert, --batch-size or --hidden-sizes, or give it a GPU."
-    is_plain = view["replay"] == "reverb" and not view["pack_replay"]
-    quicker = "Try --pack-replay, or in one process --replay memory." if is_plain else "Store smaller items."
-    if view["launcher"] == "single":
-        acting = shares.get(pace.ACTING, 0.0)
-        if waiting > max(acting, learning):
-            return "replay", f"It waits for samples {waiting:.0%} of the time. {quicker}"
-        if acting > learning:
-            more = ", or use --launcher processes" * (view["replay"] == "reverb")
-            return "actors", f"Acting takes {acting:.0%} of the time. Raise --num-envs{more}."
-        return "learner", f"Learning takes {learning:.0%} of the time. {lighter}"
-    actors = [actor["waiting_share"] for actor in status.get("actors", {}).values()]
-    held = statistics.fmean(actors) if actors else 0.0
-    if waiting > _WAITING_SHARE < held:
-        return "replay", f"The learner waits {waiting:.0%} of the time and the actors {held:.0%}. {quicker}"
-    if waiting > _WAITING_SHARE:
-        return "actors", f"The learner waits {waiting:.0%} of the time. Raise --num-actors or --num-envs."
-    if held > _WAITING_SHARE:
-        return "learner", f"The actors wait {held:.0%} of the time, so more would not help. {lighter}"
-    return None, "Neither side waits much for the other."
+def _verdict(state: str, status: Status, options: Options) -> _Verdict:
+    if state == "killed":
+        advice = "Its process is gone and wrote no summary. `acmekit resume` continues from its last checkpoint."
+        return _Verdict(None, advice)
+    if state == "silent":
+        advice = f"No word for {_quiet_seconds(status):,.0f} s, since it was {status.doing}. See logs/run.log."
+        return _Verdict(None, advice)
+    shares = _time_shares(status)
+    if not (status.tables and shares):
+        return _Verdict(None, "There are no timings to judge by.")
+
+    name, counts = next(iter(status.tables.items()))
+    min_size = status.limiters.get(name, {}).get("min_size", 0)
+    if not counts["samples"] and counts["size"] < min_size:
+        return _Verdict("actors", f"Replay is filling: learning starts at {min_size:,} items (--min-replay-size).")
+    evaluating = shares.get(EVALUATING, 0.0)
+    if evaluating >= max(_WAITING_SHARE, *shares.values()):
+        return _Verdict("evaluation", f"Evaluation takes {evaluating:.0%} of the time. Raise --eval-every.")
+    if options.launcher == "single":
+        return _verdict_on_one_process(shares, options)
+    return _verdict_on_several_processes(shares, status, options)
+
+
+def _verdict_on_one_process(shares: dict[str, float], options: Options) -> _Verdict:
+    acting, learning, waiting = (shares.get(phase, 0.0) for phase in (ACTING, LEARNING, WAITING))
+    if waiting > max(acting, learning):
+        return _Verdict("replay", f"It waits for samples {waiting:.0%} of the time. {_quicker_replay(options)}")
+    if acting > learning:
+        more = ", or use --launcher processes" if options.replay == "reverb" else ""
+        return _Verdict("actors", f"Acting takes {acting:.0%} of the time. Raise --num-envs{more}.")
+    return _Verdict("learner", f"Learning takes {learning:.0%} of the time. {_LIGHTER_LEARNER}")
+
+
+def _verdict_on_several_processes(shares: dict[str, float], status: Status, options: Options) -> _Verdict:
+    learner_waits = shares.get(WAITING, 0.0)
+    actors_wait = statistics.fmean(actor.waiting_share for actor in status.actors.values()) if status.actors else 0.0
+    if learner_waits > _WAITING_SHARE and actors_wait > _WAITING_SHARE:
+        finding = f"The learner waits {learner_waits:.0%} of the time and the actors {actors_wait:.0%}."
+        return _Verdict("replay", f"{finding} {_quicker_replay(options)}")
+    if learner_waits > _WAITING_SHARE:
+        finding = f"The learner waits {learner_waits:.0%} of the time."
+        return _Verdict("actors", f"{finding} Raise --num-actors or --num-envs.")
+    if actors_wait > _WAITING_SHARE:
+        finding = f"The actors wait {actors_wait:.0%} of the time, so more would not help."
+        return _Verdict("learner", f"{finding} {_LIGHTER_LEARNER}")
+    return _Verdict(None, "Neither side waits much for the other.")
+
+
+def _quicker_replay(options: Options) -> str:
+    if options.replay == "reverb" and not options.pack_replay:
+        return "Try --pack-replay, or in one process --replay memory."
+    return "Store smaller items."

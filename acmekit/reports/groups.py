@@ -4,7 +4,7 @@ import dataclasses
 import json
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,39 +14,35 @@ from acmekit.errors import UsageError
 from acmekit.reports.curves import MAX_POINTS, Curve, read_curves
 from acmekit.reports.estimates import Estimate, estimate
 from acmekit.runs import RunDirectory
+from acmekit.runs.config import RunConfig
+from acmekit.runs.identity import Identity
 
 _log = logging.getLogger(__name__)
 
-MAX_DEPTH, MAX_RUNS = 4, 10_000
-# The other options change what is kept or shown, not what is learned.
-_OPTIONS = ("launcher", "replay", "num_actors", "num_envs", "lockstep", "init_from", "stop_at_return")
+MAX_DEPTH = 4
+MAX_RUNS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
+    """What a report shows of one run."""
+
     path: Path
     seed: int
     settings: dict[str, Any]
+    """All that decides what it learns, apart from the seed."""
     summary: dict[str, Any]
     """summary.json or, while the run goes on, status.json."""
     curves: dict[tuple[str, str], Curve]
 
     @classmethod
     def read(cls, directory: RunDirectory) -> "Run":
-        config = directory.config()
-        environment, own = config["environment"], config["builder"]["config"]
-        settings = {
-            "environment": environment.get("name") or environment.get("reference") or "a script's environment",
-            "agent": config["builder"]["name"].removesuffix("Builder"),
-            **{f"env_arg {name}": value for name, value in environment.get("arguments", {}).items()},
-            "networks": config["networks"] and (config["networks"]["reference"] or "a script's"),
-            "steps": config["steps"],
-            **own,
-            **{name: config["options"].get(name) for name in _OPTIONS},
-        }
+        """Reads the run in a directory."""
+        identity = Identity.of(RunConfig.read(directory))
+        settings: dict[str, Any] = identity.without_seed()
         summary = directory.read("summary") or directory.read("status") | {"status": "unfinished"}
-        curves = read_curves(directory.path, own.get("min_replay_size") or 0)
-        return cls(directory.path, config["seed"], settings, summary, curves)
+        curves = read_curves(directory.path, settings.get("min_replay_size") or 0)
+        return cls(directory.path, identity.seed, settings, summary, curves)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +54,7 @@ class Group:
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The settings that its runs share."""
         return self.runs[0].settings
 
     @property
@@ -68,6 +65,7 @@ class Group:
         return [by_seed[seed] for seed in sorted(by_seed)]
 
     def left_out(self) -> str:
+        """How many runs are not counted and why, in words, or "" if all are."""
         counted = [run.path for run in self.counted]
         statuses = [run.summary["status"] for run in self.runs if run.path not in counted]
         failed = statuses.count("failed")
@@ -83,14 +81,17 @@ class Group:
         curves = [run.curves[key] for run in self.counted if key in run.curves]
         if not curves:
             return None
-        start, end = max(each.x[0] for each in curves), min(each.x[-1] for each in curves)
-        count = min(MAX_POINTS, *(len(each.x) for each in curves)) if start < end else 1
-        x = curves[0].x if len(curves) == 1 else np.linspace(start, max(start, end), count)
-        return x, estimate(np.stack([np.interp(x, *each) if len(curves) > 1 else each.y for each in curves], axis=-1))
+        if len(curves) == 1:
+            return curves[0].x, estimate(curves[0].y[:, None])
+        start = max(curve.x[0] for curve in curves)
+        end = min(curve.x[-1] for curve in curves)
+        count = min(MAX_POINTS, *(len(curve.x) for curve in curves)) if start < end else 1
+        x = np.linspace(start, max(start, end), count)
+        return x, estimate(np.stack([np.interp(x, curve.x, curve.y) for curve in curves], axis=-1))
 
 
 def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[RunDirectory]:
-    """Each path is a run, or a folder with runs up to `MAX_DEPTH` levels below it."""
+    """The runs at these paths. Each is a run, or a folder with runs up to `MAX_DEPTH` levels below it."""
     found: dict[Path, RunDirectory] = {}
     for path in paths:
         below = _runs_under(RunDirectory(path), MAX_DEPTH)
@@ -111,7 +112,8 @@ def _runs_under(directory: RunDirectory, depth: int) -> list[RunDirectory]:
     return [run for child in children if child.is_dir() for run in _runs_under(RunDirectory(child), depth - 1)]
 
 
-def differing(settings: Sequence[dict[str, Any]]) -> list[str]:
+def differing(settings: Sequence[Mapping[str, object]]) -> list[str]:
+    """The names whose value is not the same in all of these."""
     names = dict.fromkeys(name for each in settings for name in each)
     return [name for name in names if len({json.dumps(each.get(name)) for each in settings}) > 1]
 

@@ -78,6 +78,12 @@ class NodeFiles:
         content = ProcessIdentity.of()._asdict() | {"host": platform.node(), "token": token, "helpers": helpers}
         self._directory.write(_OWNER, content, durable=False)
 
+    def give_up_ownership(self) -> None:
+        """Removes the owner's record, unless it has a token: a node that starts late needs it to see that it is over."""
+        owner = self.owner()
+        if owner and owner.token is None:
+            self._directory.remove(_OWNER)
+
     def forget_nodes(self) -> None:
         """Removes what the nodes of an earlier launch wrote."""
         for path in self._directory.path.glob("nodes/*.json"):

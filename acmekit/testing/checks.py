@@ -1,16 +1,19 @@
 """What `check_builder` demands of the things that a builder makes."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import acme
 import jax
 import numpy as np
 
+from acmekit import protocols
+from acmekit.acme_compat import AdaptedLearner
+from acmekit.envs import EnvironmentBatch
 from acmekit.errors import AcmekitError
-from acmekit.launch.agent import Agent, HeldVariables
-from acmekit.replay import TableInfo, signatures
+from acmekit.replay import ReplayClient, TableInfo, signatures
 from acmekit.runs import packing
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.weights import HeldVariables
 from acmekit.trees import Nest, named_leaves
 from acmekit.types import ActorContext, Counts
 
@@ -24,8 +27,8 @@ class CheckFailed(AcmekitError, AssertionError):
     """A builder breaks its contract. The message starts with the method at fault."""
 
 
-def demand_exact_dtypes(client: Any) -> None:
-    """Training casts within a kind of number. Here only the narrowing of 64 bits to 32 is let through."""
+def demand_exact_dtypes(client: ReplayClient) -> None:
+    """Has a client refuse every cast but that of 64 bits to 32. In training it casts within a kind of number."""
     expect_items = client.expect_items
 
     def strictly(table: str, spec: Nest) -> None:
@@ -36,24 +39,36 @@ def demand_exact_dtypes(client: Any) -> None:
             if wanted != dtype and (wanted.kind, wanted.itemsize, dtype.itemsize) != (dtype.kind, 4, 8):
                 raise CheckFailed(f"make_adder: it writes {name} as {dtype}, but table {table!r} declares {wanted}.")
 
-    client.expect_items = strictly
+    client.expect_items = strictly  # type: ignore[method-assign]
 
 
 def tables_can_fill(
     declared: Sequence[TableInfo], before: Mapping[str, TableInfo], after: Mapping[str, TableInfo]
 ) -> None:
-    """`before` and `after` acting. A table that only the learner filled must already hold its minimum."""
+    """Demands that a table which has the same items `before` and `after` acting already holds its minimum."""
     for table in declared:
-        if 0 < (count := before[table.name].inserts) == after[table.name].inserts < table.min_size:
+        count = before[table.name].inserts
+        if count == after[table.name].inserts and 0 < count < table.min_size:
             raise CheckFailed(
                 f"make_replay_tables: table {table.name!r} needs {table.min_size:,} items, but it was given {count:,} "
                 "and the adder writes no more.\nLower its minimum size."
             )
 
 
-def limiters_agree(declared: Sequence[TableInfo], *moments: Mapping[str, TableInfo]) -> None:
-    """The moments are after acting, after one learner step, and after a few more."""
-    written, first, last = moments
+def limiters_agree(
+    declared: Sequence[TableInfo],
+    written: Mapping[str, TableInfo],
+    first: Mapping[str, TableInfo],
+    last: Mapping[str, TableInfo],
+) -> None:
+    """Demands that every table's ratio calls for about the same number of learner steps.
+
+    Args:
+        declared: The builder's tables.
+        written: The tables after acting.
+        first: After one step of the learner.
+        last: After a few more.
+    """
     paces = {}
     for table in declared:
         inserts, samples = written[table.name].inserts, last[table.name].samples - first[table.name].samples
@@ -64,8 +79,11 @@ def limiters_agree(declared: Sequence[TableInfo], *moments: Mapping[str, TableIn
             )
         if table.has_ratio and samples:
             paces[table.name] = inserts * table.samples_per_insert / samples
-    slow, fast = (choose(paces, key=paces.__getitem__, default="") for choose in (min, max))
-    if paces and paces[fast] > _RATIO_TOLERANCE * paces[slow]:
+    if not paces:
+        return
+    slow = min(paces, key=lambda name: paces[name])
+    fast = max(paces, key=lambda name: paces[name])
+    if paces[fast] > _RATIO_TOLERANCE * paces[slow]:
         raise CheckFailed(
             f"make_replay_tables: the samples_per_insert of table {fast!r} calls for {paces[fast] / paces[slow]:.1f} "
             f"times as many learner steps as that of {slow!r}, so the two would block each other.\n"
@@ -73,26 +91,21 @@ def limiters_agree(declared: Sequence[TableInfo], *moments: Mapping[str, TableIn
         )
 
 
-def _state(learner: Any) -> Nest:
-    try:
-        return learner.save()
-    except NotImplementedError:
-        return None
-
-
 def _arrays(nest: Nest) -> dict[str, np.ndarray]:
     return {name: packing.as_array(name, leaf).copy() for name, leaf in named_leaves(nest).items()}
 
 
-def weights_of(learner: Any) -> dict[str, np.ndarray]:
-    """All that the shared learner trains; of any other, what its actors are sent."""
-    trained = getattr(getattr(_state(learner), "parameters", None), "online", None)
-    return _arrays(learner.get_variables(["policy"])[0] if trained is None else trained)
+def weights_of(learner: AdaptedLearner) -> dict[str, np.ndarray]:
+    """A copy of all that the shared learner trains or, of any other learner, of what its actors are sent."""
+    trained = getattr(getattr(learner.save(), "parameters", None), "online", None)
+    return _arrays(learner.policy() if trained is None else trained)
 
 
-def learner_learns(before: Mapping[str, np.ndarray], after: Mapping[str, np.ndarray], learner: Any) -> None:
-    state = _arrays(_state(learner))
-    for name, leaf in (dict(after) | state).items():
+def learner_learns(before: Mapping[str, np.ndarray], learner: AdaptedLearner) -> None:
+    """Demands that the learner is finite, and that every module has moved from the weights `before`."""
+    after = weights_of(learner)
+    state = _arrays(learner.save())
+    for name, leaf in (after | state).items():
         if not np.isfinite(leaf).all():
             raise CheckFailed(f"make_loss or the learner's step: {name or 'the policy'} is not finite after a step.")
     moved = {name for name, leaf in after.items() if not np.array_equal(leaf, before.get(name, ()))}
@@ -102,7 +115,7 @@ def learner_learns(before: Mapping[str, np.ndarray], after: Mapping[str, np.ndar
     for name, leaf in state.items():
         if name.startswith("optimizers/") and "/mu/" in name and not leaf.any():
             moved.discard(f"{name.split('/')[1]}/{name.partition('/mu/')[2]}")
-    modules = {name.rpartition("/")[0] for name in after} - {name.rpartition("/")[0] for name in moved} - {""}
+    modules = _modules(after) - _modules(moved)
     if modules:
         raise CheckFailed(
             f"make_loss: no gradient reaches {', '.join(sorted(modules))}.\n"
@@ -110,54 +123,80 @@ def learner_learns(before: Mapping[str, np.ndarray], after: Mapping[str, np.ndar
         )
 
 
+def _modules(weight_names: Iterable[str]) -> set[str]:
+    return {name.rpartition("/")[0] for name in weight_names} - {""}
+
+
 class CountingSource(acme.VariableSource):
-    def __init__(self, learner: Any) -> None:
-        self.learner, self.fetches = learner, 0
+    """A learner as a variable source that counts how often it is asked."""
+
+    def __init__(self, learner: protocols.Learner) -> None:
+        self.learner = learner
+        self.fetches = 0
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
+        """The learner's weights."""
         self.fetches += 1
         return self.learner.get_variables(names)
 
 
-def actor_follows(agent: Agent, actor: Any, source: CountingSource, environments: Any) -> None:
-    """The training actor must fetch again, and an evaluating one must act otherwise on other weights."""
-    fetches = source.fetches
-    if not any(actor.update() or source.fetches > fetches for _ in range(_UPDATE_CALLS)):
+def actor_follows(
+    agent: BoundBuilder, actor: protocols.BatchedActor, source: CountingSource, environments: EnvironmentBatch
+) -> None:
+    """Demands that the training actor fetches again, and that an evaluating one acts otherwise on other weights."""
+    if not _fetches_again(actor, source):
         raise CheckFailed("make_actor: the actor's update() never calls variable_source.get_variables(['policy']).")
-    (weights,), random = source.learner.get_variables(["policy"]), np.random.default_rng(0)
+    (weights,) = source.learner.get_variables(["policy"])
     if not jax.tree.leaves(weights):
         raise CheckFailed("make_parts: no part has acts=True, so actors are sent no weights.")
-    packing.pack_with_structure(weights)
-    sources = [HeldVariables(weights, Counts(10**9, 10**9)) for _ in range(2)]
-    actors = [agent.make_actor(0, ActorContext(0, 1, environments.size), each) for each in sources]
+    packing.pack_with_structure(weights)  # Refuses what could not be sent to another process.
 
-    def scrambled(leaf: Any) -> Any:
+    long_after = Counts(10**9, 10**9)
+    kept, changed = HeldVariables(weights, long_after), HeldVariables(weights, long_after)
+    context = ActorContext(0, 1, environments.size)
+    actors = [agent.make_actor(0, context, variables) for variables in (kept, changed)]
+    random = np.random.default_rng(0)
+
+    def scrambled(leaf: Nest) -> Nest:
         dtype = np.asarray(leaf).dtype
         return np.asarray(random.normal(size=np.shape(leaf)), dtype) if dtype.kind == "f" else leaf
 
     for _ in range(1 + _SCRAMBLES):
-        observation, actions = environments.reset(), []
-        for each in actors:
-            for _ in range(_UPDATE_CALLS):
-                each.update()
-            each.observe_first_batch(observation, np.ones(environments.size, bool))
-            actions.append(jax.tree.leaves(each.select_action_batch(observation)))
-        if sources[1].policy is not weights and not all(map(np.array_equal, *actions)):
+        observation = environments.reset()
+        usual, other = (_first_action(each, observation, environments.size) for each in actors)
+        if changed.policy is not weights and not all(map(np.array_equal, usual, other)):
             return
-        sources[1].policy = jax.tree.map(scrambled, weights)
+        changed.policy = jax.tree.map(scrambled, weights)
     raise CheckFailed(
         "make_actor or make_policy: the evaluation actor takes the same actions whatever the variable_source gives."
     )
 
 
-def restore_through_bytes(state: Nest, twin: Any) -> None:
-    twin.restore(packing.unpack_into(twin.save(), packing.pack(state)))
+def _fetches_again(actor: protocols.BatchedActor, source: CountingSource) -> bool:
+    before = source.fetches
+    for _ in range(_UPDATE_CALLS):
+        actor.update()
+        if source.fetches > before:
+            return True
+    return False
 
 
-def same_learners(learner: Any, twin: Any, when: str) -> None:
-    ours, theirs = (
-        _arrays({"state": each.save(), "policy": each.get_variables(["policy"])[0]}) for each in (learner, twin)
-    )
+def _first_action(actor: protocols.BatchedActor, observation: Nest, size: int) -> list[np.ndarray]:
+    for _ in range(_UPDATE_CALLS):
+        actor.update()
+    actor.observe_first_batch(observation, np.ones(size, bool))
+    return jax.tree.leaves(actor.select_action_batch(observation))
+
+
+def restore_through_bytes(state: Nest, twin: AdaptedLearner) -> None:
+    """Gives a learner this state, by the way that a checkpoint takes."""
+    twin.original.restore(packing.unpack_into(twin.save(), packing.pack(state)))
+
+
+def same_learners(learner: AdaptedLearner, twin: AdaptedLearner, when: str) -> None:
+    """Demands that two learners have the same state and policy. `when` ends the message."""
+    ours = _arrays({"state": learner.save(), "policy": learner.policy()})
+    theirs = _arrays({"state": twin.save(), "policy": twin.policy()})
     for name, leaf in ours.items():
         if name not in theirs or not np.allclose(leaf, theirs[name], rtol=1e-5, atol=1e-7):
             raise CheckFailed(f"the learner's save or restore: {name} differs {when}.")

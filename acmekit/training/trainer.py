@@ -12,13 +12,13 @@ from acmekit.training import seeds
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.checkpointer import Checkpointer, progress_of
 from acmekit.training.context import RunContext
-from acmekit.training.tracking.counters import Counters
 from acmekit.training.evaluator import Evaluator
 from acmekit.training.hooks import CheckpointHook, EvaluationHook, Heartbeat, Hook
 from acmekit.training.learner_driver import LearnerDriver
+from acmekit.training.scores import Scores
+from acmekit.training.tracking.counters import Counters
 from acmekit.training.tracking.metrics_logger import MetricsLogger
 from acmekit.training.tracking.phase_timer import PhaseTimer
-from acmekit.training.scores import Scores
 from acmekit.training.tracking.status_writer import StatusWriter
 
 _log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ import page
 from rows import ROWS, Row
 
 from acmekit import cli
-from acmekit.cli import jobs
+from acmekit.cli import sweep_pool
 from acmekit.reports import find_runs, group_runs
 from acmekit.runs import RunDirectory
 
@@ -43,12 +43,12 @@ def main() -> None:
     commands = {
         out: [*row.arguments, "--seed", str(seed)]
         for out, (row, seed) in runs.items()
-        if jobs.has_work_left(out, row.request())
+        if sweep_pool.has_work_left(out, row.identity())
     }
-    with contextlib.closing(jobs.train_all(commands, arguments.jobs)) as ending:
+    with contextlib.closing(sweep_pool.train_all(commands, arguments.jobs)) as ending:
         for out, status in ending:
             if status:
-                sys.exit(f"{out} failed; see {jobs.log_of(out)}")
+                sys.exit(f"{out} failed; see {sweep_pool.log_of(out)}")
             print(f"{out}: {score(runs[out][0], out):,.2f}", flush=True)
     if not arguments.only:
         results = {}

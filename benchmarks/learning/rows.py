@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
-from acmekit.cli.request import Request, make_parser, read_request
+from acmekit.cli.layering import Request, make_parser, read_request
+from acmekit.cli.sweep_pool import identity_of
+from acmekit.runs.identity import Identity
+from acmekit.training.experiment import probe_spaces
 
 
 class Row(NamedTuple):
@@ -23,6 +26,10 @@ class Row(NamedTuple):
 
     def request(self) -> Request:
         return read_request(make_parser("train"), self.arguments)
+
+    def identity(self) -> Identity:
+        request = self.request()
+        return identity_of(request, probe_spaces(request.experiment))
 
 
 STATELESS = "acmekit/StatelessCartPole-v0"

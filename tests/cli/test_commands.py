@@ -4,11 +4,11 @@ import sys
 
 import imageio
 import pytest
+from acmekit.cli.request import PRESETS, make_parser, read_request
 from helpers import MATCH, TINY_FLAGS, read, started, tiny, train
 
 import acmekit
 from acmekit.cli import config_file, main
-from acmekit.cli.request import PRESETS, make_parser, read_request
 from acmekit.replay import has_reverb
 from acmekit.testing import Match
 

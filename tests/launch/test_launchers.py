@@ -5,13 +5,13 @@ import socket
 
 import numpy as np
 import pytest
+from acmekit.launch.status import describe
 from helpers import MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, started, tiny, train, wait_until
 from nodes import LAUNCHERS
 
 from acmekit import UsageError
 from acmekit.actors import Actor
 from acmekit.builders import DQNBuilder, DQNConfig, IMPALABuilder, IMPALAConfig
-from acmekit.launch.status import describe
 from acmekit.runs import RunDirectory
 from acmekit.testing import Match, Recall
 

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Sequence
 
-from acmekit.cli.request import make_parser, read_request
-from acmekit.launch.monitor import logging_to
+from acmekit.cli.layering import make_parser, read_request
+from acmekit.runs.logs import logging_to
 from acmekit.testing import check_builder
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Checks a builder, and returns the exit status."""
     request = read_request(make_parser("check"), arguments)
     experiment, engine = request.experiment, request.options.get("replay")
     with logging_to(logging.StreamHandler()):

@@ -8,6 +8,8 @@ from importlib import metadata
 
 from packaging.requirements import Requirement
 
+from acmekit.system.versions import installed_version
+
 _TRIALS = {
     "JAX, Haiku and Acme": "import acmekit.builders, jax; jax.numpy.ones(2).sum(); print('on', jax.default_backend())",
     "Gymnasium": "import acmekit; acmekit.make_environment('CartPole-v1', 0).reset(); print('steps CartPole')",
@@ -27,6 +29,7 @@ _EXTRAS = {"envs": "ale-py", "ray": "ray"}
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Prints what works and what does not, and returns the exit status."""
     if arguments:
         print("usage: acmekit doctor\n\nChecks the Python, the library versions, and that JAX, Acme and Reverb work.")
         return 0 if arguments[0] in ("-h", "--help") else 2
@@ -40,36 +43,31 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _findings() -> Iterator[tuple[bool, str]]:
-    yield True, f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+    yield True, f"Python {platform.pythoninstalled_version()} on {platform.system()} {platform.machine()}"
     yield from _requirements()
     for name, code in _TRIALS.items():
-        if name != "Reverb" or _version("dm-reverb"):
+        if name != "Reverb" or installed_version("dm-reverb"):
             yield _try(name, code)
         else:
             yield True, "Reverb is not installed, so runs use the memory engine, in one process"
     for extra, distribution in _EXTRAS.items():
-        yield True, f"the optional '{extra}' extra is {'installed' if _version(distribution) else 'not installed'}"
+        yield (
+            True,
+            f"the optional '{extra}' extra is {'installed' if installed_version(distribution) else 'not installed'}",
+        )
 
 
 def _requirements() -> Iterator[tuple[bool, str]]:
-    if _version("acmekit") is None:
+    if installed_version("acmekit") is None:
         yield False, "acmekit itself is not installed, so its agents are not registered"
         return
     for requirement in map(Requirement, metadata.requires("acmekit") or ()):
         if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
-            version = _version(requirement.name)
+            version = installed_version(requirement.name)
             if version is None or not requirement.specifier.contains(version, prereleases=True):
                 yield False, f"{requirement.name} is {version or 'missing'}, but acmekit needs {requirement.specifier}"
             elif "==" in str(requirement.specifier):
                 yield True, f"{requirement.name} {version}"
-
-
-def _version(distribution: str) -> str | None:
-    """Not `replay.backend`'s, whose package imports the libraries that may be broken."""
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def _try(name: str, code: str) -> tuple[bool, str]:

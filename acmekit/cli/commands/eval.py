@@ -6,7 +6,6 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import imageio
 import numpy as np
@@ -15,15 +14,15 @@ from acmekit import settings
 from acmekit.cli.parser import Parser
 from acmekit.envs import EnvironmentBatch
 from acmekit.errors import UsageError
-from acmekit.launch import record
-from acmekit.launch.agent import Agent, seeds
-from acmekit.launch.evaluation import Evaluator
-from acmekit.launch.loading import load_variables
+from acmekit.inference.loading import load_variables
 from acmekit.runs import RunDirectory
+from acmekit.runs.config import RunConfig
 from acmekit.settings import setting
+from acmekit.system.dispatch import dispatch_synchronously
+from acmekit.training import recording, seeds
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.evaluator import Evaluator
 
-# Apart from the streams of training, so that these episodes are new to the policy whatever the seed.
-_STREAM = -5
 _FRAMES_PER_SECOND = 30
 
 
@@ -40,20 +39,23 @@ class _Options:
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Plays episodes with a run's policy, and returns the exit status."""
     parser = Parser("eval")
     parser.add_argument("directory", metavar="DIR")
     parser.add_settings("evaluation", settings.describe(_Options))
     parsed, given = parser.parse(arguments)
     options, directory = _Options(**given), RunDirectory(parsed.directory)
+    dispatch_synchronously()
     with contextlib.redirect_stdout(sys.stderr):  # What users' environments print must not spoil the JSON.
-        config, variables = directory.config(), load_variables(directory, options.best)
-        experiment = record.rebuild(directory)
-        max_steps = options.eval_max_steps or config["options"]["eval_max_steps"]
-        evaluator = Evaluator(
-            experiment, Agent(experiment, record.spaces_of(config)), seeds(options.seed, _STREAM), max_steps
-        )
-        with contextlib.closing(evaluator), _recording(options.video, evaluator.environments) as on_step:
-            result = evaluator.evaluate(variables.policy, variables.counts(), options.episodes, on_step)
+        config = RunConfig.read(directory)
+        variables = load_variables(directory, options.best)
+        experiment = recording.rebuild(directory)
+        agent = BoundBuilder(experiment, recording.spaces_of(config))
+        # A stream apart from those of training, so that these episodes are new to the policy whatever the seed.
+        own_seeds = seeds.derive(options.seed, seeds.EVAL_COMMAND)
+        evaluator = Evaluator(experiment, agent, own_seeds, options.eval_max_steps or config.options.eval_max_steps)
+        with contextlib.closing(evaluator), _filming(options.video, evaluator.environments) as on_step:
+            result = evaluator.evaluate(variables, options.episodes, on_step)
     if options.json:
         print(json.dumps({name: value if np.isfinite(value) else None for name, value in result.items()}))
     else:
@@ -65,12 +67,13 @@ def main(arguments: Sequence[str]) -> int:
 
 
 @contextlib.contextmanager
-def _recording(name: str | None, environments: EnvironmentBatch) -> Iterator[Callable[[], None]]:
+def _filming(name: str | None, environments: EnvironmentBatch) -> Iterator[Callable[[], None]]:
+    """Yields a function that adds the current frame to the video of this name, if there is one."""
     if name is None:
         yield lambda: None
         return
     path = Path(name).expanduser().absolute()
-    formats: dict[str, dict[str, Any]] = {
+    formats: dict[str, dict[str, float]] = {
         ".mp4": {"fps": _FRAMES_PER_SECOND, "macro_block_size": 2},
         ".gif": {"duration": 1000 / _FRAMES_PER_SECOND},
     }

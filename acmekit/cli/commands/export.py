@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from acmekit.cli.outputs import require_ending, write_output
 from acmekit.cli.parser import Parser
-from acmekit.launch import export_policy
+from acmekit.inference.exporting import export_policy
 from acmekit.runs import RunDirectory
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Writes a run's policy to a file, and returns the exit status."""
     parser = Parser("export")
     parser.add_argument("directory", metavar="DIR")
     parser.add_argument("--out", metavar="FILE", help="Where to write it. [DIR/policy.jax]")

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from acmekit.cli.outputs import require_ending, write_output
 from acmekit.cli.parser import Parser
-from acmekit.launch.monitor import logging_to
 from acmekit.reports import find_runs, group_runs, page, plots
+from acmekit.runs.logs import logging_to
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Writes the report of some runs, and returns the exit status."""
     parser = Parser("report")
     parser.add_argument("directories", nargs="+", metavar="DIR", help="Runs, or folders that hold runs.")
     parser.add_argument("--out", default="report.html", metavar="FILE", help="The page. [report.html]")

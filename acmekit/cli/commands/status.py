@@ -1,13 +1,13 @@
 """`acmekit status`."""
 
+import dataclasses
 import json
 import sys
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from acmekit.cli.parser import Parser
-from acmekit.launch.status import describe
+from acmekit.reports.diagnosis import LIVE_STATES, Diagnosis, NodeView, diagnose
 from acmekit.runs import RunDirectory
 
 _WATCH_SECONDS = 2.0
@@ -15,49 +15,64 @@ _CLEAR_SCREEN = "\x1b[H\x1b[J"
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Prints what a run is doing, and returns the exit status."""
     parser = Parser("status")
     parser.add_argument("directory", metavar="DIR")
     parser.add_argument("--watch", action="store_true", help="Repeat every two seconds, until the run ends.")
     parser.add_argument("--json", action="store_true", help="Print one JSON object on a line.")
     parsed, _ = parser.parse(arguments)
     while True:
-        view = describe(RunDirectory(parsed.directory))
-        redraws = parsed.watch and sys.stdout.isatty()
-        print(json.dumps(view) if parsed.json else _CLEAR_SCREEN * redraws + _as_text(view), flush=True)
-        if not (parsed.watch and view["state"] in ("starting", "running", "silent")):
+        diagnosis = diagnose(RunDirectory(parsed.directory))
+        if parsed.json:
+            text = json.dumps(dataclasses.asdict(diagnosis))
+        elif parsed.watch and sys.stdout.isatty():
+            text = _CLEAR_SCREEN + _as_text(diagnosis)
+        else:
+            text = _as_text(diagnosis)
+        print(text, flush=True)
+        if not (parsed.watch and diagnosis.state in LIVE_STATES):
             return 0
         time.sleep(_WATCH_SECONDS)
 
 
-def _as_text(view: dict[str, Any]) -> str:
+def _as_text(run: Diagnosis) -> str:
     lines = [
-        f"{view['agent']} is {view['state']} (launcher {view['launcher']}, replay {view['replay']}): "
-        f"{view['actor_steps']:,} of {view['steps']:,} steps and {view['learner_steps']:,} updates "
-        f"in {view['train_seconds']:,.0f} s",
-        *([f"error: {view['error'].splitlines()[0]}"] if view["error"] else []),
-        *([f"evaluation return {view['eval_return']:,.2f}"] if view["eval_return"] is not None else []),
-        "",
+        f"{run.agent} is {run.state} (launcher {run.launcher}, replay {run.replay}): "
+        f"{run.actor_steps:,} of {run.steps:,} steps and {run.learner_steps:,} updates in {run.train_seconds:,.0f} s"
     ]
-    figures = {
-        "steps_per_second": "{:,.0f} steps/s",
-        "updates_per_second": "{:,.0f} updates/s",
-        "waiting_share": "waits {:.0%}",
-    }
-    for name, node in view["nodes"].items():
-        shown = [pattern.format(node[key]) for key, pattern in figures.items() if key in node]
-        lines.append(f"{name:10} {', '.join([node['state'], *shown])}")
-    for name, table in view["tables"].items():
-        lines += ["", f"table {name}: {_table_text(table, view['replay'])}"]
-    return "\n".join([*lines, "", f"bottleneck: {view['bottleneck'] or 'none found'}. {view['verdict']}"])
+    if run.error:
+        lines.append(f"error: {run.error.splitlines()[0]}")
+    if run.eval_return is not None:
+        lines.append(f"evaluation return {run.eval_return:,.2f}")
+    lines.append("")
+    for name, node in run.nodes.items():
+        lines.append(f"{name:10} {_node_text(node)}")
+    for name, table in run.tables.items():
+        lines += ["", f"table {name}: {_table_text(table, run.replay)}"]
+    lines += ["", f"bottleneck: {run.bottleneck or 'none found'}. {run.verdict}"]
+    return "\n".join(lines)
 
 
-def _table_text(table: dict[str, Any], engine: str) -> str:
-    text = f"{table['size']:,} items" + (f" of {table['max_size']:,}" if "max_size" in table else "")
+def _node_text(node: NodeView) -> str:
+    parts = [node["state"]]
+    if "steps_per_second" in node:
+        parts.append(f"{node['steps_per_second']:,.0f} steps/s")
+    if "updates_per_second" in node:
+        parts.append(f"{node['updates_per_second']:,.0f} updates/s")
+    if "waiting_share" in node:
+        parts.append(f"waits {node['waiting_share']:.0%}")
+    return ", ".join(parts)
+
+
+def _table_text(table: Mapping[str, float | None], engine: str) -> str:
+    text = f"{table['size']:,} items"
+    if "max_size" in table:
+        text += f" of {table['max_size']:,}"
     if (measured := table["measured_samples_per_insert"]) is not None:
-        declared = table.get("samples_per_insert")
-        text += f", {measured:,.2f} samples per insert" + (f" (declared {declared:g})" if declared else "")
+        text += f", {measured:,.2f} samples per insert"
+        if declared := table.get("samples_per_insert"):
+            text += f" (declared {declared:g})"
     if engine == "reverb" and "inserts_waited" in table:
-        text += (
-            f"\n  inserts have waited {table['inserts_waited']:,.1f} s, and samples {table['samples_waited']:,.1f} s"
-        )
+        inserts, samples = table["inserts_waited"], table["samples_waited"]
+        text += f"\n  inserts have waited {inserts:,.1f} s, and samples {samples:,.1f} s"
     return text

@@ -10,18 +10,21 @@ import shlex
 import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from acmekit import settings
-from acmekit.cli import jobs
-from acmekit.cli.request import Request, make_parser, read_request
+from acmekit.cli import sweep_pool
+from acmekit.cli.layering import make_parser, read_request
+from acmekit.envs import Spaces
 from acmekit.errors import UsageError
-from acmekit.launch import RunOptions
-from acmekit.launch.runner import probe_spaces
 from acmekit.runs import RunDirectory
+from acmekit.runs.identity import Identity
+from acmekit.runs.summary import read_summary
 from acmekit.settings import setting
+from acmekit.training.experiment import probe_spaces
 
 MAX_RUNS = 10_000
+# Up to the next comma that is not in brackets.
+_GRID_VALUE = re.compile(r"(?:\[[^\]]*\]|\([^)]*\)|[^,])+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +34,7 @@ class _Options:
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Trains every point of a grid on every seed, and returns the exit status."""
     parser = make_parser("sweep")
     parser.add_argument("--out", required=True, metavar="DIR", help="Holds the runs. Repeat the command to resume.")
     parser.add_argument("--grid", action="append", default=[], metavar="NAME=A,B", help="A setting, and its values.")
@@ -46,15 +50,15 @@ def main(arguments: Sequence[str]) -> int:
         raise UsageError(f"that is {total:,} runs, above the limit of {MAX_RUNS:,}.\nTry fewer values or seeds.")
 
     commands: dict[Path, list[str]] = {}
-    probed: list[Any] = []
+    probed: dict[str, Spaces] = {}
     shared = _without_own_flags(arguments)
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         flags = [*shared, *(flag for name, value in point.items() for flag in _flags(name, value))]
-        checked = _checked(flags, probed)
+        wanted = _checked(flags, probed)
         for seed in seeds:
             out = root.path / _folder(point) / f"seed{seed}"
-            if jobs.has_work_left(out, checked):
+            if sweep_pool.has_work_left(out, wanted):
                 commands[out] = [*flags, "--seed", str(seed)]
     with root.lock(".sweep.lock"):
         return _run(commands, options.jobs, total, root)
@@ -63,15 +67,22 @@ def main(arguments: Sequence[str]) -> int:
 def _run(commands: dict[Path, list[str]], at_once: int, total: int, root: RunDirectory) -> int:
     print(f"{total:,} runs in {root}, of which {total - len(commands):,} are finished", flush=True)
     failures = 0
-    with contextlib.closing(jobs.train_all(commands, at_once)) as ending:
+    with contextlib.closing(sweep_pool.train_all(commands, at_once)) as ending:
         for number, (out, status) in enumerate(ending, total - len(commands) + 1):
-            summary, failures = RunDirectory(out).read("summary"), failures + bool(status)
-            outcome = f"failed; see {jobs.log_of(out)}" if status else summary["status"]
-            if not status and summary["eval_return"] is not None:
-                outcome += f", return {summary['eval_return']:,.2f}"
-            print(f"[{number}/{total}] {out.relative_to(root.path)}: {outcome}", flush=True)
+            if status:
+                failures += 1
+            print(f"[{number}/{total}] {out.relative_to(root.path)}: {_outcome(out, status)}", flush=True)
     print(f"to compare them: acmekit report {shlex.quote(str(root))}")
     return 1 if failures else 0
+
+
+def _outcome(out: Path, exit_status: int) -> str:
+    summary = read_summary(RunDirectory(out))
+    if exit_status or summary is None:
+        return f"failed; see {sweep_pool.log_of(out)}"
+    if summary.eval_return is None:
+        return summary.status
+    return f"{summary.status}, return {summary.eval_return:,.2f}"
 
 
 def _read_grid(entries: Sequence[str]) -> dict[str, list[str]]:
@@ -80,7 +91,7 @@ def _read_grid(entries: Sequence[str]) -> dict[str, list[str]]:
         name, _, text = entry.partition("=")
         name = name.strip().lstrip("-")
         name = name if "." in name else name.lower().replace("-", "_")
-        values = [value.strip() for value in re.findall(r"(?:\[[^\]]*\]|\([^)]*\)|[^,])+", text) if value.strip()]
+        values = [value.strip() for value in _GRID_VALUE.findall(text) if value.strip()]
         if not (name and values) or name in grid or name in ("seed", "out"):
             raise UsageError(
                 f"cannot sweep over {entry!r:.80}.\nName each setting once, as in --grid learning_rate=1e-3,3e-4 or "
@@ -109,11 +120,13 @@ def _without_own_flags(arguments: Sequence[str]) -> list[str]:
     return own.parse_known_args(arguments)[1]
 
 
-def _checked(flags: Sequence[str], probed: list[Any]) -> Request:
-    """Every point of the grid is refused now, if it is going to be."""
+def _checked(flags: Sequence[str], probed: dict[str, Spaces]) -> Identity:
+    """The identity of one point of the grid, which is refused now if it is going to be.
+
+    `probed` keeps the spaces of each environment that has been built, so that it is built only once.
+    """
     request = read_request(make_parser("train"), flags)
-    RunOptions(**request.options)
-    if (arguments := getattr(request.experiment.environment_factory, "arguments", None)) not in probed:
-        probed.append(arguments)
-        probe_spaces(request.experiment)
-    return request
+    environment = repr(request.experiment.environment_factory)
+    if environment not in probed:
+        probed[environment] = probe_spaces(request.experiment)
+    return sweep_pool.identity_of(request, probed[environment])

@@ -5,25 +5,25 @@ import json
 import logging
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import rich.filesize
 
 from acmekit import replay
-from acmekit.cli.request import make_parser, read_request
-from acmekit.launch import RunOptions
-from acmekit.launch.agent import Agent
-from acmekit.launch.monitor import logging_to
-from acmekit.launch.runner import probe_spaces
+from acmekit.cli.layering import make_parser, read_request
+from acmekit.replay.engine import default_engine
+from acmekit.runs.logs import logging_to
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.experiment import probe_spaces
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Prints the tables that an agent would declare, and returns the exit status."""
     parser = make_parser("tables")
     parser.add_argument("--json", action="store_true", help="Print a JSON list with an object for each table.")
     request = read_request(parser, arguments)
     with contextlib.redirect_stdout(sys.stderr), logging_to(logging.StreamHandler()):
-        agent = Agent(request.experiment, probe_spaces(request.experiment))
-        engine = request.options.get("replay", RunOptions.replay)
+        agent = BoundBuilder(request.experiment, probe_spaces(request.experiment))
+        engine = request.options.get("replay", default_engine())
         tables = [replay.describe(table) for table in agent.make_tables(engine)]
     if request.arguments.json:
         print(json.dumps([_as_json(table, engine) for table in tables], indent=1))
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _as_json(table: replay.TableInfo, engine: str) -> dict[str, Any]:
+def _as_json(table: replay.TableInfo, engine: str) -> dict[str, object]:
     ratio = {"samples_per_insert": table.samples_per_insert, "min_diff": table.min_diff, "max_diff": table.max_diff}
     fields = {name: {"shape": shape, "dtype": dtype.name} for name, (shape, dtype) in (table.signature or {}).items()}
     return {
@@ -53,15 +53,17 @@ def _as_json(table: replay.TableInfo, engine: str) -> dict[str, Any]:
 
 
 def _as_text(table: replay.TableInfo, engine: str) -> str:
+    sampler = table.sampler
+    if table.max_times_sampled:
+        sampler += f", at most {table.max_times_sampled} times an item"
     lines = [
         table.name,
-        f"  sampler    {table.sampler}"
-        + f", at most {table.max_times_sampled} times an item" * bool(table.max_times_sampled),
+        f"  sampler    {sampler}",
         f"  remover    {table.remover}, beyond {table.max_size:,} items",
         f"  limiter    {table.limiter}",
         f"  memory     about {rich.filesize.decimal(table.bytes_in(engine))} when full, before compression",
-        "  signature" + ("" if table.signature else "  that of its first item"),
+        "  signature" if table.signature else "  signature  that of its first item",
     ]
-    return "\n".join(
-        lines + [f"    {name}  {dtype}{list(shape)}" for name, (shape, dtype) in (table.signature or {}).items()]
-    )
+    for name, (shape, dtype) in (table.signature or {}).items():
+        lines.append(f"    {name}  {dtype}{list(shape)}")
+    return "\n".join(lines)

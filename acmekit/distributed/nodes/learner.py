@@ -75,7 +75,9 @@ class RemoteExperience:
             return pacing.State(stopped_early=True)
         # The actors may be a whole error buffer ahead when they stop.
         table = self._client.tables()[self._experience_table]
-        can_catch_up = table.rate_limiter.is_behind(table.inserts, table.samples) and learner.has_data(_LAST_DATA_SECONDS)
+        can_catch_up = table.rate_limiter.is_behind(table.inserts, table.samples) and learner.has_data(
+            _LAST_DATA_SECONDS
+        )
         return pacing.State(has_all_steps=True, is_update_due=can_catch_up, has_data=can_catch_up)
 
     def wait(self, state: pacing.State) -> None:

@@ -1,0 +1,43 @@
+"""What `train`, `resume` and `learn` share."""
+
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from acmekit.cli.layering import Request, read_request
+from acmekit.cli.parser import Parser
+from acmekit.errors import Interrupted
+from acmekit.launch import Experiment, run
+
+
+def read_training_request(parser: Parser, arguments: Sequence[str]) -> Request:
+    """Reads a command line that also takes --out and --resume, and says which preset it uses."""
+    parser.add_argument("--out", metavar="DIR", help="The run directory. [a new one under runs/]")
+    parser.add_argument(
+        "--resume", action="store_true", help="Continue the run in --out, or start it if there is none."
+    )
+    request = read_request(parser, arguments)
+    if request.preset and request.options.get("progress", True):
+        print(f"using the preset {request.preset}", file=sys.stderr)
+    return request
+
+
+def train(experiment: Experiment, out: str | Path | None, resume: bool, options: Mapping[str, object]) -> int:
+    """Trains, prints how it ended, and returns the exit status. The arguments are those of `run`."""
+    exit_status = 0
+    try:
+        result = run(experiment, out, resume=resume, **options)
+    except Interrupted as interrupted:
+        result = interrupted.result
+        exit_status = int(interrupted.code or 1)
+    print(
+        f"{result.status} at {result.actor_steps:,} steps and {result.learner_steps:,} updates, "
+        f"after {result.train_seconds:,.0f} s ({result.steps_per_second:,.0f} steps/s)"
+    )
+    if result.status == "stopped":
+        print(f"to continue: acmekit resume {shlex.quote(result.out)}")
+    elif result.eval_return is not None:
+        print(f"evaluation return: {result.eval_return:,.2f}")
+    print(f"run: {result.out}")
+    return exit_status
