@@ -13,6 +13,8 @@ from acmekit.adders import BatchAdder
 from acmekit.builders.base import Builder, NetworksT, PolicyT
 from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part
+from acmekit.replay.limiter import RateLimiter
+from acmekit.replay.spec import Selector
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
@@ -140,8 +142,8 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
         *,
         name: str = "second_table",
         max_size: int = 100_000,
-        sampler: Callable[[], object] | None = None,
-        rate_limiter: Callable[[], object] | None = None,
+        sampler: Callable[[], Selector] | None = None,
+        rate_limiter: Callable[[], RateLimiter] | None = None,
         demonstrations: Demonstrations | None = None,
         share: float = 0.25,
         share_iterator: bool = True,

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from acmekit._version import VERSION
-from acmekit.cli.commands import COMMANDS
+from acmekit.cli.summaries import COMMANDS
 from acmekit.errors import AcmekitError, UsageError, one_line, suggest
 
 __all__ = ["main"]

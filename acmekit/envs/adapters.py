@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import dm_env
 import gymnasium
@@ -18,7 +18,7 @@ _WARNED: set[str] = set()
 
 STEP_RESULT = "observation, reward, terminated, truncated, info"
 
-SupportedEnvironment = gymnasium.Env | dm_env.Environment | pettingzoo.ParallelEnv
+SupportedEnvironment: TypeAlias = gymnasium.Env | dm_env.Environment | pettingzoo.ParallelEnv
 """The kinds of environment that have an adapter."""
 
 

@@ -238,8 +238,8 @@ class _Vector(EnvironmentBatch):
         """An RGB frame of the first environment, or None unless the vector was built to render RGB arrays."""
         if self._vector.render_mode != "rgb_array":
             return None
-        frames: Sequence[np.ndarray] | None = self._vector.render()
-        return None if frames is None else frames[0]
+        frames = self._vector.render()
+        return None if frames is None else np.asarray(frames[0])
 
     def close(self) -> None:
         """Closes the vector environment."""

@@ -79,7 +79,7 @@ class NodeFiles:
         self._directory.write(_OWNER, content, durable=False)
 
     def give_up_ownership(self) -> None:
-        """Removes the owner's record, unless it has a token: a node that starts late needs it to see that it is over."""
+        """Removes the owner's record, unless it has a token: a node that starts late needs that, to leave at once."""
         owner = self.owner()
         if owner and owner.token is None:
             self._directory.remove(_OWNER)

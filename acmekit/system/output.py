@@ -21,10 +21,10 @@ def native_output_to(path: str | Path) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if _redirected.acquire(blocking=False):
             stack.callback(_redirected.release)
-            original = sys.stderr
+            original: TextIO = sys.stderr
             original.flush()
             terminal = stack.enter_context(open(os.dup(2), "w", buffering=1, errors="backslashreplace"))
-            if original is sys.__stderr__:
+            if sys.stderr is sys.__stderr__:
                 _replace_stderr(original, terminal)
                 stack.callback(_replace_stderr, terminal, original)
             with open(path, "ab") as target:

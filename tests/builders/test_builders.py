@@ -139,7 +139,7 @@ def test_each_actor_can_have_its_own_epsilon():
 
 @needs_reverb
 def test_the_parts_work_by_hand_with_a_plain_client_and_acmes_loop():
-    from acmekit.replay.backend import load_reverb
+    from acmekit.replay.reverb.loading import load_reverb
 
     builder, environment = (
         DQNBuilder(DQNConfig(**TINY | {"samples_per_insert": None})),

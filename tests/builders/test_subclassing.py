@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import pytest
-from acmekit.replay.backend import load_reverb
 from helpers import ENGINES, EXPERIMENTS, MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, tiny, train
 from nodes import LAUNCHERS
 from scratch import TableBuilder
@@ -19,6 +18,7 @@ from acmekit.builders.presets import find_preset
 from acmekit.cli import main
 from acmekit.learners import LearnerWrapper
 from acmekit.replay import recipes
+from acmekit.replay.reverb.loading import load_reverb
 from acmekit.testing import Match, Reach, check_builder
 
 LEARNS = TINY | {"learning_rate": 0.02, "discount": 0.0}

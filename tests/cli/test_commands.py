@@ -4,11 +4,13 @@ import sys
 
 import imageio
 import pytest
-from acmekit.cli.request import PRESETS, make_parser, read_request
 from helpers import MATCH, TINY_FLAGS, read, started, tiny, train
 
 import acmekit
-from acmekit.cli import config_file, main
+from acmekit.builders import registry
+from acmekit.builders.presets import presets_of
+from acmekit.cli import main
+from acmekit.cli.layering import make_parser, read_request
 from acmekit.replay import has_reverb
 from acmekit.testing import Match
 
@@ -135,12 +137,12 @@ def test_tables_shows_what_would_be_declared(capsys):
 
 
 def test_doctor_passes_here_and_names_a_wrong_version(capsys, monkeypatch):
-    from acmekit.cli import doctor
+    from acmekit.cli.commands import doctor
 
     assert main(["doctor"]) == 0
-    real = doctor._version
+    real = doctor.installed_version
     monkeypatch.setattr(doctor, "_TRIALS", {"Broken": "import nothing_here"})
-    monkeypatch.setattr(doctor, "_version", lambda name: "0.1" if name == "jax" else real(name))
+    monkeypatch.setattr(doctor, "installed_version", lambda name: "0.1" if name == "jax" else real(name))
     assert main(["doctor"]) == 1
     output = capsys.readouterr().out
     assert "PROBLEM jax is 0.1, but acmekit needs " in output and "PROBLEM Broken: ModuleNotFoundError" in output
@@ -201,7 +203,9 @@ def test_an_ambiguous_or_oversized_file_is_refused(name, text, message, tmp_path
         request("dqn", MATCH, "--config", tmp_path / name)
 
 
-@pytest.mark.parametrize("agent", [path.stem for path in sorted(PRESETS.iterdir())])
+@pytest.mark.parametrize("agent", ["dqn", "impala", "maddpg", "r2d2", "sac"])
 def test_every_preset_is_valid(agent):
-    for pattern in config_file.parse_yaml((PRESETS / f"{agent}.yaml").read_text()):
+    patterns = [preset.pattern for preset in presets_of(registry.find(agent))]
+    assert patterns
+    for pattern in patterns:
         assert request(agent, pattern.replace("*", "x")).preset == f"{agent} {pattern}"

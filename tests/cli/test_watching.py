@@ -15,8 +15,8 @@ from helpers import FIXTURES, MATCH, TINY_FLAGS, read, started, tiny, train, wai
 
 import acmekit
 from acmekit.cli import main
-from acmekit.launch import pace
 from acmekit.runs import RunDirectory
+from acmekit.runs.status import ACTING, LEARNING, WAITING
 from acmekit.testing import Match
 
 
@@ -69,8 +69,8 @@ def test_with_several_processes_the_side_that_does_not_wait_is_the_bottleneck(
     config, directory = read(FIXTURES / "dqn", "config"), RunDirectory(tmp_path)
     config["options"]["launcher"] = "processes"
     directory.write("config", config)
-    spent = {pace.WAITING: learner_waits, pace.LEARNING: 10 - learner_waits}
-    actors = {"actor_0": {"state": pace.ACTING, "steps_per_second": 5, "waiting_share": actors_wait}}
+    spent = {WAITING: learner_waits, LEARNING: 10 - learner_waits}
+    actors = {"actor_0": {"state": ACTING, "steps_per_second": 5, "waiting_share": actors_wait}}
     directory.write("status", read(FIXTURES / "dqn", "status") | {"seconds_spent": spent, "actors": actors})
     directory.write("summary", read(FIXTURES / "dqn", "summary"))
     assert status(tmp_path, capsys)["bottleneck"] == bottleneck

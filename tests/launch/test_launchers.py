@@ -5,13 +5,13 @@ import socket
 
 import numpy as np
 import pytest
-from acmekit.launch.status import describe
 from helpers import MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, started, tiny, train, wait_until
 from nodes import LAUNCHERS
 
 from acmekit import UsageError
 from acmekit.actors import Actor
 from acmekit.builders import DQNBuilder, DQNConfig, IMPALABuilder, IMPALAConfig
+from acmekit.reports.diagnosis import diagnose
 from acmekit.runs import RunDirectory
 from acmekit.testing import Match, Recall
 
@@ -52,7 +52,7 @@ def test_two_runs_side_by_side_reach_their_budgets_and_learn(tmp_path):
     table = first.tables["priority_table"]
     assert table["samples"] / (table["inserts"] - 32) == pytest.approx(4, rel=0.1)
     assert len(rows(tmp_path / "b", "evaluator")) > 2 and "policy_lag" in rows(tmp_path / "b", "actors")[0]
-    nodes = describe(RunDirectory(tmp_path / "a"))["nodes"]
+    nodes = diagnose(RunDirectory(tmp_path / "a")).nodes
     assert all(nodes[name]["steps_per_second"] > 0 < nodes[name]["waiting_share"] for name in ("actor_0", "actor_1"))
     for index in (0, 1):
         lines = [

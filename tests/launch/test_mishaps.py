@@ -8,15 +8,15 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from acmekit.launch.agent import HeldVariables
-from acmekit.launch.nodes.host import node_environment
 from helpers import FIXTURES, MATCH, TINY_FLAGS, read, rows, started, tiny, train, wait_until
 
 from acmekit import RunError
 from acmekit.actors import Actor
 from acmekit.cli import main
+from acmekit.distributed.placement import node_environment
 from acmekit.runs import RunDirectory, packing
 from acmekit.testing import Match
+from acmekit.training.weights import HeldVariables
 
 TRAIN = ["train", "dqn", MATCH, *TINY_FLAGS, "--replay", "memory", "--resume"]
 

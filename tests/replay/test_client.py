@@ -9,7 +9,8 @@ from acme.types import Transition
 from helpers import drain, needs_reverb, queue, wait_until
 
 from acmekit import RunError, UsageError, replay
-from acmekit.replay import backend, packed
+from acmekit.replay.reverb import loading
+from acmekit.replay.tables import packed_table
 
 pytestmark = needs_reverb
 
@@ -28,7 +29,7 @@ def prioritised(size=10, limiter=None):
     )
 
 
-@pytest.mark.parametrize("storage", [lambda table: table, packed.packed_table])
+@pytest.mark.parametrize("storage", [lambda table: table, packed_table])
 def test_nested_items_come_back_as_they_went_in(storage):
     with replay.Server(
         [storage(queue(signature=replay.signature(jax.tree.map(lambda leaf: leaf[0], ITEMS))))]
@@ -81,7 +82,7 @@ def test_a_blocked_insert_reports_the_address_the_size_and_the_limiter(monkeypat
         if caplog.text:
             raise TimeoutError
 
-    monkeypatch.setattr("acmekit.replay.client.STALL_SECONDS", 0.1)
+    monkeypatch.setattr("acmekit.replay.reverb.client.STALL_SECONDS", 0.1)
     with replay.Server([replay.Table.queue("t", 2)]) as server:
         own = server.client()
         own.on_wait = give_up
@@ -111,9 +112,9 @@ def test_tables_that_cannot_work_are_refused_and_huge_ones_warned_of(caplog):
 
 
 def test_reverb_beside_the_wrong_tensorflow_is_a_readable_error(monkeypatch):
-    monkeypatch.setattr(backend, "installed_version", {"dm-reverb": "0.14.0", "tensorflow": "2.19.0"}.get)
+    monkeypatch.setattr(loading, "installed_version", {"dm-reverb": "0.14.0", "tensorflow": "2.19.0"}.get)
     with pytest.raises(UsageError, match=r"only beside TensorFlow 2\.15, but 2\.19\.0"):
-        backend.check_versions()
+        loading.check_versions()
 
 
 def test_servers_one_after_another_leak_no_descriptors():

@@ -1,5 +1,7 @@
 """DQN's builder."""
 
+from typing import TypeGuard
+
 import jax
 import jax.numpy as jnp
 from acme.types import Transition
@@ -14,7 +16,7 @@ from acmekit.compiling import call_once
 from acmekit.learners import Losses, Part
 from acmekit.learners.priorities import MIN_PRIORITY
 from acmekit.networks import DQNNetworks, Network, action_mask, make_dqn_networks
-from acmekit.networks.base import check_action_mask, require_output
+from acmekit.networks.base import as_network, check_action_mask, require_output
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
@@ -97,4 +99,8 @@ class DQNBuilder(Builder[DQNNetworks, Policy]):
 
 def _as_networks(networks: DQNNetworks | Network) -> DQNNetworks:
     """A network factory may return the Q-network alone."""
-    return networks if hasattr(networks, "q") else DQNNetworks(networks)
+    return networks if _has_q(networks) else DQNNetworks(as_network(networks))
+
+
+def _has_q(networks: object) -> TypeGuard[DQNNetworks]:
+    return hasattr(networks, "q")

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
-    """MADDPG (Lowe et al., 2017), with MATD3's twin critics and delayed policies (Ackermann et al., 2019) as options."""
+    """MADDPG (Lowe et al., 2017), with MATD3's twin critics and delay (Ackermann et al., 2019) as options."""
 
     config: MADDPGConfig
     config_class = MADDPGConfig

@@ -71,8 +71,8 @@ class SACBuilder(Builder[SACNetworks, Policy]):
             if evaluation:
                 action = distribution.mode()
             else:
-                uniform = jax.random.uniform(key, action.shape, minval=-1)
                 sample, _ = distribution.sample_and_log_prob(key)
+                uniform = jax.random.uniform(key, sample.shape, minval=-1)
                 action = jnp.where(inputs.actor_steps < random_steps, uniform, sample)
             return PolicyOutput(to_bounds(environment_spec.actions, action))
 

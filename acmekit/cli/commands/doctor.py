@@ -43,7 +43,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _findings() -> Iterator[tuple[bool, str]]:
-    yield True, f"Python {platform.pythoninstalled_version()} on {platform.system()} {platform.machine()}"
+    yield True, f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     yield from _requirements()
     for name, code in _TRIALS.items():
         if name != "Reverb" or installed_version("dm-reverb"):
@@ -51,10 +51,8 @@ def _findings() -> Iterator[tuple[bool, str]]:
         else:
             yield True, "Reverb is not installed, so runs use the memory engine, in one process"
     for extra, distribution in _EXTRAS.items():
-        yield (
-            True,
-            f"the optional '{extra}' extra is {'installed' if installed_version(distribution) else 'not installed'}",
-        )
+        state = "installed" if installed_version(distribution) else "not installed"
+        yield True, f"the optional '{extra}' extra is {state}"
 
 
 def _requirements() -> Iterator[tuple[bool, str]]:

@@ -21,6 +21,7 @@ from acmekit.system.watchdog import Watchdog
 from acmekit.training import loop, pacing, seeds
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
+from acmekit.training.hooks import Hook
 from acmekit.training.trainer import Trainer
 
 _WAIT_SECONDS = 0.02
@@ -46,7 +47,7 @@ def learn(context: RunContext, connection: Connection, stop: Stop) -> None:
     variables = VariableServer(plane, trainer, context.options, agent.builder.variable_update_period)
     exchange = Exchange(plane, trainer, client, Identity.of(RunConfig.read(context.directory)), actors, variables)
     evaluate = variables.request_evaluation if placement.has_evaluator(context) else trainer.evaluate
-    hooks = [connection.check, *trainer.hooks(evaluate), variables.publish_if_due, exchange]
+    hooks: list[Hook] = [connection.check, *trainer.hooks(evaluate), variables.publish_if_due, exchange]
 
     def explain() -> str:
         return "; ".join([f"the learner is {trainer.phases.phase}", *actors.describe(), *map(client.explain, names)])

@@ -292,7 +292,7 @@ class ReplayBuffer:
     def load(cls, path: str | os.PathLike[str], **options: Any) -> "ReplayBuffer":
         """A new buffer with what `save` wrote, on the engine that wrote it."""
         saved = saving.read(Path(path))
-        arguments = {
+        arguments: dict[str, Any] = {
             "name": saved.note.name,
             "min_size": saved.note.min_size,
             "engine": saved.engine,
