@@ -4,7 +4,7 @@ VENV = .venv-$(VERSION)
 PEERS = .venv-peers
 TESTS ?=
 
-.PHONY: train train-launchpad test lint bench core wheel-check
+.PHONY: train train-launchpad test test-quick lint bench core wheel-check
 
 train: $(VENV)/.core
 	$(VENV)/bin/acmekit train dqn CartPole-v1 $(ARGS)
@@ -14,6 +14,9 @@ train-launchpad:
 
 test: $(VENV)/.dev
 	$(VENV)/bin/pytest -n 2 --dist worksteal $(TESTS)
+
+test-quick: $(VENV)/.dev
+	$(VENV)/bin/pytest -n 2 --dist worksteal -m 'not slow' $(TESTS)
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

@@ -1,9 +1,11 @@
 """Package metadata. docs/install.md gives the reason for each pin."""
 
+import runpy
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
+ROOT = Path(__file__).parent
 HAS_WHEELS = 'sys_platform == "linux" and platform_machine == "x86_64"'
 STACKS = {
     f'python_version == "3.10" and {HAS_WHEELS}': [
@@ -85,9 +87,9 @@ EXTRAS = {
 
 setup(
     name="acmekit",
-    version="0.1.0",
+    version=runpy.run_path(str(ROOT / "acmekit" / "_version.py"))["VERSION"],
     description="Acme-style reinforcement learning agents on Reverb, JAX and Haiku",
-    long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     python_requires=">=3.10",

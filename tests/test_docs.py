@@ -12,7 +12,7 @@ from acmekit.cli import main
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ["actors", "adders", "builders", "envs", "launch", "learners", "losses", "networks", "replay", "reports"]
-PACKAGES += ["replay.recipes", "runs", "settings", "specs", "testing", "trees", "types"]
+PACKAGES += ["protocols", "replay.recipes", "runs", "settings", "specs", "testing", "trees", "types"]
 
 
 def blocks(page, language):
