@@ -85,9 +85,10 @@ class Environment(dm_env.Environment):
         if getattr(inner, "render_mode", "") is None and "rgb_array" in inner.metadata.get("render_modes", ()):
             inner.render_mode = "rgb_array"  # Whoever built it for training had no reason to ask for frames.
         gives_frames = getattr(inner, "render_mode", "rgb_array") == "rgb_array"
-        if gives_frames and hasattr(self.original, "render"):
-            return self.original.render()
-        return None
+        if not (gives_frames and hasattr(self.original, "render")):
+            return None
+        frame = self.original.render()
+        return None if frame is None else np.asarray(frame)
 
     def observation_spec(self) -> Nest:
         """The specs of an observation, as agents see it."""

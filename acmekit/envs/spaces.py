@@ -78,7 +78,7 @@ class _Leaf:
         if self.kind == "Box":
             return array
         if (array < self.low).any() or (array > self.high).any():
-            given = np.asarray(value)
+            given = str(value)
             raise RunError(f"the environment's {name} is {given}, outside its space ({self.low} to {self.high}).")
         return np.asarray(array - self.low, np.int32)
 

@@ -4,7 +4,7 @@ import jax
 import jax.export
 import numpy as np
 import pytest
-from helpers import rows, train
+from helpers import needs_reverb, rows, train
 
 import acmekit
 from acmekit import builders
@@ -105,6 +105,18 @@ def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_p
                 assert action == policy(observation, 0.0)
     assert name != "impala" or float(rows(tmp_path, "learner")[-1]["policy_lag"]) < 4
     assert name != "maddpg" or {"return/speaker", "return/mover"} < rows(tmp_path, "evaluator")[-1].keys()
+
+
+@needs_reverb
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("name", ["sac", "r2d2", "maddpg"])
+def test_the_agent_learns_across_processes(name, tmp_path):
+    """DQN and IMPALA do so in tests/launch/test_launchers.py."""
+    agent, config, task, steps = CASES[name]
+    result = train(experiment(agent, config, task, steps), tmp_path, launcher="processes", num_envs=8, eval_episodes=40)
+    assert (result.status, result.launcher) == ("finished", "processes")
+    assert share_of_the_gap(result.eval_return, task()) > 0.75
 
 
 @pytest.mark.parametrize("name", ["impala", "maddpg recurrent"])

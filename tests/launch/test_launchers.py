@@ -11,6 +11,7 @@ from nodes import LAUNCHERS
 from acmekit import UsageError
 from acmekit.actors import Actor
 from acmekit.builders import DQNBuilder, DQNConfig, IMPALABuilder, IMPALAConfig
+from acmekit.launch import ray_cluster
 from acmekit.reports.diagnosis import diagnose
 from acmekit.runs import RunDirectory
 from acmekit.testing import Match, Recall
@@ -105,3 +106,10 @@ def test_an_unreachable_server_times_out_with_its_address(tmp_path):
 def test_launchpad_on_another_python_says_how_to_get_it(tmp_path):
     with pytest.raises(UsageError, match=r"Python 3\.10.*--launcher processes"):
         train(tiny(), tmp_path, launcher="launchpad")
+
+
+@pytest.mark.skipif("ray" not in LAUNCHERS, reason="Ray is tested on the other stack")
+def test_a_local_ray_is_refused_if_it_lacks_a_switch_that_keeps_it_off_the_network(tmp_path, monkeypatch):
+    monkeypatch.setitem(ray_cluster.PRIVATE_SWITCHES, "ray._private.ray_constants.NO_SUCH_SWITCH", False)
+    with pytest.raises(UsageError, match=r"(?s)has no .*NO_SUCH_SWITCH.*--ray-address"):
+        train(tiny(), tmp_path, launcher="ray")
