@@ -4,6 +4,9 @@ VENV = .venv-$(VERSION)
 PEERS = .venv-peers
 TESTS ?=
 
+# The tests start many processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: train train-launchpad test test-quick lint bench core wheel-check
 
 train: $(VENV)/.core

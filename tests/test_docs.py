@@ -26,6 +26,7 @@ def run_commands(block):
         assert program == "acmekit" and main(arguments) == 0
 
 
+@pytest.mark.slow
 def test_the_readmes_subclass_and_commands_work_and_its_run_can_be_exported(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("cautious.py").write_text(*blocks("README.md", "python"))

@@ -10,6 +10,7 @@ from acmekit.cli import main
 
 SCRIPTS = Path(__file__).parents[1] / "experiments"
 HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("name", ["dqn", "sac", "r2d2", "impala", "maddpg"])

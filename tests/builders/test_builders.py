@@ -198,6 +198,7 @@ def test_a_discrete_start_is_honoured_in_training_and_by_the_loaded_policy(tmp_p
     "config",
     [{"use_state": True, "twin_critics": True, "policy_delay": 2, "target_noise": 0.2}, {"independent_critics": True}],
 )
+@pytest.mark.slow
 def test_maddpgs_options_train_agents_that_leave(config, tmp_path):
     result = train(tiny(Leavers, builder=MADDPGBuilder(MADDPGConfig(**TINY, **config))), tmp_path, num_envs=2)
     assert result.learner_steps > 30 and result.eval_return == (4 + 1 + 2 + 4) / 4

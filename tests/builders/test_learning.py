@@ -78,7 +78,10 @@ def share_of_the_gap(score, task):
     return (score - task.random) / (task.best - task.random)
 
 
-@pytest.mark.parametrize("name", CASES)
+# The quick tests have one case for each agent.
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if " " in name else name for name in CASES]
+)
 def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_path):
     task = CASES[name][2]()
     result = train(experiment(*CASES[name]), tmp_path, num_envs=8, eval_episodes=40)
@@ -119,6 +122,7 @@ def test_the_agent_learns_across_processes(name, tmp_path):
     assert share_of_the_gap(result.eval_return, task()) > 0.75
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["impala", "maddpg recurrent"])
 def test_without_memory_the_same_agent_stays_at_chance(name, tmp_path):
     agent, config, task, steps = CASES[name]

@@ -24,7 +24,8 @@ from acmekit.testing import Match, Reach, check_builder
 LEARNS = TINY | {"learning_rate": 0.02, "discount": 0.0}
 HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
 # The stack with Launchpad leaves the other launchers to the default one.
-EVERY_LAUNCHER = ["single", *(LAUNCHERS[HAS_LAUNCHPAD:] if replay.has_reverb() else ())]
+DISTRIBUTED = LAUNCHERS[HAS_LAUNCHPAD:] if replay.has_reverb() else []
+EVERY_LAUNCHER = ["single", *(pytest.param(launcher, marks=pytest.mark.slow) for launcher in DISTRIBUTED)]
 
 
 @pytest.mark.timeout(300)
@@ -91,6 +92,7 @@ def test_acmes_own_adder_feeds_a_built_in_agent(tmp_path):
     assert train(tiny(steps=600, builder=WithAcmesAdder(DQNConfig(**LEARNS))), tmp_path).eval_return == Match.best
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("shares", [True, False])
 def test_a_second_table_is_fed_by_the_same_adder_and_read_either_way(engine, shares, tmp_path):
@@ -126,6 +128,7 @@ def test_a_wrappers_loss_is_used(tmp_path):
     assert rows(tmp_path, "learner")[-1]["mark"] == "3.0"
 
 
+@pytest.mark.slow
 def test_demonstrations_solve_a_sparse_task_in_fewer_steps_than_chance_needs_for_one_reward():
     example = sys.modules[references.resolve(f"{EXPERIMENTS}/demonstrations.py:make_task").__module__]
     config = DQNConfig(hidden_sizes=(32,), min_replay_size=100, target_update_period=20, learning_rate=3e-3)
@@ -134,6 +137,7 @@ def test_demonstrations_solve_a_sparse_task_in_fewer_steps_than_chance_needs_for
     assert "over" not in example.steps_to_solve(example.DQNFromDemonstrations(config), 3000, 0)
 
 
+@pytest.mark.slow
 def test_prioritised_sac_gives_its_items_priorities(tmp_path):
     agent = f"{EXPERIMENTS}/prioritised_sac.py:PrioritisedSAC"
     for name, task, flags in [
@@ -147,6 +151,7 @@ def test_prioritised_sac_gives_its_items_priorities(tmp_path):
     assert json.loads(checkpoint.read_text())["progress"]["max_priorities"]["priority_table"] != 1
 
 
+@pytest.mark.slow
 def test_a_plugin_is_listed_checked_trained_and_resumed_beside_a_broken_one(tmp_path, monkeypatch, capsys):
     entry = re.search(r'(?m)^d4pg = "(.*)"', (EXPERIMENTS / "d4pg/pyproject.toml").read_text())[1]
     (info := tmp_path / "plugins-1.dist-info").mkdir()
@@ -173,6 +178,7 @@ def test_d4pgs_projection_keeps_the_mass_and_the_clipped_mean():
     assert (projected.sum(), projected @ atoms) == pytest.approx((1, mass @ returns.clip(-2, 2)), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_tutorials_td3_passes_the_check_and_learns(tmp_path):
     page = (EXPERIMENTS.parent / "docs/tutorial.md").read_text()
     (tmp_path / "td3.py").write_text("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)))

@@ -79,6 +79,7 @@ def test_bad_input_is_refused_with_its_cause_and_leaves_nothing(command, message
     assert message in error and "Traceback" not in error and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_users_builder_and_factory_train_resume_and_evaluate_from_elsewhere(tmp_path, monkeypatch, capsys):
     (tmp_path / "my code é.py").write_text(OWN_CODE)
     own = ["my code é.py:Mine", "my code é.py:make", "--env-arg", "length=2", "--boldness", "2", "--out", "my run"]
@@ -99,6 +100,7 @@ def test_a_users_builder_and_factory_train_resume_and_evaluate_from_elsewhere(tm
     assert json.loads(capsys.readouterr().out).items() >= {"episodes": 3, "episode_length": 2}.items()
 
 
+@pytest.mark.slow
 def test_a_fresh_process_gives_the_same_actions_and_a_video_without_tensorflow(tmp_path):
     out = str(tmp_path / "run")
     assert (
@@ -136,6 +138,7 @@ def test_tables_shows_what_would_be_declared(capsys):
     assert "extras/fingerprint  float32[2]" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_doctor_passes_here_and_names_a_wrong_version(capsys, monkeypatch):
     from acmekit.cli.commands import doctor
 

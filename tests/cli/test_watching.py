@@ -26,6 +26,7 @@ def status(out, capsys):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_leaves_no_run_and_resumes(tmp_path, capsys):
     sweep = ["sweep", "dqn", MATCH, *TINY_FLAGS, "--replay", "memory", "--seeds", "3", "--out", str(tmp_path)]
     sweep += ["--grid", "hidden_sizes=[16],[8, 8]", "--grid", "double-q=true"]
@@ -45,6 +46,7 @@ def test_a_killed_sweep_leaves_no_run_and_resumes(tmp_path, capsys):
     assert main([*sweep, "--discount", "0.5"]) == 2 and "discount 0.99, not 0.5" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_status_tells_a_slow_environment_from_a_heavy_learner_and_a_killed_run(tmp_path, capsys):
     def slow():
         return gymnasium.wrappers.TransformReward(Match(), lambda reward: time.sleep(0.02) or reward)
@@ -91,6 +93,7 @@ for path, observations in json.load(sys.stdin):
 """
 
 
+@pytest.mark.slow
 def test_an_exported_policy_gives_the_same_actions_with_jax_alone(tmp_path):
     def shifted():
         task = gymnasium.wrappers.TransformObservation(Match(), lambda seen: seen + 7, spaces.Discrete(4, start=7))

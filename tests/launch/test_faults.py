@@ -11,7 +11,9 @@ from nodes import LAUNCHERS, assert_gone, family, kill, pid_of, training
 from acmekit.cli import main
 from acmekit.runs import RunDirectory
 
-pytestmark = [pytest.mark.parametrize("launcher", LAUNCHERS), needs_reverb, pytest.mark.timeout(300)]
+# The two stacks with Reverb share the launchers out, so that each launcher meets every fault once.
+FAULTY = ["launchpad", "ray"] if "launchpad" in LAUNCHERS else ["processes"]
+pytestmark = [pytest.mark.parametrize("launcher", FAULTY), needs_reverb, pytest.mark.slow, pytest.mark.timeout(300)]
 
 
 def saved_steps(out):

@@ -36,6 +36,7 @@ def lockstep_dqn():
     return Builder(DQNConfig(**TINY, **apex, learning_rate=0.02, discount=0.0))
 
 
+@pytest.mark.slow
 def test_two_runs_side_by_side_reach_their_budgets_and_learn(tmp_path):
     """One is in lockstep with two actors; the other is recurrent, has an evaluator, and resumes a single run."""
     impala = IMPALABuilder(IMPALAConfig(recurrent=True, sequence_length=5, hidden_sizes=(16,), lstm_size=16))
@@ -68,6 +69,7 @@ def test_two_runs_side_by_side_reach_their_budgets_and_learn(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_nodes_started_by_hand_in_any_order_survive_a_requeue_of_replay(tmp_path):
     out, steps = tmp_path / "run", lambda: read(tmp_path / "run", "status").get("actor_steps", 0)
     learn = ["learn", "dqn", MATCH, *TINY_FLAGS, "--out", out, "--steps", 3000, "--save-replay"]

@@ -30,6 +30,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_or_read_only_disk_is_named_and_the_run_goes_on_once_there_is_room(small_disk, capsys):
     out = ["--out", str(small_disk / "run")]
     assert main([*TRAIN, *out, "--steps", "100"]) == 0
@@ -51,6 +52,7 @@ def test_a_full_or_read_only_disk_is_named_and_the_run_goes_on_once_there_is_roo
     )[-20:]
 
 
+@pytest.mark.slow
 def test_a_second_process_is_refused_and_the_lock_of_a_killed_one_is_free(tmp_path, capsys):
     command = [*TRAIN, "--out", str(tmp_path), "--checkpoint-minutes", "0.002"]
     with started(*command, "--steps", "1e9"):

@@ -14,6 +14,7 @@ from acmekit.testing import Match, Reach, Recall, Relay
 TASKS = {"DQN": Match, "SAC": Reach, "R2D2": Recall, "IMPALA": Recall, "MADDPG": Relay, "wrapped": Match}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", TASKS)
 def test_the_same_seed_gives_the_same_bits_and_another_does_not(agent, tmp_path):
     def weights(seed, **options):

@@ -110,6 +110,7 @@ def limiters(draw):
     return ratio, draw(st.integers(1, 30)), max(1, ratio) * draw(st.sampled_from([1, 1.3, 4, 50])), 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 @hypothesis.settings(max_examples=25)
 @hypothesis.given(limiters(), st.sampled_from([1, 3, 16, 64]), st.integers(1, 7), st.sampled_from([1, 2, 12]))
@@ -120,6 +121,7 @@ def test_any_limiter_batch_and_burst_finishes_at_the_declared_ratio(engine, tabl
     assert abs(result.learner_steps * batch - (result.actor_steps - size) * ratio) <= 3 * batch + ratio
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 @hypothesis.settings(max_examples=8)
 @hypothesis.given(limiters() | st.just((None, 5, 0, 0)), limiters(), st.sampled_from([2, 8]), st.sampled_from([1, 2]))
@@ -145,6 +147,7 @@ class WithAcmesDataset(Declared):
         return make_reverb_dataset(replay_client.server_address, self.batch, table="t0").as_numpy_iterator()
 
 
+@pytest.mark.slow
 @needs_reverb
 def test_acmes_dataset_with_its_twelve_iterators_finishes_and_lets_python_exit():
     # In a process of its own, because its threads go on polling the stopped server.
@@ -182,6 +185,7 @@ def test_batch_256_at_128_samples_per_insert_makes_progress(tmp_path):
 @pytest.mark.parametrize(
     ("size", "ratio", "share"), [(1, 1, 1), (3, 1, 1), (None, 1, 1), (None, 0.5, 0.5), (None, None, 1)]
 )
+@pytest.mark.slow
 def test_impala_survives_any_queue_and_learns_from_each_unroll_at_most_once(size, ratio, share, tmp_path):
     builder = IMPALABuilder(
         IMPALAConfig(batch_size=4, hidden_sizes=(8,), max_queue_size=size, samples_per_insert=ratio)

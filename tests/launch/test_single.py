@@ -65,6 +65,7 @@ def test_a_run_writes_its_summary_metrics_and_best_policy(tmp_path):
         train(experiment, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "task"), [("SAC", Reach), ("R2D2", Recall), ("IMPALA", Recall), ("MADDPG", Relay)])
 def test_resume_restores_every_leaf_and_refills_replay_before_learning(agent, task, tmp_path, capfd):
     config = {"hidden_sizes": (8,), "batch_size": 8} | (
@@ -79,6 +80,7 @@ def test_resume_restores_every_leaf_and_refills_replay_before_learning(agent, ta
     assert "resuming at step 300" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("engine", "packed"), [(engine, False) for engine in ENGINES] + [(ENGINES[0], True)])
 def test_a_replay_snapshot_continues_and_changed_table_settings_are_refused(engine, packed, tmp_path):
     train(tiny(), tmp_path, save_replay=True, pack_replay=packed, replay=engine)
@@ -122,6 +124,7 @@ def test_a_signal_saves_stops_and_gives_the_handlers_back(number, tmp_path):
     assert signal.getsignal(number) is handler
 
 
+@pytest.mark.slow
 def test_an_environment_that_hangs_is_reported_and_a_signal_still_saves(tmp_path, capfd):
     def hang():
         os.kill(os.getpid(), signal.SIGTERM)

@@ -17,6 +17,7 @@ from nodes import LAUNCHERS, task_in
 DRIVER, WORKER = "10.213.0.1", "10.213.0.2"
 pytestmark = [
     needs_reverb,
+    pytest.mark.slow,
     pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2"),
     pytest.mark.timeout(300),
 ]

@@ -74,6 +74,7 @@ def test_list_and_tables_keep_their_keys(release):
     assert outputs.breaks(read(release / "listings.json"), outputs.listings()) == []
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("name", [*specimens.MEMORY_RUNS, pytest.param("lockstep", marks=needs_reverb)])
 def test_a_new_run_keeps_its_keys_columns_and_builder_reference(name, tmp_path):

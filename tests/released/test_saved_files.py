@@ -33,6 +33,7 @@ def test_a_run_gives_its_recorded_actions_and_scores(name, release, tmp_path):
         assert {key: current[command][key] for key in recorded[command]} == pytest.approx(recorded[command], abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_resumes_with_its_settings_counts_and_saved_items(name, release, tmp_path):

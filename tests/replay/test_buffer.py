@@ -135,6 +135,7 @@ def test_iteration_transforms_batches_from_every_reader_and_the_variable_table_k
         assert [next(batches) for _ in range(7)] == [8] * 7
 
 
+@pytest.mark.slow
 @needs_reverb
 def test_other_processes_write_to_it_and_its_tables_can_be_copied(tmp_path):
     code = (

@@ -11,6 +11,7 @@ import acmekit
 from acmekit.cli import main
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["dqn", "r2d2", "sac", "impala", "maddpg"])
 def test_a_run_of_format_1_gives_its_actions_resumes_and_is_reported(agent, tmp_path):
     out, recorded = shutil.copytree(FIXTURES / agent, tmp_path / "déplacé à côté"), read(FIXTURES, "actions")[agent]

@@ -19,6 +19,7 @@ from acmekit.runs.logs import logging_to_run
 from acmekit.runs.nodes import NodeFiles, NodeRecord, Outcome, Owner
 from acmekit.system import graces
 from acmekit.system.dispatch import dispatch_synchronously
+from acmekit.system.imports import importing_libraries
 from acmekit.system.output import send_all_output_to
 from acmekit.system.periodic import PeriodicTask
 from acmekit.system.processes import ProcessIdentity, exit_now
@@ -73,7 +74,8 @@ def outcome_of(work: Callable[[], None], stop: Stop) -> Outcome:
 
 
 def _work(name: str, packed: bytes, stop: Stop) -> None:
-    with stop.protected():  # An exception in the middle of TensorFlow's import can abort the process.
+    # An exception in the middle of TensorFlow's import can abort the process.
+    with stop.protected(), importing_libraries():
         context = pickling.unpack(packed)
         placement.confine(name, placement.count_local_actors(context.options))
         dispatch_synchronously()
