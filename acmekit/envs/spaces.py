@@ -78,8 +78,8 @@ class _Leaf:
         if self.kind == "Box":
             return array
         if (array < self.low).any() or (array > self.high).any():
-            given = str(value)
-            raise RunError(f"the environment's {name} is {given}, outside its space ({self.low} to {self.high}).")
+            bounds = f"{self.low!s} to {self.high!s}"
+            raise RunError(f"the environment's {name} is {value!s}, outside its space ({bounds}).")
         return np.asarray(array - self.low, np.int32)
 
     def decode(self, value: npt.ArrayLike) -> np.ndarray | int:

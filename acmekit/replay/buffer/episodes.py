@@ -16,6 +16,8 @@ _log = logging.getLogger(__name__)
 
 
 class Windows(NamedTuple):
+    """Stretches of an episode, all of one length."""
+
     data: Nest
     """`[window, time, ...]`, with zeros past the episode's end."""
     mask: np.ndarray
@@ -23,10 +25,12 @@ class Windows(NamedTuple):
 
 
 def num_steps(episode: Nest) -> int:
+    """The length of an episode, whose leaves are `[time, ...]`."""
     return len(jax.tree.leaves(episode)[0])
 
 
 def cut(episode: Nest, starts: np.ndarray, length: int) -> Windows:
+    """The windows of an episode that begin at the steps in `starts`."""
     times = starts[:, None] + np.arange(length)
     mask = times < num_steps(episode)
     data = jax.tree.map(lambda leaf: leaf[np.where(mask, times, 0)], episode)
@@ -38,7 +42,9 @@ def cut(episode: Nest, starts: np.ndarray, length: int) -> Windows:
 def windows(episode: Nest, length: int, period: int | None = None) -> Windows:
     """Windows that start every `period` steps, by default back to back, until they cover the episode."""
     period = _checked_period(length, period)
-    return cut(episode, np.arange(0, max(0, num_steps(episode) - length) + period, period), length)
+    steps_after_first_window = max(0, num_steps(episode) - length)
+    starts = np.arange(0, steps_after_first_window + period, period)
+    return cut(episode, starts, length)
 
 
 def _checked_period(length: int, period: int | None) -> int:
@@ -55,7 +61,8 @@ class TrajectoryWriter:
     """
 
     def __init__(self, add: Callable[[Nest], None], length: int | None, period: int | None = None) -> None:
-        self._add, self._length = add, length
+        self._add = add
+        self._length = length
         self._period = _checked_period(length, period) if length else 0
         self._steps: collections.deque[Nest] = collections.deque(maxlen=length)
         self._unwritten = 0
@@ -63,15 +70,19 @@ class TrajectoryWriter:
         """Episodes that were shorter than one chunk."""
 
     def append(self, step: Nest) -> None:
+        """Adds a copy of one step, which must have the fields, shapes and dtypes of the episode's earlier ones."""
         step = jax.tree.map(np.array, signatures.as_arrays(step))
-        if self._steps and (wrong := signatures.mismatches(*map(signatures.columns, (self._steps[0], step)))):
-            raise UsageError(f"this step differs from the episode's earlier ones: {wrong}.")
+        if self._steps:
+            wrong = signatures.mismatches(signatures.columns(self._steps[0]), signatures.columns(step))
+            if wrong:
+                raise UsageError(f"this step differs from the episode's earlier ones: {wrong}.")
         self._steps.append(step)
         self._unwritten += 1
         if len(self._steps) == self._length and self._unwritten >= self._period:
             self._write()
 
     def end_episode(self) -> None:
+        """Writes the steps that no chunk holds yet. An episode shorter than one chunk is dropped and counted."""
         if self._unwritten and self._length in (None, len(self._steps)):
             self._write()
         elif self._unwritten:
