@@ -1,7 +1,7 @@
 """All tolerance of plain Acme objects.
 
-A user's builder, learner, actor, adder or logger needs to meet only Acme's contract, in its current form or an older
-one. Each is adapted here, once, where it enters; the rest of acmekit then relies on the whole interface.
+A user's builder, learner, actor, adder or logger needs to meet only Acme's current contract; `make_replay_tables` and
+`make_adder` may also have their older, shorter forms. This module supplies whatever else acmekit makes use of.
 """
 
 import dataclasses
@@ -87,9 +87,8 @@ class AdaptedBuilder:
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> object:
         """The builder's default networks, or None if it makes none."""
-        if hasattr(self.original, "make_networks"):
-            return self.original.make_networks(environment_spec)
-        return None
+        make_networks = getattr(self.original, "make_networks", None)
+        return make_networks(environment_spec) if make_networks else None
 
     def make_replay_tables(self, environment_spec: EnvironmentSpec, policy: object) -> Sequence["replay.Table"]:
         """The builder's tables, whether or not its method takes the policy."""
@@ -161,9 +160,11 @@ def element_size(element: object) -> int:
         return 0
 
 
-def counts_of(source: protocols.VariableSource | None, default: Callable[[], Counts]) -> Callable[[], Counts]:
-    """The source's `counts` method, or `default` for a source that knows only weights."""
-    return getattr(source, "counts", default)
+def counts_of(source: protocols.VariableSource | None, own_steps: int) -> Counts:
+    """The run's counts or, from a source that knows only weights, the asking actor's own steps."""
+    if source is not None and hasattr(source, "counts"):
+        return source.counts()
+    return Counts(actor_steps=own_steps)
 
 
 def set_priority_fn(adder: protocols.Adder | None, priority_fn: Callable[[Nest], np.ndarray]) -> None:

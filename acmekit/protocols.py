@@ -150,7 +150,7 @@ class Builder(Protocol):
         variable_source: VariableSource | None = None,
         adder: Adder | None = None,
     ) -> Actor:
-        """An actor that runs the policy on the source's weights. Without an adder, it evaluates."""
+        """An actor that runs the policy on the source's weights. Without an adder, it writes nothing."""
 
     def make_learner(
         self,

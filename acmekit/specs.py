@@ -111,7 +111,7 @@ def in_words(spec: Nest) -> dict[str, str]:
 
 
 class Group(NamedTuple):
-    """The agents of a multi-agent environment that share their spaces, and whose arrays are stacked together.
+    """Agents that share their spaces and, but for a final number, their name. Their arrays are stacked together.
 
     Attributes:
         slots: Where these agents lie in an array that has one entry for each agent, such as the rewards.

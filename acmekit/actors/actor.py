@@ -11,7 +11,7 @@ from acmekit import acme_compat, protocols, specs
 from acmekit.actors.policy import Policy, PolicyInput
 from acmekit.errors import UsageError
 from acmekit.trees import named_leaves
-from acmekit.types import ActorContext, BatchStep, Counts, Nest, batch_of_one, row
+from acmekit.types import ActorContext, BatchStep, Nest, batch_of_one, row
 
 
 class Actor(acme.Actor):
@@ -34,7 +34,6 @@ class Actor(acme.Actor):
         self._key = random_key
         self._spec = environment_spec
         self._source = variable_source
-        self._counts = acme_compat.counts_of(variable_source, self._own_counts)
         self._context = ActorContext()
         self._fetched: Nest = None
         self._params: Nest = None
@@ -44,9 +43,6 @@ class Actor(acme.Actor):
         self._has_checked_extras = False
         if policy.priorities:
             acme_compat.set_priority_fn(adder, self._first_priorities)
-
-    def _own_counts(self) -> Counts:
-        return Counts(actor_steps=self._steps)
 
     def set_context(self, context: ActorContext) -> None:
         """Tells the actor its place among all actors, from which each environment gets its `rank`."""
@@ -81,7 +77,7 @@ class Actor(acme.Actor):
             self.update()
         if not len(self._first):
             self._allocate(len(jax.tree.leaves(observation)[0]))
-        counts = np.array(self._counts(), np.float32)
+        counts = np.array(acme_compat.counts_of(self._source, self._steps), np.float32)
         inputs = PolicyInput(observation, self._reward, self._rank, counts[0], counts[1])
         output, self._key = self.policy.compiled_step(self._params, self._state, self._key, self._first, inputs)
         if not self._has_checked_extras:

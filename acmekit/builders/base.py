@@ -94,7 +94,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
         variable_source: protocols.VariableSource | None = None,
         adder: protocols.Adder | None = None,
     ) -> protocols.Actor:
-        """The shared actor, which runs a `Policy` on the source's weights. Without an adder, it evaluates."""
+        """The shared actor, which runs a `Policy` on the source's weights. Without an adder, it writes nothing."""
         return Actor(random_key, policy, environment_spec, variable_source, adder)
 
     def make_learner(

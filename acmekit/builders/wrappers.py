@@ -28,31 +28,23 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
     def __init__(self, builder: protocols.Builder) -> None:
         if not acme_compat.is_builder(builder):
             raise UsageError(f"a wrapper takes a builder instance, such as DQNBuilder(), not {builder!r:.80}.")
-        self._adapted = acme_compat.AdaptedBuilder(builder)
-        self.config = self._adapted.config
-        self.action_kinds = self._adapted.action_kinds
-        self.default_num_envs = self._adapted.default_num_envs
-        self.uses_state = self._adapted.uses_state
-
-    @property
-    def builder(self) -> Any:
+        self.builder: Any = builder
         """The wrapped builder as it was given, with whatever methods it has beyond Acme's."""
-        return self._adapted.original
-
-    @builder.setter
-    def builder(self, builder: protocols.Builder) -> None:
-        """Wraps another builder."""
-        self._adapted = acme_compat.AdaptedBuilder(builder)
+        adapted = acme_compat.AdaptedBuilder(builder)
+        self.config = adapted.config
+        self.action_kinds = adapted.action_kinds
+        self.default_num_envs = adapted.default_num_envs
+        self.uses_state = adapted.uses_state
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Runs the wrapped builder's check, if it has one."""
-        self._adapted.check_environment(environment_spec)
+        acme_compat.AdaptedBuilder(self.builder).check_environment(environment_spec)
 
     def make_replay_tables(
         self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None
     ) -> list["replay.Table"]:
         """The wrapped builder's tables."""
-        return list(self._adapted.make_replay_tables(environment_spec, policy))
+        return list(acme_compat.AdaptedBuilder(self.builder).make_replay_tables(environment_spec, policy))
 
     def make_adder(
         self,
@@ -61,11 +53,11 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         policy: PolicyT | None = None,
     ) -> protocols.Adder | None:
         """The wrapped builder's adder."""
-        return self._adapted.make_adder(replay_client, environment_spec, policy)
+        return acme_compat.AdaptedBuilder(self.builder).make_adder(replay_client, environment_spec, policy)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> Any:
         """The wrapped builder's default networks, or None if it makes none."""
-        return self._adapted.make_networks(environment_spec)
+        return acme_compat.AdaptedBuilder(self.builder).make_networks(environment_spec)
 
     def make_policy(self, networks: NetworksT, environment_spec: EnvironmentSpec, evaluation: bool = False) -> PolicyT:
         """The wrapped builder's policy."""
@@ -201,10 +193,11 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
         """The second table's items in each gradient update."""
         return max(1, round(self.share * self.config.batch_size))
 
-    def make_second_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
+    def make_second_iterator(self, replay_client: replay.ReplayClient | None) -> Iterator[replay.ReplaySample]:
         """Samples of the second table, each with its share of the batches of one dataset element."""
         if acme_compat.batch_size_of(self.config) is None:
             raise UsageError(f"the config of {type(self.builder).__name__} needs a batch_size, to share it out.")
+        assert replay_client is not None, "the second table is read through the replay client"
         size = self._items_per_update() * acme_compat.updates_per_element(self.config)
         return replay.as_client(replay_client).dataset(self.name, size)
 
@@ -216,7 +209,7 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
     def combine(self, first: replay.ReplaySample, second: replay.ReplaySample) -> replay.ReplaySample:
         """Puts the second table's items at the start of each update's batch, with an average importance weight."""
         count = self._items_per_update()
-        batch_starts = np.arange(len(second.info.key) // count) * self.config.batch_size
+        batch_starts = np.arange(acme_compat.updates_per_element(self.config)) * self.config.batch_size
         rows = (batch_starts[:, None] + np.arange(count)).ravel()
 
         def replaced(old: npt.ArrayLike, new: npt.ArrayLike) -> np.ndarray:
@@ -261,7 +254,6 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
         )
         if self.share_iterator:
             return learner
-        assert replay_client is not None, "the second table is read through the replay client"
         return self.wrap_learner(learner, self.make_second_iterator(replay_client), networks)
 
     def _fill(

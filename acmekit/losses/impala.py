@@ -27,7 +27,7 @@ def vtrace(
         rho_tm1: The learner's probability of each action over the actor's, `[time]`.
         mask: True on real steps and false on padding, `[time]`.
         lambda_: Shortens the traces, as λ does in TD(λ).
-        max_rho: The limit on the importance ratio.
+        max_rho: The limit on the importance ratio ρ. That on the trace coefficient c is always 1.
 
     Returns:
         The errors and the advantages, each `[time]` and 0 on padding. Only the errors' `v_tm1` has a gradient.

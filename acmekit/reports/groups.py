@@ -30,7 +30,7 @@ class Run:
     path: Path
     seed: int
     settings: dict[str, Any]
-    """All that decides what it learns, apart from the seed."""
+    """What it has in common with the other seeds of its experiment."""
     summary: dict[str, Any]
     """summary.json or, while the run goes on, status.json."""
     curves: dict[tuple[str, str], Curve]

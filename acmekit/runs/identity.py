@@ -46,7 +46,7 @@ class Difference(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """All that decides what a run learns, as values that JSON can hold."""
+    """What a run's config says about what it learns, as values that JSON can hold."""
 
     agent: str
     environment: str | None

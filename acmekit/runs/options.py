@@ -13,8 +13,8 @@ MAX_ENVS = 4096
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(Settings):
-    """A run's options as values. They may be those of a run that this machine could not carry out."""
+class Options:
+    """A run's options as unchecked values. They may be those of a run that this machine could not carry out."""
 
     launcher: Literal["single", "processes", "launchpad", "ray", "manual"] = setting(
         "single", "Where the nodes run. With manual, this process is the learner, beside `serve` and `act`."
@@ -48,7 +48,7 @@ class Options(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunOptions(Options):
+class RunOptions(Options, Settings):
     """The keyword arguments of `run`, which are flags on the command line.
 
     Options that contradict each other, or that need something which is not installed, are refused.

@@ -18,15 +18,17 @@ class Worker:
         self._latest: Future[Any] | None = None
         self._first_error: Exception | None = None
         self._thread: threading.Thread | None = None
+        self._submitting = threading.Lock()
 
     def submit(self, call: Callable[[], Result]) -> Future[Result]:
         """Queues a call, and returns its future."""
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._work, name="acmekit-worker", daemon=True)
-            self._thread.start()
         future: Future[Result] = Future()
-        self._latest = future
-        self._calls.put((call, future))
+        with self._submitting:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._work, name="acmekit-worker", daemon=True)
+                self._thread.start()
+            self._latest = future
+            self._calls.put((call, future))
         return future
 
     def _work(self) -> None:

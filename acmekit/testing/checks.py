@@ -45,7 +45,7 @@ def demand_exact_dtypes(client: ReplayClient) -> None:
 def tables_can_fill(
     declared: Sequence[TableInfo], before: Mapping[str, TableInfo], after: Mapping[str, TableInfo]
 ) -> None:
-    """Demands that a table which has the same items `before` and `after` acting already holds its minimum."""
+    """Demands that a table which was filled `before` acting, and has gained nothing `after`, holds its minimum."""
     for table in declared:
         count = before[table.name].inserts
         if count == after[table.name].inserts and 0 < count < table.min_size:
@@ -71,7 +71,8 @@ def limiters_agree(
     """
     paces = {}
     for table in declared:
-        inserts, samples = written[table.name].inserts, last[table.name].samples - first[table.name].samples
+        inserts = written[table.name].inserts
+        samples = last[table.name].samples - first[table.name].samples
         if table.has_ratio and inserts and not last[table.name].samples:
             raise CheckFailed(
                 f"make_replay_tables: nothing reads table {table.name!r}, so its rate limiter would soon block the "
@@ -114,7 +115,9 @@ def learner_learns(before: Mapping[str, np.ndarray], learner: AdaptedLearner) ->
     # Weight decay moves a module that has no gradient, but Adam's first moment then stays at zero.
     for name, leaf in state.items():
         if name.startswith("optimizers/") and "/mu/" in name and not leaf.any():
-            moved.discard(f"{name.split('/')[1]}/{name.partition('/mu/')[2]}")
+            part = name.split("/")[1]
+            weight = name.partition("/mu/")[2]
+            moved.discard(f"{part}/{weight}")
     modules = _modules(after) - _modules(moved)
     if modules:
         raise CheckFailed(
@@ -152,7 +155,8 @@ def actor_follows(
     packing.pack_with_structure(weights)  # Refuses what could not be sent to another process.
 
     long_after = Counts(10**9, 10**9)
-    kept, changed = HeldVariables(weights, long_after), HeldVariables(weights, long_after)
+    kept = HeldVariables(weights, long_after)
+    changed = HeldVariables(weights, long_after)
     context = ActorContext(0, 1, environments.size)
     actors = [agent.make_actor(0, context, variables) for variables in (kept, changed)]
     random = np.random.default_rng(0)

@@ -106,7 +106,7 @@ def _blaming(method: str) -> Iterator[None]:
         raise CheckFailed(f"{method}: {error if isinstance(error, AcmekitError) else one_line(error)}") from error
 
 
-def _no_logger(label: str, steps_key: str | None = None, instance: int | None = None) -> protocols.Logger:
+def _no_logger(*arguments: object, **options: object) -> protocols.Logger:
     return loggers.NoOpLogger()
 
 
@@ -165,11 +165,12 @@ class _Trial:
 
     def _make_learner(self, seed: int) -> AdaptedLearner:
         with _blaming("make_learner"):
-            dataset = iter(self._hand_over, self)  # It never ends, as no element is this trial.
+            dataset = iter(self._hand_over, None)  # Each `next` calls `_hand_over`, which never returns None.
             return self._agent.make_learner(seed, dataset, _no_logger, self._client, counting.Counter())
 
     def _hand_over(self) -> replay.ReplaySample:
-        element, self._next_element = self._next_element, None
+        element = self._next_element
+        self._next_element = None
         if element is None:
             raise CheckFailed("make_learner: the learner must take one dataset element in each step, and no more.")
         return element
@@ -219,8 +220,9 @@ class _Trial:
         return tables
 
     def _round_trip(self, learner: AdaptedLearner) -> str:
-        state = learner.save()
-        if state is None:
+        try:
+            state = learner.original.save()
+        except NotImplementedError:
             return "the learner has no save(), so its runs can be evaluated but not resumed"
         twin = self._make_learner(seed=1)
         checks.restore_through_bytes(state, twin)

@@ -17,6 +17,7 @@ from acmekit.envs.multi_agent import spaces_from_json
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import BuilderRecord, FactoryRecord, RunConfig
+from acmekit.runs.options import Options
 from acmekit.system.versions import installed_version
 from acmekit.training.context import RunContext
 from acmekit.training.experiment import Experiment
@@ -31,7 +32,8 @@ def describe(context: RunContext) -> RunConfig:
     experiment = context.experiment
     versions: dict[str, str | None] = {"python": platform.python_version(), "acmekit": VERSION}
     versions.update({name: installed_version(name) for name in _LIBRARIES})
-    eval_factory, network_factory = experiment.eval_environment_factory, experiment.network_factory
+    eval_factory = experiment.eval_environment_factory
+    network_factory = experiment.network_factory
     config = RunConfig(
         builder=_describe_builder(experiment.builder),
         environment=_describe_factory(experiment.environment_factory),
@@ -39,7 +41,7 @@ def describe(context: RunContext) -> RunConfig:
         networks=_describe_factory(network_factory) if network_factory else None,
         steps=experiment.max_num_actor_steps,
         seed=experiment.seed,
-        options=dataclasses.replace(context.options, num_envs=context.num_envs),
+        options=Options(**dataclasses.asdict(context.options) | {"num_envs": context.num_envs}),
         spaces=context.spaces.to_json(),
         specs=specs.in_words(context.spaces.environment_spec()),
         versions=versions,

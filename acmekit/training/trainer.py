@@ -117,7 +117,7 @@ class Trainer:
                 stack.callback(self.learner.close)
                 if self._evaluator:
                     stack.callback(self._evaluator.close)
-                self._status.write(finished)
+                self._status.write(finished, self.counters.stopped_early)
 
     def _save_after(self, error: BaseException, is_connected: Callable[[], bool]) -> None:
         is_refusal = isinstance(error, UsageError)

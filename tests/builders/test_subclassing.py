@@ -1,5 +1,6 @@
 """What users build on the builders, and the examples that show it."""
 
+import copy
 import importlib.util
 import json
 import re
@@ -116,6 +117,17 @@ def test_a_second_table_is_fed_by_the_same_adder_and_read_either_way(engine, sha
     assert result.eval_return == Match.best and (second["inserts"], second["size"]) == (600, 150)
     assert second["samples"] == pytest.approx(4 * result.learner_steps, abs=32)
     assert sizes == ([] if shares else [8] * (result.learner_steps // 2))
+
+
+def test_a_wrapper_that_forwards_unknown_attributes_can_be_copied():
+    class Forwarding(WrapperBuilder):
+        def __getattr__(self, name):
+            if name == "builder":
+                raise AttributeError(name)
+            return getattr(self.builder, name)
+
+    wrapper = copy.deepcopy(Forwarding(DQNBuilder(DQNConfig(**TINY))))
+    assert vars(wrapper)["builder"].config == DQNConfig(**TINY)
 
 
 def test_a_wrappers_loss_is_used(tmp_path):

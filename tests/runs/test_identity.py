@@ -35,6 +35,12 @@ def test_a_change_shows_in_its_own_aspect_alone(change, aspect):
     assert [each for each in Aspect if SAVED.differences(changed, each)] == [aspect]
 
 
+def test_recorded_options_are_read_even_where_a_flag_would_refuse_them():
+    content = CONFIG.to_json()
+    content["options"]["num_envs"] = 10**6  # A builder's own default has no upper limit.
+    assert Identity.of(RunConfig.from_json(content)).launch["num_envs"] == 10**6
+
+
 def test_a_difference_has_the_name_and_both_values():
     changed = dataclasses.replace(SAVED, settings=SAVED.settings | {"discount": 0.123})
     assert SAVED.differences(changed, *Aspect) == [Difference("discount", SAVED.settings["discount"], 0.123)]

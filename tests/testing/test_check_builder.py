@@ -93,6 +93,11 @@ def test_a_broken_builder_is_told_the_method_and_the_field(message, monkeypatch)
         check_builder(BROKEN[message], Match())
 
 
+def test_a_save_that_returns_nothing_fails_the_check():
+    with pytest.raises(CheckFailed, match="save or restore"):
+        check_builder(broken(learner={"save": lambda self: None}), Match(), engine="memory")
+
+
 def test_a_builder_from_scratch_passes_with_two_tables_that_agree():
     lines = []
     check_builder(second_table(4.0), Match(), report=lines.append)

@@ -16,7 +16,7 @@ from acmekit.networks.maddpg import GroupOutputs, MADDPGNetworks, contexts, crit
 from acmekit.types import Batch, LossOutput, Nest, Parameters, Sequence
 
 
-class _Scene(NamedTuple):
+class _NetworkInputs(NamedTuple):
     """What the networks are run on."""
 
     observation: Nest
@@ -28,8 +28,8 @@ class _Scene(NamedTuple):
 class _Experience(NamedTuple):
     """A batch of items, in one form for transitions and sequences. `trained` is `acted` outside the burn-in."""
 
-    before: _Scene
-    after: _Scene
+    before: _NetworkInputs
+    after: _NetworkInputs
     """It may start with further rows, which a recurrent network needs to have seen."""
     actions: dict[str, jax.Array]
     reward: jax.Array
@@ -104,7 +104,7 @@ class MADDPGLosses:
             fingerprint = _fingerprint(rows)
             # The last observation has no extras of its own.
             fingerprint = jnp.where(rows.mask[..., None], fingerprint, jnp.roll(fingerprint, 1, axis=0))
-            after = self._scene(rows.observation, fingerprint, observed, memory)
+            after = self._network_inputs(rows.observation, fingerprint, observed, memory)
             before = jax.tree.map(lambda leaf: leaf[:-1], after._replace(memory=()))._replace(memory=memory)
             steps = jax.tree.map(lambda leaf: leaf[:-1], rows)
             real = steps.mask
@@ -113,8 +113,8 @@ class MADDPGLosses:
             steps = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], items)
             real = jnp.ones(steps.reward.shape[:2], bool)
             learned = jnp.ones(1, bool)
-            before = self._scene(steps.observation, _fingerprint(steps), real, ())
-            after = self._scene(steps.next_observation, _fingerprint(steps), real, ())
+            before = self._network_inputs(steps.observation, _fingerprint(steps), real, ())
+            after = self._network_inputs(steps.next_observation, _fingerprint(steps), real, ())
         acted = real[..., None] & (before.observation["presence"] == specs.ACTING)
         actions = {}
         for name, group in self._groups.items():
@@ -127,48 +127,52 @@ class MADDPGLosses:
         reward, discount = keep(acted, (steps.reward, steps.discount))
         return _Experience(before, after, actions, reward, discount, acted, acted & learned[:, None, None])
 
-    def _scene(self, joint: Nest, fingerprint: jax.Array, observed: jax.Array, memory: Nest) -> _Scene:
+    def _network_inputs(self, joint: Nest, fingerprint: jax.Array, observed: jax.Array, memory: Nest) -> _NetworkInputs:
         present = joint["presence"] != specs.ABSENT
         agents = {name: keep(present[..., group.slots], joint["agents"][name]) for name, group in self._groups.items()}
-        return _Scene({**joint, "agents": agents}, fingerprint, observed, memory)
+        return _NetworkInputs({**joint, "agents": agents}, fingerprint, observed, memory)
 
-    def _present(self, scene: _Scene, name: str) -> jax.Array:
-        presence = scene.observation["presence"][..., self._groups[name].slots]
-        return scene.observed[..., None] & (presence != specs.ABSENT)
+    def _present(self, inputs: _NetworkInputs, name: str) -> jax.Array:
+        presence = inputs.observation["presence"][..., self._groups[name].slots]
+        return inputs.observed[..., None] & (presence != specs.ABSENT)
 
-    def _outputs(self, policies: Nest, scene: _Scene, name: str) -> GroupOutputs:
+    def _outputs(self, policies: Nest, inputs: _NetworkInputs, name: str) -> GroupOutputs:
         return group_outputs(
             policy=self._networks.policies[name],
             params=policies[name],
             shared=self._config.share_weights,
-            observation=scene.observation["agents"][name],
-            fingerprint=scene.fingerprint,
-            active=self._present(scene, name),
-            memory=scene.memory[name] if scene.memory else (),
+            observation=inputs.observation["agents"][name],
+            fingerprint=inputs.fingerprint,
+            active=self._present(inputs, name),
+            memory=inputs.memory[name] if inputs.memory else (),
         )
 
-    def _target_actions(self, policies: Nest, scene: _Scene, key: jax.Array) -> dict[str, jax.Array]:
+    def _target_actions(self, policies: Nest, inputs: _NetworkInputs, key: jax.Array) -> dict[str, jax.Array]:
         actions = {}
         for (name, group), subkey in zip(self._groups.items(), jax.random.split(key, len(self._groups)), strict=True):
-            outputs, logits, _ = self._outputs(policies, scene, name)
+            outputs, logits, _ = self._outputs(policies, inputs, name)
             if group.is_discrete:
                 action = losses.maddpg.gumbel_softmax(subkey, logits)
             else:
                 noise = jnp.clip(self._config.target_noise * jax.random.normal(subkey, outputs.shape), -0.5, 0.5)
                 action = jnp.clip(jnp.tanh(outputs) + noise, -1, 1)
-            actions[name] = keep(self._present(scene, name), action)
+            actions[name] = keep(self._present(inputs, name), action)
         return actions
 
     def _values(
-        self, critics: Nest, scene: _Scene, actions: dict[str, jax.Array], fresh: dict[str, jax.Array] | None = None
+        self,
+        critics: Nest,
+        inputs: _NetworkInputs,
+        actions: dict[str, jax.Array],
+        fresh: dict[str, jax.Array] | None = None,
     ) -> jax.Array:
         """`[twin, time, batch, agent]`. With `fresh`, each agent's own action is taken from there."""
         shared = self._config.share_weights
         values = []
         for name, group in self._groups.items():
-            value = functools.partial(self._value, name, scene, actions, fresh)
+            value = functools.partial(self._value, name, inputs, actions, fresh)
             over_agents = jax.vmap(value, in_axes=(None if shared else 0, 0, 2), out_axes=2)
-            context = contexts(group.size, scene.fingerprint, shared)
+            context = contexts(group.size, inputs.fingerprint, shared)
             twins = [over_agents(params, jnp.arange(group.size), context) for params in critics[name]]
             values.append(jnp.stack(twins))
         return jnp.concatenate(values, axis=-1)
@@ -176,7 +180,7 @@ class MADDPGLosses:
     def _value(
         self,
         name: str,
-        scene: _Scene,
+        inputs: _NetworkInputs,
         actions: dict[str, jax.Array],
         fresh: dict[str, jax.Array] | None,
         params: Nest,
@@ -186,11 +190,11 @@ class MADDPGLosses:
         """The value that one critic gives to the agent at `index` of its group, `[time, batch]`."""
         if fresh:
             actions = actions | {name: losses.maddpg.with_own_action(actions[name], fresh[name], index)}
-        own = jax.tree.map(lambda leaf: leaf[:, :, index], scene.observation["agents"][name])
+        own = jax.tree.map(lambda leaf: leaf[:, :, index], inputs.observation["agents"][name])
         seen = [actions[name][:, :, index]] if self._critic == "independent" else jax.tree.leaves(actions)
         flat = jnp.concatenate([each.reshape(*each.shape[:2], -1) for each in seen], axis=-1)
-        view = critic_view(scene.observation, own, self._critic)
-        return self._networks.critics[name].apply(params, view, flat, context, scene.observed)
+        view = critic_view(inputs.observation, own, self._critic)
+        return self._networks.critics[name].apply(params, view, flat, context, inputs.observed)
 
 
 def _fingerprint(steps: Transition | Sequence) -> jax.Array:

@@ -39,22 +39,21 @@ def make_policy(
         left = jnp.maximum(0.0, 1 - inputs.actor_steps / max(1, config.exploration_decay_steps))
         level = config.exploration_end + left * (config.exploration_start - config.exploration_end)
         # The step is on a log scale, so that the input stays small in a run of any length.
-        marks = jnp.stack([jnp.log1p(inputs.learner_steps) / 10, level])[: fingerprint_size(config)]
-        fingerprint = jnp.broadcast_to(marks, (len(inputs.rank), len(marks)))
+        features = jnp.stack([jnp.log1p(inputs.learner_steps) / 10, level])[: fingerprint_size(config)]
+        fingerprint = jnp.broadcast_to(features, (len(inputs.rank), len(features)))
         actions = {}
         memories = {}
         for (name, group), subkey in zip(groups.items(), jax.random.split(key, len(groups)), strict=True):
             observation = inputs.observation["agents"][name]
             present = inputs.observation["presence"][:, group.slots] != specs.ABSENT
-            seen, marked, active = jax.tree.map(lambda leaf: leaf[None], (observation, fingerprint, present))
             outputs, logits, memories[name] = group_outputs(
                 networks.policies[name],
                 params["policies"][name],
                 config.share_weights,
-                seen,
-                marked,
-                active,
-                state[name],
+                observation=jax.tree.map(lambda leaf: leaf[None], observation),  # A time axis of one step.
+                fingerprint=fingerprint[None],
+                active=present[None],
+                memory=state[name],
             )
             if not group.is_discrete:
                 noise = 0.0 if evaluation else level * jax.random.normal(subkey, outputs.shape[1:])

@@ -76,7 +76,7 @@ class R2D2Builder(Builder[SequenceNetworks, Policy]):
     def make_parts(
         self, random_key: jax.Array, networks: SequenceNetworks, environment_spec: EnvironmentSpec
     ) -> dict[str, Part]:
-        """The part "q", whose target is a periodic copy, and the typical reward."""
+        """The part "q", whose target is a periodic copy, and for a recurrent network the typical reward."""
         params = initial_weights(random_key, networks, environment_spec, [(environment_spec.actions.num_values,)])
         q = Part(params, self.config.optimizer(), acts=True, target_period=self.config.target_update_period)
         return {"q": q, **reward_part(networks)}

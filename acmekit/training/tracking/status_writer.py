@@ -46,8 +46,8 @@ class StatusWriter:
         self._tables = counts
         self._limiters = {table.name: _limiter_figures(table) for table in tables}
 
-    def write(self, finished: bool = False) -> None:
-        """Writes the waiting metrics, and then the status."""
+    def write(self, finished: bool = False, stopped_early: bool = False) -> None:
+        """Writes the waiting metrics, and then the status. Only a launch's last status says how it ended."""
         counters = self._counters
         recent_steps, recent_updates = self._recent_rates()
         self._metrics.flush()
@@ -62,7 +62,7 @@ class StatusWriter:
             tables=self._tables,
             limiters=self._limiters,
             finished=finished,
-            stopped_early=counters.stopped_early,
+            stopped_early=stopped_early,
             doing=self._phases.phase,
             seconds_spent=self._phases.seconds_spent(),
             recent_steps_per_second=recent_steps,
