@@ -1,6 +1,7 @@
 """Tables in terms that belong to no engine: what one declares, what it holds, and the checks made before training."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Container, Sequence
 from typing import NamedTuple
@@ -61,7 +62,7 @@ class TableInfo:
     samples_waited: float = dataclasses.field(default=0.0, compare=False)
     """Seconds for which Reverb has held samples back, waiting for inserts."""
 
-    @property
+    @functools.cached_property
     def rate_limiter(self) -> RateLimiter:
         """The limiter's four settings as one value."""
         return RateLimiter(self.samples_per_insert, self.min_size, self.min_diff, self.max_diff)

@@ -41,7 +41,7 @@ def describe(context: RunContext) -> RunConfig:
         networks=_describe_factory(network_factory) if network_factory else None,
         steps=experiment.max_num_actor_steps,
         seed=experiment.seed,
-        options=Options(**dataclasses.asdict(context.options) | {"num_envs": context.num_envs}),
+        options=dataclasses.replace(Options(**dataclasses.asdict(context.options)), num_envs=context.num_envs),
         spaces=context.spaces.to_json(),
         specs=specs.in_words(context.spaces.environment_spec()),
         versions=versions,
