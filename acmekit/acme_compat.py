@@ -4,6 +4,7 @@ A user's builder, learner, actor, adder or logger needs to meet only Acme's curr
 `make_adder` may also have their older, shorter forms. This module supplies whatever else acmekit makes use of.
 """
 
+import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -37,9 +38,67 @@ def action_kinds_of(builder: protocols.Builder | type) -> tuple[str, ...] | None
     return getattr(builder, "action_kinds", None)
 
 
+def config_of(builder: protocols.Builder) -> object:
+    """A builder's config, or None if it keeps none."""
+    return getattr(builder, "config", None)
+
+
+def default_num_envs_of(builder: protocols.Builder) -> int:
+    """The environments that each actor steps together, unless the run chooses."""
+    return getattr(builder, "default_num_envs", 1)
+
+
+def uses_state(builder: protocols.Builder) -> bool:
+    """Whether a builder reads a multi-agent environment's global state."""
+    return getattr(builder, "uses_state", False)
+
+
+def with_settings(builder: protocols.Builder, changes: Mapping[str, object]) -> protocols.Builder:
+    """A builder of the same class, whose config has these changes."""
+    builder_class: type = type(builder)
+    config = config_of(builder)
+    if not dataclasses.is_dataclass(config) or isinstance(config, type):
+        raise UsageError(f"{builder_class.__name__} keeps no config, so {', '.join(changes)} cannot be set.")
+    return builder_class(dataclasses.replace(config, **changes))
+
+
+def check_environment(builder: protocols.Builder, environment_spec: EnvironmentSpec) -> None:
+    """Runs the builder's own check, if it has one."""
+    if hasattr(builder, "check_environment"):
+        builder.check_environment(environment_spec)
+
+
+def make_networks(builder: protocols.Builder, environment_spec: EnvironmentSpec) -> object:
+    """The builder's default networks, or None if it makes none."""
+    make = getattr(builder, "make_networks", None)
+    return make(environment_spec) if make else None
+
+
+def make_replay_tables(
+    builder: protocols.Builder, environment_spec: EnvironmentSpec, policy: object
+) -> Sequence["replay.Table"]:
+    """The builder's tables, whether or not its method takes the policy."""
+    return _call_with_as_many(builder.make_replay_tables, environment_spec, policy)
+
+
+def make_adder(
+    builder: protocols.Builder,
+    replay_client: replay.ReplayClient,
+    environment_spec: EnvironmentSpec | None,
+    policy: object,
+) -> protocols.Adder | None:
+    """The builder's adder, whether or not its method takes the spec and the policy."""
+    return _call_with_as_many(builder.make_adder, replay_client, environment_spec, policy)
+
+
 def updates_per_element(config: object) -> int:
     """The gradient updates that a learner with this config makes on one dataset element."""
     return getattr(config, "num_sgd_steps_per_step", 1)
+
+
+def variable_update_period_of(config: object) -> int:
+    """The gradient updates between two versions of the weights that actors are sent."""
+    return getattr(config, "variable_update_period", 1)
 
 
 def batch_size_of(config: object) -> int | None:
@@ -55,50 +114,6 @@ def extras_spec_of(policy: object) -> Nest:
 def imputes_reward(policy: object) -> bool:
     """Whether a policy takes a NaN reward to mean that its caller does not know it."""
     return bool(getattr(policy, "imputes_reward", False))
-
-
-class AdaptedBuilder:
-    """A builder's optional attributes and methods, with defaults for those that it lacks.
-
-    The methods that every builder has in one form are called on `original`.
-    """
-
-    def __init__(self, builder: protocols.Builder) -> None:
-        self.original = builder
-        self.name = type(builder).__name__
-        self.config: object = getattr(builder, "config", None)
-        self.action_kinds = action_kinds_of(builder)
-        self.default_num_envs: int = getattr(builder, "default_num_envs", 1)
-        self.uses_state: bool = getattr(builder, "uses_state", False)
-        self.updates_per_element = updates_per_element(self.config)
-        self.variable_update_period: int = getattr(self.config, "variable_update_period", 1)
-
-    def with_settings(self, changes: Mapping[str, object]) -> protocols.Builder:
-        """A builder of the same class, whose config has these changes."""
-        if not dataclasses.is_dataclass(self.config) or isinstance(self.config, type):
-            raise UsageError(f"{self.name} keeps no config, so {', '.join(changes)} cannot be set.")
-        builder_class: type = type(self.original)
-        return builder_class(dataclasses.replace(self.config, **changes))
-
-    def check_environment(self, environment_spec: EnvironmentSpec) -> None:
-        """Runs the builder's own check, if it has one."""
-        if hasattr(self.original, "check_environment"):
-            self.original.check_environment(environment_spec)
-
-    def make_networks(self, environment_spec: EnvironmentSpec) -> object:
-        """The builder's default networks, or None if it makes none."""
-        make_networks = getattr(self.original, "make_networks", None)
-        return make_networks(environment_spec) if make_networks else None
-
-    def make_replay_tables(self, environment_spec: EnvironmentSpec, policy: object) -> Sequence["replay.Table"]:
-        """The builder's tables, whether or not its method takes the policy."""
-        return _call_with_as_many(self.original.make_replay_tables, environment_spec, policy)
-
-    def make_adder(
-        self, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec | None, policy: object
-    ) -> protocols.Adder | None:
-        """The builder's adder, whether or not its method takes the spec and the policy."""
-        return _call_with_as_many(self.original.make_adder, replay_client, environment_spec, policy)
 
 
 def updates_of(learner: protocols.Learner) -> int | None:
@@ -133,12 +148,19 @@ class AdaptedLearner:
         """The weights that actors are sent."""
         return self.original.get_variables(["policy"])[0]
 
+    def can_save(self) -> bool:
+        """Whether the learner has a `save` of its own. That of Acme's base class only raises."""
+        try:
+            self.original.save()
+        except NotImplementedError:
+            return False
+        return True
+
     def save(self) -> Nest:
         """The learner's state, or None if it has no `save` of its own."""
-        try:
+        with contextlib.suppress(NotImplementedError):
             return self.original.save()
-        except NotImplementedError:
-            return None
+        return None
 
     def warm_start(self, restore: Callable[[Nest], Nest]) -> None:
         """Starts from another run's weights or, if the learner cannot take those alone, from its whole state.

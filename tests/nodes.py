@@ -7,8 +7,9 @@ import signal
 import psutil
 from helpers import TINY_FLAGS, read, started, wait_until
 
+HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
 # Each stack tests the launcher that is meant for it.
-LAUNCHERS = ["processes", "launchpad" if importlib.util.find_spec("launchpad") else "ray"]
+LAUNCHERS = ["processes", "launchpad" if HAS_LAUNCHPAD else "ray"]
 
 # An environment in two files, which does once what a file in its folder asks of it.
 FILES = {

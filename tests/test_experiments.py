@@ -1,15 +1,14 @@
-import importlib.util
 import runpy
 import sys
 from pathlib import Path
 
 import pytest
 from helpers import needs_reverb, read, started
+from nodes import HAS_LAUNCHPAD
 
 from acmekit.cli import main
 
 SCRIPTS = Path(__file__).parents[1] / "experiments"
-HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
 pytestmark = pytest.mark.slow
 
 

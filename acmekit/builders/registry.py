@@ -74,11 +74,11 @@ def build(builder_class: type, values: Mapping[str, object]) -> protocols.Builde
 
 def check_fit(builder: protocols.Builder, spec: specs.EnvironmentSpec) -> None:
     """Refuses an environment that the builder cannot learn, and names the agents that can."""
-    adapted = acme_compat.AdaptedBuilder(builder)
+    handled = acme_compat.action_kinds_of(builder)
     kind = specs.MULTI_AGENT if spec.rewards.shape else specs.action_kind(spec.actions)
-    if adapted.action_kinds is not None and kind not in adapted.action_kinds:
-        raise UsageError(f"{_mismatch(adapted.name, adapted.action_kinds, kind)}\n{_way_out(kind)}")
-    adapted.check_environment(spec)
+    if handled is not None and kind not in handled:
+        raise UsageError(f"{_mismatch(type(builder).__name__, handled, kind)}\n{_way_out(kind)}")
+    acme_compat.check_environment(builder, spec)
 
 
 def _mismatch(name: str, handled: tuple[str, ...], kind: str) -> str:

@@ -30,21 +30,20 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
             raise UsageError(f"a wrapper takes a builder instance, such as DQNBuilder(), not {builder!r:.80}.")
         self.builder: Any = builder
         """The wrapped builder as it was given, with whatever methods it has beyond Acme's."""
-        adapted = acme_compat.AdaptedBuilder(builder)
-        self.config = adapted.config
-        self.action_kinds = adapted.action_kinds
-        self.default_num_envs = adapted.default_num_envs
-        self.uses_state = adapted.uses_state
+        self.config = acme_compat.config_of(builder)
+        self.action_kinds = acme_compat.action_kinds_of(builder)
+        self.default_num_envs = acme_compat.default_num_envs_of(builder)
+        self.uses_state = acme_compat.uses_state(builder)
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Runs the wrapped builder's check, if it has one."""
-        acme_compat.AdaptedBuilder(self.builder).check_environment(environment_spec)
+        acme_compat.check_environment(self.builder, environment_spec)
 
     def make_replay_tables(
         self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None
     ) -> list["replay.Table"]:
         """The wrapped builder's tables."""
-        return list(acme_compat.AdaptedBuilder(self.builder).make_replay_tables(environment_spec, policy))
+        return list(acme_compat.make_replay_tables(self.builder, environment_spec, policy))
 
     def make_adder(
         self,
@@ -53,11 +52,11 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         policy: PolicyT | None = None,
     ) -> protocols.Adder | None:
         """The wrapped builder's adder."""
-        return acme_compat.AdaptedBuilder(self.builder).make_adder(replay_client, environment_spec, policy)
+        return acme_compat.make_adder(self.builder, replay_client, environment_spec, policy)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> Any:
         """The wrapped builder's default networks, or None if it makes none."""
-        return acme_compat.AdaptedBuilder(self.builder).make_networks(environment_spec)
+        return acme_compat.make_networks(self.builder, environment_spec)
 
     def make_policy(self, networks: NetworksT, environment_spec: EnvironmentSpec, evaluation: bool = False) -> PolicyT:
         """The wrapped builder's policy."""
@@ -193,11 +192,10 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
         """The second table's items in each gradient update."""
         return max(1, round(self.share * self.config.batch_size))
 
-    def make_second_iterator(self, replay_client: replay.ReplayClient | None) -> Iterator[replay.ReplaySample]:
+    def make_second_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
         """Samples of the second table, each with its share of the batches of one dataset element."""
         if acme_compat.batch_size_of(self.config) is None:
             raise UsageError(f"the config of {type(self.builder).__name__} needs a batch_size, to share it out.")
-        assert replay_client is not None, "the second table is read through the replay client"
         size = self._items_per_update() * acme_compat.updates_per_element(self.config)
         return replay.as_client(replay_client).dataset(self.name, size)
 
@@ -254,6 +252,7 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
         )
         if self.share_iterator:
             return learner
+        assert replay_client is not None, "the second table is read through the replay client"
         return self.wrap_learner(learner, self.make_second_iterator(replay_client), networks)
 
     def _fill(

@@ -126,7 +126,7 @@ def apply_settings(experiment: Experiment, values: Mapping[str, Any]) -> tuple[E
     builder = experiment.builder
     changes = {name: options.pop(name) for name in registry.config_fields(type(builder)) if name in options}
     if changes:
-        builder = acme_compat.AdaptedBuilder(builder).with_settings(changes)
+        builder = acme_compat.with_settings(builder, changes)
     steps = options.pop("steps", experiment.max_num_actor_steps)
     seed = options.pop("seed", experiment.seed)
     return dataclasses.replace(experiment, builder=builder, max_num_actor_steps=steps, seed=seed), options

@@ -71,7 +71,7 @@ def _new_path(experiment: Experiment) -> Path:
 
 def check_resumable(saved: RunConfig, wanted: Identity, context: RunContext) -> None:
     """Refuses to continue a run as another agent or on another task, and warns of the settings that change."""
-    config_class = type(acme_compat.AdaptedBuilder(context.experiment.builder).config)
+    config_class = type(acme_compat.config_of(context.experiment.builder))
     old = dataclasses.replace(Identity.of(saved), settings=recording.recorded_settings(saved, config_class))
     for change in old.differences(wanted, Aspect.AGENT, Aspect.ENVIRONMENT):
         if not change.is_moved_file:

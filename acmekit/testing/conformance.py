@@ -56,7 +56,7 @@ def check_builder(
     """
     dispatch_synchronously()
     engine = engine or default_engine()
-    with _environments(environment, acme_compat.AdaptedBuilder(builder).uses_state) as environments:
+    with _environments(environment, acme_compat.uses_state(builder)) as environments:
         experiment = Experiment(builder, lambda: environment, network_factory=network_factory)
         registry.check_fit(builder, environments.spaces.environment_spec())
         with _blaming("the builder cannot be pickled, so it cannot reach other processes"):
@@ -220,12 +220,10 @@ class _Trial:
         return tables
 
     def _round_trip(self, learner: AdaptedLearner) -> str:
-        try:
-            state = learner.original.save()
-        except NotImplementedError:
+        if not learner.can_save():
             return "the learner has no save(), so its runs can be evaluated but not resumed"
         twin = self._make_learner(seed=1)
-        checks.restore_through_bytes(state, twin)
+        checks.restore_through_bytes(learner.save(), twin)
         checks.same_learners(learner, twin, "after restore")
         if not self._learners_datasets:  # Those would give the two different items.
             element = self._draw_element()

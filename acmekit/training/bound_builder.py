@@ -15,15 +15,20 @@ class BoundBuilder:
     """A builder with its spec, networks and policy filled in. Training calls a builder only through this."""
 
     def __init__(self, experiment: Experiment, spaces: Spaces) -> None:
-        self.builder = acme_compat.AdaptedBuilder(experiment.builder)
+        self._builder = experiment.builder
+        config = acme_compat.config_of(self._builder)
+        self.updates_per_element = acme_compat.updates_per_element(config)
+        self.variable_update_period = acme_compat.variable_update_period_of(config)
         self.spec = spaces.environment_spec()
-        make_networks = experiment.network_factory or self.builder.make_networks
-        self.networks = make_networks(self.spec)
-        self.policy = self.builder.original.make_policy(self.networks, self.spec, evaluation=False)
+        if experiment.network_factory:
+            self.networks = experiment.network_factory(self.spec)
+        else:
+            self.networks = acme_compat.make_networks(self._builder, self.spec)
+        self.policy = self._builder.make_policy(self.networks, self.spec, evaluation=False)
 
     def make_tables(self, engine: str = "reverb") -> list["replay.Table"]:
         """The builder's tables, with the experience table first, once they have passed the checks for this engine."""
-        tables = self.builder.make_replay_tables(self.spec, self.policy)
+        tables = acme_compat.make_replay_tables(self._builder, self.spec, self.policy)
         if not isinstance(tables, Sequence) or not all(isinstance(table, replay.Table) for table in tables):
             raise UsageError(f"make_replay_tables must return a list of tables, but it returned {tables!r:.80}.")
         replay.check_tables([replay.describe(table) for table in tables], engine)
@@ -31,11 +36,11 @@ class BoundBuilder:
 
     def make_adder(self, client: replay.ReplayClient) -> protocols.Adder | None:
         """A new adder that writes through this client."""
-        return self.builder.make_adder(client, self.spec, self.policy)
+        return acme_compat.make_adder(self._builder, client, self.spec, self.policy)
 
     def make_dataset(self, client: replay.ReplayClient) -> replay.Dataset[replay.ReplaySample]:
         """The learner's dataset, in a form that can be asked whether its next element has arrived."""
-        return client.prefetch(self.builder.original.make_dataset_iterator(client))
+        return client.prefetch(self._builder.make_dataset_iterator(client))
 
     def make_learner(
         self,
@@ -47,16 +52,16 @@ class BoundBuilder:
     ) -> acme_compat.AdaptedLearner:
         """A new learner."""
         key = jax.random.PRNGKey(seed)
-        learner = self.builder.original.make_learner(key, self.networks, dataset, logger_fn, self.spec, client, counter)
+        learner = self._builder.make_learner(key, self.networks, dataset, logger_fn, self.spec, client, counter)
         return acme_compat.AdaptedLearner(learner)
 
     def make_evaluation_policy(self) -> object:
         """The policy that does not explore."""
-        return self.builder.original.make_policy(self.networks, self.spec, evaluation=True)
+        return self._builder.make_policy(self.networks, self.spec, evaluation=True)
 
     def make_plain_actor(self, policy: object, source: protocols.VariableSource) -> protocols.Actor:
         """An actor for one environment, as the builder makes it, which writes to no table."""
-        return self.builder.original.make_actor(jax.random.PRNGKey(0), policy, self.spec, source, None)
+        return self._builder.make_actor(jax.random.PRNGKey(0), policy, self.spec, source, None)
 
     def make_actor(
         self,
@@ -72,6 +77,6 @@ class BoundBuilder:
             # Not the environment's seed itself, or the two would draw the same numbers.
             key = jax.random.fold_in(jax.random.PRNGKey(seed), number)
             adder = make_adder() if make_adder else None
-            return self.builder.original.make_actor(key, policy, self.spec, source, adder), adder
+            return self._builder.make_actor(key, policy, self.spec, source, adder), adder
 
         return acme_compat.batched_actor(make, context)

@@ -21,4 +21,4 @@ class RunContext:
     @property
     def num_envs(self) -> int:
         """The environments that each actor steps together."""
-        return self.options.num_envs or acme_compat.AdaptedBuilder(self.experiment.builder).default_num_envs
+        return self.options.num_envs or acme_compat.default_num_envs_of(self.experiment.builder)

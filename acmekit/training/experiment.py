@@ -50,7 +50,7 @@ def make_environments(experiment: Experiment, own_seeds: Sequence[int], evaluati
     factory = experiment.environment_factory
     if evaluation and experiment.eval_environment_factory:
         factory = experiment.eval_environment_factory
-    return make_batch(factory, own_seeds, acme_compat.AdaptedBuilder(experiment.builder).uses_state)
+    return make_batch(factory, own_seeds, acme_compat.uses_state(experiment.builder))
 
 
 def probe_spaces(experiment: Experiment) -> Spaces:

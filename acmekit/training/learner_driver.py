@@ -37,7 +37,7 @@ class LearnerDriver(acme.VariableSource):
         self.learner = agent.make_learner(seed, self._dataset, logger_fn, client, counters.make_learner_counter())
         # The learner may have opened more datasets for itself, and it reads those in each step too.
         self._all_datasets = [self._dataset, *client.datasets[opened_before:]]
-        self.updates_per_step = agent.builder.updates_per_element
+        self.updates_per_step = agent.updates_per_element
         """The gradient updates in one `step`."""
         self.is_mid_update = False
         """Whether a step has begun and not ended, so that the learner's state must not be saved."""

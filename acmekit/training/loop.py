@@ -30,6 +30,9 @@ class Experience(Protocol):
 def train(experience: Experience, learner: LearnerDriver, hooks: Sequence[Hook]) -> None:
     """Trains until the run has all its steps, and the updates that they call for. A hook may raise to end it."""
     while True:
+        # The hooks come first: the first update may take long to compile, and other nodes may be waiting for them.
+        for hook in hooks:
+            hook()
         state = experience.state()
         decision = decide(state)
         if decision is Decision.ACT:
@@ -43,5 +46,3 @@ def train(experience: Experience, learner: LearnerDriver, hooks: Sequence[Hook])
             experience.discard(state)
         else:
             return
-        for hook in hooks:
-            hook()

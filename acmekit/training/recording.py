@@ -34,6 +34,8 @@ def describe(context: RunContext) -> RunConfig:
     versions.update({name: installed_version(name) for name in _LIBRARIES})
     eval_factory = experiment.eval_environment_factory
     network_factory = experiment.network_factory
+    option_values = dataclasses.asdict(context.options)
+    option_values["num_envs"] = context.num_envs
     config = RunConfig(
         builder=_describe_builder(experiment.builder),
         environment=_describe_factory(experiment.environment_factory),
@@ -41,7 +43,7 @@ def describe(context: RunContext) -> RunConfig:
         networks=_describe_factory(network_factory) if network_factory else None,
         steps=experiment.max_num_actor_steps,
         seed=experiment.seed,
-        options=dataclasses.replace(Options(**dataclasses.asdict(context.options)), num_envs=context.num_envs),
+        options=Options(**option_values),
         spaces=context.spaces.to_json(),
         specs=specs.in_words(context.spaces.environment_spec()),
         versions=versions,
@@ -50,7 +52,7 @@ def describe(context: RunContext) -> RunConfig:
 
 
 def _describe_builder(builder: protocols.Builder) -> BuilderRecord:
-    config = acme_compat.AdaptedBuilder(builder).config
+    config = acme_compat.config_of(builder)
     fields = settings.describe(type(config)) if dataclasses.is_dataclass(config) else {}
     values = {name: getattr(config, name) for name in fields}
     cls = type(builder)

@@ -67,6 +67,8 @@ CASES = {
     "maddpg": ("MADDPG", TEAM, Relay, 4000),
     "maddpg recurrent": ("MADDPG", TEAM_MEMORY, TeamRecall, 4000),
 }
+# The quick tests leave these out, and so have one case for each agent.
+VARIANTS = ["impala box", "maddpg recurrent"]
 
 
 def experiment(agent, config, task, steps):
@@ -78,9 +80,8 @@ def share_of_the_gap(score, task):
     return (score - task.random) / (task.best - task.random)
 
 
-# The quick tests have one case for each agent.
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.slow) if " " in name else name for name in CASES]
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name in VARIANTS else name for name in CASES]
 )
 def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_path):
     task = CASES[name][2]()

@@ -1,7 +1,6 @@
 """What users build on the builders, and the examples that show it."""
 
 import copy
-import importlib.util
 import json
 import re
 import sys
@@ -9,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from helpers import ENGINES, EXPERIMENTS, MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, tiny, train
-from nodes import LAUNCHERS
+from nodes import HAS_LAUNCHPAD, LAUNCHERS
 from scratch import TableBuilder
 
 from acmekit import UsageError, references, replay
@@ -23,7 +22,6 @@ from acmekit.replay.reverb.loading import load_reverb
 from acmekit.testing import Match, Reach, check_builder
 
 LEARNS = TINY | {"learning_rate": 0.02, "discount": 0.0}
-HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
 # The stack with Launchpad leaves the other launchers to the default one.
 DISTRIBUTED = LAUNCHERS[HAS_LAUNCHPAD:] if replay.has_reverb() else []
 EVERY_LAUNCHER = ["single", *(pytest.param(launcher, marks=pytest.mark.slow) for launcher in DISTRIBUTED)]

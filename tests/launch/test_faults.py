@@ -6,13 +6,13 @@ import signal
 import psutil
 import pytest
 from helpers import needs_reverb, read, wait_until
-from nodes import LAUNCHERS, assert_gone, family, kill, pid_of, training
+from nodes import HAS_LAUNCHPAD, assert_gone, family, kill, pid_of, training
 
 from acmekit.cli import main
 from acmekit.runs import RunDirectory
 
 # The two stacks with Reverb share the launchers out, so that each launcher meets every fault once.
-FAULTY = ["launchpad", "ray"] if "launchpad" in LAUNCHERS else ["processes"]
+FAULTY = ["launchpad", "ray"] if HAS_LAUNCHPAD else ["processes"]
 pytestmark = [pytest.mark.parametrize("launcher", FAULTY), needs_reverb, pytest.mark.slow, pytest.mark.timeout(300)]
 
 

@@ -1,12 +1,11 @@
 import concurrent.futures
-import importlib.util
 import signal
 import socket
 
 import numpy as np
 import pytest
 from helpers import MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, started, tiny, train, wait_until
-from nodes import LAUNCHERS
+from nodes import HAS_LAUNCHPAD, LAUNCHERS
 
 from acmekit import UsageError
 from acmekit.actors import Actor
@@ -16,7 +15,6 @@ from acmekit.reports.diagnosis import diagnose
 from acmekit.runs import RunDirectory
 from acmekit.testing import Match, Recall
 
-HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
 pytestmark = [pytest.mark.timeout(300), needs_reverb]
 
 
@@ -110,7 +108,7 @@ def test_launchpad_on_another_python_says_how_to_get_it(tmp_path):
         train(tiny(), tmp_path, launcher="launchpad")
 
 
-@pytest.mark.skipif("ray" not in LAUNCHERS, reason="Ray is tested on the other stack")
+@pytest.mark.skipif(HAS_LAUNCHPAD, reason="Ray is tested on the other stack")
 def test_a_local_ray_is_refused_if_it_lacks_a_switch_that_keeps_it_off_the_network(tmp_path, monkeypatch):
     monkeypatch.setitem(ray_cluster.PRIVATE_SWITCHES, "ray._private.ray_constants.NO_SUCH_SWITCH", False)
     with pytest.raises(UsageError, match=r"(?s)has no .*NO_SUCH_SWITCH.*--ray-address"):

@@ -1,7 +1,6 @@
 """One process holds the declared ratio and never deadlocks. A learner that only draws keeps these quick."""
 
 import dataclasses
-import importlib.util
 import json
 import os
 import tempfile
@@ -14,6 +13,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import ENGINES, TINY, Sampled, needs_reverb, started, tiny, train
+from nodes import HAS_LAUNCHPAD
 
 import acmekit
 from acmekit import replay
@@ -162,7 +162,7 @@ def test_acmes_dataset_with_its_twelve_iterators_finishes_and_lets_python_exit()
 def test_an_adder_that_blocks_on_the_limiter_does_not_block_the_learner():
     class Blocking(Declared):
         def make_adder(self, replay_client):
-            if importlib.util.find_spec("launchpad"):  # Acme's adders work on this stack alone.
+            if HAS_LAUNCHPAD:  # Acme's adders work on this stack alone.
                 from acme.adders.reverb import NStepTransitionAdder
 
                 return NStepTransitionAdder(replay_client, 1, 0.9, priority_fns={"t0": None})

@@ -44,7 +44,7 @@ def learn(context: RunContext, connection: Connection, stop: Stop) -> None:
     names = [table.name for table in declared]
     actors = ActorStates(context.options.num_actors)
     trainer = Trainer(context, agent, client, names, stop, started, actors.statuses)
-    variables = VariableServer(plane, trainer, context.options, agent.builder.variable_update_period)
+    variables = VariableServer(plane, trainer, context.options, agent.variable_update_period)
     exchange = Exchange(plane, trainer, client, Identity.of(RunConfig.read(context.directory)), actors, variables)
     evaluate = variables.request_evaluation if placement.has_evaluator(context) else trainer.evaluate
     hooks: list[Hook] = [connection.check, *trainer.hooks(evaluate), variables.publish_if_due, exchange]
@@ -56,8 +56,6 @@ def learn(context: RunContext, connection: Connection, stop: Stop) -> None:
     with contextlib.closing(watchdog), trainer.running(seeds.FINAL_EVALUATOR, connection.is_connected):
         exchange.send_status()
         variables.publish()
-        for hook in hooks:  # The first update may take long to compile, and actors that outlived a learner are waiting.
-            hook()
         loop.train(RemoteExperience(trainer, client, names[0]), trainer.learner, hooks)
 
 
