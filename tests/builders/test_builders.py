@@ -200,7 +200,9 @@ def test_a_discrete_start_is_honoured_in_training_and_by_the_loaded_policy(tmp_p
 )
 @pytest.mark.slow
 def test_maddpgs_options_train_agents_that_leave(config, tmp_path):
-    result = train(tiny(Leavers, builder=MADDPGBuilder(MADDPGConfig(**TINY, **config))), tmp_path, num_envs=2)
+    result = train(
+        tiny(Leavers, builder=MADDPGBuilder(MADDPGConfig(**TINY, **config))), tmp_path, num_envs=2, replay="memory"
+    )
     assert result.learner_steps > 30 and result.eval_return == (4 + 1 + 2 + 4) / 4
     assert ("observations/state" in acmekit.runs.RunDirectory(tmp_path).config()["specs"]) == ("use_state" in config)
     assert set(acmekit.load_policy(tmp_path)({"walker_2": [0.0, 0.0]})) == {"walker_2"}

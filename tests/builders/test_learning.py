@@ -4,7 +4,8 @@ import jax
 import jax.export
 import numpy as np
 import pytest
-from helpers import needs_reverb, rows, train
+from helpers import ENGINES, needs_reverb, rows, train
+from nodes import on_the_default_stack
 
 import acmekit
 from acmekit import builders
@@ -67,7 +68,7 @@ CASES = {
     "maddpg": ("MADDPG", TEAM, Relay, 4000),
     "maddpg recurrent": ("MADDPG", TEAM_MEMORY, TeamRecall, 4000),
 }
-# The quick tests leave these out, and so have one case for each agent.
+# Each agent has one case on the default engine. These further ones use the memory engine, and are marked slow.
 VARIANTS = ["impala box", "maddpg recurrent"]
 
 
@@ -85,7 +86,8 @@ def share_of_the_gap(score, task):
 )
 def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_path):
     task = CASES[name][2]()
-    result = train(experiment(*CASES[name]), tmp_path, num_envs=8, eval_episodes=40)
+    engine = "memory" if name in VARIANTS else ENGINES[0]
+    result = train(experiment(*CASES[name]), tmp_path, num_envs=8, eval_episodes=40, replay=engine)
     assert share_of_the_gap(result.eval_return, task) > 0.75
 
     policy, returns = acmekit.load_policy(tmp_path), []
@@ -112,6 +114,7 @@ def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_p
 
 
 @needs_reverb
+@on_the_default_stack
 @pytest.mark.slow
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("name", ["sac", "r2d2", "maddpg"])
@@ -127,7 +130,6 @@ def test_the_agent_learns_across_processes(name, tmp_path):
 @pytest.mark.parametrize("name", ["impala", "maddpg recurrent"])
 def test_without_memory_the_same_agent_stays_at_chance(name, tmp_path):
     agent, config, task, steps = CASES[name]
-    result = train(
-        experiment(agent, config | {"recurrent": False}, task, steps), tmp_path, num_envs=8, eval_episodes=200
-    )
+    forgetful = experiment(agent, config | {"recurrent": False}, task, steps)
+    result = train(forgetful, tmp_path, num_envs=8, eval_episodes=200, replay="memory")
     assert result.learner_steps > 100 and abs(result.eval_return) < 0.3

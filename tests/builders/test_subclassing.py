@@ -176,6 +176,7 @@ def test_a_plugin_is_listed_checked_trained_and_resumed_beside_a_broken_one(tmp_
 
     run = ["d4pg", "acmekit.testing:Reach", "--hidden-sizes", "32", "--batch-size", "32", "--n-step", "1"]
     run += ["--discount", "0", "--min-return", "-1", "--max-return", "0", "--min-replay-size", "100"]
+    run += ["--replay", "memory"]
     out = str(tmp_path / "run")
     assert main(["check", *run]) == main(["train", *run, "--steps", "300", "--num-envs", "4", "--out", out]) == 0
     assert main(["resume", out, "--steps", "1000"]) == 0 and read(out, "summary")["eval_return"] > Reach.random / 3
@@ -193,6 +194,6 @@ def test_the_tutorials_td3_passes_the_check_and_learns(tmp_path):
     page = (EXPERIMENTS.parent / "docs/tutorial.md").read_text()
     (tmp_path / "td3.py").write_text("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)))
     run = [f"{tmp_path}/td3.py:TD3Builder", "acmekit.testing:Reach", "--hidden-sizes", "32", "--discount", "0.5"]
-    run += ["--min-replay-size", "200", "--batch-size", "64", "--num-envs", "4"]
+    run += ["--min-replay-size", "200", "--batch-size", "64", "--num-envs", "4", "--replay", "memory"]
     assert main(["check", *run]) == main(["train", *run, "--steps", "1000", "--out", str(tmp_path / "run")]) == 0
     assert read(tmp_path / "run", "summary")["eval_return"] > Reach.random / 4

@@ -59,6 +59,12 @@ def poison(self):
     self.q[0, 0] = np.nan
 
 
+def step_by_its_count(self):
+    """The count shows in the weights even after a batch that teaches nothing."""
+    TableLearner.step(self)
+    self.q += 0.01 * self.steps
+
+
 BROKEN = {
     "pickled": broken(lock=threading.Lock()),
     "make_adder: .*extras/mood is declared but not written": broken(
@@ -81,7 +87,11 @@ BROKEN = {
     ),
     "restore: policy/q differs after restore": broken(learner={"restore": lambda self, state: None}),
     "save leaves something out": broken(
-        learner={"save": lambda self: self.q.copy(), "restore": lambda self, state: setattr(self, "q", state)}
+        learner={
+            "step": step_by_its_count,
+            "save": lambda self: self.q.copy(),
+            "restore": lambda self, state: setattr(self, "q", state),
+        }
     ),
 }
 
