@@ -11,8 +11,8 @@ from helpers import TINY_FLAGS, read, started, wait_until
 HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
 # Each stack tests the launcher that is meant for it.
 LAUNCHERS = ["processes", "launchpad" if HAS_LAUNCHPAD else "ray"]
-# Starting nodes is slow, so a test that depends on neither Launchpad nor Reverb's version runs on one stack.
-on_the_default_stack = pytest.mark.skipif(HAS_LAUNCHPAD, reason="the 3.11 stack runs this")
+# The 3.10 stack has two launchers' faults to test, so it leaves out slow tests that it would only repeat.
+not_on_3_10 = pytest.mark.skipif(HAS_LAUNCHPAD, reason="the 3.11 stack runs this")
 
 # An environment in two files, which does once what a file in its folder asks of it.
 FILES = {

@@ -5,7 +5,7 @@ import jax.export
 import numpy as np
 import pytest
 from helpers import ENGINES, needs_reverb, rows, train
-from nodes import on_the_default_stack
+from nodes import not_on_3_10
 
 import acmekit
 from acmekit import builders
@@ -114,7 +114,7 @@ def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_p
 
 
 @needs_reverb
-@on_the_default_stack
+@not_on_3_10
 @pytest.mark.slow
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("name", ["sac", "r2d2", "maddpg"])
@@ -128,6 +128,7 @@ def test_the_agent_learns_across_processes(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["impala", "maddpg recurrent"])
+@not_on_3_10
 def test_without_memory_the_same_agent_stays_at_chance(name, tmp_path):
     agent, config, task, steps = CASES[name]
     forgetful = experiment(agent, config | {"recurrent": False}, task, steps)

@@ -12,6 +12,7 @@ import psutil
 import pytest
 from gymnasium import spaces
 from helpers import FIXTURES, MATCH, TINY_FLAGS, read, started, tiny, train, wait_until
+from nodes import not_on_3_10
 
 import acmekit
 from acmekit.cli import main
@@ -27,6 +28,7 @@ def status(out, capsys):
 
 
 @pytest.mark.slow
+@not_on_3_10
 def test_a_killed_sweep_leaves_no_run_and_resumes(tmp_path, capsys):
     sweep = ["sweep", "dqn", MATCH, *TINY_FLAGS, "--replay", "memory", "--seeds", "3", "--out", str(tmp_path)]
     sweep += ["--grid", "hidden_sizes=[16],[8, 8]", "--grid", "double-q=true"]
@@ -47,6 +49,7 @@ def test_a_killed_sweep_leaves_no_run_and_resumes(tmp_path, capsys):
 
 
 @pytest.mark.slow
+@not_on_3_10
 def test_status_tells_a_slow_environment_from_a_heavy_learner_and_a_killed_run(tmp_path, capsys):
     def slow():
         return gymnasium.wrappers.TransformReward(Match(), lambda reward: time.sleep(0.02) or reward)

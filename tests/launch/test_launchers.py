@@ -5,7 +5,7 @@ import socket
 import numpy as np
 import pytest
 from helpers import MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, started, tiny, train, wait_until
-from nodes import HAS_LAUNCHPAD, LAUNCHERS, on_the_default_stack
+from nodes import HAS_LAUNCHPAD, LAUNCHERS, not_on_3_10
 
 from acmekit import UsageError
 from acmekit.actors import Actor
@@ -108,7 +108,7 @@ def test_launchpad_on_another_python_says_how_to_get_it(tmp_path):
         train(tiny(), tmp_path, launcher="launchpad")
 
 
-@on_the_default_stack
+@not_on_3_10
 def test_a_local_ray_is_refused_if_it_lacks_a_switch_that_keeps_it_off_the_network(tmp_path, monkeypatch):
     monkeypatch.setitem(ray_cluster.PRIVATE_SWITCHES, "ray._private.ray_constants.NO_SUCH_SWITCH", False)
     with pytest.raises(UsageError, match=r"(?s)has no .*NO_SUCH_SWITCH.*--ray-address"):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from helpers import FIXTURES, MATCH, TINY_FLAGS, read, rows, started, tiny, train, wait_until
+from nodes import not_on_3_10
 
 from acmekit import RunError
 from acmekit.actors import Actor
@@ -31,6 +32,7 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.slow
+@not_on_3_10
 def test_a_full_or_read_only_disk_is_named_and_the_run_goes_on_once_there_is_room(small_disk, capsys):
     out = ["--out", str(small_disk / "run")]
     assert main([*TRAIN, *out, "--steps", "100"]) == 0
@@ -53,6 +55,7 @@ def test_a_full_or_read_only_disk_is_named_and_the_run_goes_on_once_there_is_roo
 
 
 @pytest.mark.slow
+@not_on_3_10
 def test_a_second_process_is_refused_and_the_lock_of_a_killed_one_is_free(tmp_path, capsys):
     command = [*TRAIN, "--out", str(tmp_path), "--checkpoint-minutes", "0.002"]
     with started(*command, "--steps", "1e9"):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from helpers import MATCH, TINY_FLAGS, needs_reverb, read, started, wait_until
-from nodes import on_the_default_stack, task_in
+from nodes import not_on_3_10, task_in
 
 DRIVER, WORKER = "10.213.0.1", "10.213.0.2"
 pytestmark = [
@@ -73,7 +73,7 @@ def test_act_trains_from_another_host_only_with_listen_all(hosts, tmp_path):
     assert "no authentication" in outputs[2] and read(out, "summary")["learner_steps"] > 50
 
 
-@on_the_default_stack
+@not_on_3_10
 def test_ray_carries_the_users_files_to_a_host_that_cannot_see_them(hosts, tmp_path):
     (here, there), out = hosts, tmp_path / "run"
     ray = (str(Path(sys.executable).with_name("ray")), "start", "--block", "--object-store-memory=80000000")
