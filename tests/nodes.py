@@ -11,7 +11,7 @@ from helpers import TINY_FLAGS, read, started, wait_until
 HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
 # Each stack tests the launcher that is meant for it.
 LAUNCHERS = ["processes", "launchpad" if HAS_LAUNCHPAD else "ray"]
-# The 3.10 stack has two launchers' faults to test, so it leaves out slow tests that it would only repeat.
+# The 3.10 stack has two launchers' faults to test, so it leaves out some tests that it would only repeat.
 not_on_3_10 = pytest.mark.skipif(HAS_LAUNCHPAD, reason="the 3.11 stack runs this")
 
 # An environment in two files, which does once what a file in its folder asks of it.

@@ -192,10 +192,14 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
         """The second table's items in each gradient update."""
         return max(1, round(self.share * self.config.batch_size))
 
-    def make_second_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
-        """Samples of the second table, each with its share of the batches of one dataset element."""
+    def make_second_iterator(self, replay_client: replay.ReplayClient | None) -> Iterator[replay.ReplaySample]:
+        """Samples of the second table, each with its share of the batches of one dataset element.
+
+        `replay_client` is None if `make_learner` was given none, which only an override can do without.
+        """
         if acme_compat.batch_size_of(self.config) is None:
             raise UsageError(f"the config of {type(self.builder).__name__} needs a batch_size, to share it out.")
+        assert replay_client is not None, "the second table is read through the replay client"
         size = self._items_per_update() * acme_compat.updates_per_element(self.config)
         return replay.as_client(replay_client).dataset(self.name, size)
 
@@ -252,7 +256,6 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
         )
         if self.share_iterator:
             return learner
-        assert replay_client is not None, "the second table is read through the replay client"
         return self.wrap_learner(learner, self.make_second_iterator(replay_client), networks)
 
     def _fill(

@@ -1,4 +1,4 @@
-"""Periodic work. A hook is called before every turn of the training loop, and does its work only when that is due."""
+"""Periodic work. A hook is called after every turn of the training loop, and does its work only when that is due."""
 
 import logging
 import math

@@ -28,11 +28,12 @@ class Experience(Protocol):
 
 
 def train(experience: Experience, learner: LearnerDriver, hooks: Sequence[Hook]) -> None:
-    """Trains until the run has all its steps, and the updates that they call for. A hook may raise to end it."""
+    """Trains until the run has all its steps, and the updates that they call for. A hook may raise to end it.
+
+    The hooks come after each turn. So a launch always gets somewhere, however short its time limit, and a builder
+    that is refused at its first write leaves no checkpoint.
+    """
     while True:
-        # The hooks come first: the first update may take long to compile, and other nodes may be waiting for them.
-        for hook in hooks:
-            hook()
         state = experience.state()
         decision = decide(state)
         if decision is Decision.ACT:
@@ -46,3 +47,5 @@ def train(experience: Experience, learner: LearnerDriver, hooks: Sequence[Hook])
             experience.discard(state)
         else:
             return
+        for hook in hooks:
+            hook()

@@ -5,9 +5,10 @@ import json
 import re
 import sys
 
+import jax
 import numpy as np
 import pytest
-from helpers import ENGINES, EXPERIMENTS, MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, tiny, train
+from helpers import ENGINES, EXPERIMENTS, MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, spec_of, tiny, train
 from nodes import HAS_LAUNCHPAD, LAUNCHERS
 from scratch import TableBuilder
 
@@ -115,6 +116,18 @@ def test_a_second_table_is_fed_by_the_same_adder_and_read_either_way(engine, sha
     assert result.eval_return == Match.best and (second["inserts"], second["size"]) == (600, 150)
     assert second["samples"] == pytest.approx(4 * result.learner_steps, abs=32)
     assert sizes == ([] if shares else [8] * (result.learner_steps // 2))
+
+
+def test_a_second_iterator_of_ones_own_needs_no_replay_client():
+    class Own(SecondTableBuilder):
+        def make_second_iterator(self, replay_client):
+            return iter(["mine"])
+
+        def wrap_learner(self, learner, second_iterator, networks):
+            return next(second_iterator)
+
+    builder, spec = Own(DQNBuilder(DQNConfig(**TINY)), share_iterator=False), spec_of(Match())
+    assert builder.make_learner(jax.random.PRNGKey(0), builder.make_networks(spec), iter([]), None, spec) == "mine"
 
 
 def test_a_wrapper_that_forwards_unknown_attributes_can_be_copied():

@@ -137,7 +137,8 @@ def test_an_environment_that_hangs_is_reported_and_a_signal_still_saves(tmp_path
 
 
 def test_max_hours_stops_and_an_endless_episode_is_cut_off(tmp_path):
-    assert train(tiny(steps=10**9), tmp_path / "a", max_hours=1e-4).status == "stopped"
+    result = train(tiny(steps=10**9), tmp_path / "a", max_hours=1e-9)
+    assert result.status == "stopped" and result.actor_steps > 0
     train(
         tiny(lambda: Sampled(spaces.Discrete(4), spaces.Discrete(4), length=-1), 50), tmp_path / "b", eval_max_steps=7
     )
@@ -167,7 +168,7 @@ def test_an_undeclared_extra_is_named_and_leaves_no_run(tmp_path):
             return type(inner)(lambda *arguments: inner.step(*arguments)._replace(extras={"mood": arguments[2].rank}))
 
     with pytest.raises(UsageError, match="extra 'mood'"):
-        train(tiny(builder=WithExtra(DQNConfig(**TINY))), tmp_path / "run")
+        train(tiny(builder=WithExtra(DQNConfig(**TINY))), tmp_path / "run", checkpoint_minutes=1e-9)
     assert not (tmp_path / "run").exists()
 
 

@@ -56,6 +56,8 @@ def learn(context: RunContext, connection: Connection, stop: Stop) -> None:
     with contextlib.closing(watchdog), trainer.running(seeds.FINAL_EVALUATOR, connection.is_connected):
         exchange.send_status()
         variables.publish()
+        for hook in hooks:  # The first update may take long to compile, and actors that outlived a learner are waiting.
+            hook()
         loop.train(RemoteExperience(trainer, client, names[0]), trainer.learner, hooks)
 
 
