@@ -9,8 +9,6 @@ import time
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 
-import psutil
-
 from acmekit.cli.layering import Request
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
@@ -19,6 +17,7 @@ from acmekit.runs import RunDirectory, identity
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Aspect, Identity
 from acmekit.runs.summary import read_summary
+from acmekit.system import allowance
 from acmekit.training import recording
 from acmekit.training.context import RunContext
 
@@ -30,7 +29,7 @@ def train_all(commands: Mapping[Path, Sequence[str]], at_once: int) -> Generator
     """
     waiting = collections.deque(commands)
     running: dict[Path, subprocess.Popen[bytes]] = {}
-    threads = max(1, (psutil.cpu_count() or 1) // at_once)
+    threads = max(1, allowance.cores() // at_once)
     try:
         while waiting or running:
             while waiting and len(running) < at_once:

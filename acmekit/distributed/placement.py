@@ -5,6 +5,7 @@ import os
 import jax
 
 from acmekit.runs.options import RunOptions
+from acmekit.system import allowance
 from acmekit.training.context import RunContext
 
 # NPROC sizes XLA's pool.
@@ -39,7 +40,7 @@ def count_local_actors(options: RunOptions) -> int:
 
 def node_environment(name: str, local_actors: int) -> dict[str, str]:
     """The variables that keep the GPU for the learner, and leave it the cores that the actors do not need."""
-    threads = max(1, len(os.sched_getaffinity(0)) - local_actors) if name == "learner" else 1
+    threads = max(1, allowance.cores() - local_actors) if name == "learner" else 1
     environment = {pool: os.environ.get(pool, str(threads)) for pool in _THREAD_POOLS}
     if name != "learner":
         environment |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
