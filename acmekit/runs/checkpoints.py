@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -101,6 +102,8 @@ class Checkpoints:
         damaged: list[tuple[Path, str]] = []
         for path in reversed(self._paths()):
             checkpoint = _read(path)
+            if isinstance(checkpoint, str) and not os.path.lexists(path):
+                return self.latest(set_aside)  # A live run has replaced it since the listing.
             if isinstance(checkpoint, str):
                 damaged.append((path, checkpoint))
                 continue

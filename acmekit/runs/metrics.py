@@ -3,10 +3,11 @@
 import csv
 import io
 import math
+import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from acmekit.runs import files
 from acmekit.runs.tensorboard import TensorBoardWriter
 
 MAX_COLUMNS = 512
+_BLOCK_BYTES = 2**16
 _COUNTS = ("actor_steps", "learner_steps", "seconds")
 # Short episodes end thousands of times a second. The CSV file has them all.
 _TENSORBOARD_SECONDS = 0.1
@@ -99,7 +101,7 @@ def read_rows(path: Path) -> list[dict[str, str]]:
 
 
 class _Table:
-    """One CSV file, which gains a column whenever a row brings a new name."""
+    """One CSV file, which gains a column whenever a row brings a new name. It is never read into memory whole."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -108,25 +110,26 @@ class _Table:
         self.last_kept_row: dict[str, str] | None = None
 
     def rewind(self, actor_steps: int, learner_steps: int) -> None:
-        """Rewrites the file without the rows that come after these counts, or that lack counts."""
+        """Cuts the file off after the last row that is no later than these counts. Rows are in order of time."""
 
         def is_kept(row: dict[str, str]) -> bool:
-            steps = row.get("actor_steps") or ""
-            updates = row.get("learner_steps") or ""
+            steps = row.get("actor_steps", "")
+            updates = row.get("learner_steps", "")
             if not (steps.isdecimal() and updates.isdecimal()):
                 return False
             return (int(steps), int(updates)) <= (actor_steps, learner_steps)
 
-        rows = []
         if actor_steps:
-            rows = [row for row in read_rows(self._path) if is_kept(row)]
-        if rows:
-            # In a damaged row, the csv module puts surplus cells under the name None, and None in missing cells.
-            self._columns = [name for name in rows[0] if name is not None]
-            self.last_kept_row = {name: rows[-1][name] or "" for name in self._columns}
-        else:
-            self._columns = list(_COUNTS)
-        files.write_atomically(self._path, self._text(rows, header=True))
+            with open(self._path, "r+b") as file:
+                self._columns = _cells(file.readline())
+                for line, end in _lines_from_the_end(file):
+                    row = dict(zip(self._columns, _cells(line), strict=False))
+                    if is_kept(row):
+                        self.last_kept_row = {name: row.get(name, "") for name in self._columns}
+                        file.truncate(end)
+                        return
+        self._columns = list(_COUNTS)
+        files.write_atomically(self._path, _text(self._columns, [], header=True))
 
     def append(self, row: dict[str, float]) -> None:
         """Holds a row until the next `flush`."""
@@ -141,19 +144,60 @@ class _Table:
             names.extend(row)
         columns = list(dict.fromkeys(names))[:MAX_COLUMNS]
         if len(columns) > len(self._columns):
-            self._columns = columns
-            files.write_atomically(self._path, self._text([*read_rows(self._path), *rows], header=True))
-        elif rows:
+            self._widen(columns)
+        if rows:
             with open(self._path, "ab") as file:
-                file.write(self._text(rows))
+                file.write(_text(self._columns, rows))
 
-    def _text(self, rows: Iterable[Mapping[str, object]], header: bool = False) -> bytes:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, self._columns, extrasaction="ignore", lineterminator="\n")
-        if header:
-            writer.writeheader()
-        writer.writerows(rows)
-        return text.getvalue().encode(errors="replace")
+    def _widen(self, columns: list[str]) -> None:
+        """Replaces the file by a copy that has these columns, with the new ones empty."""
+        line_end = b"," * (len(columns) - len(self._columns)) + b"\n"
+        partial = self._path.with_name(f".{self._path.name}.partial")
+        try:
+            with open(self._path, "a+b") as old, open(partial, "wb") as new:
+                old.seek(0)
+                old.readline()
+                new.write(_text(columns, [], header=True))
+                while block := old.read(_BLOCK_BYTES):
+                    new.write(block.replace(b"\r", b"").replace(b"\n", line_end))
+                new.flush()
+                os.fsync(new.fileno())
+            partial.replace(self._path)
+        finally:
+            partial.unlink(missing_ok=True)
+        self._columns = columns
+
+
+def _text(columns: list[str], rows: Iterable[Mapping[str, object]], header: bool = False) -> bytes:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
+    if header:
+        writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def _cells(line: bytes) -> list[str]:
+    """The cells of one line, or none if it is too damaged to have any."""
+    text = line.replace(b"\0", b"").decode("utf-8-sig", errors="replace")
+    try:
+        return next(csv.reader([text]), [])
+    except csv.Error:
+        return []
+
+
+def _lines_from_the_end(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
+    """Each line but the header, from last to first, with the offset after it. One that a kill cut short is left out."""
+    start = end = file.seek(0, os.SEEK_END)
+    unread = b""  # What lies between `start` and `end`.
+    while start:
+        size = min(start, _BLOCK_BYTES)
+        start = file.seek(start - size)
+        unread, *lines = (file.read(size) + unread).splitlines(keepends=True)
+        for line in reversed(lines):
+            if line.endswith(b"\n"):
+                yield line, end
+            end -= len(line)
 
 
 def _file_stem(label: str) -> str:

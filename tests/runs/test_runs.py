@@ -1,11 +1,12 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
 from helpers import rows
 
 from acmekit import UsageError
-from acmekit.runs import Checkpoints, Metrics, RunDirectory
+from acmekit.runs import Checkpoints, Metrics, RunDirectory, files
 
 
 @pytest.fixture
@@ -47,6 +48,19 @@ def test_a_newer_format_is_refused_rather_than_skipped(checkpoints):
         checkpoints.latest()
 
 
+def test_a_checkpoint_that_a_live_run_replaces_after_the_listing_is_not_taken_for_damaged(tmp_path, monkeypatch):
+    best, read_json = Checkpoints(tmp_path, keep=1), files.read_json
+    best.save({"actor_steps": 1}, {})
+
+    def read_after_a_save(path):
+        if best.count() == 1:
+            best.save({"actor_steps": 2}, {})
+        return read_json(path)
+
+    monkeypatch.setattr(files, "read_json", read_after_a_save)
+    assert best.latest().progress == {"actor_steps": 2}
+
+
 def test_metrics_grow_columns_keep_names_as_text_and_drop_what_followed_the_checkpoint(tmp_path):
     metrics = Metrics(tmp_path)
     for step, more in enumerate([{}, {"=cmd()": np.float32(2), "text": "x"}, {}], start=1):
@@ -58,6 +72,24 @@ def test_metrics_grow_columns_keep_names_as_text_and_drop_what_followed_the_chec
     Metrics(tmp_path, actor_steps=2).close()
     assert [(row["actor_steps"], row["'=cmd()"]) for row in rows(tmp_path, "episodes")] == [("1", ""), ("2", "2.0")]
     assert list((tmp_path / "tensorboard").glob("events.*"))
+
+
+def test_resuming_and_adding_a_column_take_less_memory_than_the_file_is_long(tmp_path):
+    Metrics(tmp_path).close()
+    path = tmp_path / "metrics" / "episodes.csv"
+    lines = [f"{step},0,{step / 7}" for step in range(1, 100_001)]
+    path.write_text("\n".join(["actor_steps,learner_steps,seconds", *lines, ""]))
+    tracemalloc.start()
+    try:
+        metrics = Metrics(tmp_path, actor_steps=97_000)  # More than one block from the end.
+        metrics.write("episodes", {"actor_steps": 97_001, "learner_steps": 0, "lives": 3})
+        metrics.close()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < path.stat().st_size / 2 and metrics.last_row("episodes")["actor_steps"] == "97000"
+    kept = [line + "," for line in lines[:97_000]]
+    assert path.read_text().splitlines() == ["actor_steps,learner_steps,seconds,lives", *kept, "97001,0,,3"]
 
 
 def test_a_directory_takes_one_process_at_a_time(tmp_path):
