@@ -14,6 +14,8 @@ from acmekit.replay import signatures
 from acmekit.replay.spec import TableInfo, side_tables
 from acmekit.trees import Nest, named_leaves
 
+_FIRST_PRIORITY = 1.0
+
 
 class BaseClient(abc.ABC):
     """The part of `ReplayClient` that does not depend on the engine."""
@@ -55,7 +57,7 @@ class BaseClient(abc.ABC):
         if not count:
             return
         if priorities is None:
-            priorities = np.full(count, self.max_priorities.get(table, 1.0))
+            priorities = np.full(count, self.max_priorities.get(table, _FIRST_PRIORITY))
         else:
             priorities = checked_priorities(table, priorities, count)
         layout = structure, [(leaf.shape[1:], leaf.dtype) for leaf in leaves]
@@ -84,8 +86,9 @@ class BaseClient(abc.ABC):
         """Checks a priority update, remembers its highest value, and returns the keys and priorities as vectors."""
         keys = np.asarray(keys, np.uint64).reshape(-1)
         priorities = checked_priorities(table, priorities, len(keys))
-        highest = max(self.max_priorities.get(table, 0.0), float(priorities.max(initial=0)))
-        self.max_priorities[table] = highest or 1.0
+        # Items that were never sampled still hold the first priority, and a new item must not rank below them.
+        highest = float(priorities.max(initial=_FIRST_PRIORITY))
+        self.max_priorities[table] = max(highest, self.max_priorities.get(table, highest))
         return keys, priorities
 
     def push(self, seconds: float = 0.0) -> bool:

@@ -165,3 +165,12 @@ def test_a_damaged_snapshot_is_refused(tmp_path):
     (tmp_path / "memory.zip").write_bytes(content)
     with pytest.raises(UsageError, match="does not load"):
         ReplayBuffer.load(tmp_path)
+
+
+def test_a_new_item_never_ranks_below_those_that_were_not_sampled_yet(engine):
+    with ReplayBuffer(0, priority_exponent=1, min_size=1, engine=engine) as buffer:
+        buffer.add_batch([0, 1])
+        buffer.update_priorities(buffer.sample(1).info.key, 0.01)
+        buffer.add(2)
+        sample = buffer.sample(100)
+        assert set(sample.info.priority[sample.data == 2]) == {1.0}
