@@ -5,6 +5,7 @@ import os
 from acmekit.launch import launchpad, manual, processes, ray, single
 from acmekit.launch.execution import Launcher, execute
 from acmekit.launch.preparation import prepare
+from acmekit.runs.logs import notices_of_one_run
 from acmekit.runs.summary import RunResult
 from acmekit.system.dispatch import dispatch_synchronously
 from acmekit.training.experiment import Experiment
@@ -37,5 +38,6 @@ def run(
         Interrupted: Once it has saved after SIGINT or SIGTERM.
     """
     dispatch_synchronously()
-    context = prepare(experiment, out, resume, options)
-    return execute(context, resume, _LAUNCHERS[context.options.launcher])
+    with notices_of_one_run():
+        context = prepare(experiment, out, resume, options)
+        return execute(context, resume, _LAUNCHERS[context.options.launcher])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from acmekit.errors import RunError
+from acmekit.system.threads import start_thread
 
 _log = logging.getLogger(__name__)
 
@@ -32,8 +33,7 @@ class Prefetcher(Iterator[Element]):
         self._elements: list[Element] = []
         self._error: BaseException | None = None
         self._retrieved = 0
-        self._thread = threading.Thread(target=self._read, args=(source,), name="acmekit-prefetch", daemon=True)
-        self._thread.start()
+        self._thread = start_thread("prefetch", self._read, source)
 
     def _read(self, source: Iterable[Element]) -> None:
         try:

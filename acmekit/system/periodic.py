@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from acmekit.system.threads import start_thread
+
 
 class Interval:
     """A timer for a loop that does something every so many seconds. With `starts_due`, the first time is at once."""
@@ -26,8 +28,7 @@ class PeriodicTask:
 
     def __init__(self, name: str, seconds: float, task: Callable[[], None]) -> None:
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._repeat, args=(seconds, task), name=f"acmekit-{name}", daemon=True)
-        self._thread.start()
+        self._thread = start_thread(name, self._repeat, seconds, task)
 
     def _repeat(self, seconds: float, task: Callable[[], None]) -> None:
         while not self._closed.wait(seconds):

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from acmekit.system.threads import start_thread
+
 Result = TypeVar("Result")
 
 
@@ -25,8 +27,7 @@ class Worker:
         future: Future[Result] = Future()
         with self._submitting:
             if self._thread is None:
-                self._thread = threading.Thread(target=self._work, name="acmekit-worker", daemon=True)
-                self._thread.start()
+                self._thread = start_thread("worker", self._work)
             self._latest = future
             self._calls.put((call, future))
         return future

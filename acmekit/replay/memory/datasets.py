@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from acmekit.errors import RunError
+from acmekit.system.threads import start_thread
 
 Element = TypeVar("Element")
 
@@ -86,7 +87,7 @@ class InTurns(OnDemand[Element]):
         self._go = threading.Semaphore(0)
         self._done = threading.Semaphore(0)
         self._made: Element | None = None
-        threading.Thread(target=self._read, args=(source,), name="acmekit-dataset", daemon=True).start()
+        start_thread("dataset", self._read, source)
 
     def _take_a_turn(self) -> Element | None:
         """Lets the thread run until it has made an element or has to wait."""
