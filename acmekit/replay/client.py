@@ -71,7 +71,7 @@ class BaseClient(abc.ABC):
     def expect_items(self, table: str, spec: Nest) -> None:
         """Refuses items of this spec unless they fit the table, naming the field."""
         if self.signature(table) is None:
-            self._declare(table, self._make_signature(spec))
+            self._declare(table, signatures.with_own_types(self._make_signature(spec)))
         signatures.check_item(table, signatures.columns(self._signatures[table]), signatures.columns(spec))
 
     def _declare(self, table: str, signature: Nest) -> None:

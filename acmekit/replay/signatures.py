@@ -4,7 +4,7 @@ A signature is a nest whose leaves have a shape and a dtype. A column is one suc
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,11 @@ from acmekit.trees import Nest
 
 # A signature comes back from the server with look-alike named tuples. These are the real ones, by name and fields.
 _NAMED_TUPLES: dict[tuple[str, tuple[str, ...]], type] = {("Transition", Transition._fields): Transition}
+
+# Reverb's signatures take only text as a key. An integer is shifted and padded, so that the text sorts as it does.
+_INTEGER_KEY = "acmekit-integer:"
+_KEY_SHIFT = 2**63
+_KEY_DIGITS = 20
 
 Shape = tuple[int | None, ...]
 Column = tuple[Shape, np.dtype]
@@ -46,13 +51,39 @@ def _remember_named_tuple(node: object) -> None:
 
 
 def with_own_types(decoded: Nest) -> Nest:
-    """A decoded signature with the named tuples from which it was built, in place of their look-alikes."""
+    """A decoded signature with the named tuples and the integer keys from which it was built."""
 
     def restore(node: Nest) -> Nest:
+        if isinstance(node, Mapping):
+            own_keys = {_own_key(key): child for key, child in node.items()}
+            return own_keys if any(isinstance(key, int) for key in own_keys) else None
         own_type = _NAMED_TUPLES.get((type(node).__name__, getattr(node, "_fields", ())))
         return own_type(*node) if own_type else None
 
     return tree.traverse(restore, decoded, top_down=False)
+
+
+def with_text_keys(signature: Nest) -> Nest:
+    """A signature as Reverb can hold it, with text for each integer key. `with_own_types` undoes this."""
+
+    def convert(node: Nest) -> Nest:
+        if isinstance(node, Mapping) and not all(isinstance(key, str) for key in node):
+            return {_text_key(key): child for key, child in node.items()}
+        return None
+
+    return tree.traverse(convert, signature, top_down=False)
+
+
+def _text_key(key: object) -> str:
+    if not isinstance(key, int | np.integer):
+        raise UsageError(f"an item has the key {key!r}, which Reverb cannot hold.\nUse text or integers as keys.")
+    return f"{_INTEGER_KEY}{int(key) + _KEY_SHIFT:0{_KEY_DIGITS}}"
+
+
+def _own_key(key: object) -> object:
+    if isinstance(key, str) and key.startswith(_INTEGER_KEY):
+        return int(key.removeprefix(_INTEGER_KEY)) - _KEY_SHIFT
+    return int(key) if isinstance(key, np.integer) else key
 
 
 def as_arrays(item: Nest, declared: Nest = None, floats: npt.DTypeLike = np.float64) -> Nest:
@@ -95,7 +126,7 @@ def _with_declared_integers(item: Nest, declared: dict[str, Column]) -> Nest:
 
 
 def _name(path: tuple[object, ...]) -> str:
-    return "/".join(map(str, path))
+    return "/".join(str(_own_key(key)) for key in path)
 
 
 def columns(spec: Nest) -> dict[str, Column]:
@@ -150,7 +181,7 @@ def to_json(signature: Nest) -> Any:
         shape, dtype = _column(leaf)
         return [list(shape), dtype.name]
 
-    return trees.to_json(signature, write_leaf)
+    return trees.to_json(with_own_types(signature), write_leaf)
 
 
 def from_json(node: Any) -> Nest:

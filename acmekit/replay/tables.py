@@ -65,7 +65,7 @@ def make_table(spec: TableSpec) -> Table:
         max_size=spec.max_size,
         rate_limiter=_make_limiter(spec.limiter),
         max_times_sampled=spec.max_times_sampled,
-        signature=spec.signature,
+        signature=signatures.with_text_keys(spec.signature) if has_reverb() else spec.signature,
     )
 
 

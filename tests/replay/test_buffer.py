@@ -174,3 +174,16 @@ def test_a_new_item_never_ranks_below_those_that_were_not_sampled_yet(engine):
         buffer.add(2)
         sample = buffer.sample(100)
         assert set(sample.info.priority[sample.data == 2]) == {1.0}
+
+
+@pytest.mark.parametrize("has_spec", [True, False])
+def test_integer_keys_come_back_each_with_its_own_value_and_survive_saving(engine, has_spec, tmp_path):
+    keys = [10, -3, 2, 0, -20]  # As text, they would sort in another order.
+    written = {"sensors": {key: np.float32(key) for key in keys}, "named": {"1": {np.int64(7): np.int8(7)}}}
+    with ReplayBuffer(written if has_spec else None, engine=engine) as buffer:
+        buffer.add(written)
+        assert buffer.sample(1).data == next(buffer.iterate(1)).data == written
+        buffer.save(tmp_path)
+    with ReplayBuffer.load(tmp_path) as buffer:
+        buffer.add(written)
+        assert buffer.sample(1).data == written and len(buffer) == 2

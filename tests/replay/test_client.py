@@ -15,7 +15,7 @@ from acmekit.replay.tables import packed_table
 pytestmark = needs_reverb
 
 ITEMS = Transition(
-    {"image": np.arange(24, dtype=np.uint8).reshape(2, 3, 4)},
+    {"image": np.arange(24, dtype=np.uint8).reshape(2, 3, 4), "joints": {10: np.int8([1, 2]), 9: np.int8([3, 4])}},
     np.int32([1, 2]),
     np.float32([0.5, 1]),
     np.array([True, False]),

@@ -40,7 +40,7 @@ class MemoryClient(BaseClient):
         self._lock = threading.RLock()
         for spec in specs:
             if spec.signature is not None:
-                self._declare(spec.name, signatures.with_own_types(spec.signature))
+                self._declare(spec.name, spec.signature)
         if snapshot and snapshot.exists():
             snapshots.load(snapshot, self._tables, self._declare)
 
@@ -53,6 +53,7 @@ class MemoryClient(BaseClient):
         return tables.signature(spec)
 
     def _declare(self, table: str, signature: Nest) -> None:
+        signature = signatures.with_own_types(signature)
         columns = signatures.columns(signature)
         if any(dtype.kind not in "biufc" for _, dtype in columns.values()):
             raise _needs_reverb(f"table {table!r} holds something other than numbers")

@@ -75,10 +75,10 @@ class Client(BaseClient, reverb.Client):
             stored = infos[table].signature
             declared = packed.declared_signature(stored)
             if declared is None:
-                declared = signatures.with_own_types(stored)
+                declared = stored
             else:
                 self._packed_signatures[table] = stored
-            self._signatures.setdefault(table, declared)
+            self._signatures.setdefault(table, signatures.with_own_types(declared))
         return self._signatures[table]
 
     def _make_signature(self, spec: Nest) -> Nest:

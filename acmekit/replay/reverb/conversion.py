@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def tensor_specs(spec: Nest) -> Nest:
     """The signature of a nest of specs or example arrays, as `tf.TensorSpec`s."""
-    return signatures.build(spec, load_tensorflow().TensorSpec)
+    return signatures.with_text_keys(signatures.build(spec, load_tensorflow().TensorSpec))
 
 
 def message_signature() -> Nest:
