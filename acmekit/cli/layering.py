@@ -48,6 +48,10 @@ class Request(NamedTuple):
     given: set[str]
     own: dict[str, Any]
 
+    def given_options(self) -> dict[str, Any]:
+        """The options without the preset's, which must not replace those that a run has saved."""
+        return {name: value for name, value in self.options.items() if name in self.given}
+
 
 def make_parser(command: str) -> Parser:
     """The parser of a command that begins with AGENT ENV. `read_request` adds the agent's flags to it."""

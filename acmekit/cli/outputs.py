@@ -4,11 +4,14 @@ from pathlib import Path
 
 from acmekit.errors import UsageError
 from acmekit.runs import files
+from acmekit.runs.directory import run_that_owns
 
 
 def write_output(name: str | Path, content: bytes) -> Path:
     """Writes a file whole or not at all, making its folder if need be, and returns its absolute path."""
     path = Path(name).expanduser().absolute()
+    if run := run_that_owns(path):
+        raise UsageError(f"{path} is among the files of the run in {run}.\nChoose another path.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         files.write_atomically(path, content)

@@ -9,6 +9,7 @@ from acmekit.cli.layering import Request, read_request
 from acmekit.cli.parser import Parser
 from acmekit.errors import Interrupted
 from acmekit.launch import Experiment, run
+from acmekit.runs import RunDirectory
 
 
 def read_training_request(parser: Parser, arguments: Sequence[str]) -> Request:
@@ -20,6 +21,9 @@ def read_training_request(parser: Parser, arguments: Sequence[str]) -> Request:
     request = read_request(parser, arguments)
     if request.preset and request.options.get("progress", True):
         print(f"using the preset {request.preset}", file=sys.stderr)
+    out = request.arguments.out
+    if request.arguments.resume and out and RunDirectory(out).holds_run():
+        return request._replace(options=request.given_options())
     return request
 
 

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable
 
 from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_line
-from acmekit.launch.preparation import check_resumable, require_free
+from acmekit.launch.preparation import check_resumable, require_checkpoints, require_free
 from acmekit.launch.progress import showing_progress
 from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
 from acmekit.runs import RunDirectory
@@ -44,6 +44,7 @@ def execute(context: RunContext, resume: bool, launcher: Launcher, stop: Stop | 
                 if summary and not has_work_left(Identity.of(saved), summary, wanted):
                     _say_how_to_go_on(summary, wanted)
                     return summary
+                require_checkpoints(directory)
             result = _attempt(context, config, launcher, stop)
     if result.status == "stopped" and stop.signal_number:
         raise Interrupted(stop.signal_number, result)

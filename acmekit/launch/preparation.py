@@ -12,8 +12,11 @@ from acmekit import acme_compat, settings, specs
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
+from acmekit.runs.directory import run_that_owns
 from acmekit.runs.identity import Aspect, Identity
-from acmekit.runs.options import RunOptions
+from acmekit.runs.options import RunOptions, for_resuming
+from acmekit.runs.status import SAVING, Status
+from acmekit.runs.summary import read_summary
 from acmekit.training import recording
 from acmekit.training.context import RunContext
 from acmekit.training.experiment import Experiment, probe_spaces
@@ -25,19 +28,20 @@ def prepare(
     experiment: Experiment, out: str | os.PathLike[str] | None, resume: bool, values: Mapping[str, object]
 ) -> RunContext:
     """The context of a run, given the arguments of `run`. Raises `UsageError` for one that could not work."""
-    options = parse_options(values)
     if resume and out is None:
         raise UsageError("there is no directory to resume.\nGive --out with --resume.")
     directory = RunDirectory(_new_path(experiment) if out is None else out)
     require_free(directory, resume)
+    options = parse_options(values, RunConfig.read(directory) if directory.holds_run() else None)
     if options.init_from and not directory.checkpoints.folder.exists():
         RunDirectory(options.init_from).required_checkpoint()
     return RunContext(experiment, options, probe_spaces(experiment), directory)
 
 
-def parse_options(values: Mapping[str, object]) -> RunOptions:
-    """The options as a run records them, with `init_from` as an absolute path."""
-    options = RunOptions(**settings.parse_all(values, settings.describe(RunOptions), "the run's options"))
+def parse_options(values: Mapping[str, object], saved: RunConfig | None = None) -> RunOptions:
+    """The options as a run records them. Where it continues `saved`, those that are not given stay as they were."""
+    given = settings.parse_all(values, settings.describe(RunOptions), "the run's options")
+    options = RunOptions(**(for_resuming(saved.options, given) if saved else given))
     if options.init_from:
         return dataclasses.replace(options, init_from=str(RunDirectory(options.init_from)))
     return options
@@ -45,6 +49,8 @@ def parse_options(values: Mapping[str, object]) -> RunOptions:
 
 def require_free(directory: RunDirectory, resume: bool) -> None:
     """Refuses a directory in which a run would overwrite something."""
+    if other := run_that_owns(directory.path):
+        raise UsageError(f"{directory} is among the files of the run in {other}.\nUse another --out.")
     if not directory.holds_run() and (taken := directory.entries_in_the_way()):
         raise UsageError(
             f"{directory} has no config.json, but has {', '.join(taken)}, which a run would overwrite.\n"
@@ -54,6 +60,20 @@ def require_free(directory: RunDirectory, resume: bool) -> None:
         raise UsageError(
             f"{directory} already holds a run.\n"
             "Add --resume (resume=True in Python) to continue it, or use another --out."
+        )
+
+
+def require_checkpoints(directory: RunDirectory) -> None:
+    """Refuses a run that has lost its checkpoints, as starting it again would erase its metrics."""
+    if directory.checkpoints.count() or not any(directory.path.glob("metrics/*.csv")):
+        return
+    summary, status = read_summary(directory), Status.read(directory) or Status()
+    # An older run has no mark, but its ending tells.
+    ended_with_save = summary and summary.status != "failed" and (status.finished or SAVING in status.seconds_spent)
+    if directory.checkpoint_mark.exists() or ended_with_save:
+        raise UsageError(
+            f"the checkpoints of {directory} are gone, so it would start again at step 0 and erase its metrics.\n"
+            "Restore checkpoints/, or use another --out. To start again here, delete metrics/ too."
         )
 
 

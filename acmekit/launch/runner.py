@@ -27,7 +27,7 @@ def run(
     Args:
         experiment: What to train.
         out: The run directory; by default, a new one under `runs/`.
-        resume: Continues the run in `out`, or starts it if there is none.
+        resume: Continues the run in `out`, or starts it if there is none. Options that are not given stay as saved.
         **options: The fields of `RunOptions`.
 
     Returns:

@@ -38,6 +38,8 @@ class RunDirectory:
         # A directory of its own, because Reverb deletes whatever lies beside its newest checkpoint.
         self.snapshots = self.path / "replay" / "snapshots"
         self.memory_snapshot = self.path / "replay" / "memory.zip"
+        # An empty file, there from the first checkpoint on. It tells lost checkpoints from a kill before the first.
+        self.checkpoint_mark = self.path / "metrics" / ".checkpointed"
 
     def __str__(self) -> str:
         return str(self.path)
@@ -131,6 +133,16 @@ class RunDirectory:
                 with contextlib.suppress(OSError):
                     self.path.rmdir()
             raise
+
+
+def run_that_owns(path: Path) -> RunDirectory | None:
+    """The run to whose own files a path belongs, if any. Other names in a run's directory are the user's."""
+    path = path.resolve()
+    for entry in (path, *path.parents):
+        directory = RunDirectory(entry.parent)
+        if entry.name in (*_OWN_ENTRIES, "checkpoints") and "builder" in directory.read("config"):
+            return directory
+    return None
 
 
 def _delete(path: Path) -> None:

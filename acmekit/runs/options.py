@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping
 from typing import Literal
 
 from acmekit.errors import UsageError
@@ -10,6 +11,7 @@ from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
 from acmekit.settings import Settings, setting
 
 MAX_ENVS = 4096
+_OF_ONE_LAUNCH = ("max_hours", "progress")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,6 +84,25 @@ class RunOptions(Options, Settings):
             raise UsageError(
                 f"the memory engine serves one process, but the launcher is {self.launcher}.\nUse --replay reverb."
             )
+
+
+def lasting(saved: Options) -> dict[str, object]:
+    """Those of a run's options that outlast a launch."""
+    return {name: value for name, value in dataclasses.asdict(saved).items() if name not in _OF_ONE_LAUNCH}
+
+
+def for_resuming(saved: Options, given: Mapping[str, object]) -> dict[str, object]:
+    """The given options over the saved ones, without those saved ones that belong to another launcher or engine."""
+    values = lasting(saved)
+    if not has_reverb() or given.get("replay") == "memory":
+        given = {"launcher": "single", "replay": "memory", **given}
+    elif saved.launcher == "manual":  # It would wait for nodes that nobody has started.
+        given = {"launcher": "single", **given}
+    if given.get("launcher", saved.launcher) != saved.launcher:
+        values |= {"ray_address": None, "address": None, "replay": "reverb"}
+    if given.get("launcher") == "single":
+        values |= {"num_actors": 1, "lockstep": False}
+    return {**values, **given}
 
 
 def _is_host_and_port(address: str) -> bool:

@@ -75,6 +75,7 @@ class Checkpointer:
                 "Lower --learning-rate, or scale the observations and rewards down."
             )
         self._directory.checkpoints.save(dataclasses.asdict(progress), policy, state)
+        self._directory.checkpoint_mark.touch()
         if with_replay and self._options.save_replay:
             with NodeFiles(self._directory).saving_replay():
                 self._client.snapshot()
