@@ -11,7 +11,8 @@ import numpy as np
 
 from acmekit import protocols, replay
 from acmekit.errors import RunError, UsageError
-from acmekit.learners.update import PER_LOSS_METRICS, Losses, Part, State, initial_state, loss_groups, update
+from acmekit.learners.metric_names import PER_LOSS_METRICS, logged_names
+from acmekit.learners.update import Losses, Part, State, initial_state, loss_groups, update
 from acmekit.types import Batch, Nest
 
 
@@ -19,6 +20,11 @@ from acmekit.types import Batch, Nest
 def _owned(nest: Nest) -> Nest:
     """Copies that XLA allocated. Donating a buffer that borrows NumPy's memory can corrupt the heap."""
     return jax.tree.map(jnp.copy, nest)
+
+
+def _applied(period: int, numbers: range) -> list[bool]:
+    """For the update of each number, counted from 1, whether it applies a loss with this period."""
+    return [number % period == 0 for number in numbers]
 
 
 class Learner(acme.Learner):
@@ -31,7 +37,7 @@ class Learner(acme.Learner):
         dataset: Endless samples, each of one or more batches on one flat axis.
         batch_size: The items in each gradient update.
         update_priorities: Called with the items' keys and priorities when a loss returns priorities.
-        logger: Given the mean of each metric after every step.
+        logger: Given the mean of each metric after every step, over the updates in which its loss was applied.
         counter: Counts the gradient updates, as `steps`.
     """
 
@@ -57,8 +63,10 @@ class Learner(acme.Learner):
         self._logger = logger
         self._counter = counter
         self._acting = [name for name, part in parts.items() if part.acts]
-        self._update = functools.partial(update, parts, loss_groups(parts, losses))
-        self._metric_names: list[str] = []
+        self._groups = loss_groups(parts, losses)
+        self._update = functools.partial(update, parts, self._groups)
+        self._metric_periods: dict[str, int] = {}
+        """The period of each metric's loss, in the order of the compiled call's columns."""
         self._compiled = jax.jit(self._learn, donate_argnums=0)
         self._set_state(initial_state(parts, random_key))
 
@@ -70,20 +78,29 @@ class Learner(acme.Learner):
         held = state.parameters.online | state.parameters.statistics
         return {name: held[name] for name in self._acting}
 
-    def _learn(self, state: State, batch: Batch) -> tuple[State, Nest, jax.Array, jax.Array | None]:
-        """The new state, the actors' weights, the metrics as `[update, metric]`, and any priorities."""
+    def _learn(self, state: State, batch: Batch) -> tuple[State, Nest, jax.Array, list[jax.Array | None]]:
+        """The new state, the actors' weights, the metrics as `[update, metric]`, and each loss's priorities."""
         count = self._updates_in(len(batch.probability))
         if count == 1:
-            state, (metrics, priorities) = self._update(state, batch)
+            state, outputs = self._update(state, batch)
         else:
             batches = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]), batch)
-            state, (metrics, priorities) = jax.lax.scan(self._update, state, batches)
-        self._metric_names = sorted(metrics, key=lambda name: not name.endswith("loss"))
-        values = jnp.stack([metrics[name].reshape(count) for name in self._metric_names], axis=1)
+            state, outputs = jax.lax.scan(self._update, state, batches)
+
+        all_names = logged_names([group.names for group in self._groups], [output.metrics for output in outputs])
+        columns = {}
+        periods = {}
+        for group, output, names in zip(self._groups, outputs, all_names, strict=True):
+            for name, value in output.metrics.items():
+                columns[names[name]] = value.reshape(count)
+                periods[names[name]] = group.period
+        order = sorted(columns, key=lambda name: not name.endswith("loss"))
+        self._metric_periods = {name: periods[name] for name in order}
+        values = jnp.stack([columns[name] for name in order], axis=1)
+
         # The actors' copy, which outlives the donation of the state.
         policy = jax.tree.map(jnp.copy, self._policy_of(state))
-        if priorities is not None:
-            priorities = priorities.reshape(-1)
+        priorities = jax.tree.map(jnp.ravel, [output.priorities for output in outputs])
         return state, policy, values, priorities
 
     def _updates_in(self, items: int) -> int:
@@ -103,19 +120,53 @@ class Learner(acme.Learner):
         values = np.asarray(values)
         self._require_finite(values)
         self._policy = policy
+        numbers = range(self.updates + 1, self.updates + 1 + len(values))
         self.updates += len(values)
-        if priorities is not None and self._update_priorities:
-            self._update_priorities(keys, np.asarray(priorities))
+        self._send_priorities(keys, priorities, numbers)
         counts = self._counter.increment(steps=len(values)) if self._counter else {}
-        if self._logger:
-            means = dict(zip(self._metric_names, values.mean(0).tolist(), strict=True))
+        if self._logger and (means := self._means(values, numbers)):
             self._logger.write(means | counts)
+
+    def _send_priorities(self, keys: np.ndarray, priorities: Sequence[jax.Array | None], numbers: range) -> None:
+        """Gives each item the priority from the last loss that set one, in the update whose batch held the item."""
+        if self._update_priorities is None:
+            return
+        given = [
+            (group.period, np.asarray(values))
+            for group, values in zip(self._groups, priorities, strict=True)
+            if values is not None
+        ]
+        if not given:
+            return
+        last_period, last_values = given[-1]
+        if last_period == 1:
+            self._update_priorities(keys, last_values)
+            return
+        chosen = np.zeros(len(keys), np.float32)
+        is_set = np.zeros(len(keys), bool)
+        for period, values in given:
+            is_applied = np.repeat(_applied(period, numbers), len(keys) // len(numbers))
+            chosen = np.where(is_applied, values, chosen)
+            is_set |= is_applied
+        if is_set.any():
+            self._update_priorities(keys[is_set], chosen[is_set])
+
+    def _means(self, values: np.ndarray, numbers: range) -> dict[str, float]:
+        """Each metric's mean over those of these updates that applied its loss. Where none did, it is left out."""
+        if self.longest_period == 1:
+            return dict(zip(self._metric_periods, values.mean(0).tolist(), strict=True))
+        means = {}
+        for (name, period), column in zip(self._metric_periods.items(), values.T, strict=True):
+            applied = column[_applied(period, numbers)]
+            if len(applied):
+                means[name] = float(applied.mean())
+        return means
 
     def _require_finite(self, values: np.ndarray) -> None:
         if np.isfinite(values).all():
             return
         for (index, column), value in np.ndenumerate(values):
-            name = self._metric_names[column]
+            name = list(self._metric_periods)[column]
             if name.endswith(PER_LOSS_METRICS) and not math.isfinite(value):
                 raise RunError(
                     f"at learner step {self.updates + index + 1:,} the {name} is "

@@ -1,7 +1,7 @@
 """One gradient update, as a pure function of the learner's state."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from acmekit.compiling import call_once
-from acmekit.errors import UsageError
+from acmekit.errors import UsageError, one_line
 from acmekit.types import Batch, LossOutput, Nest, Parameters
 
 Loss = Callable[[Parameters, Batch, jax.Array], LossOutput]
@@ -19,8 +19,7 @@ PartNames = str | tuple[str, ...]
 Losses = Loss | Mapping[str, Loss] | Mapping[PartNames, Loss]
 """One loss for all parts, or losses keyed by the part (or tuple of parts) that each trains, applied in order."""
 
-PER_LOSS_METRICS = ("loss", "gradient_norm")
-"""Every loss reports these. Where there are several losses, the name of each one's first part goes in front."""
+_MOST_UPDATES = 2**32 - 1  # `Parameters.updates` has 32 bits.
 
 
 class Part(NamedTuple):
@@ -36,7 +35,15 @@ class Part(NamedTuple):
     target_rate: float = 1.0
     """The online weights' share in each such move."""
     period: int = 1
-    """How often its loss is applied."""
+    """How often its loss is applied. The parts that one loss trains must agree on it."""
+
+
+class LossGroup(NamedTuple):
+    """A loss, the names of the parts that it trains, and how often it does."""
+
+    loss: Loss
+    names: tuple[str, ...]
+    period: int
 
 
 class State(NamedTuple):
@@ -48,7 +55,7 @@ class State(NamedTuple):
 
 
 class UpdateOutput(NamedTuple):
-    """What an update reports: scalar metrics by name, and the items' new priorities if a loss gave any."""
+    """What one loss reports of an update: scalar metrics by name, and the items' new priorities if it gave any."""
 
     metrics: dict[str, jax.Array]
     priorities: jax.Array | None
@@ -78,59 +85,73 @@ def initial_state(parts: Mapping[str, Part], key: jax.Array) -> State:
     )
     inits = {name: part.optimizer.init for name, part in parts.items() if part.optimizer}
     optimizers = call_once(lambda online: {name: init(online[name]) for name, init in inits.items()}, parameters.online)
-    return State(parameters, optimizers, key)
+    return State(parameters, optimizers, _as_raw_key(key))
 
 
-def loss_groups(parts: Mapping[str, Part], losses: Losses) -> dict[tuple[str, ...], Loss]:
-    """Each loss, by the names of the parts that it trains."""
+def _as_raw_key(key: jax.Array) -> jax.Array:
+    """A key as `jax.random.PRNGKey` makes them. NumPy cannot hold the typed ones of `jax.random.key`."""
+    if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
+        return key
+    if key.dtype == jax.random.key(0).dtype:
+        return jax.random.key_data(key)
+    return jax.random.PRNGKey(jax.random.bits(key))  # It belongs to another generator than the default one.
+
+
+def loss_groups(parts: Mapping[str, Part], losses: Losses) -> list[LossGroup]:
+    """Each loss with its parts, in the order in which they are applied."""
     trained = [name for name, part in parts.items() if part.optimizer]
-    if not isinstance(losses, Mapping):
-        return {tuple(trained): losses}
-    groups = {}
-    named: set[str] = set()
-    for names, loss in losses.items():
-        group = (names,) if isinstance(names, str) else tuple(names)
-        groups[group] = loss
-        named.update(group)
+    if not trained:
+        raise UsageError("no part of make_parts has an optimiser, so nothing would be learned.\nGive one to a Part.")
+    keyed: Mapping[Any, Loss] = losses if isinstance(losses, Mapping) else {tuple(trained): losses}
+    by_names = {(key,) if isinstance(key, str) else tuple(key): loss for key, loss in keyed.items()}
+    named = {name for names in by_names for name in names}
     if named != set(trained):
         raise UsageError(
             f"make_loss has losses for {sorted(named)}, but the parts of make_parts with an optimiser are "
             f"{sorted(trained)}.\nGive each such part a loss."
         )
-    return groups
+    return [LossGroup(loss, names, _shared_period(parts, names)) for names, loss in by_names.items()]
+
+
+def _shared_period(parts: Mapping[str, Part], names: tuple[str, ...]) -> int:
+    periods = {name: parts[name].period for name in names}
+    in_words = ", ".join(f"{name} has period {period}" for name, period in periods.items())
+    if len(set(periods.values())) > 1:
+        raise UsageError(
+            f"the parts that one loss trains need the same period, but {in_words}.\n"
+            "Change make_parts, or have make_loss return a loss for each, as in {part: loss}."
+        )
+    period = periods[names[0]]
+    if period < 1 or period % 1:
+        raise UsageError(f"a period must be a whole number from 1 up, but {in_words}.\nChange make_parts.")
+    return int(period)
 
 
 def update(
-    parts: Mapping[str, Part], groups: Mapping[tuple[str, ...], Loss], state: State, batch: Batch
-) -> tuple[State, UpdateOutput]:
+    parts: Mapping[str, Part], groups: Sequence[LossGroup], state: State, batch: Batch
+) -> tuple[State, list[UpdateOutput]]:
     """One gradient update, which applies each loss in turn and then moves the targets.
 
     Args:
         parts: The learner's parts, by name.
-        groups: Each loss, by the names of the parts that it trains, as `loss_groups` gives them.
+        groups: The losses, as `loss_groups` gives them.
         state: The state before the update.
         batch: The items of this update, `[batch, ...]`.
 
     Returns:
-        The new state and what the update reports, as `jax.lax.scan` takes them.
+        The new state and what each loss reports, as `jax.lax.scan` takes them. A loss that was not due reports zeros.
     """
     key, *keys = jax.random.split(state.key, 1 + len(groups))
     count = state.parameters.updates + 1
-    metrics: dict[str, jax.Array] = {}
-    priorities = None
-    for (names, loss), loss_key in zip(groups.items(), keys, strict=True):
-        descend = functools.partial(_descend, parts, names, loss, batch, loss_key)
-        period = max(parts[name].period for name in names)
-        state, output = _every(period, count, descend, state)
-        prefix = f"{names[0]}_" if len(groups) > 1 else ""
-        for name, value in output.metrics.items():
-            metrics[prefix + name if name in PER_LOSS_METRICS else name] = value
-        if output.priorities is not None:
-            priorities = output.priorities
+    outputs = []
+    for group, loss_key in zip(groups, keys, strict=True):
+        descend = functools.partial(_descend, parts, group.names, group.loss, batch, loss_key)
+        state, output = _every(group.period, count, descend, state)
+        outputs.append(output)
     online = state.parameters.online
     target = {name: _follow(parts[name], count, online[name], old) for name, old in state.parameters.target.items()}
     parameters = state.parameters._replace(target=target, updates=count)
-    return State(parameters, state.optimizers, key), UpdateOutput(metrics, priorities)
+    return State(parameters, state.optimizers, key), outputs
 
 
 def _descend(
@@ -140,9 +161,18 @@ def _descend(
     parameters = state.parameters
 
     def objective(own: dict[str, Nest]) -> tuple[jax.Array, LossOutput]:
-        output = loss(parameters._replace(online=parameters.online | own), batch, key)
+        try:
+            output = loss(parameters._replace(online=parameters.online | own), batch, key)
+        except KeyError as error:
+            raise UsageError(f"a loss raised {one_line(error)}\n{_part_names(parameters)}") from error
         if not isinstance(output, LossOutput) or jnp.shape(output.loss):
             raise UsageError("a loss from make_loss must return a LossOutput whose first field is one number.")
+        for name in output.statistics:
+            if name not in parameters.statistics:
+                raise UsageError(
+                    f"a loss from make_loss returns the statistic {name!r}, which is no part without an optimiser.\n"
+                    + _part_names(parameters)
+                )
         return output.loss, output
 
     gradients, output = jax.grad(objective, has_aux=True)({name: parameters.online[name] for name in names})
@@ -160,6 +190,17 @@ def _descend(
     return State(parameters, optimizers, state.key), UpdateOutput(means, output.priorities)
 
 
+def _part_names(parameters: Parameters) -> str:
+    """A sentence that lists the parts which a loss can read."""
+    held = {"online": parameters.online, "target": parameters.target, "statistics": parameters.statistics}
+    lists = [f"parameters.{field} has {', '.join(map(repr, parts)) or 'none'}" for field, parts in held.items()]
+    return f"Of the parts, {'; '.join(lists)}."
+
+
+def _is_due(count: jax.Array, period: int) -> jax.Array:
+    return count % np.uint32(min(period, _MOST_UPDATES)) == 0
+
+
 def _every(
     period: int, count: jax.Array, descend: Callable[[State], tuple[State, UpdateOutput]], state: State
 ) -> tuple[State, UpdateOutput]:
@@ -168,10 +209,7 @@ def _every(
         return descend(state)
     _, shapes = jax.eval_shape(descend, state)
     blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-    state, output = jax.lax.cond(count % period == 0, descend, lambda same: (same, blank), state)
-    # Skipped updates report zero, so this keeps the mean over updates equal to the mean over those applied.
-    metrics = {name: value * period for name, value in output.metrics.items()}
-    return state, UpdateOutput(metrics, output.priorities)
+    return jax.lax.cond(_is_due(count, period), descend, lambda same: (same, blank), state)
 
 
 def _follow(part: Part, count: jax.Array, online: Nest, target: Nest) -> Nest:
@@ -182,4 +220,4 @@ def _follow(part: Part, count: jax.Array, online: Nest, target: Nest) -> Nest:
 
     if part.target_period == 1:
         return moved()
-    return jax.lax.cond(count % (part.target_period or 1) == 0, moved, lambda: target)
+    return jax.lax.cond(_is_due(count, part.target_period or 1), moved, lambda: target)

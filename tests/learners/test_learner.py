@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -12,9 +13,10 @@ from acmekit.replay import ReplaySample, SampleInfo
 KEYS = np.uint64(2**63) + np.arange(8, dtype=np.uint64)
 
 
-def make(parts, losses, data=None, **options):
+def make(parts, losses, data=None, key=None, **options):
     sample = ReplaySample(SampleInfo(KEYS, *np.ones((3, 8))), np.ones(8, np.float32) if data is None else data)
-    return Learner(jax.random.PRNGKey(0), parts, losses, itertools.repeat(sample), 2, **options)
+    key = jax.random.PRNGKey(0) if key is None else key
+    return Learner(key, parts, losses, itertools.repeat(sample), 2, **options)
 
 
 def climbing(**options):
@@ -77,3 +79,60 @@ def test_a_nan_names_its_update_and_sends_no_priority():
 def test_a_part_without_a_loss_is_named():
     with pytest.raises(UsageError, match=r"losses for \['a'\].*\['a', 'b'\]"):
         make({"a": climbing(), "b": climbing()}, {"a": climb})
+
+
+def test_a_skipped_update_sets_no_priority_and_logs_nothing():
+    data, calls, logged = np.arange(1, 9, dtype=np.float32), [], []
+    learner = make(
+        {"a": climbing(period=6)},
+        lambda *arguments: climb(*arguments)._replace(metrics={"seen": arguments[1].data}),
+        data,
+        update_priorities=lambda *pair: calls.append([part.tolist() for part in pair]),
+        logger=SimpleNamespace(write=logged.append),
+    )
+    learner.step()
+    assert not calls and not logged
+    learner.step()  # Updates 5 to 8. The sixth has the element's second batch.
+    assert calls == [[KEYS[2:4].tolist(), [3, 4]]] and [row["seen"] for row in logged] == [3.5]
+
+
+def test_a_delayed_loss_leaves_the_other_losss_priorities_and_both_keep_a_metric_of_one_name():
+    def reporting(value):
+        return lambda *arguments: climb(*arguments)._replace(metrics={"q": value}, priorities=np.full(2, value))
+
+    calls, logged = [], []
+    make(
+        {"a": climbing(), "b": climbing(period=2)},
+        {"a": reporting(1.0), "b": reporting(7.0)},
+        update_priorities=lambda keys, priorities: calls.append(priorities.tolist()),
+        logger=SimpleNamespace(write=logged.append),
+    ).step()
+    assert calls == [[1, 1, 7, 7, 1, 1, 7, 7]] and (logged[0]["a_q"], logged[0]["b_q"]) == (1, 7)
+
+
+@pytest.mark.parametrize(("periods", "message"), [((1, 2), "a has period 1, b has period 2"), ((0, 0), "from 1 up")])
+def test_periods_that_one_loss_cannot_keep_are_refused(periods, message):
+    with pytest.raises(UsageError, match=message):
+        make({name: climbing(period=period) for name, period in zip("ab", periods, strict=True)}, climb)
+
+
+def test_periods_beyond_32_bits_never_fall_due():
+    learner = make({"a": climbing(target_period=10**10), "b": climbing(period=2**32 + 1)}, {"a": climb, "b": climb})
+    learner.step()
+    assert learner.save().parameters[:2] == ({"a": 4, "b": 0}, {"a": 0})
+
+
+def test_a_typed_key_gives_what_the_raw_one_does():
+    def noisy(parameters, batch, key):
+        return LossOutput(parameters.online["a"] * jax.random.normal(key))
+
+    learners = [make({"a": climbing()}, noisy, key=kind(3)) for kind in (jax.random.key, jax.random.PRNGKey)]
+    for learner in learners:
+        learner.step()
+    jax.tree.map(np.testing.assert_array_equal, *(learner.save() for learner in learners))
+
+
+def test_a_loss_that_reads_a_missing_part_is_told_its_line_and_the_parts():
+    learner = make({"a": climbing()}, lambda parameters, batch, key: LossOutput(parameters.online["q"]))
+    with pytest.raises(UsageError, match=r"'q' \(.*test_learner.py, line \d+\)\n.*parameters.online has 'a'"):
+        learner.step()

@@ -74,7 +74,7 @@ class MetricsLogger:
 
 
 class _ThrottledLogger(loggers.Logger):
-    """Passes on two rows a second, and the last."""
+    """Passes on two rows a second, and the last. Each has the latest value of every metric written since the last."""
 
     def __init__(self, metrics: MetricsLogger, label: str) -> None:
         self._metrics = metrics
@@ -86,7 +86,7 @@ class _ThrottledLogger(loggers.Logger):
         """Holds a row, and passes on the one before it, whose update has been counted by now."""
         if time.monotonic() >= self._due_at:
             self.close()
-        self._held = data
+        self._held = {**(self._held or {}), **data}  # A loss with a period is missing from most rows.
 
     def close(self) -> None:
         """Passes on the row that is held."""
