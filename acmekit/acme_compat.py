@@ -11,12 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeGuard, TypeVar
 
 import dm_env
+import jax
 import numpy as np
 
 from acmekit import protocols, references, replay
 from acmekit.errors import UsageError
 from acmekit.specs import EnvironmentSpec
-from acmekit.types import ActorContext, BatchStep, Counts, Nest, row, stack
+from acmekit.types import ActorContext, BatchStep, Counts, Nest, Parameters, row, stack
 
 __all__: list[str] = []
 
@@ -88,7 +89,23 @@ def make_adder(
     policy: object,
 ) -> protocols.Adder | None:
     """The builder's adder, whether or not its method takes the spec and the policy."""
-    return _call_with_as_many(builder.make_adder, replay_client, environment_spec, policy)
+    adder = _call_with_as_many(builder.make_adder, replay_client, environment_spec, policy)
+    if hasattr(adder, "_get_signature_timeout_ms"):
+        _open_acmes_writer(adder)
+    return adder
+
+
+def _open_acmes_writer(adder: object) -> None:
+    """Has one of Acme's Reverb adders open its writer now. It passes an argument that Reverb 0.8 removed."""
+    try:
+        getattr(adder, "_writer", None)
+    except TypeError as error:
+        if "get_signature_timeout_ms" not in str(error):
+            raise
+        raise UsageError(
+            f"Acme's {type(adder).__name__} needs Reverb 0.7, which acmekit has only on Python 3.10.\n"
+            "Use NStepAdder, SequenceAdder or EpisodeAdder from acmekit.adders, with its signature()."
+        ) from error
 
 
 def updates_per_element(config: object) -> int:
@@ -124,6 +141,34 @@ def updates_of(learner: protocols.Learner) -> int | None:
 def longest_period_of(learner: protocols.Learner) -> int:
     """The number of updates within which a learner trains every part."""
     return getattr(learner, "longest_period", 1)
+
+
+def warm_start(learner: protocols.Learner, restore: Callable[[Nest], Nest]) -> None:
+    """Starts a learner from another run's weights, by its own `warm_start` if it has one.
+
+    Args:
+        learner: A new learner.
+        restore: Fills in a nest from the other run's checkpoint.
+    """
+    if hasattr(learner, "warm_start"):
+        learner.warm_start(restore)
+    else:
+        restore_but_for_progress(learner, restore)
+
+
+def restore_but_for_progress(learner: protocols.Learner, restore: Callable[[Nest], Nest]) -> None:
+    """Restores another run's whole state, but a shared learner within it keeps its optimisers, count and key."""
+
+    def is_shared_state(node: Nest) -> bool:
+        return isinstance(getattr(node, "parameters", None), Parameters) and hasattr(node, "_replace")
+
+    def chosen(own: Nest, other: Nest) -> Nest:
+        if not is_shared_state(own):
+            return other
+        return own._replace(parameters=other.parameters._replace(updates=own.parameters.updates))
+
+    fresh = AdaptedLearner(learner).save()
+    learner.restore(jax.tree.map(chosen, fresh, restore(fresh), is_leaf=is_shared_state))
 
 
 class AdaptedLearner:
@@ -168,10 +213,7 @@ class AdaptedLearner:
         Args:
             restore: Fills in a nest from the other run's checkpoint.
         """
-        if hasattr(self.original, "warm_start"):
-            self.original.warm_start(restore)
-        else:
-            self.original.restore(restore(self.save()))
+        warm_start(self.original, restore)
 
 
 def element_size(element: object) -> int:

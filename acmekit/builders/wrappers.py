@@ -1,5 +1,7 @@
 """Builders around other builders."""
 
+import copy
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -97,17 +99,34 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         replay_client: replay.ReplayClient | None = None,
         counter: protocols.Counter | None = None,
     ) -> protocols.Learner:
-        """The wrapped builder's learner. If that is the shared one, it runs this wrapper's parts and losses."""
+        """The wrapped builder's learner, made from this wrapper's parts and losses."""
         arguments = (random_key, networks, dataset, logger_fn, environment_spec, replay_client, counter)
         if type(self.builder).make_learner is Builder.make_learner:
             return super().make_learner(*arguments)
-        for name in ("make_parts", "make_loss"):
-            if getattr(type(self), name) is not getattr(WrapperBuilder, name):
+        overridden = [name for name in ("make_parts", "make_loss") if self._overrides(name)]
+        if not overridden:
+            return self.builder.make_learner(*arguments)
+        called = set()
+
+        def call_own(name: str, *arguments: Any, **keywords: Any) -> Any:
+            called.add(name)
+            return getattr(self, name)(*arguments, **keywords)
+
+        # A copy is given this wrapper's methods, because those call the original's.
+        wrapped = copy.copy(self.builder)
+        vars(wrapped).update({name: functools.partial(call_own, name) for name in overridden})
+        learner = wrapped.make_learner(*arguments)
+        for name in overridden:
+            if name not in called:
                 raise UsageError(
-                    f"{type(self).__name__}.{name} would be ignored, as {type(self.builder).__name__} makes its own "
-                    "learner.\nOverride make_learner instead."
+                    f"a wrapper's {name} would be ignored, as {type(self.builder).__name__} makes its own learner "
+                    "without it.\nOverride make_learner instead."
                 )
-        return self.builder.make_learner(*arguments)
+        return learner
+
+    def _overrides(self, name: str) -> bool:
+        """Whether this method is a subclass's, or one that an outer wrapper has passed down."""
+        return name in vars(self) or getattr(type(self), name) is not getattr(WrapperBuilder, name)
 
 
 class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):

@@ -1,10 +1,11 @@
 """A learner around another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import acme
 
 from acmekit import acme_compat, protocols
+from acmekit.errors import UsageError
 from acmekit.types import Nest
 
 
@@ -29,6 +30,23 @@ class LearnerWrapper(acme.Learner):
     def restore(self, state: Nest) -> None:
         """Has the wrapped learner continue from what `save` gave."""
         self.learner.restore(state)
+
+    def warm_start(self, restore: Callable[[Nest], Nest]) -> None:
+        """Takes the wrapped learner's weights from another run, and any state that this wrapper saved there.
+
+        Args:
+            restore: Fills in a nest from the other run's checkpoint.
+        """
+        if type(self).save is LearnerWrapper.save:
+            acme_compat.warm_start(self.learner, restore)
+            return
+        try:
+            acme_compat.restore_but_for_progress(self, restore)
+        except UsageError as mismatch:
+            try:  # The other run may have had no wrapper.
+                acme_compat.warm_start(self.learner, restore)
+            except UsageError:
+                raise mismatch from None
 
     @property
     def updates(self) -> int | None:

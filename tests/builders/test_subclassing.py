@@ -13,6 +13,7 @@ from nodes import HAS_LAUNCHPAD, LAUNCHERS
 from scratch import TableBuilder
 
 from acmekit import UsageError, references, replay
+from acmekit.acme_compat import AdaptedLearner
 from acmekit.adders import NStepAdder
 from acmekit.builders import DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder
 from acmekit.builders.presets import find_preset
@@ -20,6 +21,7 @@ from acmekit.cli import main
 from acmekit.learners import LearnerWrapper
 from acmekit.replay import recipes
 from acmekit.replay.reverb.loading import load_reverb
+from acmekit.runs import Checkpoints
 from acmekit.testing import Match, Reach, check_builder
 
 LEARNS = TINY | {"learning_rate": 0.02, "discount": 0.0}
@@ -81,15 +83,22 @@ def test_a_dataset_of_reverbs_own_trains_and_the_memory_engine_says_that_it_need
     assert train(experiment, tmp_path).eval_return == Match.best
 
 
+class WithAcmesAdder(DQNBuilder):
+    def make_adder(self, replay_client):
+        from acme.adders.reverb import NStepTransitionAdder
+
+        return NStepTransitionAdder(replay_client, 1, 0.0)
+
+
 @pytest.mark.skipif(not HAS_LAUNCHPAD, reason="Acme's adders work on the 3.10 stack alone")
 def test_acmes_own_adder_feeds_a_built_in_agent(tmp_path):
-    class WithAcmesAdder(DQNBuilder):
-        def make_adder(self, replay_client):
-            from acme.adders.reverb import NStepTransitionAdder
-
-            return NStepTransitionAdder(replay_client, 1, 0.0)
-
     assert train(tiny(steps=600, builder=WithAcmesAdder(DQNConfig(**LEARNS))), tmp_path).eval_return == Match.best
+
+
+@pytest.mark.skipif(HAS_LAUNCHPAD or not replay.has_reverb(), reason="Acme's adders fail so on Reverb 0.14 alone")
+def test_acmes_own_adder_is_pointed_to_ours_where_it_cannot_work(tmp_path):
+    with pytest.raises(UsageError, match=r"Acme's NStepTransitionAdder needs Reverb 0.7.*\nUse NStepAdder"):
+        train(tiny(builder=WithAcmesAdder(DQNConfig(**TINY))), tmp_path)
 
 
 @pytest.mark.slow
@@ -141,14 +150,54 @@ def test_a_wrapper_that_forwards_unknown_attributes_can_be_copied():
     assert vars(wrapper)["builder"].config == DQNConfig(**TINY)
 
 
-def test_a_wrappers_loss_is_used(tmp_path):
-    class Marked(WrapperBuilder):
-        def make_loss(self, networks, environment_spec):
-            plain = super().make_loss(networks, environment_spec)
-            return lambda *arguments: plain(*arguments)._replace(metrics={"mark": 3.0})
+class Marked(WrapperBuilder):
+    """Logs how many such wrappers have had their say in the loss."""
 
-    train(tiny(builder=Marked(DQNBuilder(DQNConfig(**TINY)))), tmp_path, replay="memory")
-    assert rows(tmp_path, "learner")[-1]["mark"] == "3.0"
+    def make_loss(self, networks, environment_spec):
+        plain = super().make_loss(networks, environment_spec)
+
+        def loss(*arguments):
+            output = plain(*arguments)
+            return output._replace(metrics={"mark": output.metrics.get("mark", 0.0) + 1})
+
+        return loss
+
+
+def test_each_wrappers_loss_is_used_once_through_wrappers_that_make_learners(tmp_path):
+    builder = Marked(WrapperBuilder(SecondTableBuilder(Marked(DQNBuilder(DQNConfig(**TINY))))))
+    result = train(tiny(builder=builder), tmp_path, replay="memory")
+    assert rows(tmp_path, "learner")[-1]["mark"] == "2.0" and result.tables["second_table"]["samples"]
+
+
+def test_a_wrappers_loss_that_the_learner_would_ignore_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="make_loss would be ignored, as TableBuilder"):
+        train(tiny(builder=Marked(WrapperBuilder(TableBuilder()))), tmp_path, replay="memory")
+
+
+class Remembering(LearnerWrapper):
+    own = 0
+
+    def save(self):
+        return {"inner": super().save(), "own": self.own}
+
+    def restore(self, state):
+        super().restore(state["inner"])
+        self.own = state["own"]
+
+
+@pytest.mark.parametrize(
+    ("source", "wrap"),
+    [(LearnerWrapper, LearnerWrapper), (Remembering, Remembering), (LearnerWrapper, Remembering)],
+)
+def test_a_wrapped_learner_starts_from_anothers_weights_with_fresh_optimisers_and_counts(source, wrap, tmp_path):
+    builder, spec = DQNBuilder(DQNConfig(**TINY)), spec_of(Match())
+    inner = builder.make_learner(jax.random.PRNGKey(0), builder.make_networks(spec), iter([]), None, spec)
+    fresh = inner.save()
+    Checkpoints(tmp_path).save({}, {}, jax.tree.map(lambda leaf: leaf + 1, source(inner).save()))
+    AdaptedLearner(wrap(LearnerWrapper(inner))).warm_start(Checkpoints(tmp_path).latest().learner_state)
+    weights = jax.tree.map(lambda leaf: leaf + 1, fresh.parameters)._replace(updates=0)
+    jax.tree.map(np.testing.assert_array_equal, inner.save(), fresh._replace(parameters=weights))
+    assert inner.updates == 0
 
 
 @pytest.mark.slow
