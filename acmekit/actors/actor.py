@@ -9,7 +9,7 @@ import numpy as np
 
 from acmekit import acme_compat, protocols, specs
 from acmekit.actors.policy import Policy, PolicyInput
-from acmekit.errors import UsageError
+from acmekit.errors import UsageError, one_line
 from acmekit.trees import named_leaves
 from acmekit.types import ActorContext, BatchStep, Nest, batch_of_one, row
 
@@ -79,7 +79,13 @@ class Actor(acme.Actor):
             self._allocate(len(jax.tree.leaves(observation)[0]))
         counts = np.array(acme_compat.counts_of(self._source, self._steps), np.float32)
         inputs = PolicyInput(observation, self._reward, self._rank, counts[0], counts[1])
-        output, self._key = self.policy.compiled_step(self._params, self._state, self._key, self._first, inputs)
+        try:
+            output, self._key = self.policy.compiled_step(self._params, self._state, self._key, self._first, inputs)
+        except KeyError as error:
+            if not isinstance(self._params, dict):
+                raise
+            parts = ", ".join(map(repr, self._params)) or "none"
+            raise UsageError(f"the policy raised {one_line(error)}\nThe parts with acts=True are: {parts}.") from error
         if not self._has_checked_extras:
             self._has_checked_extras = True
             _check_extras(output.extras, self.policy.extras_spec)

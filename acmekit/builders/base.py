@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from acmekit import acme_compat, protocols, replay
 from acmekit.actors import Actor
-from acmekit.errors import UsageError
+from acmekit.errors import UsageError, one_line
 from acmekit.learners import Learner, Losses, Part
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
@@ -109,9 +110,13 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     ) -> protocols.Learner:
         """The shared learner, which trains the parts of `make_parts` on the losses of `make_loss`."""
         parts_key, learner_key = jax.random.split(random_key)
+        try:
+            parts = self.make_parts(parts_key, networks, environment_spec)
+        except KeyError as error:
+            raise UsageError(f"make_parts raised {one_line(error)}{_parts_at(error)}") from error
         return Learner(
             learner_key,
-            self.make_parts(parts_key, networks, environment_spec),
+            parts,
             self.make_loss(networks, environment_spec),
             dataset,
             self.config.batch_size,
@@ -135,3 +140,12 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
         if policy is None:
             policy = self.make_policy(self.make_networks(environment_spec), environment_spec)
         return acme_compat.extras_spec_of(policy)
+
+
+def _parts_at(error: KeyError) -> str:
+    """A line that lists the parts which the failing function held, as an override holds those of `super()`."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    for held in frame.f_locals.values():
+        if isinstance(held, dict) and any(isinstance(value, Part) for value in held.values()):
+            return f"\nThe parts are {', '.join(map(repr, held))}."
+    return ""

@@ -9,10 +9,10 @@ import sysconfig
 import types
 from pathlib import Path
 
-import cloudpickle
 import gymnasium
 
 from acmekit.errors import UsageError, one_line
+from acmekit.system import pickles
 from acmekit.training.context import RunContext
 
 MAX_SOURCE_BYTES = 64 * 2**20
@@ -23,13 +23,13 @@ def pack(context: RunContext) -> bytes:
     """A context as bytes, with this process's import path. One that cannot travel is refused, naming the part."""
     for field in dataclasses.fields(context.experiment):
         try:
-            pickle.loads(cloudpickle.dumps(getattr(context.experiment, field.name)))
+            pickle.loads(pickles.dumps(getattr(context.experiment, field.name)))
         except Exception as error:
             raise UsageError(
                 f"the experiment's {field.name} cannot be pickled, so it cannot reach another process: "
                 f"{one_line(error)}\nCreate locks, files and connections inside it, rather than capturing them."
             ) from None
-    return pickle.dumps((sys.path, _registrations(), cloudpickle.dumps(context)))
+    return pickle.dumps((sys.path, _registrations(), pickles.dumps(context)))
 
 
 def _registrations() -> list[bytes]:
@@ -38,7 +38,7 @@ def _registrations() -> list[bytes]:
     for spec in gymnasium.registry.values():
         if not str(spec.entry_point).startswith("gymnasium."):
             with contextlib.suppress(Exception):  # It matters only if it is used, and then it is named as unknown.
-                packed.append(cloudpickle.dumps(spec))
+                packed.append(pickles.dumps(spec))
     return packed
 
 

@@ -7,7 +7,6 @@ import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-import cloudpickle
 from acme.utils import counting, loggers
 
 from acmekit import acme_compat, protocols, replay
@@ -22,8 +21,9 @@ from acmekit.replay.limiter import RateLimiter
 from acmekit.replay.memory.client import require_no_extensions
 from acmekit.replay.spec import Selector, TableSpec
 from acmekit.replay.tables import make_table, spec_of
+from acmekit.system import pickles
 from acmekit.system.dispatch import dispatch_synchronously
-from acmekit.testing import checks
+from acmekit.testing import checks, places
 from acmekit.testing.checks import CheckFailed
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.experiment import Experiment
@@ -45,7 +45,7 @@ def check_builder(
     engine: str | None = None,
     report: Callable[[str], None] = lambda line: None,
 ) -> None:
-    """Raises `CheckFailed`, naming the method and the field, unless the builder keeps its contract.
+    """Raises `CheckFailed`, naming the method, its line and the field, unless the builder keeps its contract.
 
     Args:
         builder: The builder to try.
@@ -56,11 +56,11 @@ def check_builder(
     """
     dispatch_synchronously()
     engine = engine or default_engine()
-    with _environments(environment, acme_compat.uses_state(builder)) as environments:
+    with _environments(environment, acme_compat.uses_state(builder)) as environments, places.added_to_failures(builder):
         experiment = Experiment(builder, lambda: environment, network_factory=network_factory)
         registry.check_fit(builder, environments.spaces.environment_spec())
         with _blaming("the builder cannot be pickled, so it cannot reach other processes"):
-            pickle.loads(cloudpickle.dumps(builder))
+            pickle.loads(pickles.dumps(builder))
         report("the builder pickles")
         with _blaming("make_networks or make_policy"):
             agent = BoundBuilder(experiment, environments.spaces)

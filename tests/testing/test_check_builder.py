@@ -9,7 +9,7 @@ import pytest
 from helpers import TINY
 from scratch import TableActor, TableBuilder, TableLearner
 
-from acmekit import builders, replay, specs
+from acmekit import builders, references, replay, specs
 from acmekit.adders import NStepAdder
 from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.networks import DQNNetworks, encode
@@ -154,3 +154,42 @@ def test_too_few_demonstrations_for_their_table_are_named():
     own = {"demonstrations": episodes, "rate_limiter": lambda: replay.rate_limiters.MinSize(100)}
     with pytest.raises(CheckFailed, match="needs 100 items, but it was given 1 "):
         check_builder(builders.SecondTableBuilder(DQNBuilder(DQNConfig(**TINY)), **own), Match)
+
+
+FAULTY = """\
+from acmekit.builders import DQNBuilder
+from acmekit.learners import LossOutput
+
+class Flat(DQNBuilder):
+    def make_loss(self, *arguments):
+        return lambda parameters, batch, key: LossOutput(batch.probability)
+
+class Raising(DQNBuilder):
+    def make_loss(self, *arguments):
+        return lambda parameters, batch, key: batch.rewards
+
+class Misnamed(DQNBuilder):
+    def make_parts(self, *arguments):
+        parts = super().make_parts(*arguments)
+        return {"critic": parts["critic"]}
+
+class Renamed(DQNBuilder):
+    def make_parts(self, *arguments):
+        return {"critic": super().make_parts(*arguments)["q"]}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("Flat", r"one number.\nSee make_loss \(.*faulty.py, line 5\)"),
+        ("Raising", r"'rewards' \(.*faulty.py, line 10\)"),
+        ("Misnamed", r"'critic' \(.*faulty.py, line 15\)\nThe parts are 'q'"),
+        ("Renamed", r"KeyError: 'q'\nThe parts with acts=True are: 'critic'"),
+    ],
+)
+def test_a_fault_in_a_users_file_is_told_its_line_and_the_parts_that_exist(name, message, tmp_path):
+    (tmp_path / "faulty.py").write_text(FAULTY)
+    faulty = references.resolve(f"{tmp_path}/faulty.py:{name}")(DQNConfig(**TINY))
+    with pytest.raises(CheckFailed, match=message):
+        check_builder(builders.WrapperBuilder(faulty), Match, engine="memory")
