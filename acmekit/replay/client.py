@@ -3,6 +3,7 @@
 import abc
 import collections
 from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,10 +12,21 @@ import tree
 
 from acmekit.errors import RunError, UsageError, suggest
 from acmekit.replay import signatures
-from acmekit.replay.spec import TableInfo, side_tables
+from acmekit.replay.spec import Selector, TableInfo, side_tables
 from acmekit.trees import Nest, named_leaves
 
 _FIRST_PRIORITY = 1.0
+
+
+class _Layout(NamedTuple):
+    """How the last batch that was checked against a table maps onto its signature."""
+
+    batch: object
+    """The structure, shapes and dtypes of that batch."""
+    order: list[int]
+    """Reverb's order of the leaves, as indices into JAX's, which is the faster to find."""
+    narrower: list[tuple[int, str, np.dtype]]
+    """The place, name and dtype of each field that cannot hold every value of the dtype that is written."""
 
 
 class BaseClient(abc.ABC):
@@ -29,10 +41,8 @@ class BaseClient(abc.ABC):
         self.written: dict[str, int] = collections.defaultdict(int)
         self.max_priorities: dict[str, float] = {}
         self._signatures: dict[str, Nest] = {}
-        self._checked_layouts: dict[str, object] = {}
-        """The structure, shapes and dtypes of the last batch that each table was checked against."""
-        self._leaf_orders: dict[str, list[int]] = {}
-        """Reverb's order of the leaves, as indices into JAX's, which is the faster to find."""
+        self._layouts: dict[str, _Layout] = {}
+        self._prioritized: dict[str, bool] = {}
 
     @abc.abstractmethod
     def tables(self) -> dict[str, TableInfo]:
@@ -59,20 +69,35 @@ class BaseClient(abc.ABC):
         if priorities is None:
             priorities = np.full(count, self.max_priorities.get(table, _FIRST_PRIORITY))
         else:
-            priorities = checked_priorities(table, priorities, count)
-        layout = structure, [(leaf.shape[1:], leaf.dtype) for leaf in leaves]
-        if layout != self._checked_layouts.get(table):
-            self.expect_items(table, structure.unflatten([leaf[0, ...] for leaf in leaves]))
-            self._checked_layouts[table] = layout
-            self._leaf_orders[table] = tree.flatten(structure.unflatten(range(len(leaves))))
-        self._write(table, [leaves[index] for index in self._leaf_orders[table]], priorities)
+            priorities = self.checked_priorities(table, priorities, count)
+        layout = self._layout(table, leaves, structure)
+        leaves = [leaves[index] for index in layout.order]
+        for place, name, dtype in layout.narrower:
+            leaves[place] = signatures.narrowed(name, leaves[place], dtype)
+        self._write(table, leaves, priorities)
         self.written[table] += count
+
+    def _layout(self, table: str, leaves: list[np.ndarray], structure: jax.tree_util.PyTreeDef) -> _Layout:
+        """Checks a batch against the signature, unless it is laid out as the one before."""
+        batch = structure, [(leaf.shape[1:], leaf.dtype) for leaf in leaves]
+        layout = self._layouts.get(table)
+        if layout is None or layout.batch != batch:
+            self.expect_items(table, structure.unflatten([leaf[0, ...] for leaf in leaves]))
+            order = tree.flatten(structure.unflatten(range(len(leaves))))
+            narrower = []
+            for place, (name, (_, dtype)) in enumerate(signatures.columns(self._signatures[table]).items()):
+                if not np.can_cast(leaves[order[place]].dtype, dtype):
+                    narrower.append((place, name, dtype))
+            layout = self._layouts[table] = _Layout(batch, order, narrower)
+        return layout
 
     def expect_items(self, table: str, spec: Nest) -> None:
         """Refuses items of this spec unless they fit the table, naming the field."""
         if self.signature(table) is None:
             self._declare(table, signatures.with_own_types(self._make_signature(spec)))
-        signatures.check_item(table, signatures.columns(self._signatures[table]), signatures.columns(spec))
+        declared = signatures.columns(self._signatures[table])
+        signatures.require_storable(declared)
+        signatures.check_item(table, declared, signatures.columns(spec))
 
     def _declare(self, table: str, signature: Nest) -> None:
         self._signatures[table] = signature
@@ -85,11 +110,40 @@ class BaseClient(abc.ABC):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Checks a priority update, remembers its highest value, and returns the keys and priorities as vectors."""
         keys = np.asarray(keys, np.uint64).reshape(-1)
-        priorities = checked_priorities(table, priorities, len(keys))
+        priorities = self.checked_priorities(table, priorities, len(keys))
         # Items that were never sampled still hold the first priority, and a new item must not rank below them.
         highest = float(priorities.max(initial=_FIRST_PRIORITY))
         self.max_priorities[table] = max(highest, self.max_priorities.get(table, highest))
         return keys, priorities
+
+    def checked_priorities(self, table: str, priorities: npt.ArrayLike, count: int) -> np.ndarray:
+        """`count` priorities as float64, refused unless the table can take them. A single one is repeated."""
+        # NaN ends Reverb's table thread, and every later call hangs. So does a negative priority that a Prioritized
+        # selector is given, and infinity spoils its sums.
+        values = np.asarray(priorities, np.float64)
+        is_good = (values >= 0) & (values < np.inf)
+        if not is_good.all():
+            demand = "finite and not negative"
+            if not self._is_prioritized(table):
+                is_good, demand = np.isfinite(values), "finite"
+            if not is_good.all():
+                raise RunError(f"a priority for table {table!r} is {values[~is_good].flat[0]}; it must be {demand}.")
+        if values.shape == (count,):
+            return values
+        if values.size != 1:
+            raise UsageError(f"table {table!r} was given priorities of shape {values.shape} for {count:,} items.")
+        return np.full(count, values.item())
+
+    def _is_prioritized(self, table: str) -> bool:
+        """Whether a table, or one of its side tables, has a Prioritized sampler or remover."""
+        if table not in self._prioritized:
+            infos = self.tables()
+            if table not in infos:
+                raise unknown_table(table, infos)
+            family = [infos[name] for name in (table, *side_tables(table, infos))]
+            kinds = {Selector.parse(text).kind for info in family for text in (info.sampler, info.remover)}
+            self._prioritized[table] = "Prioritized" in kinds
+        return self._prioritized[table]
 
     def push(self, seconds: float = 0.0) -> bool:
         """Sends the items that wait for their chunk to fill. True if all have arrived within `seconds`."""
@@ -120,19 +174,3 @@ def unknown_table(table: str, names: Collection[str]) -> UsageError:
     """The error for a table that is not among `names`."""
     hint = suggest(table, names, f"The tables are: {', '.join(names)}.")
     return UsageError(f"there is no replay table named {table!r}. {hint}")
-
-
-def checked_priorities(table: str, priorities: npt.ArrayLike, count: int | None = None) -> np.ndarray:
-    """Priorities as float64, refused unless finite and not negative. With `count`, a single one is repeated."""
-    # A NaN or negative priority ends Reverb's table thread, and every later call hangs. Infinity spoils its sums.
-    values = np.asarray(priorities, np.float64)
-    is_good = (values >= 0) & (values < np.inf)
-    if not is_good.all():
-        raise RunError(
-            f"a priority for table {table!r} is {values[~is_good].flat[0]}; it must be finite and not negative."
-        )
-    if count is None or values.shape == (count,):
-        return values
-    if values.size != 1:
-        raise UsageError(f"table {table!r} was given priorities of shape {values.shape} for {count:,} items.")
-    return np.full(count, values.item())

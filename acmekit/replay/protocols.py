@@ -77,6 +77,9 @@ class ReplayClient(Protocol):
     def expect_items(self, table: str, spec: Nest) -> None:
         """Refuses items of this spec unless they fit the table, naming the field."""
 
+    def checked_priorities(self, table: str, priorities: npt.ArrayLike, count: int) -> np.ndarray:
+        """`count` priorities as float64, refused unless the table can take them. A single one is repeated."""
+
     def prefetch(self, source: Iterable[Element]) -> Dataset[Element]:
         """Turns any iterable over this client's datasets into a `Dataset`."""
 

@@ -24,6 +24,9 @@ _INTEGER_KEY = "acmekit-integer:"
 _KEY_SHIFT = 2**63
 _KEY_DIGITS = 20
 
+# Booleans, integers, floats of up to 64 bits, complex numbers made of those, and text.
+_STORABLE_TYPE_CODES = "?" + np.typecodes["AllInteger"] + "efdFD" + "OSU"
+
 Shape = tuple[int | None, ...]
 Column = tuple[Shape, np.dtype]
 
@@ -40,9 +43,20 @@ class FieldSpec:
 def build(spec: Nest, make_field: Callable[[Shape, np.dtype, str | None], object] = FieldSpec) -> Nest:
     """The signature of a nest of specs or example arrays, whose leaves `make_field(shape, dtype, name)` makes."""
     spec = as_arrays(spec, floats=np.float32)
+    require_storable(columns(spec))
     tree.traverse(_remember_named_tuple, spec)
     fields = [make_field(shape, dtype, name or None) for name, (shape, dtype) in columns(spec).items()]
     return tree.unflatten_as(spec, fields)
+
+
+def require_storable(fields: dict[str, Column]) -> None:
+    """Refuses a dtype that Reverb cannot take, such as bfloat16, so that both engines hold the same ones."""
+    for name, (_, dtype) in fields.items():
+        if dtype.char not in _STORABLE_TYPE_CODES:
+            raise UsageError(
+                f"{name or 'the item'} is {dtype}, which replay cannot hold.\n"
+                "Store it as one of NumPy's plain numbers, such as float32 or int64."
+            )
 
 
 def _remember_named_tuple(node: object) -> None:
@@ -117,12 +131,22 @@ def _with_declared_integers(item: Nest, declared: dict[str, Column]) -> Nest:
         _, dtype = declared.get(_name(path), ((), leaf.dtype))
         if leaf.dtype == dtype or leaf.dtype.kind not in "iu" or dtype.kind not in "iu":
             return leaf
-        converted = leaf.astype(dtype)
-        if not np.array_equal(converted, leaf):
-            raise UsageError(f"{_name(path)} holds a number that its declared {dtype} cannot.")
-        return converted
+        return narrowed(_name(path), leaf, dtype)
 
     return tree.map_structure_with_path(convert, item)
+
+
+def narrowed(name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A field's values in a narrower dtype. A float may be rounded; a value that would wrap or overflow is refused."""
+    with np.errstate(over="ignore"):
+        converted = values.astype(dtype)
+    is_lost = converted != values if dtype.kind in "iu" else np.isinf(converted) & np.isfinite(values)
+    if is_lost.any():
+        raise UsageError(
+            f"{name or 'the item'} holds a number that its declared {dtype} cannot: {values[is_lost].flat[0]}.\n"
+            "Declare a wider dtype."
+        )
+    return converted
 
 
 def _name(path: tuple[object, ...]) -> str:

@@ -187,3 +187,45 @@ def test_integer_keys_come_back_each_with_its_own_value_and_survive_saving(engin
     with ReplayBuffer.load(tmp_path) as buffer:
         buffer.add(written)
         assert buffer.sample(1).data == written and len(buffer) == 2
+
+
+def test_with_every_priority_zero_each_item_has_an_equal_probability(engine):
+    with ReplayBuffer(0, priority_exponent=0.6, min_size=1, engine=engine) as buffer:
+        buffer.add_batch(np.arange(7), [0.1, 0.2, 0.3, 1e6, 0.7, 1.1, 1.3])  # Their sums leave a rounding error.
+        for _ in range(7):
+            buffer.update_priorities(buffer.sample(1).info.key, 0)
+        for sample in (buffer.sample(20), next(buffer.iterate(20))):
+            assert not sample.info.priority.any() and sample.info.probability == pytest.approx(1 / 7)
+
+
+def test_a_priority_may_be_negative_unless_a_selector_weighs_by_it(engine):
+    main = recipes.uniform("main", 9, 0)
+    with ReplayBuffer(tables=[main, recipes.min_heap(main)], engine=engine) as buffer:
+        buffer.add_batch([0, 1, 2], [-1, -5, 3])
+        lowest = buffer.sample(1, table="main/min_heap")
+        buffer.update_priorities(lowest.info.key, -0.5)
+        assert (lowest.data, lowest.info.priority, buffer.sample(1, table="main/min_heap").data) == (1, -5, 0)
+        with pytest.raises(RunError, match=r"is -inf; it must be finite\."):
+            buffer.add(3, -np.inf)
+    weighing = recipes.copy_of(main, remover="Prioritized(0)")
+    with ReplayBuffer(tables=[weighing], engine=engine) as buffer, pytest.raises(RunError, match="not negative"):
+        buffer.add(0, -1)
+
+
+def test_a_client_refuses_by_name_what_a_cast_would_wrap_or_overflow(engine):
+    with ReplayBuffer({"count": np.int8(0), "size": np.float16(0)}, engine=engine) as buffer:
+        buffer.client.add_batch(buffer.name, {"count": np.int64([-128]), "size": np.float64([np.inf])})
+        with pytest.raises(UsageError, match="count holds a number that its declared int8 cannot: 128"):
+            buffer.client.add_batch(buffer.name, {"count": np.int64([1, 128]), "size": np.float64([0, 0])})
+        with pytest.raises(UsageError, match="size holds a number that its declared float16 cannot: 70000"):
+            buffer.add({"count": 1, "size": 7e4})
+        assert len(buffer) == 1 and buffer.sample(1).data == {"count": -128, "size": np.inf}
+
+
+def test_bfloat16_is_refused_by_name_as_a_field_and_taken_into_a_wider_one(engine):
+    brain_floats = {"weights": np.ones(2, jax.numpy.bfloat16)}
+    with pytest.raises(UsageError, match="weights is bfloat16"):
+        ReplayBuffer(brain_floats, engine=engine)
+    with ReplayBuffer({"weights": np.zeros(2, np.float32)}, engine=engine) as buffer:
+        buffer.add(brain_floats)
+        assert buffer.sample(1).data["weights"].tolist() == [[1, 1]]

@@ -121,8 +121,7 @@ def test_each_probability_is_that_among_the_items_still_there(engine, sampler, t
     with client_of([table(sampler, times=times)], engine) as client:
         insert(client, priorities)
         settled(client)
-        # With only zeros left, Reverb's sums keep a rounding error, and it reports a probability of 0.
-        sample = draw(client, times * (5 if (engine, sampler) == ("reverb", "Prioritized") else 7))
+        sample = draw(client, times * 7)
     left = np.full(7, times)
     for item, probability, size in zip(sample.data["id"], sample.info.probability, sample.info.table_size, strict=True):
         weights = (priorities**0.7 if sampler == "Prioritized" else 1.0) * (left > 0)

@@ -20,7 +20,6 @@ import tree
 from acmekit.errors import RunError, UsageError
 from acmekit.replay import recipes, signatures
 from acmekit.replay.buffer import episodes, saving
-from acmekit.replay.client import checked_priorities
 from acmekit.replay.declarations import Table
 from acmekit.replay.engine import EngineName, default_engine, open_engine
 from acmekit.replay.prefetch import Prefetcher
@@ -151,7 +150,7 @@ class ReplayBuffer:
     def _add_as_allowed(self, items: Nest, priorities: npt.ArrayLike | None) -> None:
         """Items that the limiter refused would wait unseen, and be lost on saving, so none is sent before its turn."""
         total = max(len(leaf) if leaf.ndim else 1 for leaf in tree.flatten(items))
-        checked = None if priorities is None else checked_priorities(self.name, priorities, total)
+        checked = None if priorities is None else self.client.checked_priorities(self.name, priorities, total)
         # Nobody else can sample from local tables, so waiting would not help.
         deadline = time.monotonic() + (0 if self.client.is_local else self._timeout)
         added = 0

@@ -11,7 +11,7 @@ import numpy.typing as npt
 from acmekit import trees
 from acmekit.errors import RunError, UsageError
 from acmekit.replay import signatures, tables
-from acmekit.replay.client import BaseClient, checked_priorities, unknown_table
+from acmekit.replay.client import BaseClient, unknown_table
 from acmekit.replay.declarations import Table
 from acmekit.replay.memory import snapshots
 from acmekit.replay.memory.datasets import InTurns, OnDemand
@@ -55,6 +55,7 @@ class MemoryClient(BaseClient):
     def _declare(self, table: str, signature: Nest) -> None:
         signature = signatures.with_own_types(signature)
         columns = signatures.columns(signature)
+        signatures.require_storable(columns)
         if any(dtype.kind not in "biufc" for _, dtype in columns.values()):
             raise _needs_reverb(f"table {table!r} holds something other than numbers")
         self._tables[table].allocate(columns)
@@ -95,9 +96,10 @@ class MemoryClient(BaseClient):
         """Deletes items and then sets priorities, both by key, as `reverb.Client`'s method does."""
         updates = updates or {}
         keys = np.fromiter(updates, np.uint64)
+        priorities = self.checked_priorities(table, list(updates.values()), len(keys))
         with self._lock:
             self._table(table).delete(np.fromiter(() if deletes is None else deletes, np.uint64))
-            self._table(table).update(keys, checked_priorities(table, list(updates.values())))
+            self._table(table).update(keys, priorities)
 
     def reset(self, table: str) -> None:
         """Empties a table and restarts its limiter."""

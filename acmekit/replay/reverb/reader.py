@@ -2,7 +2,7 @@
 
 import collections
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import reverb
@@ -44,13 +44,22 @@ def read_batches(
     held = None  # A timeout ends the iterator with a short batch, whose items start the next one.
     while not closed.is_set():
         for sample in dataset.as_numpy_iterator():
-            info = SampleInfo(*(getattr(sample.info, field) for field in SampleInfo._fields))
+            info = _sample_info(sample.info)
             batch = ReplaySample(info, unflatten(sample.data))
             held = batch if held is None else concatenate([held, batch])
             if len(held.info.key) >= batch_size:
                 yield rows_of(held, slice(batch_size))
                 has_more = len(held.info.key) > batch_size
                 held = rows_of(held, slice(batch_size, None)) if has_more else None
+
+
+def _sample_info(columns: Sequence[np.ndarray]) -> SampleInfo:
+    """The sample info with which Reverb's columns start."""
+    key, probability, table_size, priority = columns[: len(SampleInfo._fields)]
+    # Once every priority is 0 the draws are uniform, but a rounding error left in Reverb's sums has it report 0.
+    if not probability.all():
+        probability = np.where(probability == 0, 1 / table_size, probability)
+    return SampleInfo(key, probability, table_size, priority)
 
 
 class Draw:
@@ -90,7 +99,7 @@ class Draw:
         rows = [self._rows.popleft() for _ in range(len(self._rows))]
         # Each row starts with Reverb's sample info, whose length depends on its version, and ends with the data.
         columns = [np.stack(column) for column in zip(*rows, strict=True)]
-        info = SampleInfo(*columns[: len(SampleInfo._fields)])
+        info = _sample_info(columns)
         data = columns[-len(tree.flatten(self._signature)) :]
         return [ReplaySample(info, tree.unflatten_as(self._signature, data))]
 
