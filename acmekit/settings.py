@@ -1,23 +1,53 @@
 """Dataclass fields as settings: their help, their range, and their conversion from text."""
 
+import contextlib
+import contextvars
 import dataclasses
 import decimal
+import inspect
 import math
 import numbers
 import re
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from acmekit import foreign_names
 from acmekit.errors import UsageError, suggest
 
 __all__ = ["Settings", "setting"]
 
 T = TypeVar("T")
 _LARGEST_INTEGER = 2**63 - 1
+_MOST_UNKNOWN_NAMES = 20  # In one message.
 TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 NOTHING = ("none", "null", "~")
+_is_command = contextvars.ContextVar("is_command", default=False)
+
+
+class UnknownKeyword(UsageError, TypeError):
+    """A keyword that a config does not take. It is the `TypeError` that Python would raise, with a hint."""
+
+
+@contextlib.contextmanager
+def on_the_command_line() -> Iterator[None]:
+    """A block whose messages speak of flags. Outside it they speak of Python's keywords."""
+    token = _is_command.set(True)
+    try:
+        yield
+    finally:
+        _is_command.reset(token)
+
+
+def as_flag(name: str) -> str:
+    """A setting's command-line flag, such as `--batch-size`."""
+    return "--" + name.replace("_", "-")
+
+
+def spelled(name: str) -> str:
+    """A setting as the user writes it: a flag in a command, and a keyword in Python."""
+    return as_flag(name) if _is_command.get() else name
 
 
 def setting(
@@ -39,6 +69,17 @@ def setting(
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """A frozen dataclass that converts and checks its fields when it is made."""
+
+    def __new__(cls: type[T], *arguments: Any, **keywords: Any) -> T:
+        """Refuses an unknown keyword, and says which one was meant."""
+        if keywords:
+            _, *parameters = inspect.signature(cls.__init__).parameters.values()
+            known = [parameter.name for parameter in parameters]
+            takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+            for name in keywords:
+                if name not in known and not takes_any:
+                    raise UnknownKeyword(f"unknown setting {name!r:.80} for {cls.__name__}. {hint(name, known)}")
+        return object.__new__(cls)
 
     def __post_init__(self) -> None:
         for name, field in describe(type(self)).items():
@@ -63,14 +104,15 @@ class Field(NamedTuple):
     @property
     def flag(self) -> str:
         """The field's command-line flag, such as `--batch-size`."""
-        return "--" + self.name.replace("_", "-")
+        return as_flag(self.name)
 
     def parse(self, value: object) -> Any:
         """The value, which may be text, in the field's type. Raises `UsageError` if it does not fit type or range."""
         try:
             parsed = _convert(value, self.annotation)
         except (ValueError, ArithmeticError):
-            raise self._refusal(_in_words(self.annotation), value) from None
+            limit = f" (the largest whole number is {_LARGEST_INTEGER:,})" if _is_too_large(value) else ""
+            raise self._refusal(_in_words(self.annotation) + limit, value) from None
         minimum = self.metadata.get("minimum")
         above = self.metadata.get("above")
         maximum = self.metadata.get("maximum")
@@ -87,7 +129,9 @@ class Field(NamedTuple):
         return parsed
 
     def _refusal(self, expected: str, value: object) -> UsageError:
-        return UsageError(f"{self.name} must be {expected}, but it is {value!r:.80}.\nChange {self.flag}.")
+        # This is the one setting whose flag has another name.
+        name = f"{self.name} (--steps)" if self.name == "max_num_actor_steps" else spelled(self.name)
+        return UsageError(f"{self.name} must be {expected}, but it is {value!r:.80}.\nChange {name}.")
 
 
 def describe(cls: type) -> dict[str, Field]:
@@ -128,11 +172,35 @@ def parse_all(values: Mapping[str, object], fields: Mapping[str, Field], source:
         fields: The known settings, as `describe` gives them.
         source: Where the values come from, such as a file's name, for the error message.
     """
-    for name in values:
-        if name not in fields:
-            hint = suggest(name, fields, "Add --help to the command to list the settings.")
-            raise UsageError(f"unknown setting {name!r:.80} in {source}. {hint}")
+    if unknown := [name for name in values if name not in fields]:
+        first, *others = unknown[:_MOST_UNKNOWN_NAMES]
+        lines = [f"unknown setting {first!r:.80} in {source}. {hint(first, fields)}"]
+        for name in others:
+            lines.append(
+                f"Nor is {name!r:.80} a setting. {foreign_hint(name, fields) or suggest(name, fields)}".strip()
+            )
+        raise UsageError("\n".join(lines))
     return {name: fields[name].parse(value) for name, value in values.items()}
+
+
+def hint(name: str, known: Collection[str]) -> str:
+    """What to say of a name that is none of the known settings."""
+    if foreign := foreign_hint(name, known):
+        return foreign
+    if _is_command.get():
+        return suggest(name, known, "Add --help to the command to list the settings.")
+    keywords = f"The keywords are {', '.join(known)}."
+    if name in ("steps", "max_num_actor_steps", "seed"):
+        return f"An Experiment holds max_num_actor_steps and seed.\n{keywords}"
+    return f"{suggest(name, known)}\n{keywords}"
+
+
+def foreign_hint(name: str, known: Collection[str], spell: Callable[[str], str] = str) -> str:
+    """What to say of a name from another library, with ours as `spell` writes it, or "" for any other name."""
+    name = name.lower()
+    if own := foreign_names.counterpart(name, known):
+        return f"Did you mean {spell(own)}? {foreign_names.note(name)}".strip()
+    return foreign_names.without_counterpart(name)
 
 
 def alternatives(annotation: object) -> tuple[object, ...]:
@@ -188,6 +256,13 @@ def _convert(value: object, annotation: object) -> object:
         if abs(number) <= _LARGEST_INTEGER and number == int(number):
             return int(number)
     raise ValueError(value)
+
+
+def _is_too_large(value: object) -> bool:
+    try:
+        return _LARGEST_INTEGER <= abs(float(str(value))) < math.inf
+    except ValueError:
+        return False
 
 
 def _convert_sequence(value: object, annotation: object) -> Sequence[object]:

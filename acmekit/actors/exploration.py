@@ -44,7 +44,7 @@ def exploration_rate(config: EpsilonConfig, inputs: PolicyInput) -> jax.Array:
         end = config.epsilon_base ** (1 + config.epsilon_alpha * inputs.rank)
     left: float | jax.Array = 0.0
     if config.epsilon_decay_steps:
-        left = jnp.maximum(0.0, 1 - inputs.actor_steps / config.epsilon_decay_steps)
+        left = jnp.maximum(0.0, 1 - inputs.actor_steps / float(config.epsilon_decay_steps))
     return end + left * (config.epsilon_start - end)
 
 

@@ -7,7 +7,7 @@ import optax
 
 from acmekit.errors import UsageError
 from acmekit.learners import adam
-from acmekit.settings import Settings, setting
+from acmekit.settings import Settings, setting, spelled
 
 MAX_ITEMS_PER_ELEMENT = 2**20
 MAX_TABLE_SIZE = 2**31 - 1  # Reverb's limit.
@@ -34,11 +34,13 @@ class LearnerConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.replay_table_name.strip():
-            raise UsageError("replay_table_name is empty.\nGive --replay-table-name a name, or leave it out.")
+            raise UsageError(
+                f"replay_table_name is empty.\nGive {spelled('replay_table_name')} a name, or leave it out."
+            )
         if (items := self.batch_size * self.num_sgd_steps_per_step) > MAX_ITEMS_PER_ELEMENT:
             raise UsageError(
                 f"batch_size × num_sgd_steps_per_step is {items:,}, above the limit of {MAX_ITEMS_PER_ELEMENT:,}.\n"
-                "Lower --batch-size or --num-sgd-steps-per-step."
+                f"Lower {spelled('batch_size')} or {spelled('num_sgd_steps_per_step')}."
             )
 
     def optimizer(self, learning_rate: float | None = None, **options: Any) -> optax.GradientTransformation:
@@ -80,10 +82,12 @@ class ReplayConfig(LearnerConfig):
             raise UsageError(
                 f"min_replay_size ({self.min_replay_size:,}) is larger than max_replay_size "
                 f"({self.max_replay_size:,}), so learning could never start.\n"
-                "Raise --max-replay-size or lower --min-replay-size."
+                f"Raise {spelled('max_replay_size')} or lower {spelled('min_replay_size')}."
             )
         if isinstance(self.error_buffer, float) and self.error_buffer < 0:
-            raise UsageError(f"error_buffer must be at least 0, but it is {self.error_buffer}.\nChange --error-buffer.")
+            raise UsageError(
+                f"error_buffer must be at least 0, but it is {self.error_buffer}.\nChange {spelled('error_buffer')}."
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -91,7 +95,7 @@ class QLearningConfig(ReplayConfig):
     """The settings of prioritised replay, a target network and epsilon-greedy exploration."""
 
     n_step: int = setting(3, "Environment steps in each return.", minimum=1, maximum=1_000)
-    target_update_period: int = setting(100, "Gradient updates between target copies.", minimum=1, maximum=2**31 - 1)
+    target_update_period: int = setting(100, "Gradient updates between target copies.", minimum=1)
     dueling: bool = setting(True, "Split action values into a state value and advantages.")
     priority_exponent: float = setting(
         0.6, "Items are drawn by priority to this power; 0 is uniform.", minimum=0, maximum=4

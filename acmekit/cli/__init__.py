@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+from acmekit import settings
 from acmekit._version import VERSION
 from acmekit.cli.summaries import COMMANDS
 from acmekit.errors import AcmekitError, UsageError, one_line, suggest
@@ -22,7 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
-        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        with settings.on_the_command_line():
+            return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except SystemExit as exit_:

@@ -5,7 +5,9 @@ the setting's type says.
 """
 
 import codecs
+import contextlib
 import json
+import math
 import re
 import sys
 from collections.abc import Callable
@@ -14,6 +16,9 @@ from typing import Any
 
 import yaml
 
+from acmekit import foreign_names
+from acmekit.cli import yaml_text
+from acmekit.cli.yaml_text import Quoted
 from acmekit.errors import UsageError
 
 if sys.version_info >= (3, 11):
@@ -23,13 +28,22 @@ else:
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
+_ENVIRONMENT_SECTIONS = ("env_arg", "env_args")
+_WORDS: dict[str, object] = {
+    **dict.fromkeys(("true", "yes", "on"), True),
+    **dict.fromkeys(("false", "no", "off"), False),
+    **dict.fromkeys(("none", "null", "~"), None),
+    **dict.fromkeys((".inf", "+.inf"), math.inf),
+    "-.inf": -math.inf,
+    ".nan": math.nan,
+}
 
 
 def read_settings(path: Path) -> dict[str, Any]:
     """The settings in a config file, by names in lower case with underscores. The file's ending gives its format."""
     readers: dict[str, Callable[[str], object]] = {
-        ".yaml": parse_yaml,
-        ".yml": parse_yaml,
+        ".yaml": _parse_yaml_file,
+        ".yml": _parse_yaml_file,
         ".toml": tomllib.loads,
         ".json": _parse_json,
     }
@@ -46,6 +60,7 @@ def read_settings(path: Path) -> dict[str, Any]:
             return {}
         if not isinstance(content, dict):
             raise ValueError("it must hold names and values, such as batch_size: 64")
+        _require_no_sections(content)
         return _unique([(_setting_name(key), value) for key, value in content.items()])
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
@@ -53,11 +68,30 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise UsageError(f"cannot read {path}: it is nested more than {MAX_DEPTH} deep.") from None
     except (ValueError, yaml.YAMLError) as error:
         reason = " ".join(str(error).split())
-        raise UsageError(f"cannot read {path}: {reason[:300]}") from None
+        raise UsageError(f"cannot read {path}: {reason[:400]}") from None
 
 
 def _setting_name(key: object) -> str:
     return str(key).strip().lower().replace("-", "_")
+
+
+def _require_no_sections(content: dict[str, Any]) -> None:
+    """Refuses settings under headings. A heading that is another library's setting gets its own hint later."""
+    sections = []
+    for key, value in content.items():
+        name = _setting_name(key)
+        if (
+            isinstance(value, dict)
+            and name not in _ENVIRONMENT_SECTIONS
+            and not foreign_names.without_counterpart(name)
+        ):
+            sections.append(key)
+    if sections:
+        shown = ", ".join(f"{key:.40}" for key in sections[:3]) + (", ..." if len(sections) > 3 else "")
+        raise ValueError(
+            f"it has sections ({shown}), as RL Zoo's files have one for each environment, but acmekit reads one flat "
+            "list of settings. Move those that you want to the top level; only env_arg is a section."
+        )
 
 
 def _read_text(path: Path) -> str:
@@ -79,28 +113,12 @@ def _parse_json(text: str) -> object:
 
 def parse_yaml(text: str) -> Any:
     """A YAML document as dictionaries, lists and text, with no guess at other types. An empty value is None."""
-    _require_shallow_yaml(text)
-    values_left = MAX_BYTES
-
-    def build(node: yaml.Node) -> object:
-        nonlocal values_left
-        values_left -= 1
-        if values_left < 0:
-            raise ValueError(f"its aliases expand to more than {MAX_BYTES:,} values")
-        if isinstance(node, yaml.MappingNode):
-            return _unique([(str(build(key)), build(value)) for key, value in node.value])
-        if isinstance(node, yaml.SequenceNode):
-            return [build(child) for child in node.value]
-        if getattr(node, "style", None):
-            return Quoted(node.value)
-        return node.value or None
-
-    root = yaml.compose(text, yaml.BaseLoader)
-    return None if root is None else build(root)
+    return yaml_text.load(text, MAX_DEPTH, MAX_BYTES)
 
 
-class Quoted(str):
-    """Text that was in quotes in YAML, which `guess_type` therefore leaves as text."""
+def _parse_yaml_file(text: str) -> Any:
+    """As `parse_yaml`, without the sections that are there only for their anchors."""
+    return yaml_text.load(text, MAX_DEPTH, MAX_BYTES, lambda key: _setting_name(key) not in _ENVIRONMENT_SECTIONS)
 
 
 def guess_type(value: object) -> Any:
@@ -116,14 +134,14 @@ def guess_type(value: object) -> Any:
         return str(value)
     if not isinstance(value, str):
         return value
-    words = {"true": True, "false": False, "none": None, "null": None}
-    if value.lower() in words:
-        return words[value.lower()]
-    for kind in (int, float):
-        try:
-            return kind(value)
-        except ValueError:
-            continue
+    if value.lower() in _WORDS:
+        return _WORDS[value.lower()]
+    with contextlib.suppress(ValueError):
+        return int(value)
+    with contextlib.suppress(ValueError):
+        return int(value, 0)  # As in 0xff.
+    with contextlib.suppress(ValueError):
+        return float(value)
     return value
 
 
@@ -145,15 +163,3 @@ def _require_shallow(value: object, depth: int = 0) -> None:
     if isinstance(value, list):
         for child in value:
             _require_shallow(child, depth + 1)
-
-
-def _require_shallow_yaml(text: str) -> None:
-    """Checks the depth on the parser's events, before anything recurses into the document."""
-    depth = 0
-    for event in yaml.parse(text, yaml.BaseLoader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            depth += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            depth -= 1
-        if depth > MAX_DEPTH:
-            raise RecursionError

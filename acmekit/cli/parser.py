@@ -81,7 +81,8 @@ class Parser(argparse.ArgumentParser):
         culprit = flags[0] if flags else unknown[0]
         name = culprit.partition("=")[0]
         kind = "setting" if flags else "argument"
-        hint = suggest(name, self._option_string_actions, f"See {self.prog} --help.")
+        foreign = settings.foreign_hint(name.lstrip("-").replace("-", "_"), self._fields, settings.as_flag)
+        hint = (flags and foreign) or suggest(name, self._option_string_actions, f"See {self.prog} --help.")
         raise UsageError(f"unknown {kind} {name}. {hint}")
 
     def _normalised(self, arguments: Sequence[str]) -> list[str]:

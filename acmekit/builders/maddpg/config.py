@@ -6,7 +6,7 @@ from typing import Literal
 from acmekit.builders.config import ReplayConfig
 from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, OverlappingSequences, require_period
 from acmekit.errors import UsageError
-from acmekit.settings import setting
+from acmekit.settings import setting, spelled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,4 +62,7 @@ class MADDPGConfig(ReplayConfig, OverlappingSequences):
         super().__post_init__()
         require_period(self.sequence_period, self.trace_length, "trace_length")
         if self.use_state and self.independent_critics:
-            raise UsageError("independent critics do not see the state.\nDrop --use-state or --independent-critics.")
+            raise UsageError(
+                "independent critics do not see the state.\n"
+                f"Drop {spelled('use_state')} or {spelled('independent_critics')}."
+            )

@@ -1,0 +1,74 @@
+"""What the settings of Stable-Baselines3 and its RL Zoo are called here.
+
+Their nearest spelling is often another setting altogether: `learning_starts` is no `learning_rate`.
+"""
+
+from collections.abc import Collection
+
+__all__: list[str] = []
+
+_RENAMED = {
+    "n_timesteps": ("steps", "max_num_actor_steps"),
+    "timesteps": ("steps", "max_num_actor_steps"),
+    "total_timesteps": ("steps", "max_num_actor_steps"),
+    "n_envs": ("num_envs",),
+    "eval_freq": ("eval_every",),
+    "n_eval_episodes": ("eval_episodes",),
+    "reward_threshold": ("stop_at_return",),
+    "progress_bar": ("progress",),
+    "verbose": ("progress",),
+    "gamma": ("discount",),
+    "lr": ("learning_rate",),
+    "max_grad_norm": ("max_gradient_norm",),
+    "net_arch": ("hidden_sizes",),
+    "lstm_hidden_size": ("lstm_size",),
+    "buffer_size": ("max_replay_size", "max_queue_size"),
+    "learning_starts": ("min_replay_size",),
+    "n_steps": ("n_step", "sequence_length"),
+    "target_update_interval": ("target_update_period",),
+    "exploration_initial_eps": ("epsilon_start", "exploration_start"),
+    "exploration_final_eps": ("epsilon_end", "exploration_end"),
+    "exploration_fraction": ("epsilon_decay_steps", "exploration_decay_steps"),
+    "train_freq": ("samples_per_insert",),
+    "gradient_steps": ("samples_per_insert",),
+    "ent_coef": ("entropy_coefficient", "entropy_cost"),
+    "vf_coef": ("baseline_cost",),
+    "gae_lambda": ("vtrace_lambda",),
+    "target_policy_noise": ("target_noise", "target_sigma"),
+    "policy_kwargs": ("hidden_sizes",),
+}
+"""Our names for each of theirs. An agent has at most one of them."""
+
+_RATIO = "It is batch_size × gradient_steps ÷ train_freq."
+_NOTES = {
+    "exploration_fraction": "It counts environment steps, and is no share of the run.",
+    "target_update_interval": "It counts gradient updates, not environment steps.",
+    "train_freq": _RATIO,
+    "gradient_steps": _RATIO,
+    "policy_kwargs": "It stands for net_arch; override make_networks for the rest.",
+    "env_kwargs": "The environment's arguments go in --env-arg, or under env_arg in a file.",
+    "policy": "The default networks follow from the observations, so leave it out.",
+    "device": "The learner uses a GPU if JAX has one, so leave it out.",
+    "tensorboard_log": "Every run writes TensorBoard's files, so leave it out.",
+    "optimize_memory_usage": "Leave it out.",
+    "normalize": "Wrap the environment in a factory of your own.",
+    "frame_stack": "Wrap the environment in a factory of your own.",
+    "env_wrapper": "Wrap the environment in a factory of your own.",
+}
+
+
+def counterpart(name: str, known: Collection[str]) -> str | None:
+    """The one among the known settings that does this name's job, if there is one."""
+    return next((own for own in _RENAMED.get(name, ()) if own in known), None)
+
+
+def note(name: str) -> str:
+    """A sentence on how the counterpart differs, or "" if only its name does."""
+    return _NOTES.get(name, "")
+
+
+def without_counterpart(name: str) -> str:
+    """What to say of one of their names when no known setting does its job, or "" if it is none of theirs."""
+    if name in _RENAMED:
+        return f"acmekit's name for it is {' or '.join(_RENAMED[name])}, which cannot be set here."
+    return note(name)
