@@ -65,7 +65,8 @@ EXTRAS = {
         "ale-py>=0.11",
         "bsuite",
         'dm-control; python_version < "3.13"',  # Its labmaze has no later wheel, and needs Bazel to build.
-        "gymnasium[box2d,mujoco]",
+        "gymnasium[mujoco]",
+        'gymnasium[box2d]; sys_platform != "linux" or platform_machine == "x86_64"',  # Linux ARM has no wheel.
         "opencv-python-headless",
     ],
     "dev": [
