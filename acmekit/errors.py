@@ -30,7 +30,7 @@ class RunError(AcmekitError, RuntimeError):
 
 
 class Interrupted(SystemExit):
-    """The exit that `run` raises once it has saved after SIGINT or SIGTERM, so that the calling script ends too.
+    """The exit that `run` raises once it has saved after a signal to stop, so that the calling script ends too.
 
     Attributes:
         result: What `run` would have returned for the training done so far.

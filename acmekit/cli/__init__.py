@@ -1,10 +1,9 @@
 """The `acmekit` command."""
 
-import contextlib
+import argparse
 import importlib
 import io
 import os
-import platform
 import signal
 import sys
 import traceback
@@ -13,50 +12,71 @@ from pathlib import Path
 
 from acmekit import settings
 from acmekit._version import VERSION
+from acmekit.cli import streams
 from acmekit.cli.summaries import COMMANDS
-from acmekit.errors import AcmekitError, UsageError, one_line, suggest
+from acmekit.errors import AcmekitError, Interrupted, UsageError, one_line, suggest
+from acmekit.system import compilation_cache, devices
+from acmekit.system.stopping import Signalled, unwind_on_signals
 
 __all__ = ["main"]
+
+# Their work is not what they print, so they go on when nobody reads it.
+_TRAINING_COMMANDS = ("train", "resume", "sweep", "serve", "learn", "act")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    devices.share_the_gpu()
     try:
         with settings.on_the_command_line():
-            return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+            status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        print(end="", flush=True)  # If the reader has gone, that shows here and not as Python exits.
+        return status
+    except Signalled as signalled:
+        return 128 + signalled.number
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except SystemExit as exit_:
-        return exit_.code if isinstance(exit_.code, int) else int(exit_.code is not None)
-    except BrokenPipeError:
+        return exit_.code if isinstance(exit_.code, int) and _is_own(exit_) else _report(exit_)
+    except BrokenPipeError as error:
+        if not streams.stdout_has_no_reader():  # Then the pipe is another, such as a simulator's.
+            return _report(error)
+        streams.discard_stdout()
         return 128 + signal.SIGPIPE
     except Exception as error:
-        if os.environ.get("ACMEKIT_TRACEBACK"):
-            traceback.print_exc()
-        is_ours = isinstance(error, AcmekitError)
-        message = str(error) if is_ours else f"{one_line(error)}\nSet ACMEKIT_TRACEBACK=1 to see the traceback."
-        print("error: " + message.replace("\n", "\n       "), file=sys.stderr)
-        return getattr(error, "exit_status", 1)
+        return _report(error)
+
+
+def _is_own(exit_: SystemExit) -> bool:
+    """Whether acmekit meant to exit, as after --help. An environment or a builder that calls `sys.exit` has failed."""
+    own_code = (f"{Path(__file__).parent}{os.sep}", argparse.__file__)
+    frames = traceback.extract_tb(exit_.__traceback__)
+    return isinstance(exit_, Interrupted) or all(frame.filename.startswith(own_code) for frame in frames)
+
+
+def _report(error: BaseException) -> int:
+    """Prints the error that is being handled, and returns its exit status."""
+    if os.environ.get("ACMEKIT_TRACEBACK"):
+        traceback.print_exc()
+    is_ours = isinstance(error, AcmekitError)
+    message = str(error) if is_ours else f"{one_line(error)}\nSet ACMEKIT_TRACEBACK=1 to see the traceback."
+    print("error: " + message.replace("\n", "\n       "), file=sys.stderr)
+    return getattr(error, "exit_status", 1)
 
 
 def entry_point() -> None:
     """Runs the command of this process's arguments, and exits."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    keep_compiled_code()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale must not turn the last line into an error.
+    streams.open_missing()
+    streams.report_crashes()
+    if sys.argv[1:] and sys.argv[1] in _TRAINING_COMMANDS:
+        streams.outlive_readers()
+    elif isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale must not turn the last line into an error.
         sys.stdout.reconfigure(errors="backslashreplace")
+    compilation_cache.turn_on()
+    compilation_cache.repair_when_unreadable()
+    unwind_on_signals()
     sys.exit(main())
-
-
-def keep_compiled_code() -> None:
-    """Turns JAX's persistent cache on, unless the user has chosen. The code suits one CPU, so each host has its own."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "acmekit", platform.node())
-    if not {"JAX_COMPILATION_CACHE_DIR", "JAX_ENABLE_COMPILATION_CACHE"} & os.environ.keys() and folder.is_absolute():
-        with contextlib.suppress(OSError):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
 
 def _dispatch(arguments: Sequence[str]) -> int:

@@ -5,7 +5,7 @@ import os
 import jax
 
 from acmekit.runs.options import RunOptions
-from acmekit.system import allowance
+from acmekit.system import allowance, compilation_cache, devices
 from acmekit.training.context import RunContext
 
 # NPROC sizes XLA's pool.
@@ -48,7 +48,9 @@ def node_environment(name: str, local_actors: int) -> dict[str, str]:
 
 
 def confine(name: str, local_actors: int = 0) -> None:
-    """Applies `node_environment` to a process that has imported JAX but not yet used it."""
+    """Applies `node_environment` to a process that has imported JAX but not yet used it, and minds its cache."""
     os.environ.update(node_environment(name, local_actors))
+    devices.share_the_gpu()
+    compilation_cache.repair_when_unreadable()
     if name != "learner":
         jax.config.update("jax_platforms", "cpu")

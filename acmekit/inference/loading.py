@@ -11,6 +11,7 @@ from acmekit.envs import Spaces
 from acmekit.errors import RunError, UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
+from acmekit.system.devices import share_the_gpu
 from acmekit.system.dispatch import dispatch_synchronously
 from acmekit.training import recording
 from acmekit.training.bound_builder import BoundBuilder
@@ -30,6 +31,7 @@ class Trained(NamedTuple):
 
 def load_trained(directory: RunDirectory, experiment: Experiment | None, best: bool) -> Trained:
     """Reads a run. The arguments are those of `load_policy`."""
+    share_the_gpu()
     dispatch_synchronously()
     spaces = recording.spaces_of(RunConfig.read(directory))
     variables = load_variables(directory, best)

@@ -23,7 +23,8 @@ _LONGEST_ESTIMATE_SECONDS = 1e9
 def showing_progress(directory: RunDirectory, total_steps: int, show_progress: bool) -> Iterator[None]:
     """A block in which notices go to the run's log, and are shown with its progress. Warnings are always shown."""
     with open(directory.log("run"), "a+", encoding="utf-8", errors="replace") as log, logging_to_run(directory):
-        display = _Bar(total_steps) if show_progress and sys.stderr.isatty() else _Lines(total_steps)
+        is_terminal = sys.stderr is not None and sys.stderr.isatty()
+        display = _Bar(total_steps) if show_progress and is_terminal else _Lines(total_steps)
 
         def show(is_last: bool = False) -> None:
             with contextlib.suppress(OSError, ValueError):  # A closed pipe is no reason to stop training.
@@ -39,7 +40,8 @@ def showing_progress(directory: RunDirectory, total_steps: int, show_progress: b
         finally:
             following.close(timeout=None)
             show(is_last=True)
-            display.close()
+            with contextlib.suppress(OSError, ValueError):
+                display.close()
 
 
 class _Lines:

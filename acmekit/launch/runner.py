@@ -7,6 +7,7 @@ from acmekit.launch.execution import Launcher, execute
 from acmekit.launch.preparation import prepare
 from acmekit.runs.logs import notices_of_one_run
 from acmekit.runs.summary import RunResult
+from acmekit.system.devices import share_the_gpu
 from acmekit.system.dispatch import dispatch_synchronously
 from acmekit.training.experiment import Experiment
 
@@ -35,8 +36,9 @@ def run(
 
     Raises:
         UsageError: For input that it refuses.
-        Interrupted: Once it has saved after SIGINT or SIGTERM.
+        Interrupted: Once it has saved after SIGINT, SIGTERM or SIGHUP.
     """
+    share_the_gpu()
     dispatch_synchronously()
     with notices_of_one_run():
         context = prepare(experiment, out, resume, options)

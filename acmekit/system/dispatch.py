@@ -1,4 +1,4 @@
-"""The one setting of JAX that acmekit changes for a whole process. Only entry points call this."""
+"""A setting of JAX that acmekit changes for a whole process. Only entry points call this."""
 
 import os
 

@@ -9,7 +9,34 @@ from types import FrameType
 
 from acmekit.system import graces
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+def ending_signals() -> list[signal.Signals]:
+    """SIGTERM, and the SIGHUP of a closed terminal unless it is ignored, as under `nohup`."""
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        return [signal.SIGTERM]
+    return [signal.SIGTERM, signal.SIGHUP]
+
+
+class Signalled(KeyboardInterrupt):
+    """Unwinds a command on one of the `ending_signals`, as Ctrl-C does. It cannot be taken for a user's `sys.exit`."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
+def unwind_on_signals() -> None:
+    """From now on, each of the `ending_signals` raises `Signalled`, except within `Stop.on_signals`."""
+    stop = Stop()
+
+    def handle(number: int, _: FrameType | None) -> None:
+        # A closed terminal sends two at once, and the second must not break into the clean-up after the first.
+        if not stop or stop.overdue(graces.REPEATED_SIGNAL):
+            stop.request()
+            raise Signalled(number)
+
+    for number in ending_signals():
+        signal.signal(number, handle)
 
 
 class Stopped(BaseException):
@@ -63,15 +90,15 @@ class Stop:
 
     @contextlib.contextmanager
     def on_signals(self) -> Iterator[None]:
-        """A block in which SIGINT or SIGTERM makes the request. A later one breaks into a call that does not return."""
+        """A block in which SIGINT, SIGTERM or SIGHUP makes the request. A later one breaks into a blocked call."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        previous = [signal.signal(number, self._handle) for number in _SIGNALS]
+        previous = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, *ending_signals())}
         try:
             yield
         finally:
-            for number, handler in zip(_SIGNALS, previous, strict=True):
+            for number, handler in previous.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _handle(self, number: int, _: FrameType | None) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from acmekit.system.versions import installed_version
 
@@ -26,6 +27,7 @@ print("stores and returns an item")
 }
 _TRIAL_SECONDS = 120
 _EXTRAS = {"envs": "ale-py", "ray": "ray"}
+_FIRST_JAX_FOR_BLACKWELL = Version("0.6")  # Its wheels are built with CUDA 12.8.
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -45,14 +47,27 @@ def main(arguments: Sequence[str]) -> int:
 def _findings() -> Iterator[tuple[bool, str]]:
     yield True, f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     yield from _requirements()
+    if installed_version("psutil"):
+        yield True, _allowance()
     for name, code in _TRIALS.items():
         if name != "Reverb" or installed_version("dm-reverb"):
             yield _try(name, code)
         else:
             yield True, "Reverb is not installed, so runs use the memory engine, in one process"
+    jax = installed_version("jax")
+    if jax and Version(jax) < _FIRST_JAX_FOR_BLACKWELL:
+        yield True, f"JAX {jax} cannot drive Blackwell GPUs (RTX 50, B200); for those, use Python 3.10, or 3.12 and up"
     for extra, distribution in _EXTRAS.items():
         state = "installed" if installed_version(distribution) else "not installed"
         yield True, f"the optional '{extra}' extra is {state}"
+
+
+def _allowance() -> str:
+    from acmekit.system import allowance  # Not at the top: it needs psutil, which may be what is missing.
+
+    return (
+        f"this process may use {allowance.cores()} cores and {allowance.available_memory() / 2**30:,.1f} GiB of memory"
+    )
 
 
 def _requirements() -> Iterator[tuple[bool, str]]:

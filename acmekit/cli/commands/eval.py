@@ -18,6 +18,7 @@ from acmekit.inference.loading import load_variables
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.settings import setting
+from acmekit.system.devices import stay_off_the_gpu
 from acmekit.system.dispatch import dispatch_synchronously
 from acmekit.training import recording, seeds
 from acmekit.training.bound_builder import BoundBuilder
@@ -45,6 +46,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_settings("evaluation", settings.describe(_Options))
     parsed, given = parser.parse(arguments)
     options, directory = _Options(**given), RunDirectory(parsed.directory)
+    stay_off_the_gpu()
     dispatch_synchronously()
     with contextlib.redirect_stdout(sys.stderr):  # What users' environments print must not spoil the JSON.
         config = RunConfig.read(directory)

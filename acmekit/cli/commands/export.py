@@ -6,6 +6,7 @@ from acmekit.cli.outputs import require_ending, write_output
 from acmekit.cli.parser import Parser
 from acmekit.inference.exporting import export_policy
 from acmekit.runs import RunDirectory
+from acmekit.system.devices import stay_off_the_gpu
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -17,5 +18,6 @@ def main(arguments: Sequence[str]) -> int:
     parsed, _ = parser.parse(arguments)
     out = parsed.out or str(RunDirectory(parsed.directory).path / "policy.jax")
     require_ending(out, "--out", ".jax", ".bin")
+    stay_off_the_gpu()
     print(f"policy: {write_output(out, export_policy(parsed.directory, best=parsed.best))}")
     return 0

@@ -1,6 +1,7 @@
 """Runs one node as a supervised process: its log, its stop, and the record of how it ended."""
 
 import contextlib
+import faulthandler
 import signal
 import time
 import traceback
@@ -40,6 +41,7 @@ def run_node(name: str, token: str, directory_path: str, packed: bytes) -> NoRet
         with stop.protected():
             files.write(name, NodeRecord(ProcessIdentity.of()))
             send_all_output_to(directory.log(name))
+            faulthandler.enable(2, all_threads=False)  # A crash outside Python leaves its Python lines in the log.
             tie_to_owner(owner, stop, files)
         with logging_to_run(directory):
             outcome = outcome_of(lambda: _work(name, packed, stop), stop)
