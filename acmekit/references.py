@@ -5,12 +5,11 @@ import importlib
 import importlib.util
 import inspect
 import os
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypedDict
+from typing import Any
 
 import cloudpickle
 
@@ -19,29 +18,29 @@ from acmekit.errors import AcmekitError, UsageError, one_line, suggest
 __all__: list[str] = []
 
 FILE_MODULE = "acmekit_file_"
-
-
-class SourceFile(TypedDict):
-    """The file that defined a class or function, as it was when a run began."""
-
-    file: str
-    sha256: str
-    git_commit: str | None
+SCRIPT_MODULE = "__acmekit_script_"
+_OUR_FOLDER = os.path.dirname(__file__) + os.sep
+_PYTHONS_FOLDER = os.path.dirname(os.__file__) + os.sep
 
 
 def resolve(reference: str) -> Any:
     """The object that a reference names. Its module or file is imported."""
     where, _, name = reference.rpartition(":")
-    try:
-        module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
-    except AcmekitError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise UsageError(f"cannot import {where}: {one_line(error)}") from error
+    module = module_at(where)
     if not hasattr(module, name):
         names = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise UsageError(f"{where} defines no {name!r}. {suggest(name, names, 'It has: ' + ', '.join(names))}")
     return getattr(module, name)
+
+
+def module_at(where: str) -> ModuleType:
+    """Imports what a reference has before its colon."""
+    try:
+        return _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    except AcmekitError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"cannot import {where}: {one_line(error)}") from error
 
 
 def _import_module(name: str) -> ModuleType:
@@ -71,36 +70,50 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def reference_to(thing: object) -> str | None:
-    """The reference by which another process can import a class or function, if there is one."""
+    """The reference to a class or function, if it is at the top level of a module. A script is named by its path."""
+    module = sys.modules.get(getattr(thing, "__module__", None) or "")
+    if module is None:
+        return None
     name = getattr(thing, "__qualname__", "")
-    module = sys.modules.get(getattr(thing, "__module__", ""))
-    if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not thing:
+    if getattr(module, name, None) is not thing:  # It may have been assigned to a name, as a lambda can be.
+        name = next((key for key, value in vars(module).items() if value is thing), "")
+    if not name:
         return None
     # Runs record an agent by its package, so that the files inside the package are free to change.
     package = module.__package__ or ""
     if package.startswith("acmekit.builders.") and getattr(sys.modules[package], name, None) is thing:
         return f"{package}:{name}"
-    path = getattr(module, "__file__", None)
-    is_loose_file = not package and path and "site-packages" not in path
+    path = getattr(module, "__file__", None) or ""
+    if is_script(module):
+        return f"{os.path.abspath(path)}:{name}" if os.path.isfile(path) and is_users_file(path) else None
+    is_loose_file = not package and path and (is_users_file(path) or module.__name__.startswith(FILE_MODULE))
     return f"{path if is_loose_file else module.__name__}:{name}"
 
 
-def provenance(thing: object) -> SourceFile | None:
-    """The file that defines a class or function, its hash and its git commit. None for acmekit's own code."""
-    path = getattr(inspect.getmodule(thing), "__file__", None)
-    if path is None or not os.path.isfile(path) or Path(path).is_relative_to(Path(__file__).parent):
-        return None
-    try:
-        command = ["git", "-C", str(Path(path).parent), "rev-parse", "--verify", "--quiet", "HEAD"]
-        commit = subprocess.run(command, capture_output=True, text=True, timeout=10, check=False).stdout.strip()
-    except (OSError, subprocess.TimeoutExpired):
-        commit = ""
-    return {"file": os.path.abspath(path), "sha256": file_hash(Path(path)), "git_commit": commit or None}
+def is_script(module: ModuleType | None) -> bool:
+    """Whether a module is the program that is running, or holds definitions that were loaded from such a program."""
+    return module is not None and module.__name__.startswith(("__main__", "__mp_main__", SCRIPT_MODULE))
 
 
-def file_hash(path: Path) -> str:
-    """The SHA-256 of a file's content, in hexadecimal."""
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def is_our_file(path: str | Path) -> bool:
+    """Whether a file is part of acmekit."""
+    return str(path).startswith(_OUR_FOLDER)
+
+
+def is_users_file(path: str | Path) -> bool:
+    """Whether a file is Python source that belongs neither to acmekit, nor to Python, nor to an installed package."""
+    is_installed = "-packages/" in str(path) or str(path).startswith(_PYTHONS_FOLDER)
+    return str(path).endswith(".py") and not is_installed and not is_our_file(path)
+
+
+def is_users(thing: object) -> bool:
+    """Whether a module, class or function was defined by the user: in a file of theirs, a notebook or a prompt."""
+    if inspect.isfunction(thing):
+        names = thing.__globals__
+    else:
+        module = thing if inspect.ismodule(thing) else sys.modules.get(getattr(thing, "__module__", None) or "")
+        names = vars(module) if module else {}
+    return names.get("__name__") == "__main__" or is_users_file(names.get("__file__") or "")
 
 
 def accepts(function: Callable[..., object], *args: object, **kwargs: object) -> bool:

@@ -68,16 +68,22 @@ def make_parser(command: str) -> Parser:
     return parser
 
 
+def run_fields_beside(agent_fields: Collection[str]) -> dict[str, settings.Field]:
+    """The settings that every agent has. An agent whose config has a `name` keeps that flag for itself."""
+    return {name: field for name, field in RUN_FIELDS.items() if name != "name" or name not in agent_fields}
+
+
 def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] = ()) -> Request:
     """Reads a command line. `own` names the settings that the command has added to the parser for itself."""
-    parser.add_settings("run", RUN_FIELDS)
     if not arguments or arguments[0].startswith("-"):
+        parser.add_settings("run", RUN_FIELDS)
         if not {"-h", "--help"} & set(arguments):
             parser.error("give AGENT and ENV first, as in: dqn CartPole-v1")
         parser.print_help()
         sys.exit(0)
     builder_class = registry.find(arguments[0])
     agent_fields = registry.config_fields(builder_class)
+    parser.add_settings("run", run_fields_beside(agent_fields))
     parser.add_settings(builder_class.__name__, agent_fields)
     parsed, flags = parser.parse(arguments)
     own_values = {name: flags.pop(name) for name in own if name in flags}

@@ -2,13 +2,16 @@
 
 import collections
 import contextlib
+import dataclasses
 import os
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 
+from acmekit import acme_compat
 from acmekit.cli.layering import Request
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
@@ -61,23 +64,37 @@ def _start(out: Path, arguments: Sequence[str], threads: int) -> subprocess.Pope
         )
 
 
-def identity_of(request: Request, spaces: Spaces) -> Identity:
-    """The identity of the run that a request would start. Options that it could not run with are refused."""
-    context = RunContext(request.experiment, parse_options(request.options), spaces, RunDirectory("."))
-    return Identity.of(recording.describe(context))
+class Point:
+    """One point of a grid, as its runs would be recorded. Options that it could not run with are refused."""
 
+    def __init__(self, request: Request, spaces: Spaces) -> None:
+        self._request = request
+        context = RunContext(request.experiment, parse_options(request.options), spaces, RunDirectory("."))
+        self._wanted = Identity.of(recording.describe(context))
 
-def has_work_left(out: Path, wanted: Identity) -> bool:
-    """Whether the run in `out` must be started or continued, whatever its seed.
+    def require_same_runs(self, folder: Path) -> None:
+        """Refuses a folder with a seed that was trained otherwise, since adding to it would mix the two."""
+        config_class = type(acme_compat.config_of(self._request.experiment.builder))
+        for directory in filter(RunDirectory.holds_run, map(RunDirectory, sorted(folder.glob("seed*")))):
+            config, summary = RunConfig.read(directory), read_summary(directory)
+            saved = dataclasses.replace(Identity.of(config), settings=recording.recorded_settings(config, config_class))
+            aspects = (Aspect.AGENT, Aspect.ENVIRONMENT, Aspect.SETTINGS, Aspect.LAUNCH)
+            problems = [f"{name} {old}, not {new}" for name, old, new in saved.differences(self._wanted, *aspects)]
+            if not (summary and summary.status == "failed"):  # The edit may be what mends it.
+                edits = saved.differences(self._wanted, Aspect.CODE)
+                problems += [f"other or since edited code for its {each.name.removesuffix('_code')}" for each in edits]
+            if re.fullmatch(r"seed\d+", directory.path.name) and directory.path.name != f"seed{config.seed}":
+                problems.append(f"seed {config.seed}")
+            if problems:
+                raise UsageError(f"{directory} was trained with {problems[0]}.\nDelete it, or use another --out.")
 
-    One that was started with other settings is refused, since finishing it would mix the two.
-    """
-    directory = RunDirectory(out)
-    if not directory.holds_run():
-        return True
-    saved = Identity.of(RunConfig.read(directory))
-    changes = saved.differences(wanted, Aspect.AGENT, Aspect.ENVIRONMENT, Aspect.SETTINGS, Aspect.LAUNCH)
-    if changes:
-        name, old, new = changes[0]
-        raise UsageError(f"{out} was trained with {name} {old}, not {new}.\nDelete it, or use another --out.")
-    return identity.has_work_left(saved, read_summary(directory), wanted)
+    def has_work_left(self, out: Path) -> bool:
+        """Whether `train --resume` would start, continue or rename the run in `out`."""
+        directory = RunDirectory(out)
+        if not directory.holds_run():
+            return True
+        config = RunConfig.read(directory)
+        options = parse_options(self._request.given_options(), config)
+        wanted = dataclasses.replace(self._wanted, stop_at_return=options.stop_at_return)
+        is_renamed = options.name != config.options.name
+        return is_renamed or identity.has_work_left(Identity.of(config), read_summary(directory), wanted)

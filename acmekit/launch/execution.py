@@ -11,13 +11,13 @@ from acmekit.launch.preparation import check_resumable, require_checkpoints, req
 from acmekit.launch.progress import showing_progress
 from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
 from acmekit.runs import RunDirectory
+from acmekit.runs.code import sources
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity, has_work_left
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.status import Status
 from acmekit.runs.summary import RunResult, read_summary
 from acmekit.system.stopping import Stop, Stopped
-from acmekit.training import recording
 from acmekit.training.context import RunContext
 
 _log = logging.getLogger(__name__)
@@ -26,7 +26,9 @@ Launcher = Callable[[RunContext, Stop], None]
 """Carries out a run, and returns or raises `Stopped` when it has ended."""
 
 
-def execute(context: RunContext, resume: bool, launcher: Launcher, stop: Stop | None = None) -> RunResult:
+def execute(
+    context: RunContext, config: RunConfig, resume: bool, launcher: Launcher, stop: Stop | None = None
+) -> RunResult:
     """Takes the run directory's lock, and trains unless the run there is already done. See `run`."""
     directory = context.directory
     stop = Stop() if stop is None else stop
@@ -36,12 +38,12 @@ def execute(context: RunContext, resume: bool, launcher: Launcher, stop: Stop | 
         saved = RunConfig.read(directory) if directory.holds_run() else None
         progress = showing_progress(directory, context.experiment.max_num_actor_steps, context.options.progress)
         with stop.on_signals(), progress:
-            config = recording.describe(context)
             if saved:
                 wanted = Identity.of(config)
-                check_resumable(saved, wanted, context)
+                config = check_resumable(saved, config, context)
                 summary = read_summary(directory)
                 if summary and not has_work_left(Identity.of(saved), summary, wanted):
+                    _rename(directory, config.options.name)
                     _say_how_to_go_on(summary, wanted)
                     return summary
                 require_checkpoints(directory)
@@ -49,6 +51,13 @@ def execute(context: RunContext, resume: bool, launcher: Launcher, stop: Stop | 
     if result.status == "stopped" and stop.signal_number:
         raise Interrupted(stop.signal_number, result)
     return result
+
+
+def _rename(directory: RunDirectory, name: str | None) -> None:
+    content = directory.config()
+    if content["options"].get("name") != name:
+        content["options"]["name"] = name
+        directory.write("config", content)
 
 
 def _say_how_to_go_on(summary: RunResult, wanted: Identity) -> None:
@@ -106,6 +115,9 @@ def _attempt(context: RunContext, config: RunConfig, launcher: Launcher, stop: S
 
 
 def _begin(directory: RunDirectory, config: RunConfig) -> None:
+    for record in config.code().values():
+        if record.source:
+            sources.keep_copy(record.source, directory)
     directory.remove("summary")
     directory.remove("status")
     directory.write("config", config.to_json())

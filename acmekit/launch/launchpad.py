@@ -22,11 +22,14 @@ from acmekit.distributed.supervisor import Supervisor
 from acmekit.errors import AcmekitError, Interrupted, UsageError
 from acmekit.launch.execution import execute
 from acmekit.launch.preparation import prepare
+from acmekit.runs.config import RunConfig
 from acmekit.runs.nodes import NodeFiles, Owner
 from acmekit.system.processes import ProcessIdentity
 from acmekit.system.stopping import Stop
+from acmekit.training import recording
 from acmekit.training.context import RunContext
 from acmekit.training.experiment import Experiment
+from acmekit.training.recording import code_records
 
 if TYPE_CHECKING:
     from launchpad import Program
@@ -59,10 +62,12 @@ def make_launchpad_program(
     import launchpad
 
     context = prepare(experiment, out, resume, options | {"launcher": "launchpad"})
+    code_records.warn_of_what_cannot_be_loaded(experiment)
+    config = recording.describe(context)  # Here, as only this process knows the script that it runs.
     token = uuid.uuid4().hex
     packed = pickling.pack(context)
     program = node_program(context, token, packed)
-    supervise = functools.partial(_supervisor_node, token, packed, resume, ProcessIdentity.of())
+    supervise = functools.partial(_supervisor_node, token, packed, config, resume, ProcessIdentity.of())
     program.add_node(launchpad.PyNode(supervise), label="supervisor")
     return program
 
@@ -102,7 +107,7 @@ def _supervise(supervisor: Supervisor, stop: Stop, is_launching: Callable[[], bo
     supervisor.run(stop, start=adopt, restart=supervisor.spawn)
 
 
-def _supervisor_node(token: str, packed: bytes, resume: bool, user_process: ProcessIdentity) -> None:
+def _supervisor_node(token: str, packed: bytes, config: RunConfig, resume: bool, user_process: ProcessIdentity) -> None:
     """The supervisor as one more node, in a program that the user launches."""
     import launchpad
 
@@ -119,7 +124,7 @@ def _supervisor_node(token: str, packed: bytes, resume: bool, user_process: Proc
         _supervise(supervisor, stop, is_launching=lambda: True)
 
     try:
-        execute(context, resume, supervise, stop)
+        execute(context, config, resume, supervise, stop)
     except Interrupted:
         pass
     except AcmekitError as error:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from acmekit import acme_compat, settings, specs
 from acmekit.errors import UsageError
-from acmekit.runs import RunDirectory
+from acmekit.runs import RunDirectory, changes
+from acmekit.runs.code import scripts
 from acmekit.runs.config import RunConfig
 from acmekit.runs.directory import run_that_owns
 from acmekit.runs.identity import Aspect, Identity
@@ -18,6 +19,7 @@ from acmekit.runs.options import RunOptions, for_resuming
 from acmekit.runs.status import SAVING, Status
 from acmekit.runs.summary import read_summary
 from acmekit.training import recording
+from acmekit.training.checkpointer import progress_of
 from acmekit.training.context import RunContext
 from acmekit.training.experiment import Experiment, probe_spaces
 
@@ -28,6 +30,7 @@ def prepare(
     experiment: Experiment, out: str | os.PathLike[str] | None, resume: bool, values: Mapping[str, object]
 ) -> RunContext:
     """The context of a run, given the arguments of `run`. Raises `UsageError` for one that could not work."""
+    scripts.refuse_while_loading()
     if resume and out is None:
         raise UsageError("there is no directory to resume.\nGive --out with --resume.")
     directory = RunDirectory(_new_path(experiment) if out is None else out)
@@ -89,16 +92,27 @@ def _new_path(experiment: Experiment) -> Path:
     return path
 
 
-def check_resumable(saved: RunConfig, wanted: Identity, context: RunContext) -> None:
-    """Refuses to continue a run as another agent or on another task, and warns of the settings that change."""
+def check_resumable(saved: RunConfig, config: RunConfig, context: RunContext) -> RunConfig:
+    """Refuses to continue a run as another agent or on another task, and warns of the code and settings that change.
+
+    Returns:
+        `config`, with the run's history of changes.
+    """
     config_class = type(acme_compat.config_of(context.experiment.builder))
     old = dataclasses.replace(Identity.of(saved), settings=recording.recorded_settings(saved, config_class))
+    wanted = Identity.of(config)
     for change in old.differences(wanted, Aspect.AGENT, Aspect.ENVIRONMENT):
-        if not change.is_moved_file:
-            raise UsageError(
-                f"{context.directory} holds a run of {change.old}, not of {change.new}.\nUse another --out."
-            )
+        raise UsageError(f"{context.directory} holds a run of {change.old}, not of {change.new}.\nUse another --out.")
     saved_spec = recording.spaces_of(saved).environment_spec()
     specs.require_same(context.spaces.environment_spec(), saved_spec, "the environment")
+    for sentence in changes.code_warnings(saved, config):
+        _log.warning(sentence)
     for change in old.differences(wanted, Aspect.SETTINGS, Aspect.SEED):
         _log.warning(f"{change.name} changes from {change.old} to {change.new}")
+
+    differences = old.differences(wanted, Aspect.CODE, Aspect.SETTINGS, Aspect.SEED, Aspect.LAUNCH)
+    differences += changes.edited_files(saved, config)
+    if not differences:
+        return dataclasses.replace(config, changes=saved.changes)
+    actor_steps = progress_of(context.directory.checkpoints.latest()).actor_steps
+    return dataclasses.replace(config, changes=changes.extended(saved.changes, differences, actor_steps))

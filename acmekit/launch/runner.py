@@ -9,7 +9,9 @@ from acmekit.runs.logs import notices_of_one_run
 from acmekit.runs.summary import RunResult
 from acmekit.system.devices import share_the_gpu
 from acmekit.system.dispatch import dispatch_synchronously
+from acmekit.training import recording
 from acmekit.training.experiment import Experiment
+from acmekit.training.recording import code_records
 
 _LAUNCHERS: dict[str, Launcher] = {
     "single": single.launch,
@@ -42,4 +44,5 @@ def run(
     dispatch_synchronously()
     with notices_of_one_run():
         context = prepare(experiment, out, resume, options)
-        return execute(context, resume, _LAUNCHERS[context.options.launcher])
+        code_records.warn_of_what_cannot_be_loaded(experiment)
+        return execute(context, recording.describe(context), resume, _LAUNCHERS[context.options.launcher])

@@ -1,4 +1,4 @@
-"""Finds runs, and groups those that differ only in their seed."""
+"""Finds runs, and groups those that differ only in their seed, or as the user says."""
 
 import dataclasses
 import json
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from acmekit.errors import UsageError
+from acmekit.errors import UsageError, suggest
 from acmekit.reports.curves import MAX_POINTS, Curve, read_curves
 from acmekit.reports.estimates import Estimate, estimate
 from acmekit.runs import RunDirectory
@@ -21,6 +21,7 @@ _log = logging.getLogger(__name__)
 
 MAX_DEPTH = 4
 MAX_RUNS = 10_000
+_HASHES = ("agent_code", "environment_code", "eval_environment_code", "networks_code", "spaces")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,15 +35,23 @@ class Run:
     summary: dict[str, Any]
     """summary.json or, while the run goes on, status.json."""
     curves: dict[tuple[str, str], Curve]
+    name: str | None = None
+    """What `--name` called it."""
 
     @classmethod
     def read(cls, directory: RunDirectory) -> "Run":
         """Reads the run in a directory."""
-        identity = Identity.of(RunConfig.read(directory))
+        config = RunConfig.read(directory)
+        identity = Identity.of(config)
         settings: dict[str, Any] = identity.without_seed()
         summary = directory.read("summary") or directory.read("status") | {"status": "unfinished"}
         curves = read_curves(directory.path, settings.get("min_replay_size") or 0)
-        return cls(directory.path, identity.seed, settings, summary, curves)
+        return cls(directory.path, identity.seed, settings, summary, curves, config.options.name)
+
+    @property
+    def experiment(self) -> str:
+        """Its settings as text, which is the same for all seeds of one experiment."""
+        return json.dumps(self.settings, sort_keys=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,15 +63,17 @@ class Group:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The settings that its runs share."""
-        return self.runs[0].settings
+        """The settings that its runs share. One in which they differ is "various"."""
+        various = differing([run.settings for run in self.runs])
+        return self.runs[0].settings | dict.fromkeys(various, "various")
 
     @property
     def counted(self) -> list[Run]:
-        """The runs behind the estimates: for each seed the longest, and no failed one unless all have failed."""
+        """The runs behind the estimates: the longest of each seed and setting, and no failed one unless all failed."""
         sound = [run for run in self.runs if run.summary["status"] != "failed"] or self.runs
-        by_seed = {run.seed: run for run in sorted(sound, key=lambda run: run.summary.get("actor_steps", 0))}
-        return [by_seed[seed] for seed in sorted(by_seed)]
+        by_length = sorted(sound, key=lambda run: run.summary.get("actor_steps", 0))
+        longest = {(run.seed, run.experiment): run for run in by_length}
+        return [longest[key] for key in sorted(longest)]
 
     def left_out(self) -> str:
         """How many runs are not counted and why, in words, or "" if all are."""
@@ -118,19 +129,54 @@ def differing(settings: Sequence[Mapping[str, object]]) -> list[str]:
     return [name for name in names if len({json.dumps(each.get(name)) for each in settings}) > 1]
 
 
-def group_runs(directories: Iterable[RunDirectory]) -> dict[str, list[Group]]:
-    """The groups, by environment."""
-    alike: dict[str, dict[str, list[Run]]] = {}
-    for run in sorted(map(Run.read, directories), key=lambda run: run.seed):
-        by_settings = alike.setdefault(run.settings["environment"], {})
-        by_settings.setdefault(json.dumps(run.settings, sort_keys=True), []).append(run)
-    return {environment: _labelled(list(by_settings.values())) for environment, by_settings in sorted(alike.items())}
+def group_runs(directories: Iterable[RunDirectory], group_by: Sequence[str] = ()) -> dict[str, list[Group]]:
+    """The groups, by environment.
+
+    Runs that were given a name are grouped by it, and the others when their code, spaces and settings all agree.
+    With `group_by`, all are grouped by these settings alone.
+    """
+    runs = sorted(map(Run.read, directories), key=lambda run: run.seed)
+    chosen = [_known_setting(name, runs) for name in group_by]
+    by_environment: dict[str, list[Run]] = {}
+    for run in runs:
+        by_environment.setdefault(run.settings["environment"], []).append(run)
+    return {environment: _groups(runs, chosen) for environment, runs in sorted(by_environment.items())}
 
 
-def _labelled(sets: list[list[Run]]) -> list[Group]:
-    groups = []
-    for runs in sets:
-        own = runs[0].settings
-        names = differing([other[0].settings for other in sets if other[0].settings["agent"] == own["agent"]])
-        groups.append(Group(" ".join([own["agent"], *(f"{name}={own.get(name)}" for name in names)]), runs))
+def _values(run: Run) -> dict[str, object]:
+    return {"name": run.name, "seed": run.seed} | run.settings
+
+
+def _known_setting(text: str, runs: Sequence[Run]) -> str:
+    known = {name.replace("env_arg ", "env_arg."): name for run in runs for name in _values(run)}
+    for spelling in (text, text.lower().replace("-", "_")):
+        if spelling in known:
+            return known[spelling]
+    hint = suggest(text, known, f"They have: {', '.join(known)}.")
+    raise UsageError(f"cannot group by {text!r:.80}, as these runs have no such setting.\n{hint}")
+
+
+def _groups(runs: Sequence[Run], chosen: Sequence[str]) -> list[Group]:
+    by_label: dict[str, list[Run]] = {}
+    by_experiment: dict[str, list[Run]] = {}
+    for run in runs:
+        label = " ".join(f"{name}={_values(run).get(name)}" for name in chosen) or run.name
+        if label:
+            by_label.setdefault(label, []).append(run)
+        else:
+            by_experiment.setdefault(run.experiment, []).append(run)
+    for label, pooled in by_label.items():
+        if various := differing([run.settings for run in pooled]):
+            _log.warning(f"the group {label} pools runs that differ in {', '.join(various)}")
+    experiments = [seeds[0].settings for seeds in by_experiment.values()]
+    groups = [Group(label, pooled) for label, pooled in by_label.items()]
+    groups += [Group(_label(seeds[0].settings, experiments), seeds) for seeds in by_experiment.values()]
     return sorted(groups, key=lambda group: group.label)
+
+
+def _label(own: Mapping[str, Any], experiments: Sequence[Mapping[str, Any]]) -> str:
+    """The agent, and what tells this experiment from its others. Hashes are shown only where nothing else does."""
+    others = [other for other in experiments if other["agent"] == own["agent"]]
+    names = [name for name in differing(others) if name not in _HASHES]
+    names += differing([other for other in others if all(other.get(name) == own.get(name) for name in names)])
+    return " ".join([own["agent"], *(f"{name}={own.get(name)}" for name in dict.fromkeys(names))])

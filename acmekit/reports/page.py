@@ -32,8 +32,9 @@ i { display: inline-block; width: 1.6rem; margin: 0 .5rem .25rem 0 }
 summary { cursor: pointer; margin: .6rem 0 }
 </style>
 <h1>acmekit report</h1>
-<p>Runs that differ only in their seed form a group. A line is the group's interquartile mean (IQM), which is the plain
-mean below four seeds, and a band is its 95% bootstrap interval. A line ends where the group's shortest run does.</p>
+<p>Runs that differ only in their seed form a group, unless --name or --group-by says otherwise. A line is the group's
+interquartile mean (IQM), which is the plain mean below four seeds, and a band is its 95% bootstrap interval. A line
+ends where the group's shortest run does.</p>
 """
 
 
@@ -97,9 +98,9 @@ def _plots(groups: Sequence[Group]) -> str:
 
 
 def _settings_table(names: Sequence[_Markup], groups: Sequence[Group], settings: Sequence[str]) -> str:
-    rows = []
+    rows, shared = [], [group.settings for group in groups]
     for setting in settings:
-        values = [group.settings.get(setting, "–") for group in groups]
+        values = [each.get(setting, "–") for each in shared]
         rows.append([setting, *values])
     return _table(["", *names], rows)
 
@@ -120,7 +121,7 @@ def _runs_table(names: Sequence[_Markup], groups: Sequence[Group]) -> str:
 def _section(environment: str, groups: Sequence[Group]) -> str:
     names = [_name(index, group) for index, group in enumerate(groups)]
     parts = [_element("h2", environment), _scores_table(names, groups), _plots(groups)]
-    if changed := differing([group.settings for group in groups]):
+    if changed := differing([run.settings for group in groups for run in group.runs]):
         parts.append(_details("Settings that differ", _settings_table(names, groups, changed)))
     parts.append(_details("Runs", _runs_table(names, groups)))
     return "\n".join(parts)

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from acmekit.references import SourceFile
 from acmekit.runs import files
+from acmekit.runs.code.sources import SourceFile
 from acmekit.runs.directory import RunDirectory
 from acmekit.runs.options import Options
 
@@ -21,6 +21,8 @@ class BuilderRecord:
     reference: str | None = None
     """Where its class is imported from, or None if the class and the settings cannot make it again."""
     source: SourceFile | None = None
+    fingerprint: str | None = None
+    """The hash of its code. None where all of that is a library's, and in older runs."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +34,30 @@ class FactoryRecord:
     reference: str | None = None
     """Where the function is imported from, or None if it exists only in a script."""
     source: SourceFile | None = None
+    fingerprint: str | None = None
+    """The hash of its code. None where all of that is a library's, and in older runs."""
+    partial: str | None = None
+    """The positional and keyword arguments that `functools.partial` gave the function, as a Python literal."""
+    id: str | None = None
+    """The Gymnasium id that the function names, if it names just one."""
 
     def to_json(self) -> dict[str, object]:
         """Its entry in config.json."""
+        code = {"source": self.source, "fingerprint": self.fingerprint}
         if self.name is None:
-            return {"reference": self.reference, "source": self.source}
-        return {"name": self.name, "arguments": self.arguments, "source": self.source}
+            return {"reference": self.reference, "partial": self.partial, "id": self.id, **code}
+        return {"name": self.name, "arguments": self.arguments, **code}
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    """A setting, a fingerprint or the hash of a file that was different after a resume."""
+
+    actor_steps: int
+    """The step from which the new value held."""
+    name: str
+    old: object
+    new: object
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +76,17 @@ class RunConfig:
     specs: dict[str, str]
     """The shape and type of each observation, action and reward, in words."""
     versions: dict[str, str | None]
+    changes: list[Change] = dataclasses.field(default_factory=list)
+    """What resuming has changed, oldest first."""
+
+    def code(self) -> dict[str, BuilderRecord | FactoryRecord]:
+        """The records of all that may be the user's code, by role. A role that the run lacks has an empty one."""
+        return {
+            "agent": self.builder,
+            "environment": self.environment,
+            "eval_environment": self.eval_environment or FactoryRecord(),
+            "networks": self.networks or FactoryRecord(),
+        }
 
     @classmethod
     def read(cls, directory: RunDirectory) -> "RunConfig":
@@ -76,6 +107,7 @@ class RunConfig:
             spaces=content["spaces"],
             specs=content.get("specs", {}),
             versions=content.get("versions", {}),
+            changes=[files.from_json(Change, change) for change in content.get("changes", [])],
         )
 
     def to_json(self) -> dict[str, object]:
@@ -88,6 +120,7 @@ class RunConfig:
                 "reference": builder.reference,
                 "config": builder.config,
                 "source": builder.source,
+                "fingerprint": builder.fingerprint,
             },
             "environment": self.environment.to_json(),
             "eval_environment": self.eval_environment and self.eval_environment.to_json(),
@@ -98,6 +131,7 @@ class RunConfig:
             "spaces": self.spaces,
             "specs": self.specs,
             "versions": self.versions,
+            "changes": [dataclasses.asdict(change) for change in self.changes],
         }
 
 

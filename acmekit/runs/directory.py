@@ -19,6 +19,7 @@ _OWN_ENTRIES = (
     "config.json",
     "status.json",
     "summary.json",
+    "code",
     "logs",
     "metrics",
     "tensorboard",

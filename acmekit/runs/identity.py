@@ -6,10 +6,13 @@ they allow to change.
 
 import dataclasses
 import enum
+import hashlib
+import json
 from pathlib import Path
 from typing import NamedTuple
 
-from acmekit.runs.config import RunConfig
+from acmekit.runs.code.fingerprint import are_comparable
+from acmekit.runs.config import FactoryRecord, RunConfig
 from acmekit.runs.summary import RunResult
 
 # The other options change what is kept or shown, not what is learned.
@@ -21,6 +24,8 @@ class Aspect(enum.Enum):
 
     AGENT = enum.auto()
     ENVIRONMENT = enum.auto()
+    CODE = enum.auto()
+    """What the user's own builder, environments and networks do."""
     SPECS = enum.auto()
     SETTINGS = enum.auto()
     """The builder's settings and the environment's arguments."""
@@ -37,12 +42,6 @@ class Difference(NamedTuple):
     old: object
     new: object
 
-    @property
-    def is_moved_file(self) -> bool:
-        """Whether both values name the same thing in a file of the same name, as `a/env.py:f` and `b/env.py:f` do."""
-        old, new = str(self.old), str(self.new)
-        return ".py:" in old and Path(old).name == Path(new).name
-
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
@@ -50,43 +49,77 @@ class Identity:
 
     agent: str
     environment: str | None
-    """The environment's name, or None where a function builds it."""
+    """The environment's name, without folders, or None where a function builds it."""
     environment_function: str | None
+    """The Gymnasium id that this function names, or else the function's own name."""
     environment_arguments: dict[str, object]
+    eval_environment: str | None
+    """The environment of the evaluations, with its arguments, if it is another."""
+    eval_max_steps: int
     networks: str | None
     """The user's own network factory, if there is one."""
+    fingerprints: dict[str, str | None]
+    """The hash of the user's code in each role of `RunConfig.code`."""
+    file_hashes: dict[str, str | None]
+    """The hash of that code's file, which stands in where fingerprints are missing or cannot be compared."""
+    spaces: str
+    """A hash of the spaces, bounds and all."""
     specs: dict[str, str]
     settings: dict[str, object]
     seed: int
     launch: dict[str, object]
     steps: int
     stop_at_return: float | None
+    changes: list[str]
+    """What resuming has changed of all this, in words."""
 
     @classmethod
     def of(cls, config: RunConfig) -> "Identity":
         """The identity of the run with this config."""
+        environment, code = config.environment, config.code()
+        changes = [each for each in config.changes if not each.name.endswith(".py")]
         return cls(
             agent=config.builder.name,
-            environment=config.environment.name,
-            environment_function=config.environment.reference,
-            environment_arguments=config.environment.arguments,
-            networks=(config.networks.reference or "a script's") if config.networks else None,
+            environment=_short(environment.name) if environment.name else None,
+            environment_function=environment.id or (environment.reference and _short(environment.reference)),
+            environment_arguments=environment.arguments,
+            eval_environment=_in_words(config.eval_environment),
+            eval_max_steps=config.options.eval_max_steps,
+            networks=_in_words(config.networks),
+            fingerprints={role: record.fingerprint for role, record in code.items()},
+            file_hashes={role: record.source["sha256"] if record.source else None for role, record in code.items()},
+            spaces=hashlib.sha256(json.dumps(config.spaces, sort_keys=True).encode()).hexdigest()[:8],
             specs=config.specs,
             settings=config.builder.config,
             seed=config.seed,
             launch={name: getattr(config.options, name) for name in _LAUNCH_OPTIONS},
             steps=config.steps,
             stop_at_return=config.options.stop_at_return,
+            changes=[f"{each.name} was {each.old} until step {each.actor_steps}" for each in changes],
         )
 
     def differences(self, new: "Identity", *aspects: Aspect) -> list[Difference]:
         """The values that `new` changes in these aspects. One that only one of the two records is no difference."""
         found = []
         for aspect in aspects:
+            if aspect is Aspect.CODE:
+                found += self._code_differences(new)
+                continue
             old_values = self._values(aspect)
             for name, value in new._values(aspect).items():
                 if name in old_values and old_values[name] != value:
                     found.append(Difference(name, old_values[name], value))
+        return found
+
+    def _code_differences(self, new: "Identity") -> list[Difference]:
+        found = []
+        for role in self.fingerprints:
+            old_hash, new_hash = self.fingerprints[role], new.fingerprints[role]
+            if not are_comparable(old_hash, new_hash):
+                old_hash, new_hash = self.file_hashes[role], new.file_hashes[role]
+            # An older run recorded no file for a Gymnasium id that the user had registered.
+            if old_hash != new_hash and not (role == "environment" and self.environment and old_hash is None):
+                found.append(Difference(f"{role}_code", old_hash, new_hash))
         return found
 
     def _values(self, aspect: Aspect) -> dict[str, object]:
@@ -108,11 +141,35 @@ class Identity:
             "agent": self.agent.removesuffix("Builder"),
             **{f"env_arg {name}": value for name, value in self.environment_arguments.items()},
             "networks": self.networks,
+            "eval_environment": self.eval_environment,
+            **{f"{role}_code": self._short_hash(role) for role in self.fingerprints},
+            "spaces": self.spaces,
             "steps": self.steps,
             **self.settings,
             **self.launch,
             "stop_at_return": self.stop_at_return,
+            "eval_max_steps": self.eval_max_steps,
+            "changes": "; ".join(self.changes) or None,
         }
+
+    def _short_hash(self, role: str) -> str | None:
+        digest = self.fingerprints[role] or self.file_hashes[role]
+        return digest and digest.rpartition(":")[2][:8]
+
+
+def _short(name: str) -> str:
+    """A name that survives a move: `/a/env.py:make` is `env.py:make`, and `module:Task-v0` is `Task-v0`."""
+    where, _, last = name.rpartition(":")
+    if where and not last.isidentifier():
+        return last
+    return f"{Path(where).name}:{last}" if where.endswith(".py") else name
+
+
+def _in_words(factory: FactoryRecord | None) -> str | None:
+    if factory is None:
+        return None
+    name = _short(factory.name or factory.reference or "a script's")
+    return f"{name} {factory.arguments}" if factory.arguments else name
 
 
 def has_work_left(saved: Identity, summary: RunResult | None, wanted: Identity) -> bool:

@@ -18,6 +18,7 @@ _OF_ONE_LAUNCH = ("max_hours", "progress")
 class Options:
     """A run's options as unchecked values. They may be those of a run that this machine could not carry out."""
 
+    name: str | None = setting(None, "A label. A report pools the runs of one name, whatever else differs.")
     launcher: Literal["single", "processes", "launchpad", "ray", "manual"] = setting(
         "single", "Where the nodes run. With manual, this process is the learner, beside `serve` and `act`."
     )

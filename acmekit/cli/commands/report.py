@@ -19,14 +19,22 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--csv", metavar="FILE", help="Also write each group's returns, with their intervals.")
     parser.add_argument("--plots", metavar="DIR", help="Also write each plot as a file in this folder.")
     parser.add_argument("--format", type=str.lower, choices=["png", "svg"], default="png", help="Of those. [png]")
+    parser.add_argument(
+        "--group-by",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="Pool the runs that agree in these settings, such as agent or learning_rate, whatever else differs.",
+    )
     parsed, _ = parser.parse(arguments)
     require_ending(parsed.out, "--out", ".html", ".htm")
     require_ending(parsed.csv or ".csv", "--csv", ".csv")
     with logging_to(logging.StreamHandler()):
-        sections = group_runs(find_runs(parsed.directories))
-    print(f"report: {write_output(parsed.out, page.as_html(sections).encode(errors='replace'))}")
+        sections = group_runs(find_runs(parsed.directories), " ".join(parsed.group_by).replace(",", " ").split())
     if parsed.csv:
         print(f"table: {write_output(parsed.csv, page.as_csv(sections).encode(errors='replace'))}")
+    print(f"report: {write_output(parsed.out, page.as_html(sections).encode(errors='replace'))}")
     if parsed.plots:
         wanted = [(name, groups, key) for name, groups in sections.items() for key in plots.keys_of(groups)]
         for number, (name, groups, key) in enumerate(wanted, 1):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from acmekit.builders.registry import config_fields
-from acmekit.cli.layering import RUN_FIELDS, apply_settings
+from acmekit.cli.layering import RUN_FIELDS, apply_settings, run_fields_beside
 from acmekit.cli.parser import Parser
 from acmekit.cli.training import train
 from acmekit.replay import has_reverb
@@ -24,9 +24,11 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("give the run directory first")
     directory = RunDirectory(arguments[0])
     config = RunConfig.read(directory)
-    experiment = recording.rebuild(directory)
-    parser.add_settings("run", RUN_FIELDS, lasting(config.options) | {"steps": config.steps, "seed": config.seed})
-    parser.add_settings(config.builder.name, config_fields(type(experiment.builder)), config.builder.config)
+    experiment = recording.rebuild(directory, warn=False)  # `run` warns of changed code.
+    agent_fields = config_fields(type(experiment.builder))
+    saved = lasting(config.options) | {"steps": config.steps, "seed": config.seed}
+    parser.add_settings("run", run_fields_beside(agent_fields), saved)
+    parser.add_settings(config.builder.name, agent_fields, config.builder.config)
     experiment, given = apply_settings(experiment, parser.parse(arguments).given)
     if config.options.launcher == "manual" and has_reverb() and given.get("replay") != "memory":
         given.setdefault("launcher", "manual")

@@ -17,7 +17,6 @@ from acmekit.cli.layering import make_parser, read_request
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
-from acmekit.runs.identity import Identity
 from acmekit.runs.summary import read_summary
 from acmekit.settings import setting
 from acmekit.training.experiment import probe_spaces
@@ -55,10 +54,13 @@ def main(arguments: Sequence[str]) -> int:
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         flags = [*shared, *(flag for name, value in point.items() for flag in _flags(name, value))]
-        wanted = _checked(flags, probed)
+        if request.options.get("name") and point and "name" not in point:
+            flags.append(f"--name={request.options['name']} {_label(point)}")
+        checked = _checked(flags, probed)
+        checked.require_same_runs(root.path / _folder(point))
         for seed in seeds:
             out = root.path / _folder(point) / f"seed{seed}"
-            if sweep_pool.has_work_left(out, wanted):
+            if checked.has_work_left(out):
                 commands[out] = [*flags, "--seed", str(seed)]
     with root.lock(".sweep.lock"):
         return _run(commands, options.jobs, total, root)
@@ -106,8 +108,12 @@ def _flags(name: str, value: str) -> list[str]:
     return [f"--{prefix}={key}={value}"] if dot else [f"--{name}={value}"]
 
 
+def _label(point: dict[str, str]) -> str:
+    return ",".join(f"{name}={value}" for name, value in point.items())
+
+
 def _folder(point: dict[str, str]) -> str:
-    name = ",".join(f"{name}={value}" for name, value in point.items()).replace(" ", "_")
+    name = _label(point).replace(" ", "_")
     if len(quoted := urllib.parse.quote(name, "=,[]+")) > 240:
         raise UsageError(f"the settings {name!r:.80} are too long to name a folder.\nSweep over fewer at once.")
     return quoted or "default"
@@ -120,8 +126,8 @@ def _without_own_flags(arguments: Sequence[str]) -> list[str]:
     return own.parse_known_args(arguments)[1]
 
 
-def _checked(flags: Sequence[str], probed: dict[str, Spaces]) -> Identity:
-    """The identity of one point of the grid, which is refused now if it is going to be.
+def _checked(flags: Sequence[str], probed: dict[str, Spaces]) -> sweep_pool.Point:
+    """One point of the grid, which is refused now if it is going to be.
 
     `probed` keeps the spaces of each environment that has been built, so that it is built only once.
     """
@@ -129,4 +135,4 @@ def _checked(flags: Sequence[str], probed: dict[str, Spaces]) -> Identity:
     environment = repr(request.experiment.environment_factory)
     if environment not in probed:
         probed[environment] = probe_spaces(request.experiment)
-    return sweep_pool.identity_of(request, probed[environment])
+    return sweep_pool.Point(request, probed[environment])

@@ -1,0 +1,246 @@
+"""A hash of what the user's code does.
+
+It covers the bytecode of a function or class, and all that this reaches through globals, closures, defaults, partials
+and attributes. Libraries count by name. Left out are values named as seeds, and state that the code itself changes.
+"""
+
+import argparse
+import collections
+import contextlib
+import dataclasses
+import enum
+import functools
+import hashlib
+import inspect
+import itertools
+import numbers
+import os
+import sys
+import types
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import numpy as np
+
+from acmekit import references
+from acmekit.runs.code import bytecode, imports
+
+_MAX_DEPTH = 80
+_MAX_VALUES = 200_000
+_MAX_ITEMS = 1_000
+_ACCUMULATING_TYPES = (numbers.Number, list, dict, set, collections.deque, np.ndarray)
+
+
+class Fingerprint(NamedTuple):
+    """What was found in some code.
+
+    Attributes:
+        digest: Its hash, after the version of Python whose bytecode went into it, as in "3.11:0a1b...".
+        has_users_code: Whether any of it is the user's own.
+        environment_ids: The Gymnasium ids that it names.
+    """
+
+    digest: str
+    has_users_code: bool
+    environment_ids: list[str]
+
+
+def fingerprint(thing: object, leaving_out: object = None) -> Fingerprint:
+    """The fingerprint of a function, a class or any other value. `leaving_out` is an object that does not count."""
+    effects = bytecode.Effects()
+    _Walk(effects, leaving_out).text(thing)  # The first walk finds out which values are only state.
+    walk = _Walk(effects, leaving_out)
+    digest = f"{sys.version_info.major}.{sys.version_info.minor}:{_hash(walk.text(thing))}"
+    return Fingerprint(digest, walk.has_users_code, sorted(walk.environment_ids))
+
+
+def are_comparable(first: str | None, second: str | None) -> bool:
+    """Whether both digests exist and come from one version of Python, so that the same code gives the same digest."""
+    return bool(first and second and first.partition(":")[0] == second.partition(":")[0])
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _is_seed(name: object) -> bool:
+    return isinstance(name, str) and "seed" in name.lower()
+
+
+def _attributes(value: object) -> Mapping[str, Any]:
+    """An object's own attributes, read without running any of its code."""
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        slots = [name for name, slot in vars(type(value)).items() if isinstance(slot, types.MemberDescriptorType)]
+        return {name: getattr(value, name, None) for name in slots}
+
+
+class _Walk:
+    """Turns values into text that is the same in every process, wherever the files lie."""
+
+    def __init__(self, effects: bytecode.Effects, leaving_out: object) -> None:
+        self.has_users_code = False
+        self.environment_ids: set[str] = set()
+        self._effects = effects
+        # Each value is kept beside its text, so that no other can take its id.
+        self._known: dict[int, tuple[object, str]] = {id(leaving_out): (leaving_out, "left out")}
+        self._depth = 0
+
+    def text(self, value: Any) -> str:
+        """The text of any value."""
+        if value is None or isinstance(value, numbers.Number | np.generic | enum.Enum | range | np.dtype):
+            return repr(value)
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if isinstance(value, str):
+            return self._string(value)
+        if id(value) not in self._known:
+            if self._depth > _MAX_DEPTH or len(self._known) > _MAX_VALUES:
+                return "too far"
+            self._known[id(value)] = value, "itself"
+            self._depth += 1
+            self._known[id(value)] = value, _hash(*self._parts(value))
+            self._depth -= 1
+        return self._known[id(value)][1]
+
+    def _string(self, value: str) -> str:
+        if spec := gymnasium.registry.get(value.rpartition(":")[2]):
+            self.environment_ids.add(spec.id)
+            if users_code := _users_entry_point(spec):
+                self.has_users_code = True
+                return repr(value) + self.text(users_code) + self.text((spec.kwargs, spec.max_episode_steps))
+        if os.path.isabs(value):  # A project may be moved.
+            return "a folder" if os.path.isdir(value) else repr(os.path.basename(value))
+        return repr(value)
+
+    def _parts(self, value: Any) -> Iterable[object]:
+        if isinstance(value, bytes):
+            return [hashlib.sha256(value).hexdigest()]
+        if isinstance(value, np.ndarray | jax.Array):
+            has_plain_numbers = isinstance(value.dtype, np.dtype) and not value.dtype.hasobject
+            return value.shape, str(value.dtype), has_plain_numbers and self.text(np.asarray(value).tobytes())
+        if isinstance(value, dict | types.MappingProxyType):
+            return len(value), self._named(dict(itertools.islice(value.items(), _MAX_ITEMS)))
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return self.text(type(value)), self._named(dict(zip(value._fields, value, strict=True)))
+        if isinstance(value, list | tuple | collections.deque):
+            return len(value), [self.text(item) for item in itertools.islice(value, _MAX_ITEMS)]
+        if isinstance(value, set | frozenset):
+            return sorted(map(self.text, value))
+        if isinstance(value, types.ModuleType):
+            return [imports.syntax_hash(value.__name__) or value.__name__]
+        if isinstance(value, type):
+            return self._class(value)
+        return self._callable(value) or self._instance(value)
+
+    def _named(self, values: Mapping[Any, object]) -> list[tuple[str, str]]:
+        counted = [(name, value) for name, value in values.items() if not self._is_left_out(name, value)]
+        return sorted((self.text(name), self.text(value)) for name, value in counted)
+
+    def _is_left_out(self, name: object, value: object) -> bool:
+        if _is_seed(name) and not callable(value):
+            return True
+        return name in self._effects.accumulators and isinstance(value, _ACCUMULATING_TYPES)
+
+    def _callable(self, value: Any) -> Iterable[object] | None:
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, functools.partial):
+            return self.text(value.func), self.text(value.args), self._named(value.keywords)
+        if isinstance(value, types.MethodType):
+            return self.text(value.__func__), self.text(value.__self__)
+        if isinstance(value, staticmethod | classmethod):
+            return [self.text(value.__func__)]
+        if isinstance(value, property):
+            return self.text(value.fget), self.text(value.fset)
+        if isinstance(value, functools.cached_property):
+            return [self.text(value.func)]
+        if isinstance(value, types.BuiltinFunctionType | np.ufunc):
+            return [value.__name__]
+        if "__wrapped__" in _attributes(value):  # As by jax.jit.
+            return [self.text(value.__wrapped__)]
+        return None
+
+    def _function(self, function: types.FunctionType) -> Iterable[object]:
+        captured = {}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # A variable that has no value yet.
+                captured[name] = cell.cell_contents
+        if not references.is_users(function):
+            return function.__name__, self._named(captured)  # A library's closure holds what the user gave it.
+        self.has_users_code = True
+        reading = bytecode.read(function.__code__)
+        self._effects.update(reading.effects)
+        positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+        defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
+        return (
+            [(name, self._argument(name, argument)) for name, argument in reading.operations],
+            self._named(defaults | (function.__kwdefaults__ or {})),
+            [self._lookup(each, captured if each.is_captured else function.__globals__) for each in reading.lookups],
+            [imports.syntax_hash(name) for name in reading.imports],
+        )
+
+    def _argument(self, operation: str, argument: object) -> str:
+        return self.text(argument) if operation.endswith("_CONST") else repr(argument)
+
+    def _lookup(self, lookup: bytecode.Lookup, scope: Mapping[str, object]) -> str | None:
+        """The text of only that part of a variable which the code asks for, so `args.size` ignores `args.out`."""
+        name = lookup.name
+        if name not in scope or name in self._effects.variables or name in ("__name__", "__file__"):
+            return None
+        value = scope[name]
+        for step in lookup.path:
+            try:
+                value, name = _member(value, step), step
+            except Exception:  # There is no such member, however a library's `__getattr__` says so.
+                break
+        return None if self._is_left_out(name, value) else self.text(value)
+
+    def _class(self, cls: type) -> Iterable[object]:
+        if not references.is_users(cls):
+            return [cls.__qualname__]
+        self.has_users_code = True
+        members = {}
+        for name, member in vars(cls).items():
+            is_function = callable(member) or isinstance(member, classmethod | property)
+            if is_function or not (name.startswith("__") or name in self._effects.attributes):
+                members[name] = member
+        if dataclasses.is_dataclass(cls):  # Its generated methods hold its defaults under other names, seeds and all.
+            members = {name: member for name, member in members.items() if not _is_generated(member)}
+            members |= {f"{field.name} factory": field.default_factory for field in dataclasses.fields(cls)}
+        return cls.__name__, [self.text(base) for base in cls.__bases__], self._named(members)
+
+    def _instance(self, value: object) -> Iterable[object]:
+        cls = type(value)
+        is_record = dataclasses.is_dataclass(cls) or isinstance(value, argparse.Namespace | types.SimpleNamespace)
+        if is_record or references.is_users(cls) or cls.__module__.startswith("acmekit.builders"):
+            return self.text(cls), self._named(_attributes(value))
+        return [cls.__qualname__]
+
+
+def _is_generated(member: Any) -> bool:
+    return inspect.isfunction(member) and inspect.unwrap(member).__code__.co_filename == "<string>"
+
+
+def _member(value: Any, name: str) -> object:
+    """An attribute or an entry that is plain data. Raises for a method, a property, or what a library defines."""
+    if isinstance(value, dict):
+        return dict(value)[name]
+    if isinstance(value, type) or (isinstance(value, types.ModuleType) and not references.is_users(value)):
+        raise KeyError(name)
+    if isinstance(value, tuple) and name in getattr(value, "_fields", ()):
+        return getattr(value, name)
+    if hasattr(type(value), "__getattr__") and not hasattr(type(value), name):  # Such as absl's FLAGS.
+        return getattr(value, name)
+    return _attributes(value)[name]
+
+
+def _users_entry_point(spec: gymnasium.envs.registration.EnvSpec) -> object:
+    """What builds a registered environment, if that is the user's code."""
+    if not isinstance(spec.entry_point, str):
+        return spec.entry_point if references.is_users(spec.entry_point) else None
+    module = spec.entry_point.partition(":")[0]
+    return imports.syntax_hash(module)

@@ -1,0 +1,115 @@
+"""Writes an experiment down as a `RunConfig`, and builds it again from one."""
+
+import dataclasses
+import json
+import logging
+import platform
+from collections.abc import Callable
+
+from acmekit import settings, specs
+from acmekit._version import VERSION
+from acmekit.builders import registry
+from acmekit.envs import Spaces
+from acmekit.envs.multi_agent import spaces_from_json
+from acmekit.errors import UsageError
+from acmekit.runs import RunDirectory, changes
+from acmekit.runs.config import FactoryRecord, RunConfig
+from acmekit.runs.options import Options
+from acmekit.system.versions import installed_version
+from acmekit.training.context import RunContext
+from acmekit.training.experiment import Experiment
+from acmekit.training.recording import code_records
+
+_log = logging.getLogger(__name__)
+
+_LIBRARIES = ("dm-acme", "dm-reverb", "tensorflow-cpu", "jax", "dm-haiku", "optax", "numpy", "gymnasium")
+
+
+def describe(context: RunContext) -> RunConfig:
+    """The config of a run, exactly as it will read back from its file."""
+    experiment, directory = context.experiment, context.directory
+    versions: dict[str, str | None] = {"python": platform.python_version(), "acmekit": VERSION}
+    versions.update({name: installed_version(name) for name in _LIBRARIES})
+    option_values = dataclasses.asdict(context.options)
+    option_values["num_envs"] = context.num_envs
+    config = RunConfig(
+        builder=code_records.of_builder(experiment.builder, directory),
+        environment=code_records.of_factory(experiment.environment_factory, directory),
+        eval_environment=_optional_record(experiment.eval_environment_factory, directory),
+        networks=_optional_record(experiment.network_factory, directory),
+        steps=experiment.max_num_actor_steps,
+        seed=experiment.seed,
+        options=Options(**option_values),
+        spaces=context.spaces.to_json(),
+        specs=specs.in_words(context.spaces.environment_spec()),
+        versions=versions,
+    )
+    return RunConfig.from_json(json.loads(json.dumps(config.to_json(), default=repr)))
+
+
+def _optional_record(factory: Callable[..., object] | None, directory: RunDirectory) -> FactoryRecord | None:
+    return code_records.of_factory(factory, directory) if factory else None
+
+
+def spaces_of(config: RunConfig) -> Spaces:
+    """The spaces of the environment that a run trained on."""
+    return spaces_from_json(config.spaces)
+
+
+def recorded_settings(config: RunConfig, config_class: type | None) -> dict[str, object]:
+    """The builder's settings in a run. One that did not exist yet has the value with which such runs were trained."""
+    return getattr(config_class, "when_unrecorded", {}) | config.builder.config
+
+
+def rebuild(directory: RunDirectory, needs_environment: bool = True, warn: bool = True) -> Experiment:
+    """The experiment that a run recorded. This imports the code that it references.
+
+    Args:
+        directory: The run.
+        needs_environment: Whether to load its environments too.
+        warn: Whether to warn of code that has changed since.
+    """
+    config = RunConfig.read(directory)
+    builder_class = code_records.load(config.builder, "builder", directory)
+    recorded = recorded_settings(config, registry.config_class(builder_class))
+    values = settings.parse_all(recorded, registry.config_fields(builder_class), "config.json")
+
+    environment_factory: Callable[..., object] = _no_environment
+    eval_factory = network_factory = None
+    if needs_environment:
+        environment_factory = code_records.load(config.environment, "environment_factory", directory)
+        if config.eval_environment:
+            eval_factory = code_records.load(config.eval_environment, "eval_environment_factory", directory)
+    if config.networks:
+        network_factory = code_records.load(config.networks, "network_factory", directory)
+    experiment = Experiment(
+        builder=registry.build(builder_class, values),
+        environment_factory=environment_factory,
+        max_num_actor_steps=config.steps,
+        seed=config.seed,
+        network_factory=network_factory,
+        eval_environment_factory=eval_factory,
+    )
+    if warn:
+        _warn_of_changed_code(config, experiment, directory)
+    return experiment
+
+
+def _no_environment(seed: int) -> None:
+    raise UsageError("this experiment was loaded without its environment.")
+
+
+def _warn_of_changed_code(saved: RunConfig, experiment: Experiment, directory: RunDirectory) -> None:
+    now = dataclasses.replace(
+        saved,
+        builder=code_records.of_builder(experiment.builder, directory),
+        networks=_optional_record(experiment.network_factory, directory),
+    )
+    if experiment.environment_factory is not _no_environment:
+        now = dataclasses.replace(
+            now,
+            environment=code_records.of_factory(experiment.environment_factory, directory),
+            eval_environment=_optional_record(experiment.eval_environment_factory, directory),
+        )
+    for sentence in changes.code_warnings(saved, now):
+        _log.warning(sentence)

@@ -1,0 +1,185 @@
+"""Writes down a builder or a factory so that another process can load it, and loads it."""
+
+import ast
+import contextlib
+import dataclasses
+import functools
+import inspect
+import json
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from acmekit import acme_compat, protocols, references, settings
+from acmekit.builders import registry
+from acmekit.envs import NamedEnvironment
+from acmekit.errors import UsageError
+from acmekit.runs import RunDirectory
+from acmekit.runs.code import imports, scripts, sources
+from acmekit.runs.code.fingerprint import fingerprint
+from acmekit.runs.config import BuilderRecord, FactoryRecord
+from acmekit.training.experiment import Experiment
+
+_log = logging.getLogger(__name__)
+
+
+def of_builder(builder: protocols.Builder, directory: RunDirectory) -> BuilderRecord:
+    """The record of a builder in the run in `directory`."""
+    config, values = acme_compat.config_of(builder), _plain_settings(builder)
+    other_settings = {name: value for name, value in getattr(config, "__dict__", {}).items() if name not in values}
+    code = fingerprint((builder, type(config), other_settings), leaving_out=config)
+    reference = None
+    with contextlib.suppress(UsageError):
+        reference = _builder_reference(builder)
+    return BuilderRecord(
+        name=type(builder).__name__,
+        config=values,
+        reference=reference,
+        source=sources.describe(inspect.getmodule(type(builder)), directory),
+        fingerprint=code.digest if code.has_users_code or reference is None else None,
+    )
+
+
+def of_factory(factory: Callable[..., object], directory: RunDirectory) -> FactoryRecord:
+    """The record of a factory of environments or of networks in the run in `directory`."""
+    if isinstance(factory, NamedEnvironment):
+        where = factory.name.rpartition(":")[0]
+        source = sources.describe(references.module_at(where), directory) if where else None
+        code = fingerprint(factory.user_factory() or factory.name)
+        digest = code.digest if code.has_users_code else None
+        return FactoryRecord(factory.name, factory.arguments, source=source, fingerprint=digest)
+    code = fingerprint(factory)
+    reference = partial = None
+    with contextlib.suppress(UsageError):
+        reference, partial = _factory_reference(factory)
+    return FactoryRecord(
+        reference=reference,
+        source=sources.describe(inspect.getmodule(_function_of(factory)), directory),
+        fingerprint=code.digest if code.has_users_code or partial or reference is None else None,
+        partial=partial,
+        id=code.environment_ids[0] if len(code.environment_ids) == 1 else None,
+    )
+
+
+def warn_of_what_cannot_be_loaded(experiment: Experiment) -> None:
+    """Says which parts of an experiment only the script that made it will be able to supply, and why."""
+    parts: list[tuple[str, Callable[[Any], object], str]] = [
+        ("builder", _builder_reference, "eval, resume and export"),
+        ("network_factory", _factory_reference, "eval, resume and export"),
+        ("environment_factory", _check_environment, "eval and resume"),
+        ("eval_environment_factory", _check_environment, "eval and resume"),
+    ]
+    for name, check, commands in parts:
+        try:
+            if (part := getattr(experiment, name)) is not None:
+                check(part)
+        except UsageError as error:
+            _log.warning(
+                f"the commands {commands} will not be able to load this run's {name}: {error} "
+                "In Python, load_policy and run(..., resume=True) take the experiment itself."
+            )
+
+
+def _plain_settings(builder: protocols.Builder) -> dict[str, object]:
+    config = acme_compat.config_of(builder)
+    fields = settings.describe(type(config)) if dataclasses.is_dataclass(config) else {}
+    return {name: getattr(config, name) for name in fields}
+
+
+def _builder_reference(builder: protocols.Builder) -> str:
+    """The reference to a builder's class. Raises `UsageError` unless that and the plain settings say all about it."""
+    attributes = ["config"]
+    for parameter in inspect.signature(type(builder)).parameters:
+        if parameter != "config":
+            attributes += [parameter, f"_{parameter}"]
+    try:
+        twin = registry.build(type(builder), _plain_settings(builder))
+        is_same = all(getattr(twin, name, None) == getattr(builder, name, None) for name in attributes)
+    except ValueError:  # The class refuses the settings alone, or an attribute is an array.
+        is_same = False
+    if not is_same:
+        raise UsageError("it was given more than plain settings, and would need a subclass that supplies the rest.")
+    return _reference(type(builder))
+
+
+def _function_of(factory: Callable[..., object]) -> Callable[..., object]:
+    return factory.func if isinstance(factory, functools.partial) else factory
+
+
+def _factory_reference(factory: Callable[..., object]) -> tuple[str, str | None]:
+    """The reference to a function and, for a partial, its arguments as a literal. Raises `UsageError` without them."""
+    reference = _reference(_function_of(factory))
+    if not isinstance(factory, functools.partial):
+        return reference, None
+    arguments = (factory.args, factory.keywords)
+    with contextlib.suppress(ValueError, SyntaxError):
+        if ast.literal_eval(repr(arguments)) == arguments:
+            return reference, repr(arguments)
+    raise UsageError("it is a partial with arguments other than numbers, text and collections of these.")
+
+
+def _check_environment(factory: Callable[..., object]) -> None:
+    if not isinstance(factory, NamedEnvironment):
+        _factory_reference(factory)
+        return
+    try:
+        json.dumps(factory.arguments)
+    except (TypeError, ValueError):
+        raise UsageError("it has arguments that JSON cannot hold.") from None
+
+
+def _reference(thing: object) -> str:
+    reference = references.reference_to(thing)
+    if reference is None:
+        raise UsageError("it is not defined at the top level of a file.")
+    if references.is_script(inspect.getmodule(thing)):
+        where, _, name = reference.rpartition(":")
+        scripts.check(Path(where), name)
+    return reference
+
+
+def load(record: BuilderRecord | FactoryRecord, what: str, directory: RunDirectory) -> Any:
+    """The builder's class or the factory that a run recorded. `what` is its name in the error if it cannot be had."""
+    if isinstance(record, FactoryRecord) and record.name is not None:
+        return NamedEnvironment(_relocated(record.name, record.source, directory), record.arguments)
+    try:
+        if record.reference is None:
+            raise UsageError("it exists only in the script that started the run.")
+        reference = _relocated(record.reference, record.source, directory)
+        if record.source and record.source.get("is_script"):
+            where, _, name = reference.rpartition(":")
+            found: Any = scripts.load(Path(where), name, record.source["package"])
+        else:
+            found = references.resolve(reference)
+    except UsageError as error:
+        raise UsageError(
+            f"the {what} of this run cannot be imported: {str(error).splitlines()[0]}\n"
+            f"In Python, pass the experiment: acmekit.load_policy({str(directory)!r}, experiment=experiment)\n"
+            f"or acmekit.run(experiment, out={str(directory)!r}, resume=True)"
+        ) from None
+    if isinstance(record, FactoryRecord) and record.partial:
+        arguments, keywords = ast.literal_eval(record.partial)
+        return functools.partial(found, *arguments, **keywords)
+    return found
+
+
+def _relocated(reference: str, source: sources.SourceFile | None, directory: RunDirectory) -> str:
+    """A reference to the user's file where it is now. This also puts the file's imports within reach."""
+    where, _, name = reference.rpartition(":")
+    if source is None or not references.is_users_file(source["file"]):
+        return reference
+    package = source.get("package", "" if where.endswith(".py") else where.rpartition(".")[0])
+    # An older run recorded the file that defines a factory, which need not be the one that it names.
+    stem = Path(where).stem if where.endswith(".py") else where.rpartition(".")[2]
+    path = sources.locate(source, directory, name) if "files" in source or Path(source["file"]).stem == stem else None
+    if path is None:
+        return reference
+    copy = sources.copy_root(source, directory)
+    if copy and path.is_relative_to(copy) and not source["relative"].startswith(f"code/{copy.name}/"):
+        _log.warning(f"{source['file']} is gone or no longer has {name}, so the run's copy of it is used")
+    for root in (imports.root_of(path, package), copy):
+        if root and str(root) not in sys.path:
+            sys.path.append(str(root))
+    return f"{path}:{name}" if where.endswith(".py") else reference
