@@ -1,0 +1,68 @@
+"""A run may be killed between any two changes to its files, and again while it resumes."""
+
+import contextlib
+import itertools
+import shutil
+from pathlib import Path
+
+import hypothesis
+import pytest
+from helpers import read, rows, tiny
+from hypothesis import strategies as st
+
+import acmekit
+from acmekit.runs import RunDirectory
+
+STEPS = 60
+
+
+class Killed(BaseException):
+    pass
+
+
+def left_by_a_kill(out, point, **options):
+    """A copy of the run's files as they are just before its change number `point`, or at its end if that is first."""
+    left, changes = out.with_name(out.name + "k"), itertools.count()
+
+    def watched(change):
+        def method(path, *arguments, **keywords):
+            # The status is written by the clock, so counting it would move the other points.
+            if path.is_relative_to(out) and "status" not in path.name and next(changes) == point:
+                shutil.copytree(out, left)
+                raise Killed
+            return change(path, *arguments, **keywords)
+
+        return method
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
+        for name in ("rename", "replace", "unlink", "touch"):
+            patch.setattr(Path, name, watched(getattr(Path, name)))
+        acmekit.run(tiny(steps=STEPS), out, resume=True, **options)
+    return left if left.exists() else out
+
+
+@hypothesis.settings(max_examples=4, phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate])
+@hypothesis.given(points=st.lists(st.integers(4, 160), min_size=1, max_size=2), save_replay=st.booleans())
+def test_a_killed_run_resumes_with_its_options_and_loses_or_repeats_no_saved_episode(
+    points, save_replay, tmp_path_factory
+):
+    out, saved = tmp_path_factory.mktemp("kills") / "run", []
+    given = {"replay": "memory", "num_envs": 4, "eval_episodes": 0, "checkpoint_minutes": 1e-9}
+    given["save_replay"] = save_replay
+    options, step = given, 0
+    for point in points:
+        out = left_by_a_kill(out, point, **options)
+        assert rows(out, "episodes")[: len(saved)] == saved
+        checkpoint = RunDirectory(out).checkpoints.latest()
+        step, earlier_step = checkpoint.progress["actor_steps"] if checkpoint else 0, step
+        assert step >= earlier_step
+        saved = [row for row in rows(out, "episodes") if int(row["actor_steps"]) <= step]
+        options = {} if RunDirectory(out).holds_run() else given
+
+    result = acmekit.run(tiny(steps=STEPS), out, resume=True, **options)
+    assert (result.status, result.actor_steps) == ("finished", STEPS)
+    assert read(out, "config")["options"].items() >= given.items() and read(out, "config")["changes"] == []
+    episodes = rows(out, "episodes")
+    assert episodes[: len(saved)] == saved and all(int(row["actor_steps"]) > step for row in episodes[len(saved) :])
+    assert 0 < sum(float(row["episode_length"]) for row in episodes) <= STEPS
+    assert not list(out.glob("checkpoints/damaged-*"))
