@@ -39,6 +39,7 @@ class Request(NamedTuple):
         preset: The name of the preset that was used.
         given: The settings that --config or a flag set.
         own: The values of the command's own settings.
+        given_environment_arguments: The environment's arguments that --config or a flag set.
     """
 
     experiment: Experiment
@@ -47,6 +48,7 @@ class Request(NamedTuple):
     preset: str | None
     given: set[str]
     own: dict[str, Any]
+    given_environment_arguments: dict[str, object]
 
     def given_options(self) -> dict[str, Any]:
         """The options without the preset's, which must not replace those that a run has saved."""
@@ -91,21 +93,21 @@ def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] 
     preset_name, preset = (None, {}) if parsed.no_preset else find_preset(builder_class, parsed.environment)
     from_file = config_file.read_settings(parsed.config) if parsed.config else {}
     values: dict[str, Any] = {}
-    environment_arguments: dict[str, object] = {}
+    preset_arguments = _pop_environment_arguments(preset, "the preset")
+    given_arguments = _pop_environment_arguments(from_file, str(parsed.config))
+    given_arguments |= dict(map(environment_argument, parsed.env_arg))
     for layer, source in ((preset, "the preset"), (from_file, str(parsed.config))):
-        environment_arguments |= _pop_environment_arguments(layer, source)
         values |= settings.parse_all(layer, RUN_FIELDS | agent_fields, source)
     values |= flags
-    environment_arguments |= dict(_environment_argument(text) for text in parsed.env_arg)
 
     agent_values = {name: values.pop(name) for name in agent_fields if name in values}
     experiment = Experiment(
         builder=registry.build(builder_class, agent_values),
-        environment_factory=NamedEnvironment(parsed.environment, environment_arguments),
+        environment_factory=NamedEnvironment(parsed.environment, preset_arguments | given_arguments),
         max_num_actor_steps=values.pop("steps", RUN_FIELDS["steps"].default),
         seed=values.pop("seed", RUN_FIELDS["seed"].default),
     )
-    return Request(experiment, values, parsed, preset_name, {*from_file, *flags}, own_values)
+    return Request(experiment, values, parsed, preset_name, {*from_file, *flags}, own_values, given_arguments)
 
 
 def _pop_environment_arguments(layer: dict[str, Any], source: str) -> dict[str, object]:
@@ -116,7 +118,8 @@ def _pop_environment_arguments(layer: dict[str, Any], source: str) -> dict[str, 
     return config_file.guess_type(given) if is_yaml else given
 
 
-def _environment_argument(text: str) -> tuple[str, object]:
+def environment_argument(text: str) -> tuple[str, object]:
+    """The name and the value in a KEY=VALUE of the command line."""
     key, equals, value = text.partition("=")
     if not (equals and key.strip()):
         raise UsageError(f"--env-arg takes KEY=VALUE, but it was given {text!r}.")

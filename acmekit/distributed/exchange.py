@@ -1,10 +1,9 @@
 """The learner's dealings with the other nodes: it takes in their reports, and tells them how far the run is."""
 
 import collections
-import dataclasses
 
 from acmekit import replay
-from acmekit.distributed import control
+from acmekit.distributed import control, joining
 from acmekit.distributed.actor_states import ActorStates
 from acmekit.distributed.control import ControlPlane
 from acmekit.distributed.messages import ActorReport, RunStatus
@@ -32,8 +31,7 @@ class Exchange:
         self._plane = plane
         self._trainer = trainer
         self._client = client
-        # An environment's arguments may hold a secret, and anyone who can reach replay can read the status.
-        self._identity = dataclasses.replace(identity, environment_arguments={})
+        self._identity = joining.without_secrets(identity)
         self._actors = actors
         self._variables = variables
         self._interval = Interval(_EXCHANGE_SECONDS, starts_due=True)

@@ -80,8 +80,8 @@ class Identity:
         changes = [each for each in config.changes if not each.name.endswith(".py")]
         return cls(
             agent=config.builder.name,
-            environment=_short(environment.name) if environment.name else None,
-            environment_function=environment.id or (environment.reference and _short(environment.reference)),
+            environment=short_name(environment.name) if environment.name else None,
+            environment_function=environment.id or (environment.reference and short_name(environment.reference)),
             environment_arguments=environment.arguments,
             eval_environment=_in_words(config.eval_environment),
             eval_max_steps=config.options.eval_max_steps,
@@ -157,7 +157,7 @@ class Identity:
         return digest and digest.rpartition(":")[2][:8]
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     """A name that survives a move: `/a/env.py:make` is `env.py:make`, and `module:Task-v0` is `Task-v0`."""
     where, _, last = name.rpartition(":")
     if where and not last.isidentifier():
@@ -168,7 +168,7 @@ def _short(name: str) -> str:
 def _in_words(factory: FactoryRecord | None) -> str | None:
     if factory is None:
         return None
-    name = _short(factory.name or factory.reference or "a script's")
+    name = short_name(factory.name or factory.reference or "a script's")
     return f"{name} {factory.arguments}" if factory.arguments else name
 
 

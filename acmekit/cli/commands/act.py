@@ -1,19 +1,20 @@
 """`acmekit act`."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Sequence
 
 from acmekit import settings
 from acmekit.builders.registry import config_fields
-from acmekit.cli.layering import Request, apply_settings, make_parser, read_request
+from acmekit.cli.layering import Request, apply_settings, environment_argument, make_parser, read_request
 from acmekit.cli.nodes import prepare_process, run_in_terminal
+from acmekit.distributed import joining
 from acmekit.distributed.addresses import AddressResolver
-from acmekit.errors import UsageError
+from acmekit.envs import NamedEnvironment, Spaces
 from acmekit.launch import manual
 from acmekit.runs import RunDirectory
-from acmekit.runs.identity import Aspect, Identity
+from acmekit.runs.config import RunConfig
+from acmekit.runs.identity import Identity, short_name
 from acmekit.runs.options import RunOptions
 from acmekit.system.output import native_output_to
 from acmekit.system.stopping import Stop
@@ -25,40 +26,65 @@ from acmekit.training.experiment import probe_spaces
 def main(arguments: Sequence[str]) -> int:
     """Runs one actor node, and returns the exit status."""
     prepare_process("actor")
-    parser = make_parser("act")
-    parser.epilog = "Settings that are not given are taken from the learner."
-    parser.add_argument("--run", metavar="DIR", help="The run directory, where replay writes its address.")
-    parser.add_argument("--index", type=int, default=0, metavar="I", help="This actor's number, from 0. [0]")
-    request = read_request(parser, arguments)
-    request.options["launcher"] = "manual"
-    options = RunOptions(**request.options)
-    index = request.arguments.index
-    if bool(options.address) == bool(request.arguments.run):
-        parser.error("give either --address HOST:PORT or --run DIR")
-    if index < 0 or ("num_actors" in request.given and index >= options.num_actors):
-        parser.error(f"--index must be from 0 to {options.num_actors - 1}, but it is {index}")
-    directory = RunDirectory(request.arguments.run or ".")
-    asked = RunContext(request.experiment, options, probe_spaces(request.experiment), directory)
+    actor = HandStartedActor(arguments)
 
     def work(stop: Stop) -> None:
-        has_directory = request.arguments.run and directory.holds_run()
-        with native_output_to(directory.log(f"actor_{index}") if has_directory else os.devnull):
-            manual.act(AddressResolver.of(options, directory), stop, index, functools.partial(_joined, request, asked))
+        with native_output_to(actor.directory.log(f"actor_{actor.index}") if actor.sees_run() else os.devnull):
+            manual.act(AddressResolver.of(actor.options, actor.directory), stop, actor.index, actor.join)
 
     return run_in_terminal(work)
 
 
-def _joined(request: Request, asked: RunContext, learner: Identity) -> RunContext:
-    """The context that the command asked for, with the learner's value for each setting that it did not give."""
-    if learner.differences(Identity.of(recording.describe(asked)), Aspect.AGENT, Aspect.SPECS):
-        raise UsageError(
-            f"the learner trains {learner.agent} on the specs {learner.specs}, which this actor does not.\n"
-            "Give `act` the AGENT and ENV that `learn` was given."
+class HandStartedActor:
+    """What a command line asks of an actor, which is complete only once the learner has said the rest."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        parser = make_parser("act")
+        parser.epilog = "Settings and environment arguments that are not given are taken from the learner."
+        parser.add_argument("--run", metavar="DIR", help="The run directory, where replay writes its address.")
+        parser.add_argument("--index", type=int, default=0, metavar="I", help="This actor's number, from 0. [0]")
+        parser.add_argument(
+            "--own-env-arg",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="Passed to this actor's environment, whatever the learner's has. For a port or a path.",
         )
-    fields = config_fields(type(asked.experiment.builder))
-    theirs = settings.parse_all(learner.settings, fields, "the learner's settings")
-    theirs |= {"seed": learner.seed, "num_actors": learner.launch["num_actors"], "num_envs": learner.launch["num_envs"]}
-    taken = {name: value for name, value in theirs.items() if name not in request.given}
-    taken["lockstep"] = learner.launch["lockstep"]
-    experiment, options = apply_settings(asked.experiment, taken)
-    return dataclasses.replace(asked, experiment=experiment, options=dataclasses.replace(asked.options, **options))
+        self._request: Request = read_request(parser, arguments)
+        parsed = self._request.arguments
+        self.options = RunOptions(**self._request.options | {"launcher": "manual"})
+        self.index: int = parsed.index
+        self.directory = RunDirectory(parsed.run or ".")
+        if bool(self.options.address) == bool(parsed.run):
+            parser.error("give either --address HOST:PORT or --run DIR")
+        if self.index < 0 or ("num_actors" in self._request.given and self.index >= self.options.num_actors):
+            parser.error(f"--index must be from 0 to {self.options.num_actors - 1}, but it is {self.index}")
+        self._own_arguments = dict(map(environment_argument, parsed.own_env_arg))
+        self._environment = NamedEnvironment(parsed.environment)
+        self._environment.user_factory()  # A wrong path is refused now, not after the wait for the learner.
+        self._probed: dict[str, Spaces] = {}
+
+    def sees_run(self) -> bool:
+        """Whether it was given a directory, and a run has started there."""
+        return bool(self._request.arguments.run) and self.directory.holds_run()
+
+    def join(self, learner: Identity) -> RunContext:
+        """The context that the command asked for, with the learner's value for each setting that it did not give."""
+        request = self._request
+        joining.require_same_environment(learner, short_name(self._environment.name))
+        theirs = RunConfig.read(self.directory).environment.arguments if self.sees_run() else None
+        arguments = joining.environment_arguments(
+            theirs or learner.environment_arguments, request.given_environment_arguments, self._own_arguments
+        )
+        environment = dataclasses.replace(self._environment, arguments=arguments)
+        experiment = dataclasses.replace(request.experiment, environment_factory=environment)
+        if repr(arguments) not in self._probed:
+            self._probed[repr(arguments)] = probe_spaces(experiment)
+        asked = RunContext(experiment, self.options, self._probed[repr(arguments)], self.directory)
+        joining.require_same_run(learner, Identity.of(recording.describe(asked)))
+
+        values = settings.parse_all(learner.settings, config_fields(type(experiment.builder)), "the learner's settings")
+        values |= {"seed": learner.seed, **{name: learner.launch[name] for name in ("num_actors", "num_envs")}}
+        taken = {name: value for name, value in values.items() if name not in request.given}
+        experiment, options = apply_settings(experiment, taken | {"lockstep": learner.launch["lockstep"]})
+        return dataclasses.replace(asked, experiment=experiment, options=dataclasses.replace(self.options, **options))
