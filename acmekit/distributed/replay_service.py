@@ -85,6 +85,7 @@ def _open_reverb(
             require_as_declared(client, declared, "the replay snapshot", f"Go back to those settings. {way_out}")
             for name in channels:
                 client.reset(name)
+            client.awaits_signatures = True  # The restored items are of the kind that this run will write.
             _log_restored(client, source)
         yield client
 

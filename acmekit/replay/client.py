@@ -36,6 +36,7 @@ class BaseClient(abc.ABC):
 
     def __init__(self) -> None:
         self.blocking = True
+        self.awaits_signatures = False
         self.on_wait: Callable[[], None] = lambda: None
         """Called many times a second while a call waits. It may raise to give up."""
         self.written: dict[str, int] = collections.defaultdict(int)

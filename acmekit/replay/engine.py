@@ -9,7 +9,7 @@ from acmekit.replay.client import BaseClient
 from acmekit.replay.declarations import Table
 from acmekit.replay.memory.client import MemoryClient
 from acmekit.replay.protocols import ReplayClient
-from acmekit.replay.reverb.loading import has_reverb
+from acmekit.replay.reverb.loading import has_reverb, quiet_reverb
 from acmekit.replay.reverb.server import Server, connect
 
 EngineName = Literal["reverb", "memory"]
@@ -30,6 +30,7 @@ def open_engine(
     fallback: Path | None = None,
     port: int | None = None,
     listen_all: bool = False,
+    quiet: bool = False,
 ) -> Iterator[ReplayClient]:
     """Runs tables in this process until the block ends, and yields a client of them.
 
@@ -42,12 +43,16 @@ def open_engine(
         fallback: A snapshot to start from while `snapshots` holds none.
         port: Where Reverb listens; by default, on a free port.
         listen_all: Opens Reverb to other hosts.
+        quiet: Drops Reverb's log lines.
     """
     if engine == "memory":
         with contextlib.closing(MemoryClient(tables, seed, snapshots or fallback)) as client:
             yield client
     else:
-        with Server(tables, port=port, snapshots=snapshots, fallback=fallback, listen_all=listen_all) as server:
+        with (
+            quiet_reverb() if quiet else contextlib.nullcontext(),
+            Server(tables, port=port, snapshots=snapshots, fallback=fallback, listen_all=listen_all) as server,
+        ):
             yield server.client()
 
 

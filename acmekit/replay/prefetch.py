@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from acmekit.errors import RunError
+from acmekit.system.forks import ForkGuard
 from acmekit.system.threads import start_thread
 
 _log = logging.getLogger(__name__)
@@ -22,13 +23,20 @@ class Prefetcher(Iterator[Element]):
         source: What to read. An error that it raises reaches the consumer after the elements before it.
         explain: Says what the iterator is waiting for, for the warning about a long wait.
         depth: How many elements to hold ready.
+        on_close: Called by `close`, to tell a source that may be waiting to end.
     """
 
     def __init__(
-        self, source: Iterable[Element], explain: Callable[[], str] = lambda: "the dataset", depth: int = 1
+        self,
+        source: Iterable[Element],
+        explain: Callable[[], str] = lambda: "the dataset",
+        depth: int = 1,
+        on_close: Callable[[], None] = lambda: None,
     ) -> None:
         self._explain = explain
         self._depth = depth
+        self._on_close = on_close
+        self._fork_guard = ForkGuard("a dataset")
         self._changed = threading.Condition()
         self._elements: list[Element] = []
         self._error: BaseException | None = None
@@ -60,19 +68,24 @@ class Prefetcher(Iterator[Element]):
 
     def peek(self) -> Element:
         """The next element, left in place. This waits for it, with a warning every `STALL_SECONDS`."""
-        while not self.ready(STALL_SECONDS):
-            _log.warning(f"still waiting for {self._explain()}")
-        if not self._elements and self._error:
-            raise self._error
-        return self._elements[0]
+        return self._first(remove=False)
 
     def __next__(self) -> Element:
-        element = self.peek()
-        with self._changed:
-            del self._elements[:1]
-            self._retrieved += 1
-            self._changed.notify_all()
-        return element
+        return self._first(remove=True)
+
+    def _first(self, remove: bool) -> Element:
+        self._fork_guard.check()
+        while True:
+            with self._changed:
+                if self.ready(STALL_SECONDS):
+                    if not self._elements and self._error:
+                        raise self._error
+                    if not remove:
+                        return self._elements[0]
+                    self._retrieved += 1
+                    self._changed.notify_all()
+                    return self._elements.pop(0)
+            _log.warning(f"still waiting for {self._explain()}")
 
     def retrieved_elements(self) -> int:
         """How many elements `next` has returned."""
@@ -81,6 +94,12 @@ class Prefetcher(Iterator[Element]):
     def close(self) -> None:
         """Stops reading ahead. The elements already held can still be taken, and after them reads raise."""
         self._end(RunError("the dataset is closed"))
+        self._on_close()
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether its thread has ended, so that nothing is left to close."""
+        return not self._thread.is_alive()
 
     def join(self, timeout: float = 2.0) -> None:
         """Waits for the thread, which ends once the prefetcher is closed and its source no longer blocks."""

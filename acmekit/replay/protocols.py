@@ -48,6 +48,8 @@ class ReplayClient(Protocol):
 
     blocking: bool
     """Whether a write waits for the rate limiter. A loop that also runs the learner turns this off."""
+    awaits_signatures: bool
+    """Whether a dataset on a table with no signature waits for this client's first item, to take its structure."""
     written: dict[str, int]
     """The items handed to `add_batch`, by table, whether or not the limiter has let them in yet."""
     max_priorities: dict[str, float]
@@ -63,7 +65,7 @@ class ReplayClient(Protocol):
 
     @property
     def datasets(self) -> Sequence[Dataset[ReplaySample]]:
-        """The datasets that this client has opened, oldest first."""
+        """The datasets that this client has opened, oldest first. Those that have ended are dropped in time."""
 
     def tables(self) -> dict[str, TableInfo]:
         """Each table's settings and counts, by name."""

@@ -38,6 +38,27 @@ def concatenate(parts: list[ReplaySample]) -> ReplaySample:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
+def count_items(parts: list[ReplaySample]) -> int:
+    """The number of items in several batches."""
+    return sum(len(part.info.key) for part in parts)
+
+
+def split(parts: list[ReplaySample], count: int) -> tuple[list[ReplaySample], list[ReplaySample]]:
+    """The first `count` items of several batches, and the rest."""
+    first, rest = [], []
+    for part in parts:
+        size = len(part.info.key)
+        if count >= size:
+            first.append(part)
+        elif count <= 0:
+            rest.append(part)
+        else:
+            first.append(rows_of(part, slice(count)))
+            rest.append(rows_of(part, slice(count, None)))
+        count -= size
+    return first, rest
+
+
 def rows_of(sample: ReplaySample, rows: slice) -> ReplaySample:
     """A slice of a batch's items, as views of its arrays."""
     return jax.tree.map(lambda leaf: leaf[rows], sample)

@@ -1,6 +1,7 @@
 """Moves a process's standard output and error, including what C++ libraries write there."""
 
 import contextlib
+import ctypes
 import logging
 import os
 import sys
@@ -10,6 +11,13 @@ from pathlib import Path
 from typing import TextIO
 
 _redirected = threading.Lock()
+
+# libstdc++'s names for `std::clog` and `std::ios::clear`. A stream's state follows its one pointer, to its vtable.
+_CLOG = "_ZSt4clog"
+_SET_STREAM_STATE = "_ZNSt9basic_iosIcSt11char_traitsIcEE5clearESt12_Ios_Iostate"
+_GOOD_BIT = 0
+_BAD_BIT = 1
+_silencers: list[object] = []
 
 
 @contextlib.contextmanager
@@ -39,6 +47,28 @@ def _replace_stderr(old: TextIO, new: TextIO) -> None:
         for handler in getattr(logger, "handlers", ()):
             if isinstance(handler, logging.StreamHandler) and vars(handler).get("stream") is old:
                 handler.setStream(new)
+
+
+@contextlib.contextmanager
+def cpp_log_silenced() -> Iterator[None]:
+    """Drops what is written to C++'s `std::clog`, as Reverb's log lines are, until the last such block has ended.
+
+    Unlike `native_output_to`, it leaves standard error alone, so it can stay on while the user's own code runs.
+    """
+    _silencers.append(None)
+    _set_clog_state(_BAD_BIT)
+    try:
+        yield
+    finally:
+        _silencers.pop()
+        if not _silencers:
+            _set_clog_state(_GOOD_BIT)
+
+
+def _set_clog_state(state: int) -> None:
+    library = ctypes.CDLL("libstdc++.so.6")
+    address = ctypes.addressof(ctypes.c_char.in_dll(library, _CLOG)) + ctypes.sizeof(ctypes.c_void_p)
+    library[_SET_STREAM_STATE](ctypes.c_void_p(address), state)
 
 
 def send_all_output_to(path: Path) -> None:

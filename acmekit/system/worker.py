@@ -20,12 +20,12 @@ class Worker:
         self._latest: Future[Any] | None = None
         self._first_error: Exception | None = None
         self._thread: threading.Thread | None = None
-        self._submitting = threading.Lock()
+        self._lock = threading.Lock()
 
     def submit(self, call: Callable[[], Result]) -> Future[Result]:
         """Queues a call, and returns its future."""
         future: Future[Result] = Future()
-        with self._submitting:
+        with self._lock:
             if self._thread is None:
                 self._thread = start_thread("worker", self._work)
             self._latest = future
@@ -37,15 +37,22 @@ class Worker:
             try:
                 future.set_result(call())
             except Exception as error:
-                self._first_error = self._first_error or error
+                with self._lock:
+                    self._first_error = self._first_error or error
                 future.set_exception(error)
 
     def wait(self, timeout: float = 0.0) -> bool:
-        """Whether every call has returned, after waiting up to `timeout` seconds. Raises what any call has raised."""
+        """Whether every call has returned, after waiting up to `timeout` seconds.
+
+        It raises the first error of the calls so far, once, so that a later call can succeed.
+        """
         latest = self._latest
         is_idle = latest is None or latest.done() or bool(concurrent.futures.wait([latest], timeout).done)
         if self._first_error:
-            raise self._first_error
+            with self._lock:
+                error, self._first_error = self._first_error, None
+            if error:
+                raise error
         return is_idle
 
     def close(self, timeout: float = 1.0) -> None:

@@ -68,7 +68,7 @@ def check_builder(
             declared = [spec_of(table) for table in agent.make_tables()]
             if engine == "memory":
                 require_no_extensions(declared)
-        with open_engine(engine, [make_table(_never_blocking(spec)) for spec in declared]) as client:
+        with open_engine(engine, [make_table(_never_blocking(spec)) for spec in declared], quiet=True) as client:
             checks.demand_exact_dtypes(client)
             with contextlib.closing(_Trial(agent, declared, client, report)) as trial:
                 trial.run(environments)
@@ -133,9 +133,9 @@ class _Trial:
     def run(self, environments: EnvironmentBatch) -> None:
         """Makes every check."""
         agent, client = self._agent, self._client
-        opened_before = len(client.datasets)
+        opened_before = list(client.datasets)
         learner = self._make_learner(seed=0)
-        self._learners_datasets = client.datasets[opened_before:]
+        self._learners_datasets = [dataset for dataset in client.datasets if dataset not in opened_before]
         source = checks.CountingSource(learner.original)
         with _blaming("make_actor or make_adder"):
             actor = agent.make_actor(0, ActorContext(0, 1, environments.size), source, lambda: agent.make_adder(client))

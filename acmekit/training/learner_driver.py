@@ -33,10 +33,10 @@ class LearnerDriver(acme.VariableSource):
         self._phases = phases
         self._stop = stop
         self._dataset = agent.make_dataset(client)
-        opened_before = len(client.datasets)
+        opened_before = list(client.datasets)
         self.learner = agent.make_learner(seed, self._dataset, logger_fn, client, counters.make_learner_counter())
         # The learner may have opened more datasets for itself, and it reads those in each step too.
-        self._all_datasets = [self._dataset, *client.datasets[opened_before:]]
+        self._all_datasets = [self._dataset, *(each for each in client.datasets if each not in opened_before)]
         self.updates_per_step = agent.updates_per_element
         """The gradient updates in one `step`."""
         self.is_mid_update = False

@@ -134,3 +134,16 @@ def test_a_stop_request_cannot_break_into_a_priority_update():
         for _ in range(2):
             own.update_priorities("t", np.uint64([1]), [1.0])
         assert len(calls) == 1
+
+
+def test_a_table_with_no_signature_that_plain_reverb_fills_is_read_as_columns():
+    with replay.Server([queue("t")]) as server:
+        dataset = server.client().dataset("t", 2)
+        plain = loading.load_reverb().Client(server.address)
+        for number in range(4):
+            plain.insert([number, np.float32([number, -number])], {"t": 1.0})
+        assert dataset.ready(20)
+        first, second = next(dataset), next(dataset)
+    # `insert` writes a trajectory of one step.
+    assert first.data[0].tolist() == [[0], [1]] and second.data[1].tolist() == [[[2, -2]], [[3, -3]]]
+    assert first.info.priority.tolist() == [1, 1]

@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
 import operator
 import os
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -19,19 +19,20 @@ import tree
 
 from acmekit.errors import RunError, UsageError
 from acmekit.replay import recipes, signatures
-from acmekit.replay.buffer import episodes, saving
+from acmekit.replay.buffer import batches, episodes, saving
 from acmekit.replay.declarations import Table
 from acmekit.replay.engine import EngineName, default_engine, open_engine
 from acmekit.replay.prefetch import Prefetcher
-from acmekit.replay.protocols import Dataset, ReplayClient
+from acmekit.replay.protocols import ReplayClient
+from acmekit.replay.reverb.loading import GRPC_GUARD, quiet_reverb
 from acmekit.replay.reverb.server import connect
-from acmekit.replay.samples import ReplaySample, concatenate
+from acmekit.replay.samples import ReplaySample, concatenate, count_items, split
 from acmekit.replay.spec import TableInfo, check_tables, side_tables
 from acmekit.replay.tables import describe, make_table, signature, spec_of
+from acmekit.system.forks import ForkGuard, forked_error
 from acmekit.trees import Nest
 from acmekit.types import row
 
-_POLL_SECONDS = 0.005
 _CHANGEABLE_ON_LOADING = ("min_size", "seed", "timeout", "listen_all")
 
 
@@ -40,7 +41,8 @@ class ReplayBuffer:
 
     `spec` is a nest of specs or an example item. The table is uniform, or prioritised when `priority_exponent` is
     given; for any other, pass `tables`, with the main one first. `sample` needs `min_size` items, by default one
-    batch. With `variable_length`, `spec` describes one step, and an item is an episode of any length.
+    batch. With `variable_length`, `spec` describes one step, and an item is an episode of any length. Threads may
+    share a buffer.
     """
 
     def __init__(
@@ -63,6 +65,8 @@ class ReplayBuffer:
         self.engine = engine or ("reverb" if address else default_engine())
         if self.engine not in ("reverb", "memory") or (address and self.engine == "memory"):
             raise UsageError(f"engine must be reverb or, without an address, memory, but it is {engine!r}.")
+        self._fork_guard = ForkGuard("a ReplayBuffer")
+        self._lock = threading.RLock()
         self._min_size = min_size
         self._timeout = timeout
         self._random = np.random.default_rng(seed)
@@ -81,10 +85,13 @@ class ReplayBuffer:
             self.client: ReplayClient
             """The `replay.Client` beneath, or the memory engine's."""
             if address:
+                stack.enter_context(quiet_reverb())
                 self.client = stack.enter_context(contextlib.closing(connect(address, timeout)))
             else:
                 check_tables([describe(table) for table in tables or ()], self.engine)
-                opened = open_engine(self.engine, tables or (), seed=seed, fallback=_saved, listen_all=listen_all)
+                opened = open_engine(
+                    self.engine, tables or (), seed=seed, fallback=_saved, listen_all=listen_all, quiet=True
+                )
                 self.client = stack.enter_context(opened)
             self.client.blocking = False
             self.name: str = name or (tables[0].name if tables else self._only_table())
@@ -93,7 +100,7 @@ class ReplayBuffer:
             self.client.signature(self.name)  # Refuses a name that no table has.
             self._has_ratio = self.client.tables()[self.name].has_ratio
             stack.callback(self.client.push, 1.0)
-            self._close = weakref.finalize(self, stack.pop_all().close)
+            self._close = weakref.finalize(self, _close_unless_forked, stack.pop_all(), self._fork_guard)
 
     def _only_table(self) -> str:
         names = self.client.tables()
@@ -108,24 +115,29 @@ class ReplayBuffer:
         """Where other processes connect, with `ReplayBuffer(address=...)`. A pickled buffer does so too."""
         return self.client.server_address
 
-    def __reduce__(self) -> tuple[Callable[[], "ReplayBuffer"], tuple[()]]:
+    def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
         reconnect = functools.partial(
-            ReplayBuffer, address=self.address, name=self.name, min_size=self._min_size, timeout=self._timeout
+            _reconnect, address=self.address, name=self.name, min_size=self._min_size, timeout=self._timeout
         )
         return reconnect, ()
 
-    def _require_open(self) -> None:
-        if not self._close.alive:
-            raise UsageError("this buffer is closed.")
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        """A block in which the buffer is open, and no other thread uses it."""
+        self._fork_guard.check()  # First, as the lock may have been held at the fork.
+        with self._lock:
+            if not self._close.alive:
+                raise UsageError("this buffer is closed.")
+            yield
 
     def info(self, table: str | None = None) -> TableInfo:
         """The table's settings and counts, once it has all that was added here and that its limiter lets in."""
-        self._require_open()
-        self.client.flush()
-        while not self.client.push(_POLL_SECONDS) and self.client.tables()[self.name].can_insert():
-            pass
-        self.client.signature(table or self.name)  # Refuses a name that no table has.
-        return self.client.tables()[table or self.name]
+        with self._in_use():
+            self.client.flush()
+            while not self.client.push(batches.POLL_SECONDS) and self.client.tables()[self.name].can_insert():
+                pass
+            self.client.signature(table or self.name)  # Refuses a name that no table has.
+            return self.client.tables()[table or self.name]
 
     def __len__(self) -> int:
         return self.info().size
@@ -135,39 +147,39 @@ class ReplayBuffer:
         self.add_batch(tree.map_structure(lambda leaf: leaf[None], signatures.as_arrays(item)), priority)
 
     def add_batch(self, items: Nest, priorities: npt.ArrayLike | None = None) -> None:
-        """Adds one item for each row. While a limiter blocks on Reverb, it waits for up to `timeout` seconds."""
-        self._require_open()
-        items = signatures.as_arrays(items, self.client.signature(self.name))
-        if self._has_ratio:
-            self._add_as_allowed(items, priorities)
-            return
-        self.client.blocking = True
-        try:
-            self.client.add_batch(self.name, items, priorities)
-        finally:
-            self.client.blocking = False
+        """Adds one item for each row. While a limiter blocks, it waits up to `timeout` seconds for others to sample."""
+        with self._in_use():
+            items = signatures.as_arrays(items, self.client.signature(self.name))
+            if not self._has_ratio:
+                self.client.blocking = True
+                try:
+                    self.client.add_batch(self.name, items, priorities)
+                finally:
+                    self.client.blocking = False
+                return
+        self._add_as_allowed(items, priorities)
 
     def _add_as_allowed(self, items: Nest, priorities: npt.ArrayLike | None) -> None:
         """Items that the limiter refused would wait unseen, and be lost on saving, so none is sent before its turn."""
         total = max(len(leaf) if leaf.ndim else 1 for leaf in tree.flatten(items))
         checked = None if priorities is None else self.client.checked_priorities(self.name, priorities, total)
-        # Nobody else can sample from local tables, so waiting would not help.
-        deadline = time.monotonic() + (0 if self.client.is_local else self._timeout)
+        deadline = time.monotonic() + batches.patience(self.client, self._timeout)
         added = 0
         while added < total:
-            info = self.info()
-            if count := info.rate_limiter.inserts_allowed(total - added, info.size, info.inserts, info.samples):
-                rows = slice(added, added + count)
-                part = items if count == total else jax.tree.map(operator.itemgetter(rows), items)
-                self.client.add_batch(self.name, part, None if checked is None else checked[rows])
-                added += count
-            elif time.monotonic() >= deadline:
+            with self._in_use():
+                info = self.info()
+                if count := info.rate_limiter.inserts_allowed(total - added, info.size, info.inserts, info.samples):
+                    rows = slice(added, added + count)
+                    part = items if count == total else jax.tree.map(operator.itemgetter(rows), items)
+                    self.client.add_batch(self.name, part, None if checked is None else checked[rows])
+                    added += count
+                    continue
+            if time.monotonic() >= deadline:
                 raise RunError(
                     f"only the first {added:,} of {total:,} items were added to {self.client.explain(self.name)}.\n"
                     "Sample from it, then add the rest."
                 )
-            else:
-                time.sleep(_POLL_SECONDS)
+            time.sleep(batches.POLL_SECONDS)
 
     def trajectory_writer(self, length: int | None = None, period: int | None = None) -> episodes.TrajectoryWriter:
         """A writer that takes steps, and adds a chunk of `length` every `period` of them, or else whole episodes."""
@@ -179,7 +191,7 @@ class ReplayBuffer:
             raise UsageError(f"batch_size must be at least 1, but it is {count}.")
         info = self.info(table)
         parts = self._partial_batches.setdefault(table, [])
-        held = _count_items(parts)
+        held = count_items(parts)
         if held < count and (info.size + held < at_least or info.samples_allowed < count - held):
             return None
         while held < count:
@@ -187,8 +199,9 @@ class ReplayBuffer:
             if not new_parts:
                 return None
             parts += new_parts
-            held += _count_items(new_parts)
-        return self._partial_batches.pop(table)
+            held += count_items(new_parts)
+        batch, self._partial_batches[table] = split(parts, count)
+        return batch
 
     def _varies(self, table: str) -> bool:
         declared = self.client.signature(table)
@@ -202,13 +215,15 @@ class ReplayBuffer:
 
     def sample(self, batch_size: int, table: str | None = None) -> ReplaySample | None:
         """A batch, or None while there are too few items or the limiter says so. `table` names a side table."""
-        self._require_stackable(batch_size, table or self.name)
-        parts = self._draw(batch_size, table or self.name, self._min_size or batch_size)
+        with self._in_use():
+            self._require_stackable(batch_size, table or self.name)
+            parts = self._draw(batch_size, table or self.name, self._min_size or batch_size)
         return concatenate(parts) if parts else None
 
     def sample_windows(self, batch_size: int, length: int) -> ReplaySample | None:
         """Draws episodes, and cuts one window at a random place from each. The sample's `data` is a `Windows`."""
-        parts = self._draw(batch_size, self.name, self._min_size or 1)
+        with self._in_use():
+            parts = self._draw(batch_size, self.name, self._min_size or 1)
         if parts is None:
             return None
         cuts = []
@@ -229,7 +244,9 @@ class ReplayBuffer:
         self._require_stackable(batch_size, self.name)
 
         def take() -> ReplaySample | None:
-            parts = self._draw(max(1, min(batch_size, len(self))), self.name, 1)
+            with self._in_use():
+                left = len(self) + count_items(self._partial_batches.get(self.name, []))
+                parts = self._draw(max(1, min(batch_size, left)), self.name, 1)
             return concatenate(parts) if parts else None
 
         return iter(take, None)
@@ -242,50 +259,49 @@ class ReplayBuffer:
         self,
         batch_size: int,
         *,
-        transform: Callable[[ReplaySample], Any] | None = None,
+        transform: batches.Transform | None = None,
         readers: int = 1,
         prefetch: int = 2,
     ) -> Iterator[Any]:
         """Endless batches. On Reverb, each reader transforms its own and keeps `prefetch` of them ready."""
         if min(batch_size, readers, prefetch) < 1:
             raise UsageError("batch_size, readers and prefetch must each be at least 1.")
-        self._require_stackable(batch_size, self.name)
-        self.info()
         transform = transform or _unchanged
-        if self.client.is_local:
-            return map(transform, self.client.dataset(self.name, batch_size))
-        datasets = [self.client.dataset(self.name, batch_size) for _ in range(readers)]
-        explain = functools.partial(self.client.explain, self.name)
-        transformed = [Prefetcher(map(transform, dataset), explain, prefetch) for dataset in datasets]
-        self._readers += transformed
-        return self._in_turn(transformed, datasets)
-
-    def _in_turn(self, readers: Sequence[Dataset[object]], sources: Sequence[Dataset[object]]) -> Iterator[object]:
-        # A method, so that the iterator keeps the buffer alive.
-        try:
-            yield from map(next, itertools.cycle(readers))
-        finally:
-            for dataset in (*readers, *sources):
-                dataset.close()
+        with self._in_use():
+            self._require_stackable(batch_size, self.name)
+            self.info()
+            if self.client.is_local:
+                dataset = self.client.dataset(self.name, batch_size)
+                seconds = functools.partial(batches.patience, self.client, self._timeout)
+                return batches.Batches(batches.on_demand(dataset, transform, seconds), [dataset], self)
+            datasets = [self.client.dataset(self.name, batch_size) for _ in range(readers)]
+            explain = functools.partial(self.client.explain, self.name)
+            transformed = [Prefetcher(map(transform, dataset), explain, prefetch) for dataset in datasets]
+            self._readers[:] = [*(reader for reader in self._readers if not reader.has_ended), *transformed]
+            return batches.Batches(batches.in_turn(transformed), [*transformed, *datasets], self)
 
     def update_priorities(self, keys: np.ndarray, priorities: npt.ArrayLike) -> None:
         """Gives items new priorities. `keys` are a sample's `info.key`; items that have left the table are skipped."""
         dtype = getattr(keys, "dtype", np.uint64)
         if dtype not in (np.uint64, np.int64):
             raise UsageError(f"the keys are {dtype}, so they were cut short.\nKeep info.key in NumPy, out of JAX.")
-        self.client.update_priorities(self.name, keys, priorities)
+        with self._in_use():
+            self.client.update_priorities(self.name, keys, priorities)
 
     def clear(self) -> None:
         """Empties the table and its side tables, and restarts the limiter."""
-        self.info()
-        self._partial_batches.clear()
-        for name in (self.name, *side_tables(self.name, self.client.tables())):
-            self.client.reset(name)
+        with self._in_use():
+            self.info()
+            self._partial_batches.clear()
+            for name in (self.name, *side_tables(self.name, self.client.tables())):
+                self.client.reset(name)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes every table, with its settings, into a directory. It replaces only an earlier saved buffer."""
-        self.info()
-        saving.save(self.client, Path(path), saving.BufferNote(self.name, self._min_size, self.client.max_priorities))
+        with self._in_use():
+            self.info()
+            note = saving.BufferNote(self.name, self._min_size, self.client.max_priorities)
+            saving.save(self.client, Path(path), note)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **options: Any) -> "ReplayBuffer":
@@ -306,14 +322,34 @@ class ReplayBuffer:
         return buffer
 
     def close(self) -> None:
-        """Ends the buffer's readers, and its server if it started one."""
-        self._close()
+        """Ends the buffer's readers, and its server if it started one. In a forked process it does nothing."""
+        if not self._fork_guard.is_forked():
+            with self._lock:
+                self._close()
 
     def __enter__(self) -> "ReplayBuffer":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class _ForkedBuffer:
+    """What a pickled buffer becomes in a forked process. A `multiprocessing.Pool` would hang if unpickling raised."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise forked_error("a ReplayBuffer")
+
+    __getattr__ = __len__ = __enter__ = __exit__ = _refuse
+
+
+def _reconnect(**arguments: Any) -> ReplayBuffer | _ForkedBuffer:
+    return _ForkedBuffer() if GRPC_GUARD.is_forked else ReplayBuffer(**arguments)
+
+
+def _close_unless_forked(resources: contextlib.ExitStack, fork_guard: ForkGuard) -> None:
+    if not fork_guard.is_forked():
+        resources.close()
 
 
 def _default_table(name: str, max_size: int, spec: Nest, min_size: int, priority_exponent: float | None) -> Table:
@@ -334,12 +370,8 @@ def _table_over_time(table: Table) -> Table:
     return make_table(dataclasses.replace(spec, signature=_over_time(spec.signature)))
 
 
-def _count_items(parts: list[ReplaySample]) -> int:
-    return sum(len(part.info.key) for part in parts)
-
-
-def _joined(batches: list[Nest]) -> Nest:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
+def _joined(parts: list[Nest]) -> Nest:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
 def _unchanged(sample: ReplaySample) -> ReplaySample:

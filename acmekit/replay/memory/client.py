@@ -64,7 +64,8 @@ class MemoryClient(BaseClient):
 
     def tables(self) -> dict[str, TableInfo]:
         """Each table's settings and counts, by name."""
-        return {name: table.info() for name, table in self._tables.items()}
+        with self._lock:
+            return {name: table.info() for name, table in self._tables.items()}
 
     def _table(self, name: str) -> MemoryTable:
         if name not in self._tables:
@@ -129,7 +130,8 @@ class MemoryClient(BaseClient):
             return batch
 
         dataset = OnDemand(attempt, lambda: f"samples of {self.explain(table)}")
-        self.datasets.append(dataset)
+        with self._lock:
+            self.datasets = [*(each for each in self.datasets if not each.has_ended), dataset]
         return dataset
 
     def prefetch(self, source: Iterable[Element]) -> OnDemand[Element]:

@@ -74,6 +74,11 @@ class OnDemand(Iterator[Element]):
         """Ends the iterator, so that later reads raise."""
         self._error = self._error or RunError("the dataset is closed")
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether it is closed, or has failed."""
+        return self._error is not None
+
 
 class InTurns(OnDemand[Element]):
     """An `OnDemand` over any iterable that reads from `OnDemand` datasets, such as a generator that mixes two.

@@ -1,5 +1,6 @@
 """Reverb's client, with batched inserts, prefetching datasets and no silent waits."""
 
+import contextlib
 import functools
 import logging
 import threading
@@ -10,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 import numpy.typing as npt
 import reverb
+from reverb import pybind
 from reverb.cc import schema_pb2
 
 from acmekit.errors import RunError, UsageError
@@ -19,10 +21,11 @@ from acmekit.replay.client import BaseClient, unknown_table
 from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
 from acmekit.replay.protocols import Element
 from acmekit.replay.reverb import conversion, packed
+from acmekit.replay.reverb.loading import GRPC_GUARD
 from acmekit.replay.reverb.reader import Draw, read_batches
 from acmekit.replay.reverb.shared_keys import SharedKeyWriter
 from acmekit.replay.reverb.writer import Writer
-from acmekit.replay.samples import ReplaySample
+from acmekit.replay.samples import ReplaySample, concatenate, count_items, split
 from acmekit.replay.spec import TableInfo, side_tables
 from acmekit.system.periodic import Interval
 from acmekit.system.worker import Worker
@@ -42,7 +45,12 @@ class Client(BaseClient, reverb.Client):
     """A connection to a replay server, which must answer within `timeout` seconds."""
 
     def __init__(self, server_address: str, timeout: float = 30) -> None:
-        reverb.Client.__init__(self, server_address)
+        # Not an error yet: a `multiprocessing.Pool` hangs if its worker cannot unpickle a task.
+        if GRPC_GUARD.is_forked:
+            self._server_address = server_address
+        else:
+            GRPC_GUARD.users.add(self)
+            reverb.Client.__init__(self, server_address)
         BaseClient.__init__(self)
         self.timeout = timeout
         self.datasets: list[Prefetcher[ReplaySample]] = []
@@ -55,7 +63,17 @@ class Client(BaseClient, reverb.Client):
         self._worker = Worker()
         """Makes the calls that Reverb gives no timeout."""
         self._lock = threading.RLock()
-        self._closed = threading.Event()
+        self._is_closed = False
+
+    @property
+    def _client(self) -> pybind.Client:
+        """The C++ client, through which every method of `reverb.Client` goes."""
+        GRPC_GUARD.check()
+        return self._native
+
+    @_client.setter
+    def _client(self, native: pybind.Client) -> None:
+        self._native = native
 
     def __reduce__(self) -> tuple[type["Client"], tuple[str, float]]:
         return Client, (self.server_address, self.timeout)
@@ -101,6 +119,7 @@ class Client(BaseClient, reverb.Client):
 
     def add_batch(self, table: str, items: Nest, priorities: npt.ArrayLike | None = None) -> None:
         """Inserts one item for each row of `items`. Unless `blocking` is off, it waits while the limiter blocks."""
+        GRPC_GUARD.check()
         super().add_batch(table, items, priorities)
         if self.blocking and table in self._writers:
             self._wait_for_writer(self._writers[table], _MAX_UNCONFIRMED)
@@ -133,6 +152,7 @@ class Client(BaseClient, reverb.Client):
 
     def push(self, seconds: float = 0.0) -> bool:
         """Sends the items that wait for their chunk to fill. True if all have arrived within `seconds`."""
+        GRPC_GUARD.check()
         have_all_arrived = True
         for writer in list(self._writers.values()):
             if seconds:
@@ -156,6 +176,7 @@ class Client(BaseClient, reverb.Client):
         self._wait(lambda: self._worker.wait(_WAIT_SECONDS), lambda: f"hear from replay at {self.server_address}")
 
     def _wait(self, is_done: Callable[[], bool], purpose: Callable[[], str]) -> None:
+        GRPC_GUARD.check()
         report = Interval(STALL_SECONDS)
         while not is_done():
             self.on_wait()
@@ -165,6 +186,7 @@ class Client(BaseClient, reverb.Client):
 
     def update_priorities(self, table: str, keys: np.ndarray, priorities: npt.ArrayLike) -> None:
         """Gives sampled items new priorities, in the background. Items that have left the table are skipped."""
+        GRPC_GUARD.check()
         keys, priorities = self._note_priorities(table, keys, priorities)
         # Not `_wait`, whose `on_wait` may raise: that would end a learner's step halfway, with nothing saved.
         if not self._worker.wait(_PRIORITY_SECONDS):
@@ -183,12 +205,14 @@ class Client(BaseClient, reverb.Client):
     def snapshot(self) -> str:
         """Has the server save its tables, waits for as long as it is alive, and returns where it saved them."""
         self.push(0.2)
-        path = self._worker.submit(self.checkpoint)
-        try:
-            while not self._worker.wait(1.0):
-                self._ask(self._client.ServerInfo, on_wait=lambda: None)
-        except (RuntimeError, ValueError) as error:
-            raise RunError(f"Reverb could not save its tables: {error}") from None
+        self._worker.wait(_PRIORITY_SECONDS)
+        with contextlib.closing(Worker()) as worker:
+            path = worker.submit(self.checkpoint)
+            try:
+                while not worker.wait(1.0):
+                    self._ask(self._client.ServerInfo, on_wait=lambda: None)
+            except (RuntimeError, ValueError) as error:
+                raise RunError(f"Reverb could not save its tables: {error}") from None
         return path.result()
 
     def send(self, table: str, message: bytes) -> None:
@@ -203,18 +227,43 @@ class Client(BaseClient, reverb.Client):
         return [np.asarray(sample.data[0], object).item() for sample in samples.result()]
 
     def dataset(self, table: str, batch_size: int) -> Prefetcher[ReplaySample]:
-        """Endless samples of `batch_size` items each, as NumPy arrays, read one ahead in a thread."""
+        """Endless samples of `batch_size` items each, as NumPy arrays, read one ahead in a thread.
+
+        If the table has no signature and others fill it, a sample's data is the list of the items' columns.
+        """
+        GRPC_GUARD.check()
         self.signature(table)
-        dataset = Prefetcher(self._read(table, batch_size), lambda: f"samples of {self.explain(table)}")
-        self.datasets.append(dataset)
+        closed = threading.Event()
+        batches = self._read(table, batch_size, closed)
+        dataset = Prefetcher(batches, lambda: f"samples of {self.explain(table)}", on_close=closed.set)
+        with self._lock:
+            self.datasets = [*(each for each in self.datasets if not each.has_ended), dataset]
+        if self._is_closed:
+            dataset.close()
         return dataset
 
-    def _read(self, table: str, batch_size: int) -> Iterator[ReplaySample]:
+    def _read(self, table: str, batch_size: int, closed: threading.Event) -> Iterator[ReplaySample]:
         while self.signature(table) is None:
-            if self._closed.wait(0.01):
+            # In this order, since this client declares a signature before its first item can be in the table.
+            if not self.awaits_signatures and self.tables()[table].size and self.signature(table) is None:
+                yield from self._read_columns(table, batch_size, closed)
+            if closed.wait(_WAIT_SECONDS):
                 return
-        for sample in read_batches(self.server_address, table, self._stored_signature(table), batch_size, self._closed):
+        for sample in read_batches(self.server_address, table, self._stored_signature(table), batch_size, closed):
             yield self._unpacked(table, sample)
+
+    def _read_columns(self, table: str, batch_size: int, closed: threading.Event) -> Iterator[ReplaySample]:
+        """Reads without a signature, which Reverb's own dataset cannot."""
+        with contextlib.closing(Draw()) as draw:
+            held: list[ReplaySample] = []
+            while not closed.is_set():
+                parts = self._draw_with(draw, table, None, batch_size - count_items(held))
+                held += parts
+                if count_items(held) >= batch_size:
+                    batch, held = split(held, batch_size)
+                    yield concatenate(batch)
+                elif not parts:
+                    closed.wait(_WAIT_SECONDS)
 
     def prefetch(self, source: Iterable[Element]) -> Prefetcher[Element]:
         """Reads any iterable over this client's datasets ahead in a thread."""
@@ -222,12 +271,18 @@ class Client(BaseClient, reverb.Client):
 
     def draw(self, table: str, count: int) -> list[ReplaySample]:
         """Up to `count` items, in parts, without waiting for the limiter and without reading ahead."""
-        count = min(count, self.tables()[table].samples_allowed)
         signature = self._stored_signature(table)
-        draw = self._draws.setdefault(table, Draw())
+        parts = self._draw_with(self._draws.setdefault(table, Draw()), table, signature, count)
+        return [self._unpacked(table, sample) for sample in parts]
+
+    def _draw_with(self, draw: Draw, table: str, signature: Nest, count: int) -> list[ReplaySample]:
+        count = min(count, self.tables()[table].samples_allowed)
         if draw.is_idle() and count:
             draw.start(self._client, table, signature, count)
-        return [self._unpacked(table, sample) for sample in draw.collect()]
+        parts = draw.collect()
+        while not parts and not draw.is_idle() and self.tables()[table].samples_allowed:  # The read is merely slow.
+            parts = draw.collect()
+        return parts
 
     def _stored_signature(self, table: str) -> Nest:
         declared = self.signature(table)
@@ -245,7 +300,9 @@ class Client(BaseClient, reverb.Client):
 
     def close(self) -> None:
         """Ends the datasets and writers. Items that the limiter has not let in are dropped."""
-        self._closed.set()
+        if GRPC_GUARD.is_forked:
+            return
+        self._is_closed = True
         self._worker.close()
         for draw in self._draws.values():
             draw.close()

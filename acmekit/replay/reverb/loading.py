@@ -6,13 +6,17 @@ import os
 from types import ModuleType
 
 from acmekit.errors import UsageError
-from acmekit.system.output import native_output_to
+from acmekit.system.forks import LibraryGuard
+from acmekit.system.output import cpp_log_silenced, native_output_to
 from acmekit.system.versions import installed_version
 
 NOT_INSTALLED = "Reverb is not installed; its wheels exist only for Python 3.11 and 3.10 on Linux x86-64"
 
 # Each Reverb wheel links against one TensorFlow. Beside another it fails on a missing symbol, or segfaults.
 _TENSORFLOW_FOR_REVERB = {"0.7": "2.8", "0.14": "2.15"}
+
+GRPC_GUARD = LibraryGuard("Reverb, which the parent process has started,")
+"""Knows every client and server. In a process that is forked while one exists, any call to Reverb would hang."""
 
 
 @functools.cache
@@ -42,7 +46,8 @@ def check_versions() -> None:
 def load_reverb() -> ModuleType:
     """Imports Reverb, with TensorFlow kept off the GPU and both kept off the terminal."""
     check_versions()
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":  # JAX sets "1" when it is imported.
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     # gRPC would send even a connection to localhost through http_proxy, and then retry for ever.
     os.environ.setdefault("grpc_proxy", "")
     try:
@@ -55,6 +60,12 @@ def load_reverb() -> ModuleType:
     except Exception as error:
         raise UsageError(f"Reverb does not load: {error}\nRun `acmekit doctor` to find the cause.") from error
     return reverb
+
+
+def quiet_reverb() -> contextlib.AbstractContextManager[None]:
+    """A block in which Reverb logs nothing."""
+    load_reverb()
+    return cpp_log_silenced()
 
 
 def load_tensorflow() -> ModuleType:

@@ -10,6 +10,7 @@ import tensorflow as tf
 import tree
 from reverb import pybind
 
+from acmekit.errors import UsageError
 from acmekit.replay.samples import ReplaySample, SampleInfo, concatenate, rows_of
 from acmekit.system.worker import Worker
 from acmekit.trees import Nest, unflattener
@@ -78,7 +79,7 @@ class Draw:
         return self._worker.wait() and not self._rows
 
     def start(self, native_client: pybind.Client, table: str, signature: Nest, count: int) -> None:
-        """Starts to read `count` items in the background."""
+        """Starts to read `count` items in the background. With no signature, their data is a list of columns."""
 
         def read() -> None:
             # The C++ sampler beneath `Client.sample`, which would make a round trip for each item.
@@ -97,11 +98,15 @@ class Draw:
         if not self._rows:
             return []
         rows = [self._rows.popleft() for _ in range(len(self._rows))]
+        try:
+            columns = [np.stack(column) for column in zip(*rows, strict=True)]
+        except ValueError:
+            raise UsageError("the table's items differ in shape, so they do not stack.\nRead one at a time.") from None
         # Each row starts with Reverb's sample info, whose length depends on its version, and ends with the data.
-        columns = [np.stack(column) for column in zip(*rows, strict=True)]
-        info = _sample_info(columns)
-        data = columns[-len(tree.flatten(self._signature)) :]
-        return [ReplaySample(info, tree.unflatten_as(self._signature, data))]
+        data = columns[len(reverb.SampleInfo._fields) :]
+        if self._signature is not None:
+            data = tree.unflatten_as(self._signature, data)
+        return [ReplaySample(_sample_info(columns), data)]
 
     def close(self) -> None:
         """Ends the thread, unless it still waits for items."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from acmekit.errors import RunError, UsageError
 from acmekit.replay.declarations import Table
-from acmekit.replay.reverb.loading import load_reverb
+from acmekit.replay.reverb.loading import GRPC_GUARD, load_reverb
 from acmekit.system.output import native_output_to
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ class Server:
         listen_all: bool = False,
     ) -> None:
         reverb = load_reverb()
+        GRPC_GUARD.check()
+        GRPC_GUARD.users.add(self)
         if port is not None:
             _require_free(port)
         self._clients: list[Client] = []
@@ -52,11 +54,14 @@ class Server:
 
     def client(self) -> "Client":
         """A new client, which is closed when the server stops."""
+        GRPC_GUARD.check()
         self._clients.append(connect(self.address))
         return self._clients[-1]
 
     def stop(self) -> None:
-        """Closes the clients that it made, and stops serving."""
+        """Closes the clients that it made, and stops serving. In a forked process it does nothing."""
+        if GRPC_GUARD.is_forked:
+            return
         with native_output_to(os.devnull):
             for client in self._clients:  # Reverb 0.7 waits five seconds for a writer that is still open.
                 client.close()

@@ -1,6 +1,7 @@
 """Writes whole items to one Reverb table."""
 
 import contextlib
+import threading
 
 import numpy as np
 import reverb
@@ -9,6 +10,9 @@ from reverb import pybind
 from acmekit.system.periodic import PeriodicTask
 
 _LONGEST_DELAY_SECONDS = 0.1
+# Each column costs memory for as long as its stream lasts.
+_MOST_EXTRA_COLUMNS = 16
+_HANDOVER_SECONDS = 0.05
 
 
 class Writer:
@@ -17,16 +21,30 @@ class Writer:
     def __init__(self, client: reverb.Client, table: str, chunk_lengths: list[int]) -> None:
         self.table = table
         self._chunk_lengths = chunk_lengths
-        self._owner = client.trajectory_writer(num_keep_alive_refs=1)
+        self._client = client
+        self._changing_stream = threading.RLock()
+        self._open_stream()
+        self._unsent = False
+        self._sender = PeriodicTask("writer", _LONGEST_DELAY_SECONDS, self._send_stragglers)
+
+    def _open_stream(self) -> None:
+        self._owner = self._client.trajectory_writer(num_keep_alive_refs=1)
         # The C++ writer beneath: the Python one walks the item's structure several times for every row.
         self._native = self._owner._writer
         # A writer's column keeps the shape of its first row, so a field has one for each shape that it takes.
         self._places: dict[tuple[int, tuple[int, ...]], int] = {}
-        self._unsent = False
-        self._sender = PeriodicTask("writer", _LONGEST_DELAY_SECONDS, self._send_stragglers)
+
+    def _renew_stream(self) -> None:
+        """Starts afresh without the columns of earlier shapes, unless items still wait, which would lose their turn."""
+        with self._changing_stream:
+            if self.wait(0, _HANDOVER_SECONDS):
+                self._owner.close()
+                self._open_stream()
 
     def write(self, leaves: list[np.ndarray], priorities: list[float]) -> None:
         """Queues one item for each priority. `leaves` has an `[item, ...]` array for each field."""
+        if len(self._places) > len(leaves) + _MOST_EXTRA_COLUMNS:
+            self._renew_stream()
         places = [self._place(field, leaf.shape[1:]) for field, leaf in enumerate(leaves)]
         squeeze = [True] * len(leaves)
         row: list[np.ndarray | None] = [None] * (max(places) + 1)
@@ -48,7 +66,8 @@ class Writer:
     def wait(self, unconfirmed: int, seconds: float) -> bool:
         """Whether, within `seconds`, the server confirmed all but the newest `unconfirmed` items."""
         try:
-            self._owner.flush(unconfirmed, timeout_ms=round(1000 * seconds))
+            with self._changing_stream:
+                self._owner.flush(unconfirmed, timeout_ms=round(1000 * seconds))
         except reverb.DeadlineExceededError:
             return False
         return True
