@@ -49,6 +49,11 @@ def default_num_envs_of(builder: protocols.Builder) -> int:
     return getattr(builder, "default_num_envs", 1)
 
 
+def obeys_action_masks(builder: protocols.Builder) -> bool:
+    """Whether a builder takes observations with an action mask added beside them."""
+    return getattr(builder, "obeys_action_masks", False)
+
+
 def uses_state(builder: protocols.Builder) -> bool:
     """Whether a builder reads a multi-agent environment's global state."""
     return getattr(builder, "uses_state", False)

@@ -29,6 +29,10 @@ class RunError(AcmekitError, RuntimeError):
     """A run that started and could not go on."""
 
 
+class EnvironmentExited(RunError):
+    """An environment's call of `sys.exit`. Like any other crash of an environment, it may not happen again."""
+
+
 class Interrupted(SystemExit):
     """The exit that `run` raises once it has saved after a signal to stop, so that the calling script ends too.
 

@@ -27,6 +27,11 @@ _NO_BOUND = 1e30
 
 MULTI_AGENT = "multi-agent"
 
+MASK = "action_mask"
+"""The entry of an observation that says which actions are legal."""
+UNMASKED = "environment_observation"
+"""The entry that holds the environment's own observation, where a mask was added beside it."""
+
 # The values of `presence` in a multi-agent observation.
 ABSENT = 0
 """The agent is not in the environment, and its observation is zeros."""
@@ -79,6 +84,18 @@ def require_finite_bounds(spec: Array) -> None:
 def zeros(spec: Nest, *leading: int) -> Nest:
     """Zeros that match a nest of specs, with the given leading axes."""
     return jax.tree.map(lambda leaf: np.zeros((*leading, *leaf.shape), leaf.dtype), spec)
+
+
+def is_masked(observation: Nest) -> bool:
+    """Whether this observation, or its spec, is the environment's own with a mask added beside it."""
+    return isinstance(observation, dict) and observation.keys() == {MASK, UNMASKED}
+
+
+def without_masks(nest: Nest) -> Nest:
+    """A nest of values or specs, with the environment's own observation wherever a mask was added beside one."""
+    if not any(map(is_masked, jax.tree.leaves(nest, is_leaf=is_masked))):
+        return nest
+    return jax.tree.map(lambda node: node[UNMASKED] if is_masked(node) else node, nest, is_leaf=is_masked)
 
 
 def require_same(spec: EnvironmentSpec, expected: EnvironmentSpec, what: str) -> None:

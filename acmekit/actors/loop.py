@@ -1,6 +1,7 @@
 """Steps a batch of environments with an actor, and reports the episodes that end."""
 
 import numbers
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -8,7 +9,8 @@ import jax
 import numpy as np
 
 from acmekit import protocols
-from acmekit.errors import RunError
+from acmekit.actors.bounds import BoundsWatch
+from acmekit.errors import EnvironmentExited, RunError, user_place
 from acmekit.specs import EnvironmentSpec
 from acmekit.trees import named_leaves
 from acmekit.types import BatchStep, Nest
@@ -69,7 +71,9 @@ class EnvironmentLoop:
         self._observation: Nest = None
         self.lengths = np.zeros(environments.size, int)
         """The steps so far of each environment's episode."""
-        self._returns = np.zeros((environments.size, *environments.spaces.environment_spec().rewards.shape))
+        spec = environments.spaces.environment_spec()
+        self._returns = np.zeros((environments.size, *spec.rewards.shape))
+        self._bounds = BoundsWatch(spec, environments.size)
 
     def restart(self) -> None:
         """Abandons the running episodes."""
@@ -88,6 +92,7 @@ class EnvironmentLoop:
         self._require_finite("the policy's", {"action": action})
         step, observation, first = self._checked(self.environments.step, action)
         self._require_finite("the environment's", step)
+        self._bounds.see(step.observation)
         self.actor.observe_batch(action, step)
         self._returns += step.reward
         self.lengths += step.valid
@@ -101,17 +106,25 @@ class EnvironmentLoop:
 
     def _begin(self, observation: Nest, first: np.ndarray) -> None:
         self._require_finite("the environment's", {"observation": observation})
+        self._bounds.see(observation)
         self._observation = observation
         self._returns[first] = 0.0
         self.lengths[first] = 0
         self.actor.observe_first_batch(observation, first)
 
     def episode(self, index: int, info: Mapping[str, Any] | None = None) -> dict[str, float]:
-        """The metrics of one environment's episode so far, with the scalars of `info`."""
-        metrics = {str(key): float(value) for key, value in (info or {}).items() if _is_scalar(value)}
+        """The metrics of one environment's episode so far, with the scalars of `info`.
+
+        A return that a wrapper has recorded in `info["episode"]["r"]` counts, as outer wrappers may scale rewards.
+        """
+        info = info or {}
+        metrics = {str(key): float(value) for key, value in info.items() if _is_scalar(value)}
         for slot, agent in enumerate(self.environments.spaces.agents):
             metrics[f"return/{agent}"] = float(self._returns[index, slot])
         metrics["episode_return"] = float(self._returns[index].mean())
+        recorded = info.get("episode")
+        if isinstance(recorded, Mapping) and _is_scalar(recorded.get("r")):
+            metrics["episode_return"] = float(recorded["r"])
         metrics["episode_length"] = int(self.lengths[index])
         return metrics
 
@@ -120,6 +133,10 @@ class EnvironmentLoop:
             return call(*arguments)
         except RunError as error:
             raise RunError(f"{self._where()} {error}".strip()) from None
+        except SystemExit as error:
+            place = user_place(traceback.extract_tb(error.__traceback__))
+            message = f"{self._where()} the environment called sys.exit({error.code!r}){place}."
+            raise EnvironmentExited(f"{message.strip()}\nEnd an episode by returning `terminated`.") from error
 
     def _require_finite(self, whose: str, nest: Nest) -> None:
         floats = (leaf for leaf in jax.tree_util.tree_leaves(nest) if leaf.dtype.kind == "f")
@@ -133,4 +150,6 @@ class EnvironmentLoop:
 def _is_scalar(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return not value.ndim and value.dtype.kind in "biuf"
-    return isinstance(value, numbers.Real | np.bool_)
+    if isinstance(value, int):  # One may be too large for a float.
+        return value.bit_length() < 1024
+    return isinstance(value, numbers.Real | np.bool_) and not isinstance(value, np.timedelta64)

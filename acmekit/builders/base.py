@@ -13,7 +13,7 @@ from acmekit import acme_compat, protocols, replay
 from acmekit.actors import Actor
 from acmekit.errors import UsageError, one_line
 from acmekit.learners import Learner, Losses, Part
-from acmekit.specs import EnvironmentSpec
+from acmekit.specs import EnvironmentSpec, without_masks
 from acmekit.types import Nest
 
 NetworksT = TypeVar("NetworksT")
@@ -37,6 +37,8 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     """Settings that the command line applies, by environment name or pattern."""
     uses_state: bool = False
     """Whether a multi-agent environment's `state()` should be part of its observations."""
+    obeys_action_masks: bool = False
+    """Whether it reads `networks.action_mask(observation)`. Masks given in other ways are then put there."""
 
     def __init__(self, config: object = None) -> None:
         if config is None and self.config_class:
@@ -138,7 +140,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     def extras_spec(self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None) -> Nest:
         """The spec of what the policy records at each step. Without a policy, that of the default networks."""
         if policy is None:
-            policy = self.make_policy(self.make_networks(environment_spec), environment_spec)
+            policy = self.make_policy(self.make_networks(without_masks(environment_spec)), environment_spec)
         return acme_compat.extras_spec_of(policy)
 
 

@@ -72,26 +72,37 @@ def build(builder_class: type, values: Mapping[str, object]) -> protocols.Builde
         raise UsageError(f"cannot build {builder_class.__name__} from its settings: {one_line(error)}") from error
 
 
-def check_fit(builder: protocols.Builder, spec: specs.EnvironmentSpec) -> None:
-    """Refuses an environment that the builder cannot learn, and names the agents that can."""
+def check_fit(builder: protocols.Builder, spec: specs.EnvironmentSpec, action_space: str | None = None) -> None:
+    """Refuses an environment that the builder cannot learn, and names the agents that can.
+
+    `action_space` is the space as the environment wrote it, for the message.
+    """
     handled = acme_compat.action_kinds_of(builder)
     kind = specs.MULTI_AGENT if spec.rewards.shape else specs.action_kind(spec.actions)
     if handled is not None and kind not in handled:
-        raise UsageError(f"{_mismatch(type(builder).__name__, handled, kind)}\n{_way_out(kind)}")
+        raise UsageError(f"{_mismatch(type(builder).__name__, handled, kind, action_space)}\n{_way_out(kind)}")
     acme_compat.check_environment(builder, spec)
 
 
-def _mismatch(name: str, handled: tuple[str, ...], kind: str) -> str:
+def _mismatch(name: str, handled: tuple[str, ...], kind: str, action_space: str | None) -> str:
     if kind == specs.MULTI_AGENT:
         return f"this environment has several agents, but {name} trains one."
     if specs.MULTI_AGENT in handled:
         return f"this environment has one agent, but {name} trains several."
-    return f"{name} needs {' or '.join(handled)} actions, but this environment's are {kind}."
+    written = f": {action_space}" if action_space else ""
+    return f"{name} needs {' or '.join(handled)} actions, but this environment's are {kind}{written}."
 
 
 def _way_out(kind: str) -> str:
     fitting = [agent for agent in sorted(registered()) if kind in _action_kinds(agent)]
-    return f"Use {' or '.join(fitting)}." if fitting else "Wrap it so that its action is one Discrete or Box."
+    if fitting:
+        return f"Use {' or '.join(fitting)}."
+    if kind == "integer Box":
+        return (
+            "If the integers are choices, declare them as Discrete or MultiDiscrete, which take a `start`. "
+            "If they are amounts, declare a Box of float32, and round the action in step()."
+        )
+    return "Wrap it so that its action is one Discrete, MultiDiscrete or Box of floats."
 
 
 def _action_kinds(name: str) -> tuple[str, ...]:

@@ -36,6 +36,7 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         self.action_kinds = acme_compat.action_kinds_of(builder)
         self.default_num_envs = acme_compat.default_num_envs_of(builder)
         self.uses_state = acme_compat.uses_state(builder)
+        self.obeys_action_masks = acme_compat.obeys_action_masks(builder)
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Runs the wrapped builder's check, if it has one."""

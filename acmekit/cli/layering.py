@@ -90,7 +90,9 @@ def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] 
     parsed, flags = parser.parse(arguments)
     own_values = {name: flags.pop(name) for name in own if name in flags}
 
-    preset_name, preset = (None, {}) if parsed.no_preset else find_preset(builder_class, parsed.environment)
+    preset_name, preset = (
+        (None, {}) if parsed.no_preset else find_preset(builder_class, _preset_name(parsed.environment))
+    )
     from_file = config_file.read_settings(parsed.config) if parsed.config else {}
     values: dict[str, Any] = {}
     preset_arguments = _pop_environment_arguments(preset, "the preset")
@@ -108,6 +110,12 @@ def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] 
         seed=values.pop("seed", RUN_FIELDS["seed"].default),
     )
     return Request(experiment, values, parsed, preset_name, {*from_file, *flags}, own_values, given_arguments)
+
+
+def _preset_name(environment: str) -> str:
+    """What presets call an environment: its Gymnasium id, however that was spelled, or else its name."""
+    spec = NamedEnvironment(environment).spec()
+    return spec.id if spec else environment
 
 
 def _pop_environment_arguments(layer: dict[str, Any], source: str) -> dict[str, object]:

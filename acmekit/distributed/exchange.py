@@ -60,6 +60,8 @@ class Exchange:
         counters, metrics = self._trainer.counters, self._trainer.metrics
         self._actors.hear(report)
         counters.actor_steps += report.new_steps
+        if report.normalisers:
+            counters.normalisers = report.normalisers.copy
         for episode in report.episodes:
             metrics.write_episode(episode | {"actor": report.actor})
         if report.new_steps and self._row_intervals[report.actor].is_due():

@@ -1,11 +1,14 @@
 """What nodes tell each other. On its way, a message is safetensors bytes with a JSON note, so nothing is unpickled."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
+from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.runs import files, packing
 from acmekit.runs.identity import Identity
 from acmekit.training.weights import HeldVariables
-from acmekit.types import Counts
+from acmekit.types import Counts, Nest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +48,8 @@ class ActorReport:
     """The time since its first step."""
     waiting_share: float
     doing: str
+    normalisers: Statistics = dataclasses.field(default_factory=list)
+    """Those of its environments."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,17 +67,25 @@ Message = HeldVariables | RunStatus | Report
 def encode(message: Message) -> bytes:
     """A message as bytes, which the decoder of its type reads."""
     if isinstance(message, HeldVariables):
-        return packing.pack_with_structure(message.policy, message.taken_at._asdict())
+        return packing.pack_with_structure(message.policy, _note_of(message))
     if isinstance(message, EvaluationReport):
-        note = {"evaluation": message.result, "counts": message.weights.taken_at._asdict()}
+        note = _note_of(message.weights) | {"evaluation": message.result}
         return packing.pack_with_structure(message.weights.policy, note)
     return packing.pack_with_structure(None, dataclasses.asdict(message))
+
+
+def _note_of(weights: HeldVariables) -> dict[str, object]:
+    return {"counts": weights.taken_at._asdict(), "normalisers": weights.normalisers}
+
+
+def _weights_of(policy: Nest, note: Mapping[str, Any]) -> HeldVariables:
+    return HeldVariables(policy, Counts(**note["counts"]), note["normalisers"])
 
 
 def decode_weights(content: bytes) -> HeldVariables:
     """Weights, with the counts at which they were taken."""
     policy, note = packing.unpack_with_structure(content)
-    return HeldVariables(policy, Counts(**note))
+    return _weights_of(policy, note)
 
 
 def decode_status(content: bytes) -> RunStatus:
@@ -85,5 +98,5 @@ def decode_report(content: bytes) -> Report:
     """A report from an actor or from the evaluator."""
     policy, note = packing.unpack_with_structure(content)
     if "evaluation" in note:
-        return EvaluationReport(note["evaluation"], HeldVariables(policy, Counts(**note["counts"])))
+        return EvaluationReport(note["evaluation"], _weights_of(policy, note))
     return files.from_json(ActorReport, note)

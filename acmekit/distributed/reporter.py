@@ -4,11 +4,12 @@ import math
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from acmekit.distributed import control
 from acmekit.distributed.control import ControlPlane, Traffic
 from acmekit.distributed.messages import ActorReport, RunStatus
+from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.runs import status
 from acmekit.system.watchdog import place_of_thread
 
@@ -24,6 +25,8 @@ class Reporter:
         """The learner's latest."""
         self.waiting_for: str | None = "waiting for the first weights"
         """Why the actor is not stepping, if it is not."""
+        self.normalisers: Callable[[], Statistics] = list
+        """Gives the statistics of the actor's environments."""
         self._plane = plane
         self._index = index
         self._num_actors = num_actors
@@ -106,4 +109,5 @@ class Reporter:
             seconds=time.monotonic() - self._first_step_at if self._first_step_at else 0.0,
             waiting_share=round(self._glances_while_waiting / max(1, self._glances), 3),
             doing=doing,
+            normalisers=self.normalisers() if new_steps else [],
         )

@@ -8,6 +8,7 @@ import acme
 
 from acmekit.distributed import control
 from acmekit.distributed.control import Channel, ControlPlane, Traffic
+from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.errors import UsageError
 from acmekit.runs.options import RunOptions
 from acmekit.training.trainer import Trainer
@@ -65,6 +66,8 @@ class VariableClient(acme.VariableSource):
         self.version = 0
         """The learner's updates behind the weights."""
         self.versions_read = 0
+        self.normalisers: Statistics = []
+        """The statistics that came with the weights."""
         self._plane = plane
         self._is_lockstep = options.lockstep
         self._index = index
@@ -113,6 +116,7 @@ class VariableClient(acme.VariableSource):
     def _take(self, channel: Channel[HeldVariables]) -> None:
         weights = self._plane.receive(channel)
         with self._lock:
+            self.normalisers = weights.normalisers
             self._policy = weights.policy
             self.version = weights.taken_at.learner_steps
             self._is_unread = True

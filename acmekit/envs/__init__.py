@@ -1,8 +1,9 @@
 """Gymnasium, PettingZoo and dm_env environments behind one interface, alone or in batches."""
 
 from acmekit.envs.adapters import Environment
-from acmekit.envs.batch import EnvironmentBatch, make_batch
+from acmekit.envs.batch import EnvironmentBatch
 from acmekit.envs.catalogue import NamedEnvironment, adapt, make_environment
+from acmekit.envs.factories import make_batch
 from acmekit.envs.spaces import Space, Spaces
 
 __all__ = [

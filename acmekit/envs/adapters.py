@@ -1,7 +1,7 @@
 """One Gymnasium or dm_env environment, as the dm_env environment that agents see."""
 
-import logging
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import dm_env
@@ -9,14 +9,14 @@ import gymnasium
 import numpy as np
 import pettingzoo
 
-from acmekit.envs.spaces import Space, Spaces
+from acmekit.envs import masks, results
+from acmekit.envs.inspection.layers import layers
+from acmekit.envs.inspection.rendering import frame_of
+from acmekit.envs.results import flag, scalar
+from acmekit.envs.spaces import Space, Spaces, mask_size
 from acmekit.errors import RunError
+from acmekit.specs import MASK
 from acmekit.trees import Nest
-
-_log = logging.getLogger(__name__)
-_WARNED: set[str] = set()
-
-STEP_RESULT = "observation, reward, terminated, truncated, info"
 
 SupportedEnvironment: TypeAlias = gymnasium.Env | dm_env.Environment | pettingzoo.ParallelEnv
 """The kinds of environment that have an adapter."""
@@ -64,14 +64,18 @@ class Environment(dm_env.Environment):
         """Steps the original and returns the observation, the reward, the discount and whether the episode is over."""
         raise NotImplementedError
 
-    def _warn_once(self, message: str) -> None:
-        if message not in _WARNED:
-            _WARNED.add(message)
-            _log.warning(message)
+    def use_spaces(self, spaces: Spaces) -> None:
+        """From now on, converts values as these spaces say. They are a variant of its own, such as `with_masks()`."""
+        self.spaces = spaces
+        self._spec = spaces.environment_spec()
 
-    def _warn_of_action_mask(self, info: object) -> None:
-        if isinstance(info, Mapping) and "action_mask" in info:
-            self._warn_once("the action_mask in the environment's info is ignored; put it in a Dict observation")
+    def offers_masks(self) -> bool:
+        """Whether it gives action masks apart from its observations. Finding out may reset it."""
+        return False
+
+    def recorded_return(self) -> float | None:
+        """The episode's return so far as a wrapper has recorded it, before others scaled the rewards."""
+        return None
 
     def without_state(self) -> "Environment":
         """Stops observing a multi-agent environment's global state, which saves computing it. Returns `self`."""
@@ -79,16 +83,7 @@ class Environment(dm_env.Environment):
 
     def render(self) -> np.ndarray | None:
         """An RGB frame of shape `[height, width, 3]`, or None when the environment offers none."""
-        if hasattr(self.original, "physics"):
-            return self.original.physics.render(camera_id=0)
-        inner = getattr(self.original, "unwrapped", self.original)
-        if getattr(inner, "render_mode", "") is None and "rgb_array" in inner.metadata.get("render_modes", ()):
-            inner.render_mode = "rgb_array"  # Whoever built it for training had no reason to ask for frames.
-        gives_frames = getattr(inner, "render_mode", "rgb_array") == "rgb_array"
-        if not (gives_frames and hasattr(self.original, "render")):
-            return None
-        frame = self.original.render()
-        return None if frame is None else np.asarray(frame)
+        return frame_of(self.original)
 
     def observation_spec(self) -> Nest:
         """The specs of an observation, as agents see it."""
@@ -108,31 +103,88 @@ class Environment(dm_env.Environment):
 
     def close(self) -> None:
         """Closes the wrapped environment."""
-        self.original.close()
+        with contextlib.suppress(SystemExit):  # Pygame's examples end so, but the run has yet to write its summary.
+            getattr(self.original, "close", lambda: None)()
 
 
-class GymnasiumEnvironment(Environment):
-    """The adapter for a Gymnasium environment. Termination gives a discount of 0, and truncation leaves it at 1."""
+class _OneAgent(Environment):
+    """What the adapters for a single agent share: the action mask, and the observation with it."""
+
+    def __init__(self, original: SupportedEnvironment, spaces: Spaces, seed: int | None = None) -> None:
+        super().__init__(original, spaces, seed)
+        self._own_space = spaces.observation
+        self._mask_method = masks.method_of(original)
+        self._is_masked = False
+        self._looks_left = 2
+        """How many more observations are searched for an ignored mask: that of the first reset, and the next."""
+
+    def use_spaces(self, spaces: Spaces) -> None:
+        """From now on, converts values as these spaces say."""
+        super().use_spaces(spaces)
+        self._is_masked = spaces.has_masks
+
+    def _given_mask(self, terminated: bool = False) -> object:
+        """The latest mask, or None. A method may fail in a terminal state, where no mask is needed."""
+        if self._mask_method is None:
+            return self.info.get(MASK)
+        return None if terminated else self._mask_method()
+
+    def _observe(self, observation: Nest, terminated: bool = False) -> Nest:
+        space = self.spaces.observation
+        if self._is_masked:
+            observation = masks.beside(observation, self._given_mask(terminated), space.leaves)
+        elif self._looks_left:
+            self._looks_left -= 1
+            masks.warn_of_ignored(self.original, space.leaves, self.info)
+        return space.encode(observation)
+
+
+class GymnasiumEnvironment(_OneAgent):
+    """The adapter for a Gymnasium or Gym environment. Termination gives a discount of 0; truncation leaves it at 1."""
 
     original: gymnasium.Env
 
     def __init__(self, original: gymnasium.Env, seed: int | None) -> None:
         spaces = Spaces(Space.of(original.observation_space), Space.of(original.action_space, is_action=True))
+        results.modernise(original)
         super().__init__(original, spaces, seed)
+        recorders = [
+            layer for layer in layers(original) if isinstance(layer, gymnasium.wrappers.RecordEpisodeStatistics)
+        ]
+        self._recorder: Any = recorders[-1] if recorders else None
+        self._recorded_at_start = 0.0
+
+    def offers_masks(self) -> bool:
+        """Whether it has an `action_masks` method, or an `action_mask` in the info of its reset, that fits."""
+        size = mask_size(self._own_space, self.spaces.action)
+        if size is None:
+            return False
+        self.info = results.as_mapping(results.reset(self.original, self.next_seed, self._own_space)[1])
+        return masks.is_usable(self._given_mask(), size)
+
+    def recorded_return(self) -> float | None:
+        """What the innermost `RecordEpisodeStatistics` has added up in this episode, if there is one."""
+        if self._recorder is None:
+            return None
+        return float(np.sum(self._recorder.episode_returns)) - self._recorded_at_start
 
     def _reset(self, seed: int | None) -> Nest:
-        observation, self.info = returned(self.original.reset(seed=seed), "reset", "observation, info")
-        self._warn_of_action_mask(self.info)
-        return self.spaces.observation.encode(observation)
+        observation, info = results.reset(self.original, seed, self._own_space)
+        self.info = results.as_mapping(info)
+        if self._recorder is not None:  # A wrapper that makes an episode of each life does not reset the recorder.
+            self._recorded_at_start = float(np.sum(self._recorder.episode_returns))
+        return self._observe(observation)
 
     def _step(self, action: Nest) -> tuple[Nest, np.float32, np.float32, bool]:
         result = self.original.step(self.spaces.action.decode(action))
-        observation, reward, terminated, truncated, self.info = returned(result, "step", STEP_RESULT)
-        discount = np.float32(not terminated)
-        return self.spaces.observation.encode(observation), scalar(reward), discount, bool(terminated or truncated)
+        observation, reward, terminated, truncated, info = results.five_parts(result)
+        self.info = results.as_mapping(info)
+        terminated = flag(terminated, "terminated")
+        last = terminated or flag(truncated, "truncated")
+        return self._observe(observation, terminated), scalar(reward), np.float32(not terminated), last
 
 
-class DmEnvironment(Environment):
+class DmEnvironment(_OneAgent):
     """The adapter for a dm_env environment. It takes no seed, since dm_env seeds an environment when it is built."""
 
     original: dm_env.Environment
@@ -141,33 +193,27 @@ class DmEnvironment(Environment):
         spaces = Spaces(Space.of(original.observation_spec()), Space.of(original.action_spec(), is_action=True))
         super().__init__(original, spaces)
 
+    def offers_masks(self) -> bool:
+        """Whether it has an `action_masks` method that fits."""
+        size = mask_size(self._own_space, self.spaces.action)
+        if size is None or self._mask_method is None:
+            return False
+        self.original.reset()
+        return masks.is_usable(self._given_mask(), size)
+
     def _reset(self, seed: int | None) -> Nest:
-        return self.spaces.observation.encode(self.original.reset().observation)
+        return self._observe(_time_step(self.original.reset(), "reset").observation)
 
     def _step(self, action: Nest) -> tuple[Nest, np.float32, np.float32, bool]:
-        step = self.original.step(self.spaces.action.decode(action))
-        observation = self.spaces.observation.encode(step.observation)
-        return observation, scalar(step.reward), scalar(step.discount, "discount"), bool(step.last())
+        step = _time_step(self.original.step(self.spaces.action.decode(action)), "step")
+        discount = scalar(step.discount, "discount")
+        if discount < 0 or discount > 1:
+            raise RunError(f"the environment's discount is {discount:g}, but it must lie between 0 and 1.")
+        last = bool(step.last())
+        return self._observe(step.observation, last and not discount), scalar(step.reward), discount, last
 
 
-def returned(result: object, method: str, expected: str) -> Sequence[Any]:
-    """The result of an environment's method, checked to have the right number of parts.
-
-    Args:
-        result: What the method returned.
-        method: The method's name, for the error message.
-        expected: The names of the parts, separated by commas.
-    """
-    if not isinstance(result, tuple | list) or len(result) != expected.count(",") + 1:
-        raise RunError(f"the environment's {method}() must return ({expected}), but it returned {result!r:.80}.")
+def _time_step(result: Any, method: str) -> dm_env.TimeStep:
+    if not hasattr(result, "step_type"):
+        raise RunError(f"the environment's {method}() must return a dm_env.TimeStep, but it returned {result!r:.80}.")
     return result
-
-
-def scalar(value: object, name: str = "reward") -> np.float32:
-    """A number, or an array that holds one number, as a float32. `name` is what an error message calls it."""
-    try:
-        if isinstance(value, float):
-            return np.float32(value)
-        return np.float32(np.asarray(value, float).item())
-    except (TypeError, ValueError):
-        raise RunError(f"the environment's {name} is {value!r:.80}, but it must be one number.") from None

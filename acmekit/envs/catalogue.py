@@ -5,20 +5,22 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import dm_env
 import gymnasium
 import pettingzoo
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from acmekit import references
-from acmekit.envs import suites
+from acmekit.envs import atari, suites
 from acmekit.envs.adapters import DmEnvironment, Environment, GymnasiumEnvironment
-from acmekit.envs.multi_agent import TeamEnvironment
+from acmekit.envs.teams import TeamEnvironment
 from acmekit.errors import AcmekitError, FactoryError, UsageError, missing_extra, one_line, suggest
 
 # Below this, separate copies step faster than NumPy's batched form.
 _SMALLEST_VECTOR = 4
+_ALWAYS_IMPORTED = ("", "ale_py", "gymnasium", "gymnasium.envs")
 
 
 def make_environment(name: str, seed: int | None = None, **arguments: object) -> Environment:
@@ -27,7 +29,7 @@ def make_environment(name: str, seed: int | None = None, **arguments: object) ->
 
 
 def adapt(environment: object, seed: int | None = None) -> Environment:
-    """Wraps a Gymnasium, dm_env or PettingZoo parallel environment in its adapter, and refuses anything else.
+    """Wraps a Gymnasium, Gym, dm_env or PettingZoo parallel environment in its adapter, and refuses anything else.
 
     `seed` seeds the first episode. An environment that is already wrapped keeps its own seed, if it has one.
     """
@@ -46,6 +48,14 @@ def adapt(environment: object, seed: int | None = None) -> Environment:
             "this PettingZoo environment is turn-based, but acmekit needs agents that act at the same time.\n"
             "Use its parallel_env(), if it has one."
         )
+    if all(hasattr(environment, name) for name in ("reset", "step", "observation_space", "action_space")):
+        if hasattr(environment, "num_envs"):
+            raise UsageError(
+                f"{type(environment).__name__} is a vector environment of Gym or Stable-Baselines3.\n"
+                "Return one environment from the factory, and ask for several with --num-envs."
+            )
+        if not isinstance(environment, type):
+            return GymnasiumEnvironment(cast(gymnasium.Env, environment), seed)
     raise UsageError(
         f"the environment factory returned {environment!r:.80}.\n"
         "It must return a gymnasium.Env, a dm_env.Environment or a pettingzoo.ParallelEnv."
@@ -60,10 +70,12 @@ class NamedEnvironment:
         name: A Gymnasium id, a name in a suite such as `dmc/cartpole/swingup`, or a reference to the user's own
             factory, as `package.module:factory` or `file.py:factory`. A file's path is made absolute.
         arguments: Keyword arguments for the environment.
+        preprocess: Whether an Atari game is preprocessed.
     """
 
     name: str
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
+    preprocess: bool = True
 
     def __post_init__(self) -> None:
         where, _, name = self.name.rpartition(":")
@@ -73,10 +85,28 @@ class NamedEnvironment:
     def user_factory(self) -> Callable[..., object] | None:
         """Imports the user's own factory that the name refers to. None for a Gymnasium id or a name in a suite."""
         where, _, name = self.name.rpartition(":")
-        # Gymnasium has a `module:Name-v0` form of its own, whose second half is no identifier.
-        if where and name.isidentifier():
-            return references.resolve(self.name)
-        return None
+        if not (where and name.isidentifier()):
+            return None
+        if not hasattr(references.module_at(where), name) and _registered(name):  # An id without its version.
+            return None
+        return references.resolve(self.name)
+
+    def spec(self) -> EnvSpec | None:
+        """What Gymnasium has registered under this name, in any of its spellings. None if it is no known id."""
+        where, _, name = self.name.rpartition(":")
+        if self.user_factory() or (not where and name.partition("/")[0] in suites.SUITES):
+            return None
+        if where:
+            references.module_at(where)
+        return _registered(name)
+
+    def full_name(self) -> str:
+        """The name with its version, and without a module that acmekit imports in any case."""
+        spec = self.spec()
+        where = self.name.rpartition(":")[0]
+        if spec is None:
+            return self.name
+        return spec.id if where in _ALWAYS_IMPORTED else f"{where}:{spec.id}"
 
     def __call__(self, seed: int | None = None) -> object:
         """Builds a new environment, not yet wrapped by `adapt`."""
@@ -84,7 +114,7 @@ class NamedEnvironment:
             return self._build(seed)
         except AcmekitError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             hint = "\nCheck the --env-arg names and values." if self.arguments else ""
             raise FactoryError(f"cannot build the environment {self.name}: {one_line(error)}{hint}") from error
 
@@ -96,33 +126,48 @@ class NamedEnvironment:
             raise UsageError(f"name the function in that file that builds the environment: {self.name}:make_env")
         if suite := suites.SUITES.get(self.name.partition("/")[0]):
             return suite(self.name, seed, self.arguments)
-        if suites.is_atari(self.name):
-            return suites.atari(self.name, self.arguments)
-        return _gymnasium(self.name, self.arguments)
+        spec = self.spec()
+        if spec is None:
+            where, _, name = self.name.rpartition(":")
+            hint = suggest(name, gymnasium.registry, "Give a Gymnasium id, package.module:factory or file.py:factory.")
+            problem = f"{where} registers no environment {name!r}" if where else f"unknown environment {name!r}"
+            raise UsageError(f"{problem}. {hint}")
+        if self.preprocess and atari.is_game(spec):
+            return atari.make(spec, self.arguments)
+        return _gymnasium(spec, self.arguments)
 
     def native_vector(self, size: int) -> gymnasium.vector.VectorEnv | None:
         """The environment's own vectorised implementation with `size` copies, or None where separate copies suit.
 
         That implementation may take other arguments than the single one, so it is used only when there are none.
         """
-        if self.arguments or size < _SMALLEST_VECTOR or ":" in self.name:
+        if self.arguments or size < _SMALLEST_VECTOR or not self.preprocess:
             return None
-        if suites.is_atari(self.name):
-            return suites.atari_vector(self.name, size)
-        if self.name in gymnasium.registry and gymnasium.spec(self.name).vector_entry_point:
-            return gymnasium.make_vec(self.name, size)
+        spec = self.spec()
+        if spec and atari.is_game(spec):
+            return atari.make_vector(spec, size)
+        # A user's id may have arguments and wrappers that its entry point's vector form does not know.
+        if spec and spec.vector_entry_point and self.full_name() == spec.id:
+            return gymnasium.make_vec(spec.id, size)
         return None
 
 
-def _gymnasium(name: str, arguments: dict[str, Any]) -> gymnasium.Env:
+def _registered(name: str) -> EnvSpec | None:
+    """The spec of an id. One without a version gets the highest, as in `gymnasium.make`."""
+    atari.register_games(name)
+    try:
+        namespace, base, version = parse_env_id(name)
+    except gymnasium.error.Error:
+        return None
+    if version is None:
+        version = find_highest_version(namespace, base)
+    return gymnasium.registry.get(get_env_id(namespace, base, version))
+
+
+def _gymnasium(spec: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
-            return gymnasium.make(name, disable_env_checker=True, **arguments)
+            return gymnasium.make(spec.id, disable_env_checker=True, **arguments)
     except gymnasium.error.DependencyNotInstalled:
-        raise missing_extra(name, "envs") from None
-    except gymnasium.error.Error:
-        if name in gymnasium.registry or ":" in name:
-            raise
-        hint = suggest(name, gymnasium.registry, "Give a Gymnasium id, package.module:factory or file.py:factory.")
-        raise UsageError(f"unknown environment {name!r}. {hint}") from None
+        raise missing_extra(spec.id, "envs") from None

@@ -1,4 +1,4 @@
-"""PettingZoo parallel environments, as one environment with a fixed slot for each agent.
+"""The spaces of a PettingZoo parallel environment, as those of one environment with a fixed slot for each agent.
 
 A slot is an agent's position in every array that has one entry per agent. A group is the agents that have the same
 spaces and the same name apart from a final number, such as `walker_0` and `walker_1`. A group's arrays are stacked, so
@@ -19,8 +19,8 @@ import numpy as np
 import pettingzoo
 
 from acmekit import specs
-from acmekit.envs.adapters import STEP_RESULT, Environment, returned, scalar
-from acmekit.envs.spaces import AgentId, Space, Spaces
+from acmekit.envs import masks
+from acmekit.envs.spaces import AgentId, Space, Spaces, mask_size
 from acmekit.errors import RunError, UsageError
 from acmekit.types import Nest, row, stack
 
@@ -64,6 +64,47 @@ class TeamSpaces(Spaces):
         """The agent in each slot."""
         return [agent for group in self.members.values() for agent in group]
 
+    def observation_of(self, group: str) -> Space:
+        """The observation space of one agent of this group."""
+        return Space(self.observation.leaves[group])
+
+    def mask_size_of(self, group: str) -> int | None:
+        """The entries of the mask that could be added for an agent of this group, or None."""
+        return mask_size(self.observation_of(group), Space(self.action.leaves[group]))
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether action masks are added beside the observations of any group."""
+        return any(self.observation_of(name).is_masked for name in self.members)
+
+    def with_masks(self) -> "TeamSpaces":
+        """These spaces with an action mask beside the observation of each group that has choices to mask."""
+        leaves = dict(self.observation.leaves)
+        for name in self.members:
+            if size := self.mask_size_of(name):
+                leaves[name] = self.observation_of(name).masked(size).leaves
+        return dataclasses.replace(self, observation=Space(leaves))
+
+    def like(self, other: Spaces) -> "TeamSpaces":
+        """These spaces with observations seen as in `other`, which are those of the run that they serve."""
+        if not isinstance(other, TeamSpaces) or other.members.keys() != self.members.keys():
+            return self
+        leaves = {name: self.observation_of(name).like(other.observation_of(name)).leaves for name in self.members}
+        state = self.state.like(other.state) if self.state and other.state else self.state
+        return dataclasses.replace(self, observation=Space(leaves), state=state)
+
+    def beside_masks(self, observation: Nest, given: Any) -> Nest:
+        """The observations by agent, each with its mask where its group takes one. `given` holds masks by agent."""
+        if not isinstance(observation, Mapping):
+            return observation
+        masked = dict(observation)
+        for name, group in self.members.items():
+            space = self.observation_of(name)
+            for agent in group:
+                if space.is_masked and agent in observation:
+                    masked[agent] = masks.beside(observation[agent], (given or {}).get(agent), space.leaves)
+        return masked
+
     def environment_spec(self) -> specs.EnvironmentSpec:
         """The specs of all agents together, with each group's arrays stacked along a leading axis."""
 
@@ -103,7 +144,7 @@ class TeamSpaces(Spaces):
         groups = {}
         presence = []
         for name, group in self.members.items():
-            space = Space(self.observation.leaves[name])
+            space = self.observation_of(name)
             rows = []
             for agent in group:
                 if agent in observation:
@@ -174,68 +215,3 @@ def spaces_from_json(node: dict[str, Any]) -> Spaces:
         return Spaces(observation, action)
     state = Space.from_json(node["state"]) if node["state"] else None
     return TeamSpaces(observation, action, node["members"], state)
-
-
-class TeamEnvironment(Environment):
-    """The adapter for a PettingZoo parallel environment. Its episode ends when no agent is left to act."""
-
-    original: pettingzoo.ParallelEnv
-    spaces: TeamSpaces
-
-    def __init__(self, original: pettingzoo.ParallelEnv, seed: int | None) -> None:
-        super().__init__(original, TeamSpaces.of(original), seed)
-
-    def without_state(self) -> Environment:
-        """Stops observing the global state, which saves computing it. Returns `self`."""
-        self.spaces = dataclasses.replace(self.spaces, state=None)
-        self._spec = self.spaces.environment_spec()
-        return self
-
-    def _reset(self, seed: int | None) -> Nest:
-        observations, infos = returned(self.original.reset(seed=seed), "reset", "observations, infos")
-        if isinstance(infos, Mapping):
-            for info in infos.values():
-                self._warn_of_action_mask(info)
-        return self._observe(observations, gone=(), leaving=())
-
-    def _step(self, action: Nest) -> tuple[Nest, np.ndarray, np.ndarray, bool]:
-        acted = self._acting
-        result = self.original.step(self.spaces.decode_action(action, acted))
-        observations, rewards, terminated, truncated, infos = returned(result, "step", STEP_RESULT)
-        if not all(isinstance(part, Mapping) for part in result):
-            raise RunError(f"the environment's step() must return five dictionaries by agent, not {result!r:.80}.")
-        gone = {agent for agent, has_ended in terminated.items() if has_ended}
-        leaving = {agent for agent, has_ended in truncated.items() if has_ended} - gone
-        if unseen := (leaving & acted).difference(observations):
-            self._warn_once(
-                f"agent {unseen.pop()!r} was truncated with no final observation, so it counts as terminated"
-            )
-        observation = self._observe(observations, gone, leaving)
-        reward = np.array([scalar(rewards.get(agent, 0.0)) for agent in self.spaces.agents])
-        # Only an agent that is seen after its step has something to bootstrap from.
-        discount = (observation["presence"] != specs.ABSENT).astype(np.float32)
-        if not self._acting:
-            self.info = _joint_info(infos)
-        return observation, reward, discount, not self._acting
-
-    def _observe(
-        self, observations: Mapping[AgentId, Nest], gone: Collection[AgentId], leaving: Collection[AgentId]
-    ) -> Nest:
-        """Notes who acts next, and returns the joint observation. `gone` have terminated; `leaving` are truncated."""
-        self.spaces.require_known(self.original.agents)
-        self._acting = {agent for agent in self.original.agents if agent not in gone and agent not in leaving}
-        if unseen := self._acting.difference(observations):
-            raise RunError(f"the agent {unseen.pop()!r} is in the environment's agents, but was given no observation.")
-        seen = {agent: value for agent, value in observations.items() if agent in self._acting or agent in leaving}
-        state = self.original.state() if self.spaces.state else None
-        return self.spaces.encode_observation(seen, leaving, state)
-
-
-def _joint_info(infos: Mapping[AgentId, object]) -> dict[str, object]:
-    """Every agent's info in one dictionary, under keys such as `is_success/walker_0`."""
-    joint = {}
-    for agent, info in infos.items():
-        if isinstance(info, Mapping):
-            for key, value in info.items():
-                joint[f"{key}/{agent}"] = value
-    return joint

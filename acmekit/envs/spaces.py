@@ -1,161 +1,106 @@
-"""An environment's own spaces, and the conversion to and from the arrays that agents see.
-
-Agents see float32, int32 and one-byte integers, with categories counted from zero.
-"""
+"""An environment's own spaces, and the conversion to and from the nests of arrays that agents see."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
-import numpy.typing as npt
+import tree
 
 from acmekit import specs, trees
+from acmekit.envs import masks
+from acmekit.envs.leaves import Leaf, leaf_of_spec, make_leaf
 from acmekit.errors import RunError, UsageError
+from acmekit.specs import MASK, UNMASKED
+from acmekit.system.notices import warn_once
 from acmekit.trees import Nest
+
+_log = logging.getLogger(__name__)
 
 AgentId = str | int
 """The name of an agent in a multi-agent environment."""
 
-_ONE_BYTE_DTYPES: dict[str, type[np.generic]] = {"uint8": np.uint8, "int8": np.int8, "bool": np.int8}
-_ONE_BYTE_BOUNDS = {"uint8": (0, 255), "int8": (-128, 127), "bool": (0, 1)}
+_GYM_KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
 
 
-@dataclasses.dataclass(frozen=True)
-class _Leaf:
-    """One array of a space, in plain values so that it can be written as JSON.
-
-    Attributes:
-        kind: "Box", "Discrete" or "MultiDiscrete".
-        shape: The array's shape.
-        dtype: The name of the environment's own dtype.
-        low: The lowest value, for all elements or for each. Where one is infinite, they are held as text.
-        high: The highest value, inclusive, in the same form.
-    """
-
-    kind: str
-    shape: list[int]
-    dtype: str
-    low: npt.ArrayLike
-    high: npt.ArrayLike
-
-    def spec(self) -> specs.Array:
-        """The spec of this array as agents see it."""
-        low = np.array(self.low, float)
-        high = np.array(self.high, float)
-        if self.kind == "Discrete":
-            return specs.DiscreteArray(int(high - low) + 1, np.int32)
-        if self.kind == "MultiDiscrete":
-            return specs.MultiDiscreteArray(np.broadcast_to(high - low + 1, self.shape))
-        dtype = self.agent_dtype()
-        if dtype == np.int32:
-            limits = np.iinfo(np.int32)
-            low = np.clip(low, limits.min, limits.max)
-            high = np.clip(high, limits.min, limits.max)
-        with np.errstate(over="ignore"):
-            return specs.BoundedArray(self.shape, dtype, low.astype(dtype), high.astype(dtype))
-
-    def agent_dtype(self) -> type[np.generic]:
-        """The dtype in which agents see this array. One-byte values, such as pixels, stay one byte wide."""
-        if self.kind != "Box":
-            return np.int32
-        if "float" in self.dtype:
-            return np.float32
-        return _ONE_BYTE_DTYPES.get(self.dtype, np.int32)
-
-    def encode(self, value: npt.ArrayLike, name: str, leading: tuple[int, ...]) -> np.ndarray:
-        """A checked copy of the environment's value, in the agents' dtype and with categories counted from zero."""
-        try:
-            array: np.ndarray = np.array(value, self.agent_dtype())  # A copy: environments reuse their buffers.
-        except (TypeError, ValueError, OverflowError):
-            raise RunError(f"the environment's {name} is {value!r:.80}, which does not fit its space.") from None
-        shape = (*leading, *self.shape)
-        if array.shape != shape:
-            if array.squeeze().shape != tuple(size for size in shape if size != 1):
-                raise RunError(f"the environment's {name} has shape {array.shape}, but its space says {shape}.")
-            array = array.reshape(shape)
-        if self.kind == "Box":
-            return array
-        if (array < self.low).any() or (array > self.high).any():
-            bounds = f"{self.low!s} to {self.high!s}"
-            raise RunError(f"the environment's {name} is {value!s}, outside its space ({bounds}).")
-        return np.asarray(array - self.low, np.int32)
-
-    def decode(self, value: npt.ArrayLike) -> np.ndarray | int:
-        """An agent's value in the environment's own dtype and numbering. A single category becomes an `int`."""
-        if self.kind == "Box":
-            array = np.array(value, self.dtype)
-            if self.dtype == "float64":  # A bound rounded to float32 can lie outside the space.
-                return np.clip(array, np.array(self.low, float), np.array(self.high, float))
-            return array
-        array = np.array(np.add(value, self.low), self.dtype)
-        if self.kind == "Discrete" and array.ndim == 0:
-            return array.item()
-        return array
+def _gym_kind(space: object) -> str | None:
+    """The kind of a Gymnasium or Gym space. It goes by class names, since Gym is no dependency."""
+    for cls in type(space).__mro__:
+        if cls.__module__.startswith(("gymnasium.", "gym.")) and cls.__name__ in _GYM_KINDS:
+            return cls.__name__
+    return None
 
 
-def _leaf(
-    kind: str, shape: Iterable[int], dtype: npt.DTypeLike | None, low: npt.ArrayLike, high: npt.ArrayLike
-) -> _Leaf:
-    def plain(bound: npt.ArrayLike) -> npt.ArrayLike:
-        array = np.asarray(bound).astype(float if kind == "Box" else int)
-        if array.size and (array == array.flat[0]).all():
-            array = np.asarray(array.flat[0])
-        if np.isfinite(array).all():
-            return array.tolist()
-        return array.astype(str).tolist()  # JSON has no infinity, and NumPy reads it back from text.
-
-    return _Leaf(kind, [int(size) for size in shape], np.dtype(dtype).name, plain(low), plain(high))
-
-
-def _leaf_of_spec(spec: specs.Array, is_action: bool) -> _Leaf:
-    kind = specs.action_kind(spec)
-    if getattr(spec, "minimum", None) is None:
-        low, high = _ONE_BYTE_BOUNDS.get(spec.dtype.name, (-np.inf, np.inf))
-    else:
-        low, high = spec.minimum, spec.maximum
-        if is_action and kind == "integer Box":  # dm_env's other way to write a choice.
-            kind = "MultiDiscrete" if spec.shape else "Discrete"
-    if kind == "integer Box":
-        kind = "Box"
-    return _leaf(kind, spec.shape, spec.dtype, low, high)
-
-
-def _leaves_of(space: object, is_action: bool) -> Nest:
-    kinds = gymnasium.spaces
+def _leaves_of(space: Any, is_action: bool, name: str) -> Nest:
+    kind = _gym_kind(space)
+    if kind in ("Dict", "Tuple"):
+        space = space.spaces
     if isinstance(space, Mapping):
-        return {key: _leaves_of(child, is_action) for key, child in space.items()}
-    if isinstance(space, kinds.Tuple | tuple | list):
-        return tuple(_leaves_of(child, is_action) for child in space)
-    if isinstance(space, kinds.Discrete):
-        return _leaf("Discrete", (), space.dtype, space.start, space.start + space.n - 1)
-    if isinstance(space, kinds.MultiDiscrete):
-        return _leaf("MultiDiscrete", space.shape, space.dtype, space.start, space.start + space.nvec - 1)
-    if isinstance(space, kinds.MultiBinary):
-        return _leaf("MultiDiscrete" if is_action else "Box", space.shape, space.dtype, 0, 1)
-    if isinstance(space, kinds.Box):
-        return _leaf("Box", space.shape, space.dtype, space.low, space.high)
+        return {key: _leaves_of(space[key], is_action, f"{name}/{key}") for key in _keys_of(space, name)}
+    if isinstance(space, tuple | list):
+        return tuple(_leaves_of(child, is_action, f"{name}/{index}") for index, child in enumerate(space))
+    start = getattr(space, "start", 0)
+    if kind == "Discrete":
+        return make_leaf(kind, (), space.dtype, start, int(start) + int(space.n) - 1, is_action)
+    if kind == "MultiDiscrete":
+        return make_leaf(kind, space.shape, space.dtype, start, start + space.nvec.astype(int) - 1, is_action)
+    if kind == "MultiBinary":
+        return make_leaf("MultiDiscrete" if is_action else "Box", space.shape, space.dtype, 0, 1, is_action)
+    if kind == "Box":
+        return make_leaf(kind, space.shape, space.dtype, space.low, space.high, is_action)
     if isinstance(space, specs.Array) and np.dtype(space.dtype).kind in "biuf":
-        return _leaf_of_spec(space, is_action)
+        return leaf_of_spec(space, is_action)
+    way_out = "Wrap the environment so that it uses Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple spaces"
+    if "/" in name and not is_action:
+        way_out += ", or leave that entry out with gymnasium.wrappers.FilterObservation"
+    raise UsageError(f"the space of the environment's {name} is {space!r:.80}, which is not supported.\n{way_out}.")
+
+
+def _keys_of(space: Mapping[Any, object], name: str) -> list[str | int]:
+    if all(isinstance(key, str) for key in space):
+        return list(space)
+    if all(isinstance(key, int | np.integer) for key in space):
+        return [int(key) for key in space]
     raise UsageError(
-        f"the space {space!r:.80} is not supported.\n"
-        "Wrap the environment so that it uses Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple spaces."
+        f"the space of the environment's {name} has the keys {list(space)!r:.80}.\n"
+        "Make the keys of one dictionary all strings, or all integers."
     )
 
 
-def _convert(leaves: Nest, value: Nest, name: str, convert: Callable[[_Leaf, npt.ArrayLike, str], object]) -> Nest:
+def _form_of(space: object) -> Nest:
+    """A nest of zeros in the containers of a nest of dm_env specs. None where those are only dicts and plain tuples."""
+    if _gym_kind(space):
+        return None
+    containers: list[object] = []
+    tree.traverse(containers.append, space)
+    if any(isinstance(container, list) or hasattr(container, "_fields") for container in containers):
+        return tree.map_structure(lambda _: 0, space)
+    return None
+
+
+def _convert(leaves: Nest, value: Nest, name: str, convert: Callable[[Leaf, Any, str], object]) -> Nest:
     """Calls `convert(leaf, array, path)` on each array of `value`, which must have the structure of `leaves`."""
-    if isinstance(leaves, _Leaf):
+    if isinstance(leaves, Leaf):
         return convert(leaves, value, name)
-    keys = list(leaves) if isinstance(leaves, dict) else range(len(leaves))
+    keys = list(leaves) if isinstance(leaves, dict) else list(range(len(leaves)))
     try:
         children = [value[key] for key in keys]
-    except (KeyError, IndexError, TypeError):
-        raise RunError(f"the environment's {name} is {value!r:.80}, but its space has {list(keys)}.") from None
+    except (KeyError, IndexError, TypeError, ValueError):
+        given = f"has the keys {list(value)!r:.200}" if isinstance(value, Mapping) else f"is {value!r:.80}"
+        raise RunError(
+            f"the environment's {name} {given}, but its space has {keys}.\nReturn every entry that the space declares."
+        ) from None
+    if isinstance(value, dict | tuple | list) and len(value) > len(keys):
+        given_keys = value if isinstance(value, dict) else range(len(value))
+        extra = [key for key in given_keys if key not in keys]
+        warn_once(
+            _log, "the environment's %s has the entries %s, which its space lacks, so no agent sees them", name, extra
+        )
     parts = {}
     for key, child in zip(keys, children, strict=True):
-        parts[key] = _convert(leaves[key], child, f"{name}/{key}", convert)
+        parts[key] = _convert(leaves[key], child, name if key == UNMASKED else f"{name}/{key}", convert)
     return parts if isinstance(leaves, dict) else tuple(parts.values())
 
 
@@ -165,21 +110,28 @@ class Space:
 
     Attributes:
         leaves: A description of each array, nested in dictionaries and tuples as the space's values are.
+        form: The named tuples and lists in which the environment takes its actions, if it has any.
+        description: How the environment wrote the space, for messages.
     """
 
     leaves: Nest
+    form: Nest = dataclasses.field(default=None, compare=False)
+    description: str | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
     def of(cls, space: object, is_action: bool = False) -> "Space":
-        """Describes a Gymnasium space or a nest of dm_env specs, and refuses anything else.
+        """Describes a Gymnasium or Gym space or a nest of dm_env specs, and refuses anything else.
 
         With `is_action`, a `MultiBinary` space and a bounded integer spec count as categories, not as numbers.
         """
-        return cls(_leaves_of(space, is_action))
+        leaves = _leaves_of(space, is_action, "action" if is_action else "observation")
+        if not is_action:
+            return cls(leaves)
+        return cls(leaves, _form_of(space), f"{space!r:.120}")
 
     def spec(self) -> Nest:
         """The specs of the arrays that agents see."""
-        return jax.tree.map(_Leaf.spec, self.leaves)
+        return jax.tree.map(Leaf.spec, self.leaves)
 
     def encode(self, value: Nest, leading: tuple[int, ...] = (), name: str = "observation") -> Nest:
         """A checked copy of the environment's value, as agents see it.
@@ -189,20 +141,62 @@ class Space:
             leading: The batch's axes, which come before each array's own shape.
             name: What an error message calls the value.
         """
+        if isinstance(self.leaves, Leaf):
+            return self.leaves.encode(value, name, leading)
         return _convert(self.leaves, value, name, lambda leaf, child, path: leaf.encode(child, path, leading))
+
+    def fits(self, value: Nest) -> bool:
+        """Whether `encode` takes this value."""
+        try:
+            self.encode(value)
+        except RunError:
+            return False
+        return True
 
     def decode(self, value: Nest) -> Nest:
         """An agent's action, or a batch of them, as the environment takes it."""
-        return _convert(self.leaves, value, "action", lambda leaf, child, _: leaf.decode(child))
+        action = _convert(self.leaves, value, "action", lambda leaf, child, _: leaf.decode(child))
+        return action if self.form is None else tree.unflatten_as(self.form, tree.flatten(action))
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether an action mask is added beside the environment's own observation."""
+        return specs.is_masked(self.leaves)
+
+    def masked(self, size: int) -> "Space":
+        """This observation space with an action mask of `size` entries beside it."""
+        return Space({MASK: Leaf("Box", [size], "int8", 0.0, 1.0), UNMASKED: self.leaves})
+
+    def like(self, other: "Space") -> "Space":
+        """This observation space, seen as `other` is: with or without a mask, and with the same dtypes for agents."""
+        own = specs.without_masks(self.leaves)
+        theirs = specs.without_masks(other.leaves)
+        if jax.tree.structure(own) != jax.tree.structure(theirs):
+            return self
+        plain = Space(jax.tree.map(lambda leaf, model: dataclasses.replace(leaf, wide=model.wide), own, theirs))
+        return plain.masked(*other.leaves[MASK].shape) if other.is_masked else plain
 
     def to_json(self) -> trees.JsonNode:
         """The space as values that `json.dumps` can write."""
-        return trees.to_json(self.leaves, dataclasses.asdict)
+        node = trees.to_json(self.leaves, Leaf.to_json)
+        if node and self.form is not None:
+            node["form"] = trees.to_json(self.form, int)
+        return node
 
     @classmethod
     def from_json(cls, node: trees.JsonNode) -> "Space":
         """The space that `to_json` described."""
-        return cls(trees.from_json(node, lambda fields: _Leaf(**fields)))
+        form = trees.from_json(node.get("form"), int) if node else None
+        return cls(trees.from_json(node, lambda fields: Leaf(**fields)), form)
+
+
+def mask_size(observation: Space, action: Space) -> int | None:
+    """The entries of the mask that could be added for one agent. None if it has no choices, or observes a mask."""
+    has_choices = isinstance(action.leaves, Leaf) and action.leaves.kind != "Box"
+    observes_mask = isinstance(observation.leaves, dict) and MASK in observation.leaves
+    if observes_mask or not has_choices:
+        return None
+    return int(np.sum(action.spec().num_values))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -216,6 +210,24 @@ class Spaces:
     def agents(self) -> list[AgentId]:
         """The agents of a multi-agent environment, in the order of its rewards. Empty for a single agent."""
         return []
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether action masks are added beside the environment's own observations."""
+        return self.observation.is_masked
+
+    def with_masks(self) -> "Spaces":
+        """These spaces with an action mask beside the observation, if there are choices to mask."""
+        size = mask_size(self.observation, self.action)
+        return dataclasses.replace(self, observation=self.observation.masked(size)) if size else self
+
+    def like(self, other: "Spaces") -> "Spaces":
+        """These spaces with observations seen as in `other`, which are those of the run that they serve."""
+        return dataclasses.replace(self, observation=self.observation.like(other.observation))
+
+    def beside_masks(self, observation: Nest, given: Any) -> Nest:
+        """The environment's observation, with the given mask beside it if these spaces take one."""
+        return masks.beside(observation, given, self.observation.leaves) if self.has_masks else observation
 
     def encode_observation(self, observation: Nest) -> Nest:
         """The environment's observation, as a policy sees it."""

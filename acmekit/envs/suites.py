@@ -1,4 +1,4 @@
-"""The suites that can be named as `bsuite/...`, `dmc/...` and `mpe2/...`, and Atari."""
+"""The suites that can be named as `bsuite/...`, `dmc/...` and `mpe2/...`."""
 
 import importlib.util
 import inspect
@@ -7,20 +7,15 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
-from typing import Any
 
 import dm_env
-import gymnasium
+import numpy as np
 import pettingzoo
 
 from acmekit.errors import UsageError, missing_extra, suggest
 
-_FRAME_SKIP = 4
-_FRAME_STACK = 4
-_SCREEN_SIZE = 84
 
-
-def _optional(module: str, name: str) -> ModuleType:
+def import_optional(module: str, name: str) -> ModuleType:
     """Imports a module of the `envs` extra, or says that the environment `name` needs that extra."""
     try:
         with warnings.catch_warnings():
@@ -38,15 +33,19 @@ def _require_listed(name: str, known: Collection[str]) -> None:
 
 def bsuite(name: str, seed: int | None, arguments: Mapping[str, object]) -> dm_env.Environment:
     """Builds the Behaviour Suite task `bsuite/EXPERIMENT/NUMBER`. The `arguments` override the task's settings."""
-    settings_by_id = _optional("bsuite.sweep", name).SETTINGS
+    settings_by_id = import_optional("bsuite.sweep", name).SETTINGS
     _require_listed(name, [f"bsuite/{task_id}" for task_id in settings_by_id])
     experiment = name.split("/")[1]
-    load = _optional("bsuite.bsuite", name).EXPERIMENT_NAME_TO_ENVIRONMENT[experiment]
+    load = import_optional("bsuite.bsuite", name).EXPERIMENT_NAME_TO_ENVIRONMENT[experiment]
     settings = dict(settings_by_id[name.removeprefix("bsuite/")])
-    if seed is not None and "seed" in inspect.signature(load).parameters:
+    takes_seed = "seed" in inspect.signature(load).parameters
+    if seed is not None and takes_seed:
         settings["seed"] = seed
     settings.update(arguments)
-    return load(**settings)
+    task = load(**settings)
+    if seed is not None and not takes_seed and hasattr(task, "_rng"):  # deep_sea_stochastic offers no other way.
+        task._rng = np.random.RandomState(seed)
+    return task
 
 
 def dmc(name: str, seed: int | None, arguments: Mapping[str, object]) -> dm_env.Environment:
@@ -55,7 +54,7 @@ def dmc(name: str, seed: int | None, arguments: Mapping[str, object]) -> dm_env.
         raise UsageError(
             f"{name} needs dm-control, whose labmaze has no wheel for this Python.\nUse Python 3.12 or 3.11."
         )
-    suite = _optional("dm_control.suite", name)
+    suite = import_optional("dm_control.suite", name)
     _require_listed(name, [f"dmc/{domain}/{task}" for domain, task in suite.ALL_TASKS])
     _, domain, task = name.split("/")
     return suite.load(domain, task, task_kwargs={"random": seed, **arguments})
@@ -81,41 +80,3 @@ SUITES: dict[str, Callable[[str, int | None, Mapping[str, object]], object]] = {
     "mpe2": mpe2,
 }
 """The function that builds a suite's environments, by the first part of their names."""
-
-
-def is_atari(name: str) -> bool:
-    """Whether the name is the Gymnasium id of an Atari game."""
-    looks_like_atari = name.startswith("ALE/") or "NoFrameskip" in name
-    is_unknown = "/" not in name and name not in gymnasium.registry
-    if looks_like_atari or (is_unknown and importlib.util.find_spec("ale_py")):
-        ale = _optional("ale_py", name)  # Gymnasium knows the games' ids only after this import.
-        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
-    return name in gymnasium.registry and "ale_py" in str(gymnasium.spec(name).entry_point)
-
-
-def atari(name: str, arguments: dict[str, Any]) -> gymnasium.Env:
-    """Builds an Atari game whose observations are the last four grey frames, `[4, 84, 84]`.
-
-    It follows Machado et al. (2018): sticky actions in the v5 ids, no no-ops, and no end on a lost life.
-    """
-    _optional("cv2", name)
-    game = gymnasium.make(name, disable_env_checker=True, **{"frameskip": 1, **arguments})
-    game = gymnasium.wrappers.AtariPreprocessing(game, noop_max=0, frame_skip=_FRAME_SKIP, screen_size=_SCREEN_SIZE)
-    return gymnasium.wrappers.FrameStackObservation(game, _FRAME_STACK, padding_type="zero")
-
-
-def atari_vector(name: str, size: int) -> gymnasium.vector.VectorEnv:
-    """Builds `size` copies of an Atari game in ALE's vector environment, which preprocesses like `atari`, in C++."""
-    settings = gymnasium.spec(name).kwargs
-    return _optional("ale_py.vector_env", name).AtariVectorEnv(
-        settings["game"],
-        size,
-        repeat_action_probability=settings["repeat_action_probability"],
-        frameskip=_FRAME_SKIP,
-        stack_num=_FRAME_STACK,
-        img_height=_SCREEN_SIZE,
-        img_width=_SCREEN_SIZE,
-        noop_max=0,
-        reward_clipping=False,
-        use_fire_reset=False,
-    )

@@ -1,5 +1,6 @@
 """A run's evaluation policy as a `jax.export` function, which needs nothing but JAX."""
 
+import logging
 import os
 
 import jax
@@ -11,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from acmekit import protocols, specs
 from acmekit.actors import Actor, Policy, PolicyInput
 from acmekit.envs import Spaces
+from acmekit.envs.inspection.normalisers import normalises_observations
 from acmekit.envs.multi_agent import TeamSpaces
 from acmekit.errors import UsageError
 from acmekit.inference.loading import load_trained
@@ -18,11 +20,15 @@ from acmekit.runs import RunDirectory
 from acmekit.training.experiment import Experiment
 from acmekit.types import Nest, row
 
+_log = logging.getLogger(__name__)
+
 
 def export_policy(out: str | os.PathLike[str], experiment: Experiment | None = None, *, best: bool = False) -> bytes:
     """The serialised function `(observation, reward, state) -> (action, state)`, in the environment's own spaces.
 
-    The state is one float32 vector, and zeros start an episode. The arguments are those of `load_policy`.
+    The state is one float32 vector, and zeros start an episode. Dictionary keys are strings. Where the run took its
+    masks from `info` or `action_masks()`, an observation is `{"observation": ..., "action_mask": ...}`. The arguments
+    are those of `load_policy`.
     """
     agent, spaces, variables = load_trained(RunDirectory(out), experiment, best)
     policy = agent.make_evaluation_policy()
@@ -32,22 +38,28 @@ def export_policy(out: str | os.PathLike[str], experiment: Experiment | None = N
             f"a {type(actor).__name__} chooses its actions in Python, which cannot be exported.\n"
             "Put the choice into a Policy, or use acmekit.load_policy."
         )
+    if normalises_observations(variables.normalisers):
+        _log.warning(
+            "the exported policy takes observations as NormalizeObservation gives them. "
+            "acmekit.load_policy(...).restore_normalisers(env) gives that wrapper the statistics of training."
+        )
     flat_memory, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], policy.initial_state))
     counts = np.array(variables.counts(), np.float32)
+    leaves = _by_agent(spaces)
 
     def step(observation: Nest, reward: jax.Array, state: jax.Array) -> tuple[Nest, jax.Array]:
         time = state[0]  # The episode's steps so far. The rest is the policy's memory.
         memory = unravel(state[1:].astype(flat_memory.dtype))
-        seen = jax.tree.map(lambda leaf: leaf[None], _encode(spaces, observation))
+        seen = jax.tree.map(lambda leaf: leaf[None], _encode(spaces, _with_own_keys(leaves, observation)))
         if not policy.imputes_reward:
             reward = jnp.nan_to_num(reward)
         inputs = PolicyInput(seen, jnp.full((1, *agent.spec.rewards.shape), reward), jnp.zeros(1), *counts)
         key = jax.random.PRNGKey(time.astype(jnp.int32))
         output, _ = policy.compiled_step(variables.policy, memory, key, time[None] == 0, inputs)
         state = jnp.concatenate([time[None] + 1, ravel_pytree(output.state)[0].astype(jnp.float32)])
-        return _decode(spaces, row(output.action, 0)), state
+        return _with_text_keys(_decode(spaces, row(output.action, 0))), state
 
-    observation = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.agent_dtype()), _by_agent(spaces))
+    observation = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.agent_dtype), _with_text_keys(leaves))
     reward = jax.ShapeDtypeStruct((), np.float32)
     state = jax.ShapeDtypeStruct((1 + flat_memory.size,), np.float32)
     exported = jax.export.export(jax.jit(step), platforms=["cpu", "cuda"])(observation, reward, state)
@@ -66,6 +78,24 @@ def _by_agent(spaces: Spaces) -> Nest:
     if not isinstance(spaces, TeamSpaces):
         return leaves
     return {str(agent): leaves[name] for name, group in spaces.members.items() for agent in group}
+
+
+def _text_key(key: str | int) -> str:
+    return "observation" if key == specs.UNMASKED else str(key)
+
+
+def _with_text_keys(nest: Nest) -> Nest:
+    """The nest with the keys that the exported function has. JAX can serialise only strings."""
+    if isinstance(nest, dict):
+        return {_text_key(key): _with_text_keys(child) for key, child in nest.items()}
+    return tuple(map(_with_text_keys, nest)) if isinstance(nest, tuple) else nest
+
+
+def _with_own_keys(leaves: Nest, nest: Nest) -> Nest:
+    """Undoes `_with_text_keys`, for a nest that had the structure of `leaves`."""
+    if isinstance(leaves, dict):
+        return {key: _with_own_keys(child, nest[_text_key(key)]) for key, child in leaves.items()}
+    return tuple(map(_with_own_keys, leaves, nest)) if isinstance(leaves, tuple) else nest
 
 
 def _shifted(leaves: Nest, values: Nest, sign: int) -> Nest:

@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import errno
 import logging
 import traceback
 from collections.abc import Callable
 
-from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_line
+from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_line, user_place
 from acmekit.launch.preparation import check_resumable, require_checkpoints, require_free
 from acmekit.launch.progress import showing_progress
 from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
@@ -106,12 +107,21 @@ def _attempt(context: RunContext, config: RunConfig, launcher: Launcher, stop: S
         with contextlib.suppress(OSError):
             directory.log("traceback").write_text("".join(traceback.format_exception(error)), errors="replace")
             _summarise(context, earlier.status, str(error) if isinstance(error, AcmekitError) else one_line(error))
-        if isinstance(error, OSError) and error.errno and str(directory) in str(error.filename or directory):
+        if isinstance(error, OSError) and _is_about_the_disk(error, directory):
             message = f"cannot write to {directory}: {error.strerror}.\nMake room, then resume the run."
             raise RunError(message) from error
         raise
     stop.is_protected = True
     return _summarise(context, earlier.status)
+
+
+def _is_about_the_disk(error: OSError, directory: RunDirectory) -> bool:
+    """Whether the run's own writing failed. A simulator's lost connection is an `OSError` too."""
+    if user_place(traceback.extract_tb(error.__traceback__)):
+        return False
+    if error.filename:
+        return str(directory) in str(error.filename)
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def _begin(directory: RunDirectory, config: RunConfig) -> None:

@@ -78,8 +78,8 @@ def _wait_for_the_end(directory: RunDirectory, earlier_summary: RunResult | None
         time.sleep(0.2)
 
 
-def act(resolver: AddressResolver, stop: Stop, index: int, make_context: Callable[[Identity], RunContext]) -> None:
-    """Runs one actor. `make_context` is given the identity of the learner's run."""
+def act(resolver: AddressResolver, stop: Stop, index: int, make_context: Callable[[Identity, int], RunContext]) -> None:
+    """Runs one actor. `make_context` is given the identity of the learner's run, and its steps so far."""
 
     def work(connection: Connection) -> None:
         plane = connection.control_plane()
@@ -96,7 +96,7 @@ def act(resolver: AddressResolver, stop: Stop, index: int, make_context: Callabl
         _wait_until(has_status, f"the learner to join replay at {connection.address}", stop)
         status = plane.receive(control.STATUS)
         if not status.stopped_early:
-            context = make_context(status.identity)
+            context = make_context(status.identity, status.actor_steps)
             _log.info(f"actor {index} is acting, with replay at {connection.address}")
             actor.act(context, connection, index)
 

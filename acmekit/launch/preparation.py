@@ -10,6 +10,7 @@ from pathlib import Path
 
 from acmekit import acme_compat, settings, specs
 from acmekit.errors import UsageError
+from acmekit.launch.probing import probe
 from acmekit.runs import RunDirectory, changes
 from acmekit.runs.code import scripts
 from acmekit.runs.config import RunConfig
@@ -21,7 +22,7 @@ from acmekit.runs.summary import read_summary
 from acmekit.training import recording
 from acmekit.training.checkpointer import progress_of
 from acmekit.training.context import RunContext
-from acmekit.training.experiment import Experiment, probe_spaces
+from acmekit.training.experiment import Experiment
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def prepare(
     options = parse_options(values, RunConfig.read(directory) if directory.holds_run() else None)
     if options.init_from and not directory.checkpoints.folder.exists():
         RunDirectory(options.init_from).required_checkpoint()
-    return RunContext(experiment, options, probe_spaces(experiment), directory)
+    return probe(experiment, options, directory)
 
 
 def parse_options(values: Mapping[str, object], saved: RunConfig | None = None) -> RunOptions:

@@ -1,5 +1,6 @@
 """`run`, and the launchers that it chooses from."""
 
+import contextlib
 import os
 
 from acmekit.launch import launchpad, manual, processes, ray, single
@@ -44,5 +45,6 @@ def run(
     dispatch_synchronously()
     with notices_of_one_run():
         context = prepare(experiment, out, resume, options)
-        code_records.warn_of_what_cannot_be_loaded(experiment)
-        return execute(context, recording.describe(context), resume, _LAUNCHERS[context.options.launcher])
+        with contextlib.closing(context.prebuilt):
+            code_records.warn_of_what_cannot_be_loaded(experiment)
+            return execute(context, recording.describe(context), resume, _LAUNCHERS[context.options.launcher])

@@ -10,8 +10,10 @@ from acmekit.system.watchdog import Watchdog
 from acmekit.training import loop
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
+from acmekit.training.hooks import Hook
 from acmekit.training.local_experience import LocalExperience
 from acmekit.training.rollout import RolloutWorker
+from acmekit.training.sharing import BetweenEpisodes
 from acmekit.training.trainer import Trainer
 
 _LAST_ITEMS_SECONDS = 0.2
@@ -37,9 +39,18 @@ def launch(context: RunContext, stop: Stop) -> None:
 
         stack.callback(Watchdog(trainer.progress_token, explain, context.options.stall_seconds, stop).close)
         with trainer.running():
-            rollout = RolloutWorker(context, agent, client, trainer.learner)
+            rollout = RolloutWorker(context, agent, client, trainer.learner, trainer.counters.normalisers())
             stack.callback(rollout.close)
+            trainer.counters.normalisers = rollout.environments.normalisers.statistics
             experience = LocalExperience(trainer, rollout, client, [initial[name] for name in names])
             stack.callback(experience.close)
-            loop.train(experience, trainer.learner, trainer.hooks(trainer.evaluate))
+            loop.train(experience, trainer.learner, _hooks(context, trainer, rollout))
             client.push(_LAST_ITEMS_SECONDS)
+
+
+def _hooks(context: RunContext, trainer: Trainer, rollout: RolloutWorker) -> list[Hook]:
+    if not context.options.share_environment:
+        return trainer.hooks(trainer.evaluate)
+    trainer.evaluate_in(rollout.environments)
+    between_episodes = BetweenEpisodes(trainer.evaluate, rollout, trainer.counters, context.options)
+    return [*trainer.hooks(between_episodes.request), between_episodes]

@@ -1,6 +1,7 @@
 """The form in which agents take a Haiku network, and legal-action masks."""
 
 import dataclasses
+import functools
 import inspect
 import sys
 import types
@@ -11,6 +12,7 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
+from acmekit import specs
 from acmekit.errors import UsageError
 from acmekit.types import Nest
 
@@ -32,14 +34,25 @@ class Network(NamedTuple):
 
 
 def as_network(network: Any) -> Network:
-    """A `Network` from a function that calls Haiku modules, or from the result of `hk.transform`."""
+    """A `Network` from a function that calls Haiku modules, or from the result of `hk.transform`.
+
+    It is given observations as the environment gave them, without the action masks that were added beside them.
+    """
     if not (hasattr(network, "init") and hasattr(network, "apply")):
         if not callable(network):
             raise UsageError(f"a network must be a function or the result of hk.transform, not {network!r:.80}.")
         network = hk.transform(network)
     if "rng" in inspect.signature(network.apply).parameters:
         network = hk.without_apply_rng(network)
-    return Network(network.init, network.apply)
+    return Network(_hiding_masks(network.init), _hiding_masks(network.apply))
+
+
+def _hiding_masks(function: Callable[..., Nest]) -> Callable[..., Nest]:
+    @functools.wraps(function)
+    def call(*arguments: Nest, **options: object) -> Nest:
+        return function(*specs.without_masks(arguments), **options)
+
+    return call
 
 
 class Networks:
@@ -63,7 +76,7 @@ def require_output(network: Network, name: str, expected: list[tuple[int, ...]],
 
 def action_mask(observation: Nest) -> jax.Array | None:
     """The observation's `action_mask` entry, or None."""
-    return observation.get("action_mask") if isinstance(observation, Mapping) else None
+    return observation.get(specs.MASK) if isinstance(observation, Mapping) else None
 
 
 def check_action_mask(observation_spec: Nest, num_actions: int) -> None:

@@ -25,6 +25,7 @@ def encode(spec: Nest, observation: Nest, cnn: str = "nature") -> jax.Array:
     Returns:
         Features, `[batch, features]`.
     """
+    spec, observation = specs.without_masks((spec, observation))
     features = []
     for leaf_spec, leaf in zip(jax.tree.leaves(spec), jax.tree.leaves(observation), strict=True):
         features.append(_encode_leaf(leaf_spec, leaf, cnn).reshape(len(leaf), -1))

@@ -59,6 +59,12 @@ class Checkpoints:
         """The number of the newest checkpoint, which counts those since removed too. 0 when there is none."""
         return max((int(path.name) for path in self._paths()), default=0)
 
+    def newest_step(self) -> int:
+        """The environment steps at the newest checkpoint, without reading its arrays. 0 when that does not say."""
+        indexes = [files.read_json(path / _INDEX) for path in self._paths()[-1:]]
+        progress = indexes[0].get("progress") if indexes else None
+        return progress.get("actor_steps", 0) if isinstance(progress, dict) else 0
+
     def save(self, progress: dict[str, Any], policy: Nest, learner_state: Nest = None) -> None:
         """Writes the next checkpoint, and then removes those that are too old to keep.
 

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from acmekit.runs.summary import RunResult
 
 # The other options change what is kept or shown, not what is learned.
 _LAUNCH_OPTIONS = ("launcher", "replay", "num_actors", "num_envs", "lockstep", "init_from")
+_VERSION = re.compile(r"-v\d+$")
 
 
 class Aspect(enum.Enum):
@@ -107,6 +109,8 @@ class Identity:
                 continue
             old_values = self._values(aspect)
             for name, value in new._values(aspect).items():
+                if aspect is Aspect.ENVIRONMENT and old_values.get(name) == _VERSION.sub("", str(value)):
+                    continue  # An older run recorded an id as it was typed, perhaps without its version.
                 if name in old_values and old_values[name] != value:
                     found.append(Difference(name, old_values[name], value))
         return found

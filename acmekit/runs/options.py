@@ -33,6 +33,9 @@ class Options:
     eval_every: int = setting(10_000, "Environment steps between evaluations; 0 leaves only the final one.", minimum=0)
     eval_episodes: int = setting(10, "Episodes in each evaluation; 0 turns evaluation off.", minimum=0)
     eval_max_steps: int = setting(10_000, "Steps after which an evaluation episode is cut off.", minimum=1)
+    share_environment: bool = setting(
+        False, "Evaluate on the training environment, between episodes, for a simulator that can exist only once."
+    )
     stop_at_return: float | None = setting(None, "Finish as soon as an evaluation's mean return reaches this.")
     checkpoint_minutes: float = setting(5.0, "Minutes between checkpoints.", above=0)
     save_replay: bool = setting(False, "Save the replay tables with each checkpoint.")
@@ -67,6 +70,11 @@ class RunOptions(Options, Settings):
             )
         if self.stop_at_return is not None and not (self.eval_every and self.eval_episodes):
             raise UsageError("stop_at_return needs evaluations.\nRaise --eval-every and --eval-episodes above 0.")
+        if self.share_environment and self.launcher != "single":
+            raise UsageError(
+                "share_environment is only for the single launcher, as the others evaluate in another process.\n"
+                "Use --launcher single, or --no-share-environment. --eval-episodes 0 turns evaluation off."
+            )
         if self.ray_address and self.launcher != "ray":
             raise UsageError("ray_address is only for the Ray launcher.\nAdd --launcher ray.")
         if self.address and self.launcher != "manual":

@@ -1,6 +1,7 @@
 """status.json: how far a run is and what it is doing, written twice a second by the learner's process."""
 
 import dataclasses
+from typing import Any
 
 from acmekit.runs import files
 from acmekit.runs.directory import RunDirectory
@@ -27,6 +28,8 @@ class Progress:
     """The totals of the Acme counter that the learner was given."""
     max_priorities: dict[str, float] = dataclasses.field(default_factory=dict)
     """The highest priority that each table was given."""
+    normalisers: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    """The running statistics of the environment's normalising wrappers."""
 
     def counts(self) -> Counts:
         """The steps and the updates."""

@@ -12,9 +12,8 @@ from acme.utils import counting, loggers
 from acmekit import acme_compat, protocols, replay
 from acmekit.acme_compat import AdaptedLearner
 from acmekit.actors import EnvironmentLoop
-from acmekit.builders import registry
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, make_batch
-from acmekit.envs.batch import batch_of
+from acmekit.envs.factories import batch_of
 from acmekit.errors import AcmekitError, one_line
 from acmekit.replay.engine import default_engine, open_engine
 from acmekit.replay.limiter import RateLimiter
@@ -26,6 +25,7 @@ from acmekit.system.dispatch import dispatch_synchronously
 from acmekit.testing import checks, places
 from acmekit.testing.checks import CheckFailed
 from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.environments import settle_spaces
 from acmekit.training.experiment import Experiment
 from acmekit.types import ActorContext
 
@@ -43,6 +43,7 @@ def check_builder(
     network_factory: Callable[..., object] | None = None,
     *,
     engine: str | None = None,
+    num_envs: int = 2,
     report: Callable[[str], None] = lambda line: None,
 ) -> None:
     """Raises `CheckFailed`, naming the method, its line and the field, unless the builder keeps its contract.
@@ -52,13 +53,17 @@ def check_builder(
         environment: An environment, a factory or a name.
         network_factory: Used in place of the builder's `make_networks`.
         engine: "reverb" or "memory"; by default, Reverb where it is installed.
+        num_envs: How many environments a factory is asked for.
         report: Given a line for each check that passes.
     """
     dispatch_synchronously()
     engine = engine or default_engine()
-    with _environments(environment, acme_compat.uses_state(builder)) as environments, places.added_to_failures(builder):
+    with (
+        _environments(environment, num_envs, acme_compat.uses_state(builder)) as environments,
+        places.added_to_failures(builder),
+    ):
         experiment = Experiment(builder, lambda: environment, network_factory=network_factory)
-        registry.check_fit(builder, environments.spaces.environment_spec())
+        settle_spaces(experiment, environments)
         with _blaming("the builder cannot be pickled, so it cannot reach other processes"):
             pickle.loads(pickles.dumps(builder))
         report("the builder pickles")
@@ -74,14 +79,16 @@ def check_builder(
                 trial.run(environments)
 
 
-def _environments(environment: object, with_state: bool) -> contextlib.AbstractContextManager[EnvironmentBatch]:
+def _environments(
+    environment: object, size: int, with_state: bool
+) -> contextlib.AbstractContextManager[EnvironmentBatch]:
     """A batch to try the builder on. An environment that the caller has built stays open."""
     if isinstance(environment, str):
         environment = NamedEnvironment(environment)
     is_built = hasattr(environment, "step") and not isinstance(environment, type)
     if is_built or not callable(environment):
         return contextlib.nullcontext(batch_of([environment], [0], with_state))
-    return contextlib.closing(make_batch(environment, [0, 1], with_state))
+    return contextlib.closing(make_batch(environment, range(size), with_state))
 
 
 def _never_blocking(spec: TableSpec) -> TableSpec:

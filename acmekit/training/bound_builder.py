@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import jax
 
-from acmekit import acme_compat, protocols, replay
+from acmekit import acme_compat, protocols, replay, specs
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.training.experiment import Experiment
@@ -20,10 +20,11 @@ class BoundBuilder:
         self.updates_per_element = acme_compat.updates_per_element(config)
         self.variable_update_period = acme_compat.variable_update_period_of(config)
         self.spec = spaces.environment_spec()
+        seen_by_networks = specs.without_masks(self.spec)
         if experiment.network_factory:
-            self.networks = experiment.network_factory(self.spec)
+            self.networks = experiment.network_factory(seen_by_networks)
         else:
-            self.networks = acme_compat.make_networks(self._builder, self.spec)
+            self.networks = acme_compat.make_networks(self._builder, seen_by_networks)
         self.policy = self._builder.make_policy(self.networks, self.spec, evaluation=False)
 
     def make_tables(self, engine: str = "reverb") -> list["replay.Table"]:

@@ -46,7 +46,9 @@ class Checkpointer:
             self._resume(checkpoint, fresh_state)
         elif self._options.init_from:
             source = RunDirectory(self._options.init_from)
-            self._learner.warm_start(source.required_checkpoint().learner_state)
+            first = source.required_checkpoint()
+            self._learner.warm_start(first.learner_state)
+            self._counters.normalisers = progress_of(first).normalisers.copy
             _log.info(f"starting from the weights of {source}")
         try:
             if best := self._directory.best.latest():
@@ -84,4 +86,5 @@ class Checkpointer:
         """Saves these weights as the best policy, unless earlier ones scored higher."""
         if eval_return >= self._best_return:
             self._best_return = eval_return
-            self._directory.best.save(weights.taken_at._asdict() | {"eval_return": eval_return}, weights.policy)
+            progress = weights.taken_at._asdict() | {"eval_return": eval_return, "normalisers": weights.normalisers}
+            self._directory.best.save(progress, weights.policy)

@@ -1,16 +1,19 @@
 """Plays whole episodes with the evaluation policy."""
 
+import contextlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from acmekit import specs
 from acmekit.actors import EnvironmentLoop
+from acmekit.envs import EnvironmentBatch
+from acmekit.envs.inspection.normalisers import Statistics, normalises_observations
+from acmekit.system.notices import warn_once
 from acmekit.training import seeds
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
-from acmekit.training.experiment import Experiment, make_environments
+from acmekit.training.environments import make_evaluation_environments
 from acmekit.training.weights import HeldVariables
 from acmekit.types import ActorContext
 
@@ -18,15 +21,25 @@ _log = logging.getLogger(__name__)
 
 
 class Evaluator:
-    """A batch of evaluation environments, one for each seed, whose episodes are cut off after `max_steps`."""
+    """Plays episodes in a batch of environments, and cuts them off after `max_steps`.
 
-    def __init__(self, experiment: Experiment, agent: BoundBuilder, own_seeds: Sequence[int], max_steps: int) -> None:
-        self.environments = make_environments(experiment, own_seeds, evaluation=True)
-        specs.require_same(self.environments.spaces.environment_spec(), agent.spec, "the evaluation environment")
+    Args:
+        environments: The batch. The evaluator closes it, unless it is shared.
+        agent: The run's builder.
+        seed: Seeds the evaluation policy.
+        max_steps: The longest episode.
+        is_shared: Whether these are the training environments, which keep their random streams.
+    """
+
+    def __init__(
+        self, environments: EnvironmentBatch, agent: BoundBuilder, seed: int, max_steps: int, is_shared: bool = False
+    ) -> None:
+        self.environments = environments
         self.steps = 0
         """How often the batch has been stepped."""
         self._agent = agent
-        self._seed = own_seeds[0]
+        self._seed = seed
+        self._is_shared = is_shared
         self._max_steps = max_steps
         self._variables = HeldVariables()
         self._loop: EnvironmentLoop | None = None
@@ -37,7 +50,10 @@ class Evaluator:
         """The evaluator that a run's options ask for, with the seeds of this stream at this step."""
         size = min(context.num_envs, context.options.eval_episodes)
         own_seeds = seeds.derive(context.experiment.seed, stream, size, start)
-        return cls(context.experiment, agent, own_seeds, context.options.eval_max_steps)
+        environments = context.prebuilt.take("evaluation", own_seeds) or make_evaluation_environments(
+            context.experiment, own_seeds, context.spaces
+        )
+        return cls(environments, agent, own_seeds[0], context.options.eval_max_steps)
 
     def evaluate(self, weights: HeldVariables, episodes: int, on_step: Callable[[], None]) -> dict[str, float]:
         """Plays episodes with these weights. `on_step` may raise to give up.
@@ -53,9 +69,10 @@ class Evaluator:
             self._loop = EnvironmentLoop(self.environments, actor, self._where)
 
         played: list[dict[str, float]] = []
-        while len(played) < episodes:
-            count = min(self.environments.size, episodes - len(played))
-            played += self._play_round(self._loop, count, on_step)
+        with self._apart_from_training(weights.normalisers):
+            while len(played) < episodes:
+                count = min(self.environments.size, episodes - len(played))
+                played += self._play_round(self._loop, count, on_step)
 
         by_name: dict[str, list[float]] = {}
         for episode in played:
@@ -67,6 +84,24 @@ class Evaluator:
         result["return_mean"] = float(np.mean(returns))
         result["return_std"] = float(np.std(returns))
         return result
+
+    @contextlib.contextmanager
+    def _apart_from_training(self, statistics: Statistics) -> Iterator[None]:
+        """A block in which the environments have their own random streams, and training's statistics held still."""
+        normalisers = self.environments.normalisers
+        with contextlib.ExitStack() as stack:
+            if not self._is_shared:
+                stack.enter_context(self.environments.random_streams.in_use())
+            if normalises_observations(normalisers.statistics()) and not normalises_observations(statistics):
+                warn_once(
+                    _log,
+                    "the evaluation environment normalises observations, but the run has no statistics for it. "
+                    "They start empty, so the first episodes may score less than the policy can.",
+                )
+            else:
+                normalisers.restore(statistics)
+                stack.enter_context(normalisers.frozen())
+            yield
 
     def _where(self) -> str:
         return f"in the evaluation at step {self._variables.taken_at.actor_steps:,}"
@@ -86,8 +121,11 @@ class Evaluator:
         if not self._has_warned:
             self._has_warned = True
             _log.warning(f"an evaluation episode was cut off after {self._max_steps:,} steps (--eval-max-steps)")
-        return [played.get(index) or loop.episode(index) for index in range(count)]
+        return [
+            played.get(index) or loop.episode(index, self.environments.running_info(index)) for index in range(count)
+        ]
 
     def close(self) -> None:
-        """Closes the environments."""
-        self.environments.close()
+        """Closes the environments, if they are its own."""
+        if not self._is_shared:
+            self.environments.close()

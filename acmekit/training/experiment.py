@@ -1,16 +1,12 @@
 """What to train: a builder, an environment and a number of steps."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from acmekit import acme_compat, protocols, settings, specs
-from acmekit.builders import registry
-from acmekit.envs import EnvironmentBatch, Spaces, make_batch
+from acmekit import acme_compat, protocols, settings
 from acmekit.errors import UsageError
 from acmekit.settings import setting
-from acmekit.training import seeds
 
 _FUNCTIONS = ("environment_factory", "network_factory", "logger_factory", "eval_environment_factory", "on_evaluation")
 
@@ -43,23 +39,3 @@ class Experiment:
             is_left_out = function is None and name != "environment_factory"
             if not (callable(function) or is_left_out):
                 raise UsageError(f"{name} must be a function, but it is {function!r:.80}.")
-
-
-def make_environments(experiment: Experiment, own_seeds: Sequence[int], evaluation: bool = False) -> EnvironmentBatch:
-    """One of the experiment's environments for each seed."""
-    factory = experiment.environment_factory
-    if evaluation and experiment.eval_environment_factory:
-        factory = experiment.eval_environment_factory
-    return make_batch(factory, own_seeds, acme_compat.uses_state(experiment.builder))
-
-
-def probe_spaces(experiment: Experiment) -> Spaces:
-    """Builds one environment to learn its spaces, and refuses it unless the builder can learn it."""
-    seed, evaluation_seed = seeds.derive(experiment.seed, seeds.PROBE, count=2)
-    with contextlib.closing(make_environments(experiment, [seed])) as probe:
-        spec = probe.spaces.environment_spec()
-        registry.check_fit(experiment.builder, spec)
-    if experiment.eval_environment_factory:
-        with contextlib.closing(make_environments(experiment, [evaluation_seed], evaluation=True)) as other:
-            specs.require_same(other.spaces.environment_spec(), spec, "the evaluation environment")
-    return probe.spaces

@@ -52,7 +52,7 @@ class LearnerDriver(acme.VariableSource):
 
     def current_weights(self) -> HeldVariables:
         """The policy's weights, with the counts of this moment."""
-        return HeldVariables(self.learner.policy(), self.counts())
+        return HeldVariables(self.learner.policy(), self.counts(), self._counters.normalisers())
 
     def has_data(self, timeout: float = 0.0) -> bool:
         """Whether `step` would find its data waiting, after waiting up to `timeout` seconds for each dataset."""

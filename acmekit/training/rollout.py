@@ -1,5 +1,6 @@
 """One actor's environments, policy and adders."""
 
+import contextlib
 import copy
 import functools
 from typing import Any
@@ -7,21 +8,30 @@ from typing import Any
 import dm_env
 from acme.adders import Adder
 
-from acmekit import protocols, replay
+from acmekit import protocols, replay, specs
 from acmekit.actors import EnvironmentLoop
 from acmekit.adders import BatchAdder
+from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.system.worker import Worker
 from acmekit.training import seeds
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
-from acmekit.training.experiment import make_environments
+from acmekit.training.environments import make_environments
 from acmekit.types import ActorContext, Nest
 
 
 class RolloutWorker:
     """Steps a batch of environments with the weights of `source`, and writes the experience to replay.
 
-    `index` is this actor's number among the run's.
+    Until it is closed, the generators that environments share draw from this actor's own streams.
+
+    Args:
+        context: The run.
+        agent: Its builder.
+        client: A client of its replay.
+        source: Gives the weights, and the run's counts.
+        normalisers: The statistics that the environments' normalisers start from.
+        index: This actor's number among the run's.
     """
 
     def __init__(
@@ -30,6 +40,7 @@ class RolloutWorker:
         agent: BoundBuilder,
         client: replay.ReplayClient,
         source: protocols.CountedVariableSource,
+        normalisers: Statistics,
         index: int = 0,
     ) -> None:
         self.has_foreign_adder = False
@@ -37,23 +48,35 @@ class RolloutWorker:
         self._agent = agent
         self._client = client
         self._own_adders: list[BatchAdder] = []
+        self._other_adders: list[protocols.Adder] = []
         self._background = Worker()
 
         own_seeds = seeds.derive(context.experiment.seed, index, context.num_envs, source.counts().actor_steps)
-        environments = make_environments(context.experiment, own_seeds)
-        actor_context = ActorContext(index, context.options.num_actors, environments.size)
-        actor = agent.make_actor(own_seeds[0], actor_context, source, self._make_adder)
-        self._loop = EnvironmentLoop(environments, actor, lambda: f"at step {source.counts().actor_steps + 1:,}")
+        self.environments = context.prebuilt.take("training", own_seeds) or make_environments(
+            context.experiment, own_seeds, context.spaces
+        )
+        with contextlib.ExitStack() as closing:
+            closing.callback(self.environments.close)
+            closing.callback(self._background.close)
+            closing.enter_context(self.environments.random_streams.in_use())
+            specs.require_same(self.environments.spaces.environment_spec(), agent.spec, "the environment")
+            self.environments.normalisers.restore(normalisers)
+            actor_context = ActorContext(index, context.options.num_actors, self.environments.size)
+            actor = agent.make_actor(own_seeds[0], actor_context, source, self._make_adder)
+            self._closing = closing.pop_all()
+        self._loop = EnvironmentLoop(self.environments, actor, lambda: f"at step {source.counts().actor_steps + 1:,}")
 
     def _make_adder(self) -> protocols.Adder | None:
         adder = self._agent.make_adder(self._client)
         if isinstance(adder, BatchAdder) and adder.client is self._client:
             self._own_adders.append(adder)
             return adder
-        if self._client.is_local:
-            return adder
-        self.has_foreign_adder = True
-        return None if adder is None else _BackgroundAdder(adder, self._background)
+        if not self._client.is_local:
+            self.has_foreign_adder = True
+            adder = None if adder is None else _BackgroundAdder(adder, self._background)
+        if adder is not None:
+            self._other_adders.append(adder)
+        return adder
 
     def step(self) -> tuple[int, dict[int, dict[str, float]]]:
         """Steps every environment once. Returns the number of steps, and the episodes that ended by environment."""
@@ -72,10 +95,20 @@ class RolloutWorker:
         for adder in self._own_adders:
             adder.reset()
 
+    def is_between_episodes(self) -> bool:
+        """Whether an environment has just been reset."""
+        return not self._loop.lengths.all()
+
+    def abandon_episodes(self) -> None:
+        """Ends the episodes under way, so that someone else may step the environments. The next step resets them."""
+        self.write_the_rest()
+        for adder in self._other_adders:
+            adder.reset()
+        self._loop.restart()
+
     def close(self) -> None:
         """Closes the environments."""
-        self._background.close()
-        self._loop.environments.close()
+        self._closing.close()
 
 
 class _BackgroundAdder(Adder):

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 
 from acmekit import replay
+from acmekit.envs import EnvironmentBatch
 from acmekit.errors import UsageError
 from acmekit.runs import status
 from acmekit.system.stopping import Stop
@@ -75,6 +76,11 @@ class Trainer:
             CheckpointHook(self._save, options.checkpoint_minutes, self._started),
             EvaluationHook(evaluate, self.counters, options),
         ]
+
+    def evaluate_in(self, training: EnvironmentBatch) -> None:
+        """Has every evaluation use the training environments."""
+        (seed,) = seeds.derive(self._context.experiment.seed, seeds.EVALUATOR, start=self.counters.actor_steps)
+        self._evaluator = Evaluator(training, self._agent, seed, self._context.options.eval_max_steps, is_shared=True)
 
     def progress_token(self) -> object:
         """A value that changes whenever the run moves."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import acme
 
+from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.types import Counts, Nest
 
 
@@ -14,6 +15,8 @@ class HeldVariables(acme.VariableSource):
 
     policy: Nest = None
     taken_at: Counts = dataclasses.field(default_factory=Counts)
+    normalisers: Statistics = dataclasses.field(default_factory=list)
+    """The statistics with which the environment's wrappers scaled what these weights saw."""
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
         """The policy's weights, whatever the name."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from acmekit.cli.layering import Request, make_parser, read_request
 from acmekit.cli.sweep_pool import identity_of
 from acmekit.runs.identity import Identity
-from acmekit.training.experiment import probe_spaces
+from acmekit.training.environments import probe_spaces
 
 
 class Row(NamedTuple):

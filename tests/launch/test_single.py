@@ -60,7 +60,7 @@ def test_a_run_writes_its_summary_metrics_and_best_policy(tmp_path):
         float(row["return_mean"]) for row in evaluations
     )
     assert loggers["learner"].data[-1]["learner_steps"] == result.learner_steps and len(loggers["evaluator"].data) == 4
-    assert len(set(seeds)) == len(seeds) == 5
+    assert len(set(seeds)) == len(seeds) == 4
     with pytest.raises(UsageError, match="already holds a run"):
         train(experiment, tmp_path)
 

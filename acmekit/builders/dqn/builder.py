@@ -27,6 +27,7 @@ class DQNBuilder(Builder[DQNNetworks, Policy]):
     config: DQNConfig
     config_class = DQNConfig
     action_kinds = ("Discrete",)
+    obeys_action_masks = True
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Refuses an `action_mask` that does not have one entry for each action."""

@@ -31,6 +31,7 @@ class IMPALABuilder(Builder[SequenceNetworks, Policy]):
     config: IMPALAConfig
     config_class = IMPALAConfig
     action_kinds = ("Discrete", "MultiDiscrete", "Box")
+    obeys_action_masks = True
     default_num_envs = 16
 
     def __init__(

@@ -31,6 +31,7 @@ class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
     config: MADDPGConfig
     config_class = MADDPGConfig
     action_kinds = (specs.MULTI_AGENT,)
+    obeys_action_masks = True
     default_num_envs = 8
 
     @property

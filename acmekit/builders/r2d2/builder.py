@@ -26,6 +26,7 @@ class R2D2Builder(Builder[SequenceNetworks, Policy]):
     config: R2D2Config
     config_class = R2D2Config
     action_kinds = ("Discrete",)
+    obeys_action_masks = True
     default_num_envs = 8
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:

@@ -1,16 +1,17 @@
 """`acmekit act`."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
 
-from acmekit import settings
+from acmekit import settings, specs
 from acmekit.builders.registry import config_fields
 from acmekit.cli.layering import Request, apply_settings, environment_argument, make_parser, read_request
 from acmekit.cli.nodes import prepare_process, run_in_terminal
 from acmekit.distributed import joining
 from acmekit.distributed.addresses import AddressResolver
-from acmekit.envs import NamedEnvironment, Spaces
+from acmekit.envs import NamedEnvironment
 from acmekit.launch import manual
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
@@ -18,9 +19,10 @@ from acmekit.runs.identity import Identity, short_name
 from acmekit.runs.options import RunOptions
 from acmekit.system.output import native_output_to
 from acmekit.system.stopping import Stop
-from acmekit.training import recording
-from acmekit.training.context import RunContext
-from acmekit.training.experiment import probe_spaces
+from acmekit.training import recording, seeds
+from acmekit.training.context import RunContext, num_envs_of
+from acmekit.training.environments import make_environments, settle_spaces
+from acmekit.training.experiment import Experiment
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -62,29 +64,43 @@ class HandStartedActor:
         self._own_arguments = dict(map(environment_argument, parsed.own_env_arg))
         self._environment = NamedEnvironment(parsed.environment)
         self._environment.user_factory()  # A wrong path is refused now, not after the wait for the learner.
-        self._probed: dict[str, Spaces] = {}
 
     def sees_run(self) -> bool:
         """Whether it was given a directory, and a run has started there."""
         return bool(self._request.arguments.run) and self.directory.holds_run()
 
-    def join(self, learner: Identity) -> RunContext:
-        """The context that the command asked for, with the learner's value for each setting that it did not give."""
+    def join(self, learner: Identity, start: int = 0) -> RunContext:
+        """The context that the command asked for, with the learner's value for each setting that it did not give.
+
+        It holds the actor's environments, built once, with the seeds of the run's step `start`.
+        """
         request = self._request
-        joining.require_same_environment(learner, short_name(self._environment.name))
+        joining.require_same_environment(learner, short_name(self._environment.full_name()))
         theirs = RunConfig.read(self.directory).environment.arguments if self.sees_run() else None
         arguments = joining.environment_arguments(
             theirs or learner.environment_arguments, request.given_environment_arguments, self._own_arguments
         )
         environment = dataclasses.replace(self._environment, arguments=arguments)
         experiment = dataclasses.replace(request.experiment, environment_factory=environment)
-        if repr(arguments) not in self._probed:
-            self._probed[repr(arguments)] = probe_spaces(experiment)
-        asked = RunContext(experiment, self.options, self._probed[repr(arguments)], self.directory)
-        joining.require_same_run(learner, Identity.of(recording.describe(asked)))
+        experiment, options = self._with_learners_settings(experiment, learner)
+        saved = recording.spaces_of(RunConfig.read(self.directory)) if self.sees_run() else None
+        own_seeds = seeds.derive(experiment.seed, self.index, num_envs_of(experiment, options), start)
+        batch = make_environments(experiment, own_seeds, saved)
+        with contextlib.ExitStack() as on_refusal:
+            on_refusal.callback(batch.close)
+            learner_has_masks = any(specs.UNMASKED in name for name in learner.specs)
+            spaces = settle_spaces(experiment, batch, seek_masks=learner_has_masks and saved is None)
+            joined = RunContext(experiment, options, spaces, self.directory)
+            joining.require_same_run(learner, Identity.of(recording.describe(joined)))
+            on_refusal.pop_all()
+        joined.prebuilt.keep("training", batch)
+        return joined
 
+    def _with_learners_settings(self, experiment: Experiment, learner: Identity) -> tuple[Experiment, RunOptions]:
+        if learner.agent != type(experiment.builder).__name__:  # It will be refused, and its settings mean nothing.
+            return experiment, self.options
         values = settings.parse_all(learner.settings, config_fields(type(experiment.builder)), "the learner's settings")
         values |= {"seed": learner.seed, **{name: learner.launch[name] for name in ("num_actors", "num_envs")}}
-        taken = {name: value for name, value in values.items() if name not in request.given}
+        taken = {name: value for name, value in values.items() if name not in self._request.given}
         experiment, options = apply_settings(experiment, taken | {"lockstep": learner.launch["lockstep"]})
-        return dataclasses.replace(asked, experiment=experiment, options=dataclasses.replace(self.options, **options))
+        return experiment, dataclasses.replace(self.options, **options)

@@ -12,8 +12,13 @@ def main(arguments: Sequence[str]) -> int:
     """Checks a builder, and returns the exit status."""
     request = read_request(make_parser("check"), arguments)
     experiment, engine = request.experiment, request.options.get("replay")
+    num_envs = request.options.get("num_envs") or (1 if request.options.get("share_environment") else 2)
     with logging_to(logging.StreamHandler()):
         check_builder(
-            experiment.builder, experiment.environment_factory, engine=engine, report=lambda line: print(f"ok  {line}")
+            experiment.builder,
+            experiment.environment_factory,
+            engine=engine,
+            num_envs=num_envs,
+            report=lambda line: print(f"ok  {line}"),
         )
     return 0

@@ -12,8 +12,9 @@ import numpy as np
 
 from acmekit import settings
 from acmekit.cli.parser import Parser
-from acmekit.envs import EnvironmentBatch
-from acmekit.errors import UsageError
+from acmekit.envs import EnvironmentBatch, Spaces
+from acmekit.envs.factories import with_render_mode
+from acmekit.errors import FactoryError, UsageError
 from acmekit.inference.loading import load_variables
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
@@ -22,7 +23,9 @@ from acmekit.system.devices import stay_off_the_gpu
 from acmekit.system.dispatch import dispatch_synchronously
 from acmekit.training import recording, seeds
 from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.environments import make_evaluation_environments
 from acmekit.training.evaluator import Evaluator
+from acmekit.training.experiment import Experiment
 
 _FRAMES_PER_SECOND = 30
 
@@ -52,10 +55,17 @@ def main(arguments: Sequence[str]) -> int:
         config = RunConfig.read(directory)
         variables = load_variables(directory, options.best)
         experiment = recording.rebuild(directory)
-        agent = BoundBuilder(experiment, recording.spaces_of(config))
+        spaces = recording.spaces_of(config)
+        agent = BoundBuilder(experiment, spaces)
         # A stream apart from those of training, so that these episodes are new to the policy whatever the seed.
         own_seeds = seeds.derive(options.seed, seeds.EVAL_COMMAND)
-        evaluator = Evaluator(experiment, agent, own_seeds, options.eval_max_steps or config.options.eval_max_steps)
+        make = _make_for_video if options.video else make_evaluation_environments
+        evaluator = Evaluator(
+            make(experiment, own_seeds, spaces),
+            agent,
+            own_seeds[0],
+            options.eval_max_steps or config.options.eval_max_steps,
+        )
         with contextlib.closing(evaluator), _filming(options.video, evaluator.environments) as on_step:
             result = evaluator.evaluate(variables, options.episodes, on_step)
     if options.json:
@@ -66,6 +76,16 @@ def main(arguments: Sequence[str]) -> int:
             f"with the weights of step {variables.counts().actor_steps:,}"
         )
     return 0
+
+
+def _make_for_video(experiment: Experiment, own_seeds: Sequence[int], spaces: Spaces) -> EnvironmentBatch:
+    """Environments that were asked for frames when they were built, if they take a `render_mode`."""
+    factory = experiment.eval_environment_factory or experiment.environment_factory
+    if drawing := with_render_mode(factory):
+        with contextlib.suppress(FactoryError):
+            asking = dataclasses.replace(experiment, eval_environment_factory=drawing)
+            return make_evaluation_environments(asking, own_seeds, spaces)
+    return make_evaluation_environments(experiment, own_seeds, spaces)
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.summary import read_summary
 from acmekit.settings import setting
-from acmekit.training.experiment import probe_spaces
+from acmekit.training.environments import probe_spaces
 
 MAX_RUNS = 10_000
 # Up to the next comma that is not in brackets.

@@ -13,7 +13,7 @@ from acmekit.cli.layering import make_parser, read_request
 from acmekit.replay.engine import default_engine
 from acmekit.runs.logs import logging_to
 from acmekit.training.bound_builder import BoundBuilder
-from acmekit.training.experiment import probe_spaces
+from acmekit.training.environments import probe_spaces
 
 
 def main(arguments: Sequence[str]) -> int:

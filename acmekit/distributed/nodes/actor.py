@@ -48,8 +48,11 @@ class _ActorNode:
         while not (self._variables.has_weights() and reporter.status):
             self._check()
             time.sleep(_WAIT_SECONDS)
-        rollout = RolloutWorker(self._context, agent, self._client, self._variables, self._index)
+        rollout = RolloutWorker(
+            self._context, agent, self._client, self._variables, self._variables.normalisers, self._index
+        )
         self._rollout = rollout
+        reporter.normalisers = rollout.environments.normalisers.statistics
         while True:
             self._check()
             reporter.waiting_for = None

@@ -12,7 +12,7 @@ from acmekit.distributed import pickling, placement
 from acmekit.distributed.addresses import AddressResolver
 from acmekit.distributed.connection import while_connected
 from acmekit.distributed.nodes import actor, evaluator, learner, replay
-from acmekit.errors import AcmekitError, FactoryError, UsageError, one_line
+from acmekit.errors import AcmekitError, EnvironmentExited, FactoryError, UsageError, one_line
 from acmekit.replay.reverb.loading import load_reverb
 from acmekit.runs import RunDirectory
 from acmekit.runs.directory import LEARNER_LOCK
@@ -69,7 +69,7 @@ def outcome_of(work: Callable[[], None], stop: Stop) -> Outcome:
         return Outcome("stopped", signal=stop.signal_number)
     except BaseException as error:
         traceback.print_exc()
-        if isinstance(error, AcmekitError) and not isinstance(error, FactoryError):
+        if isinstance(error, AcmekitError) and not isinstance(error, FactoryError | EnvironmentExited):
             return Outcome("refused" if isinstance(error, UsageError) else "fatal", str(error))
         return Outcome("crash", f"{one_line(error)}\n{traceback.format_exc().rstrip()}")
     return Outcome("done")

@@ -45,11 +45,12 @@ def of_builder(builder: protocols.Builder, directory: RunDirectory) -> BuilderRe
 def of_factory(factory: Callable[..., object], directory: RunDirectory) -> FactoryRecord:
     """The record of a factory of environments or of networks in the run in `directory`."""
     if isinstance(factory, NamedEnvironment):
-        where = factory.name.rpartition(":")[0]
+        name = factory.full_name()
+        where = name.rpartition(":")[0]
         source = sources.describe(references.module_at(where), directory) if where else None
-        code = fingerprint(factory.user_factory() or factory.name)
+        code = fingerprint(factory.user_factory() or name)
         digest = code.digest if code.has_users_code else None
-        return FactoryRecord(factory.name, factory.arguments, source=source, fingerprint=digest)
+        return FactoryRecord(name, factory.arguments, source=source, fingerprint=digest)
     code = fingerprint(factory)
     reference = partial = None
     with contextlib.suppress(UsageError):

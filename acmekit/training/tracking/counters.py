@@ -1,10 +1,12 @@
 """The one place where a run's steps, updates and seconds are counted."""
 
 import time
+from collections.abc import Callable
 
 from acme.utils import counting
 
 from acmekit import protocols
+from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.runs.status import Progress
 from acmekit.types import Counts
 
@@ -24,6 +26,8 @@ class Counters:
         self.eval_return = start.eval_return
         self.stopped_early = False
         """Whether an evaluation was good enough to finish the run."""
+        self.normalisers: Callable[[], Statistics] = lambda: start.normalisers
+        """Gives what the environment's normalisers have counted. Whoever has newer statistics replaces it."""
         self._budget = budget
         self._started = started - start.train_seconds
         self._ended: float | None = None
@@ -67,4 +71,5 @@ class Counters:
             eval_return=self.eval_return,
             counter=self._acme_counter.get_counts(),
             max_priorities=max_priorities,
+            normalisers=self.normalisers(),
         )

@@ -1,0 +1,96 @@
+"""Atari games, preprocessed in the same way alone and in ALE's vector environment."""
+
+import importlib.util
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from acmekit.envs.leaves import Leaf
+from acmekit.envs.spaces import Spaces
+from acmekit.envs.suites import import_optional
+from acmekit.errors import UsageError
+
+_FRAME_SKIP = 4
+_FRAME_STACK = 4
+_SCREEN_SIZE = 84
+_VECTOR_SETTINGS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
+
+
+def register_games(name: str) -> None:
+    """Imports ALE, which registers its games' ids, if this id may be one of them."""
+    looks_like_atari = name.startswith("ALE/") or "NoFrameskip" in name
+    is_unknown = "/" not in name and name not in gymnasium.registry
+    if looks_like_atari or (is_unknown and importlib.util.find_spec("ale_py")):
+        import_optional("ale_py", name)
+
+
+def is_game(spec: EnvSpec) -> bool:
+    """Whether this is an Atari game, under ALE's own id or one that a user registered."""
+    entry_point = spec.entry_point
+    module = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
+    return module.startswith("ale_py")
+
+
+def has_whole_frames(spaces: Spaces) -> bool:
+    """Whether these are the spaces of a game's own screen, which is 160 pixels wide."""
+    leaf = spaces.observation.leaves
+    return isinstance(leaf, Leaf) and leaf.dtype == "uint8" and leaf.shape[1:2] == [160]
+
+
+def _quieten(spec: EnvSpec) -> None:
+    ale = import_optional("ale_py", spec.id)
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+
+
+def make(spec: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env:
+    """Builds a game whose observations are the last four grey frames, `[4, 84, 84]`, or with `obs_type="ram"` its RAM.
+
+    It follows Machado et al. (2018): sticky actions in the v5 ids, no no-ops, and no end on a lost life. A step is
+    four frames, unless the arguments give a `frameskip` above 1, and `max_episode_steps` counts steps.
+    """
+    _quieten(spec)
+    arguments = dict(arguments)
+    limit = arguments.pop("max_episode_steps", spec.max_episode_steps)
+    skip = _frame_skip(arguments.pop("frameskip", 1))
+    observes_ram = (spec.kwargs | arguments).get("obs_type") == "ram"
+    game = gymnasium.make(
+        spec, max_episode_steps=-1, disable_env_checker=True, frameskip=skip if observes_ram else 1, **arguments
+    )
+    if not observes_ram:
+        import_optional("cv2", spec.id)
+        game = gymnasium.wrappers.AtariPreprocessing(game, noop_max=0, frame_skip=skip, screen_size=_SCREEN_SIZE)
+        game = gymnasium.wrappers.FrameStackObservation(game, _FRAME_STACK, padding_type="zero")
+    return game if limit in (None, -1) else gymnasium.wrappers.TimeLimit(game, limit)
+
+
+def _frame_skip(given: object) -> int:
+    if type(given) is not int or given < 1:
+        raise UsageError(
+            f"frameskip is {given!r:.80}, but the preprocessing skips a fixed number of frames.\n"
+            "Give one whole number, or build the game in a factory of your own."
+        )
+    return _FRAME_SKIP if given == 1 else given  # 1 is how Gymnasium's users make way for the preprocessing.
+
+
+def make_vector(spec: EnvSpec, size: int) -> gymnasium.vector.VectorEnv | None:
+    """Builds `size` copies of a game in ALE's vector environment, which preprocesses like `make`, in C++.
+
+    Returns None for an id with settings that only single games take.
+    """
+    settings = {name: value for name, value in spec.kwargs.items() if name != "frameskip"}
+    observes_screen = settings.pop("obs_type", "rgb") != "ram"
+    if not observes_screen or settings.keys() != _VECTOR_SETTINGS or spec.max_episode_steps or spec.additional_wrappers:
+        return None
+    _quieten(spec)
+    return import_optional("ale_py.vector_env", spec.id).AtariVectorEnv(
+        num_envs=size,
+        frameskip=_FRAME_SKIP,
+        stack_num=_FRAME_STACK,
+        img_height=_SCREEN_SIZE,
+        img_width=_SCREEN_SIZE,
+        noop_max=0,
+        reward_clipping=False,
+        use_fire_reset=False,
+        **settings,
+    )

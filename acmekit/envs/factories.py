@@ -1,0 +1,118 @@
+"""Calls an environment factory, and puts what it returns into a batch."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import gymnasium
+
+from acmekit import references, specs
+from acmekit.envs.batch import Copies, EnvironmentBatch
+from acmekit.envs.catalogue import NamedEnvironment, adapt
+from acmekit.envs.inspection.random_streams import RandomStreams
+from acmekit.envs.inspection.rendering import RGB
+from acmekit.envs.vector import Vector
+from acmekit.errors import AcmekitError, FactoryError, one_line
+
+T = TypeVar("T")
+
+# The batch that holds each environment that a factory has returned, by the environment's id.
+_HOLDERS: weakref.WeakValueDictionary[int, EnvironmentBatch] = weakref.WeakValueDictionary()
+# The generators that an environment draws from while it is built must not repeat in its first episode.
+_BUILDING = 2**31
+
+
+def make_batch(factory: Callable[..., object], seeds: Sequence[int], with_state: bool = False) -> EnvironmentBatch:
+    """Builds a batch with one environment for each seed.
+
+    Args:
+        factory: Builds a new environment on each call. It is given the seed if it has a required parameter or one
+            named `seed`. If it returns a Gymnasium vector environment, that is the whole batch, whatever its size.
+        seeds: The seed of each environment.
+        with_state: Whether a multi-agent environment's observations include its global state.
+    """
+    first: object = None
+    if isinstance(factory, NamedEnvironment):
+        first = factory.native_vector(len(seeds))
+    if first is None:
+        first = _build(factory, seeds[0], [])
+    built = [first]
+    try:
+        if not isinstance(first, gymnasium.vector.VectorEnv):
+            for seed in seeds[1:]:
+                built.append(_build_another(factory, seed, built))
+        batch = batch_of(built, seeds, with_state)
+    except AcmekitError:
+        for environment in built:
+            with contextlib.suppress(Exception, SystemExit):  # The first fault is the one to report.
+                environment.close()  # type: ignore[attr-defined]
+        raise
+    for environment in built:
+        _HOLDERS[_identity(environment)] = batch
+    return batch
+
+
+def batch_of(built: Sequence[object], seeds: Sequence[int], with_state: bool = False) -> EnvironmentBatch:
+    """A batch of environments that are already built: either one for each seed, or a single vector environment."""
+    if isinstance(built[0], gymnasium.vector.VectorEnv):
+        return Vector(built[0], seeds[0])
+    environments = [adapt(environment, seed) for environment, seed in zip(built, seeds, strict=False)]
+    if not with_state:
+        environments = [environment.without_state() for environment in environments]
+    expected = environments[0].spaces.environment_spec()
+    for environment in environments[1:]:
+        specs.require_same(environment.spaces.environment_spec(), expected, "a second copy of the environment")
+    return Copies(environments, seeds)
+
+
+def with_render_mode(factory: Callable[..., object]) -> Callable[..., object] | None:
+    """A factory like this one that asks for RGB frames, or None for one that has no such parameter."""
+    if isinstance(factory, NamedEnvironment):
+        return dataclasses.replace(factory, arguments=factory.arguments | {"render_mode": RGB})
+    if "render_mode" in inspect.signature(factory).parameters:
+        return functools.partial(factory, render_mode=RGB)
+    return None
+
+
+def _build_another(factory: Callable[..., T], seed: int, built: Sequence[object]) -> T:
+    try:
+        return _build(factory, seed, built)
+    except FactoryError as error:
+        raise FactoryError(
+            f"{error}\nThe first copy was built. If only one can exist in a process, use --num-envs 1."
+        ) from error.__cause__
+
+
+def _build(factory: Callable[..., T], seed: int, built: Sequence[object]) -> T:
+    try:
+        with RandomStreams(seed + _BUILDING).in_use():
+            environment = _call_with_seed(factory, seed)
+    except AcmekitError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise FactoryError(f"the environment factory failed: {one_line(error)}") from error
+    holder = _HOLDERS.get(_identity(environment))
+    is_in_use = holder is not None and not holder.is_closed
+    if is_in_use or _identity(environment) in map(_identity, built):
+        # An evaluation, or the next copy's step, would otherwise land in the middle of a training episode.
+        raise FactoryError("the environment factory returned the same object twice.\nBuild a new one on every call.")
+    return environment
+
+
+def _identity(environment: object) -> int:
+    original = getattr(environment, "original", environment)
+    return id(getattr(original, "unwrapped", original))
+
+
+def _call_with_seed(factory: Callable[..., T], seed: int) -> T:
+    has_required_parameter = not references.accepts(factory)
+    if has_required_parameter and references.accepts(factory, seed):
+        return factory(seed)
+    if has_required_parameter or "seed" in inspect.signature(factory).parameters:
+        return factory(seed=seed)
+    # An optional parameter with another name, as in `Maze(size=5)`, is not the place for the seed.
+    return factory()

@@ -1,0 +1,1 @@
+"""What acmekit finds by looking through an environment and its wrappers."""

@@ -1,0 +1,115 @@
+"""The running statistics of Gymnasium's `NormalizeObservation` and `NormalizeReward` wrappers.
+
+A policy is only as good as its inputs, so these statistics belong with its weights.
+"""
+
+import contextlib
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from acmekit.envs.inspection.layers import copies_of, layers
+from acmekit.errors import UsageError
+from acmekit.system.notices import warn_once
+
+_log = logging.getLogger(__name__)
+
+Statistics = list[dict[str, Any]]
+"""The name, mean, variance and count of each normaliser from the outside in, in values that JSON can hold."""
+
+_OBSERVATIONS = "obs_rms"
+_RETURNS = "return_rms"
+
+
+class Normalisers:
+    """The normalisers of a batch of environments. From now on, all copies in the batch share one set of statistics."""
+
+    def __init__(self, environments: Iterable[object]) -> None:
+        copies = [_normalisers_in(copy) for environment in environments for copy in copies_of(environment)]
+        self._wrappers = [wrapper for copy in copies for wrapper, _ in copy]
+        self._shared = [(name, getattr(wrapper, name)) for wrapper, name in copies[0]] if copies else []
+        for copy in copies[1:]:
+            for (wrapper, name), (shared_name, running) in zip(copy, self._shared, strict=False):
+                if name == shared_name:
+                    setattr(wrapper, name, running)
+
+    def statistics(self) -> Statistics:
+        """The statistics as they now are. Empty when there is no normaliser."""
+        found = []
+        for name, running in self._shared:
+            mean, variance = np.asarray(running.mean).tolist(), np.asarray(running.var).tolist()
+            found.append({"name": name, "mean": mean, "var": variance, "count": float(running.count)})
+        return found
+
+    def restore(self, statistics: Statistics) -> None:
+        """Gives each normaliser the saved statistics of its kind, in order. Either side may lack some."""
+        for name in (_OBSERVATIONS, _RETURNS):
+            own = [running for own_name, running in self._shared if own_name == name]
+            saved = [entry for entry in statistics if entry["name"] == name]
+            for running, entry in zip(own, saved, strict=False):
+                if np.size(entry["mean"]) != np.size(running.mean):
+                    raise UsageError(
+                        f"the run normalised {np.size(entry['mean'])} values, but this environment normalises "
+                        f"{np.size(running.mean)}.\nWrap it as the run's environment was wrapped."
+                    )
+                running.mean = np.array(entry["mean"], running.mean.dtype)
+                running.var = np.array(entry["var"], running.var.dtype)
+                running.count = entry["count"]
+
+    def freeze(self) -> list[Any]:
+        """Stops the statistics from following what the environments give. Returns the wrappers that it stopped."""
+        updating = [wrapper for wrapper in self._wrappers if getattr(wrapper, "update_running_mean", False)]
+        for wrapper in updating:
+            wrapper.update_running_mean = False
+        return updating
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """A block in which the statistics stay as they are."""
+        updating = self.freeze()
+        try:
+            yield
+        finally:
+            for wrapper in updating:
+                wrapper.update_running_mean = True
+
+
+def _normalisers_in(copy: Sequence[object]) -> list[tuple[Any, str]]:
+    """Each layer that has running statistics of its own, with the name of that attribute."""
+    found = []
+    for layer in copy:
+        for name in (_OBSERVATIONS, _RETURNS):
+            running = getattr(layer, "__dict__", {}).get(name)
+            if all(hasattr(running, part) for part in ("mean", "var", "count")):
+                found.append((layer, name))
+    return found
+
+
+def normalises_observations(statistics: Statistics) -> bool:
+    """Whether a policy that was trained with these statistics needs them in order to act."""
+    return any(entry["name"] == _OBSERVATIONS for entry in statistics)
+
+
+def warn_of_pitfalls(environment: object) -> None:
+    """Warns of scaled rewards whose true values nothing records, and of statistics that are out of reach."""
+    copy = copies_of(environment)[0]
+    names = [type(layer).__name__ for layer in copy]
+    innermost = layers(environment)[-1]
+    if isinstance(innermost, gymnasium.vector.AsyncVectorEnv):
+        if any(innermost.call("has_wrapper_attr", name)[0] for name in (_OBSERVATIONS, _RETURNS)):
+            warn_once(
+                _log,
+                "the normalisers inside an AsyncVectorEnv can be neither shared with evaluation nor saved. Put "
+                "gymnasium.wrappers.vector.NormalizeObservation or NormalizeReward around the vector instead.",
+            )
+    elif "NormalizeReward" in names and not {"RecordEpisodeStatistics", "Monitor"} & {
+        *names[names.index("NormalizeReward") :]
+    }:
+        warn_once(
+            _log,
+            "the reported returns are those that NormalizeReward has scaled. For the true ones, put "
+            "gymnasium.wrappers.RecordEpisodeStatistics beneath it.",
+        )

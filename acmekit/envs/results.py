@@ -1,0 +1,139 @@
+"""What `reset` and `step` return, checked, and brought from Gym's old forms into Gymnasium's."""
+
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from acmekit import references
+from acmekit.envs.inspection.layers import layers
+from acmekit.envs.leaves import Leaf, real_array
+from acmekit.envs.spaces import Space
+from acmekit.errors import RunError
+from acmekit.trees import Nest
+
+STEP_RESULT = "observation, reward, terminated, truncated, info"
+
+
+def returned(result: object, method: str, expected: str) -> Sequence[Any]:
+    """The result of an environment's method, checked to have the right number of parts.
+
+    Args:
+        result: What the method returned.
+        method: The method's name, for the error message.
+        expected: The names of the parts, separated by commas.
+    """
+    if not isinstance(result, tuple | list) or len(result) != expected.count(",") + 1:
+        raise RunError(f"the environment's {method}() must return ({expected}), but it returned {result!r:.80}.")
+    return result
+
+
+def scalar(value: object, name: str = "reward") -> np.float32:
+    """A number, or an array that holds one number, as a float32. `name` is what an error message calls it."""
+    if isinstance(value, float | int | np.floating):
+        return np.float32(value)
+    array = real_array(value)
+    if array is None or array.size != 1:
+        raise RunError(
+            f"the environment's {name} is {value!r:.80}, but it must be one number.\n"
+            "Return a float from every step, such as 0.0."
+        )
+    return np.float32(array.item())
+
+
+def flag(value: object, name: str) -> bool:
+    """`terminated` or `truncated` as a bool. Text or a dictionary would count as true, and end every episode."""
+    if value is False or value is True:
+        return value
+    if value is None or (isinstance(value, Mapping) and not value):
+        return False
+    array = real_array(value)
+    if array is None or array.size != 1:
+        raise RunError(f"the environment's {name} is {value!r:.80}, but it must be True or False.")
+    return bool(array.item())
+
+
+def as_mapping(info: object) -> Mapping[Any, Any]:
+    """An info, or an empty one in place of something that has no names to log it under."""
+    return info if type(info) is dict or isinstance(info, Mapping) else {}
+
+
+def reset(environment: Any, seed: int | None, space: Space) -> tuple[Nest, object]:
+    """Resets a Gymnasium or Gym environment, and returns the observation and the info.
+
+    Args:
+        environment: The environment.
+        seed: The seed of this and the following episodes, or None to carry on.
+        space: Its observation space, which tells an observation that is a pair from an observation with its info.
+    """
+    arguments = {}
+    innermost = getattr(environment, "unwrapped", environment)
+    if seed is not None and isinstance(innermost, gymnasium.Env):
+        gymnasium.Env.reset(innermost, seed=seed)  # Seeds `np_random`, for one that does not pass the seed on.
+    if _takes_seed(environment):
+        arguments["seed"] = seed
+    elif seed is not None and callable(getattr(environment, "seed", None)):
+        environment.seed(seed)
+    result = environment.reset(**arguments)
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        return result, {}
+    observation, info = result
+    is_plainly_info = isinstance(info, Mapping) and isinstance(space.leaves, Leaf | dict)
+    if is_plainly_info or space.fits(observation) or not space.fits(result):
+        return observation, info
+    return result, {}
+
+
+def _takes_seed(environment: object) -> bool:
+    """Whether `reset` takes a seed. Gym's wrappers pass on any keyword, so the first layer that does not decides."""
+    for layer in layers(environment):
+        takes_seed, passes_on = _reset_signature(layer.__class__)
+        if takes_seed or not passes_on:
+            return takes_seed
+    return True
+
+
+@functools.cache
+def _reset_signature(cls: Any) -> tuple[bool, bool]:
+    """Whether a class's `reset` names a seed, and whether it takes any keyword."""
+    if not hasattr(cls, "reset"):  # A wrapper that forwards every attribute.
+        return False, True
+    parameters = inspect.signature(cls.reset).parameters
+    return "seed" in parameters, any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
+def five_parts(result: object) -> Sequence[Any]:
+    """The result of `step` as Gymnasium gives it. Gym gave one flag, and noted a time limit in the info."""
+    if isinstance(result, tuple | list) and len(result) == 4:
+        observation, reward, done, info = result
+        is_done = flag(done, "done")
+        truncated = is_done and bool(as_mapping(info).get("TimeLimit.truncated"))
+        return observation, reward, is_done and not truncated, truncated, info
+    return returned(result, "step", STEP_RESULT)
+
+
+def modernise(environment: object) -> None:
+    """Adapts an environment with Gym's old `reset` beneath its Gymnasium wrappers, which take only the new form."""
+    *wrappers, innermost = layers(environment)
+    if not wrappers or not isinstance(wrappers[-1], gymnasium.Wrapper) or isinstance(wrappers[-1], _Modernised):
+        return
+    is_old = "return_info" in inspect.signature(innermost.reset).parameters
+    if is_old or not references.accepts(innermost.reset, seed=None, options=None):
+        wrappers[-1].env = _Modernised(innermost)
+
+
+class _Modernised(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._space = Space.of(env.observation_space)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Nest, dict[str, Any]]:
+        observation, info = reset(self.env, seed, self._space)
+        return observation, dict(as_mapping(info))
+
+    def step(self, action: Nest) -> tuple[Nest, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = five_parts(self.env.step(action))
+        return observation, reward, terminated, truncated, dict(as_mapping(info))

@@ -1,0 +1,124 @@
+"""A PettingZoo parallel environment, as the one dm_env environment that a team's agent sees."""
+
+import dataclasses
+import logging
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pettingzoo
+
+from acmekit import specs
+from acmekit.envs import masks
+from acmekit.envs.adapters import Environment
+from acmekit.envs.multi_agent import TeamSpaces
+from acmekit.envs.results import STEP_RESULT, as_mapping, flag, returned, scalar
+from acmekit.envs.spaces import AgentId, Spaces
+from acmekit.errors import RunError
+from acmekit.system.notices import warn_once
+from acmekit.types import Nest
+
+_log = logging.getLogger(__name__)
+
+
+class TeamEnvironment(Environment):
+    """The adapter for a PettingZoo parallel environment. Its episode ends when no agent is left to act."""
+
+    original: pettingzoo.ParallelEnv
+    spaces: TeamSpaces
+
+    def __init__(self, original: pettingzoo.ParallelEnv, seed: int | None) -> None:
+        super().__init__(original, TeamSpaces.of(original), seed)
+        self._is_masked = False
+        self._has_looked_for_masks = False
+
+    def use_spaces(self, spaces: Spaces) -> None:
+        """From now on, converts values as these spaces say."""
+        super().use_spaces(spaces)
+        self._is_masked = spaces.has_masks
+
+    def without_state(self) -> Environment:
+        """Stops observing the global state, which saves computing it. Returns `self`."""
+        self.use_spaces(dataclasses.replace(self.spaces, state=None))
+        return self
+
+    def offers_masks(self) -> bool:
+        """Whether the info of its reset has an `action_mask` that fits, for any agent."""
+        sizes = {name: self.spaces.mask_size_of(name) for name in self.spaces.members}
+        if not any(sizes.values()):
+            return False
+        given = _masks_in(self._reset_original(self.next_seed)[1])
+        for name, group in self.spaces.members.items():
+            if any(masks.is_usable(given.get(agent), sizes[name]) for agent in group):
+                return True
+        return False
+
+    def _reset_original(self, seed: int | None) -> tuple[Mapping[AgentId, Nest], Mapping[AgentId, object]]:
+        observations, infos = returned(self.original.reset(seed=seed), "reset", "observations, infos")
+        if not isinstance(observations, Mapping):
+            raise RunError(f"the observation is {observations!r:.80}, but it must be a dictionary by agent.")
+        return observations, as_mapping(infos)
+
+    def _reset(self, seed: int | None) -> Nest:
+        observations, infos = self._reset_original(seed)
+        self.info = {}
+        if not self._has_looked_for_masks:
+            self._has_looked_for_masks = True
+            for name, group in self.spaces.members.items():
+                masks.warn_of_ignored(self.original, self.spaces.observation_of(name).leaves, infos.get(group[0]))
+        return self._observe(observations, infos, gone=(), leaving=())
+
+    def _step(self, action: Nest) -> tuple[Nest, np.ndarray, np.ndarray, bool]:
+        acted = self._acting
+        result = self.original.step(self.spaces.decode_action(action, acted))
+        observations, rewards, terminated, truncated, infos = returned(result, "step", STEP_RESULT)
+        if not all(isinstance(part, Mapping) for part in result[:4]):
+            raise RunError(f"the environment's step() must return five dictionaries by agent, not {result!r:.80}.")
+        infos = as_mapping(infos)
+        gone = {agent for agent, has_ended in terminated.items() if flag(has_ended, "terminated")}
+        leaving = {agent for agent, has_ended in truncated.items() if flag(has_ended, "truncated")} - gone
+        if unseen := (leaving & acted).difference(observations):
+            warn_once(
+                _log, "agent %r was truncated with no final observation, so it counts as terminated", unseen.pop()
+            )
+        if not rewards.keys() >= acted:
+            unpaid = acted.difference(rewards).pop()
+            warn_once(_log, "agent %r acted but is not among the rewards %s, so it gets 0", unpaid, list(rewards))
+        observation = self._observe(observations, infos, gone, leaving)
+        reward = np.array([scalar(rewards.get(agent, 0.0)) for agent in self.spaces.agents])
+        # Only an agent that is seen after its step has something to bootstrap from.
+        discount = (observation["presence"] != specs.ABSENT).astype(np.float32)
+        if not self._acting:
+            self.info = _joint_info(infos)
+        return observation, reward, discount, not self._acting
+
+    def _observe(
+        self,
+        observations: Mapping[AgentId, Nest],
+        infos: Mapping[AgentId, object],
+        gone: Collection[AgentId],
+        leaving: Collection[AgentId],
+    ) -> Nest:
+        """Notes who acts next, and returns the joint observation. `gone` have terminated; `leaving` are truncated."""
+        self.spaces.require_known(self.original.agents)
+        self._acting = {agent for agent in self.original.agents if agent not in gone and agent not in leaving}
+        if unseen := self._acting.difference(observations):
+            raise RunError(f"the agent {unseen.pop()!r} is in the environment's agents, but was given no observation.")
+        seen = {agent: value for agent, value in observations.items() if agent in self._acting or agent in leaving}
+        if self._is_masked:
+            seen = self.spaces.beside_masks(seen, _masks_in(infos))
+        state = self.original.state() if self.spaces.state else None
+        return self.spaces.encode_observation(seen, leaving, state)
+
+
+def _masks_in(infos: Mapping[AgentId, object]) -> dict[AgentId, object]:
+    return {agent: as_mapping(info).get(specs.MASK) for agent, info in infos.items()}
+
+
+def _joint_info(infos: Mapping[AgentId, object]) -> dict[str, object]:
+    """Every agent's info in one dictionary, under keys such as `is_success/walker_0`."""
+    joint = {}
+    for agent, info in infos.items():
+        if isinstance(info, Mapping):
+            for key, value in info.items():
+                joint[f"{key}/{agent}"] = value
+    return joint

@@ -1,0 +1,187 @@
+"""A Gymnasium vector environment as a batch."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from acmekit.envs import masks, results
+from acmekit.envs.batch import EnvironmentBatch
+from acmekit.envs.inspection.layers import layers
+from acmekit.envs.inspection.rendering import frame_of
+from acmekit.envs.leaves import real_array
+from acmekit.envs.spaces import Space, Spaces, mask_size
+from acmekit.errors import RunError, UsageError
+from acmekit.specs import MASK, UNMASKED
+from acmekit.types import BatchStep, Nest, row, stack
+
+
+class Vector(EnvironmentBatch):
+    """A Gymnasium vector environment as a batch.
+
+    It restarts an episode in one of two ways. With same-step autoreset, the step that ends an episode returns the next
+    episode's first observation, and puts the final one in its info. With next-step autoreset, that step returns the
+    final observation, and the following step ignores its action and only resets.
+    """
+
+    def __init__(self, vector: gymnasium.vector.VectorEnv, seed: int) -> None:
+        action_space = Space.of(vector.single_action_space, is_action=True)
+        self.spaces = Spaces(Space.of(vector.single_observation_space), action_space)
+        self.size = vector.num_envs
+        self.originals = [vector]
+        self.seeds = [seed]
+        modes = gymnasium.vector.AutoresetMode
+        # Vectors of one class share their metadata, so it may name the mode of one that was built later.
+        declared = getattr(vector.unwrapped, "autoreset_mode", None)
+        mode = modes(declared or vector.metadata.get("autoreset_mode", modes.NEXT_STEP))
+        if mode is modes.DISABLED:
+            raise UsageError("the vector environment does not reset itself.\nUse next-step or same-step autoreset.")
+        for copy in getattr(vector.unwrapped, "envs", ()):
+            results.modernise(copy)
+        self._vector = vector
+        self._same_step = mode is modes.SAME_STEP
+        self._next_seed: int | None = seed
+        self._resetting = np.zeros(self.size, bool)
+        self._info: object = {}
+        self._mask_method = _mask_method(vector)
+        self._is_masked = False
+        self._looks_left = 2
+        """How many more observations are searched for an ignored mask: that of the first reset, and the next."""
+
+    def reset(self) -> Nest:
+        """Resets the vector environment, seeding it the first time only."""
+        seed = self._next_seed
+        self._next_seed = None
+        self._resetting = np.zeros(self.size, bool)
+        observations, self._info = results.returned(self._vector.reset(seed=seed), "reset", "observation, info")
+        return self._observe(observations)
+
+    def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
+        """Steps the vector environment. A row is marked not valid where its environment spent the step resetting."""
+        result = self._vector.step(self.spaces.action.decode(actions))
+        raw, reward, terminated, truncated, self._info = results.returned(result, "step", results.STEP_RESULT)
+        next_observation = self._observe(raw)
+        terminated = self._one_each(terminated, "terminated")
+        valid = ~self._resetting
+        last = np.logical_or(terminated, self._one_each(truncated, "truncated")) & valid
+        reached = next_observation
+        if self._same_step:
+            first = last
+            if last.any():
+                reached = self._with_final_observations(next_observation, last)
+        else:
+            first = self._resetting
+            self._resetting = last
+        discount = np.logical_not(terminated).astype(np.float32)
+        reward = self._one_each(reward, "reward").astype(np.float32)
+        return BatchStep(reached, reward, discount, last, valid), next_observation, first
+
+    def _one_each(self, values: object, name: str) -> np.ndarray:
+        array = values if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" else real_array(values)
+        if array is None or array.size != self.size:
+            raise RunError(
+                f"the vector environment's {name} is {values!r:.80}, "
+                f"but it must be one number for each of its {self.size} environments."
+            )
+        return array.reshape(self.size)
+
+    def _observe(self, observations: Nest) -> Nest:
+        space = self.spaces.observation
+        if self._is_masked:
+            rows = [masks.as_mask(given, *space.leaves[MASK].shape) for given in self._given_masks()]
+            observations = {MASK: np.array(rows), UNMASKED: observations}
+        elif self._looks_left:
+            self._looks_left -= 1
+            first_copy = getattr(self._vector.unwrapped, "envs", [self._vector])[0]
+            masks.warn_of_ignored(first_copy, space.leaves, _info_of(self._info, 0))
+        return space.encode(observations, (self.size,))
+
+    def _given_masks(self) -> Sequence[object]:
+        if self._mask_method:
+            return self._mask_method()
+        return [_info_of(self._info, index).get(MASK) for index in range(self.size)]
+
+    def _with_final_observations(self, observations: Nest, last: np.ndarray) -> Nest:
+        space = self.spaces.observation
+        rows = []
+        for index in range(self.size):
+            if not last[index]:
+                rows.append(row(observations, index))
+                continue
+            final = _info_of(self._info, index).get("final_obs")
+            if final is None:
+                raise RunError("the vector environment resets in the same step, but its info has no final_obs.")
+            if self._is_masked:
+                final = masks.beside(final, self.final_info(index).get(MASK), space.leaves)
+            rows.append(space.encode(final))
+        return stack(rows)
+
+    def final_info(self, index: int) -> Mapping[str, object]:
+        """The entries for environment `index` in the latest step's info."""
+        info = _info_of(self._info, index)
+        if "final_info" not in info:
+            return info
+        recorded = {"episode": info["episode"]} if "episode" in info else {}  # By a wrapper around the vector.
+        return recorded | dict(results.as_mapping(info["final_info"]))
+
+    def offers_masks(self) -> bool:
+        """Whether it has an `action_masks` method, or an `action_mask` in the info of its reset, that fits."""
+        size = mask_size(self.spaces.observation, self.spaces.action)
+        if size is None:
+            return False
+        _, self._info = self._vector.reset(seed=self._next_seed)
+        return any(masks.is_usable(given, size) for given in self._given_masks())
+
+    def use_spaces(self, spaces: Spaces) -> None:
+        """From now on, converts values as these spaces say."""
+        super().use_spaces(spaces)
+        self._is_masked = spaces.has_masks
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        """Seeds the next reset, and `random_streams`."""
+        super().seed(seeds)
+        self._next_seed = seeds[0]
+
+    def render(self) -> np.ndarray | None:
+        """An RGB frame of the first environment, or None when it offers none."""
+        if copies := getattr(self._vector.unwrapped, "envs", None):
+            return frame_of(copies[0])
+        frames = self._vector.render() if self._vector.render_mode == "rgb_array" else None
+        return None if frames is None else np.asarray(frames[0])
+
+    def close(self) -> None:
+        """Closes the vector environment."""
+        self.is_closed = True
+        with contextlib.suppress(SystemExit):
+            self._vector.close()
+
+
+def _mask_method(vector: gymnasium.vector.VectorEnv) -> Callable[[], Any] | None:
+    """A function that gives every environment's mask, from the vector's own method or from those of its copies."""
+    if method := masks.method_of(vector):
+        return method
+    innermost = layers(vector)[-1]
+    if not isinstance(innermost, gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv):
+        return None
+    # Asked first, as calling a method that is absent ends the processes of an asynchronous vector.
+    has_method = all(innermost.call("has_wrapper_attr", masks.METHOD))
+    return functools.partial(innermost.call, masks.METHOD) if has_method else None
+
+
+def _info_of(info: Any, index: int) -> Mapping[str, Any]:
+    """One environment's part of a vector's info, which is a list of infos or a dictionary of arrays."""
+    if isinstance(info, list | tuple):
+        return results.as_mapping(info[index]) if index < len(info) else {}
+    entries = {}
+    for key, values in results.as_mapping(info).items():
+        given = info.get(f"_{key}")  # Gymnasium's record of which environments gave this entry.
+        if str(key).startswith("_") or (isinstance(given, np.ndarray) and not given[index]):
+            continue
+        if isinstance(values, Mapping):
+            entries[key] = _info_of(values, index)
+        elif isinstance(values, np.ndarray) and values.ndim and index < len(values):
+            entries[key] = values[index]
+    return entries

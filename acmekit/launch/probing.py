@@ -1,0 +1,49 @@
+"""Builds a run's first environments, before anything is written, and keeps those that its own process will use."""
+
+import contextlib
+
+from acmekit.envs import Spaces
+from acmekit.errors import UsageError
+from acmekit.runs import RunDirectory
+from acmekit.runs.config import RunConfig
+from acmekit.runs.options import RunOptions
+from acmekit.system.stopping import Stop
+from acmekit.system.watchdog import Watchdog
+from acmekit.training import environments, recording, seeds
+from acmekit.training.context import RunContext, num_envs_of
+from acmekit.training.environments import Prebuilt
+from acmekit.training.experiment import Experiment
+
+
+def probe(experiment: Experiment, options: RunOptions, directory: RunDirectory) -> RunContext:
+    """The context of a run, with its environment's spaces. The caller closes its `prebuilt`."""
+    if options.share_environment and experiment.eval_environment_factory:
+        raise UsageError(
+            "share_environment evaluates on the training environment, but there is an eval_environment_factory.\n"
+            "Leave one of them out."
+        )
+    saved = recording.spaces_of(RunConfig.read(directory)) if directory.holds_run() else None
+    watchdog = Watchdog(lambda: None, lambda: "the environment is being built or reset", options.stall_seconds, Stop())
+    prebuilt = Prebuilt()
+    with contextlib.closing(watchdog), contextlib.ExitStack() as on_refusal:
+        on_refusal.callback(prebuilt.close)
+        spaces = _build(experiment, options, saved, directory.checkpoints.newest_step(), prebuilt)
+        on_refusal.pop_all()
+    return RunContext(experiment, options, spaces, directory, prebuilt)
+
+
+def _build(experiment: Experiment, options: RunOptions, saved: Spaces | None, start: int, prebuilt: Prebuilt) -> Spaces:
+    size = num_envs_of(experiment, options)
+    evaluation_seeds = seeds.derive(experiment.seed, seeds.EVALUATOR, min(size, options.eval_episodes), start)
+    if options.launcher == "single":
+        batch = environments.make_environments(experiment, seeds.derive(experiment.seed, 0, size, start), saved)
+        prebuilt.keep("training", batch)
+        spaces = environments.settle_spaces(experiment, batch, seek_masks=saved is None)
+        if evaluation_seeds and not options.share_environment:
+            prebuilt.keep("evaluation", environments.beside_training(experiment, evaluation_seeds, spaces))
+        return spaces
+    if options.launcher == "manual" and evaluation_seeds and not experiment.eval_environment_factory:
+        batch = environments.make_environments(experiment, evaluation_seeds, saved)
+        prebuilt.keep("evaluation", batch)
+        return environments.settle_spaces(experiment, batch, seek_masks=saved is None)
+    return environments.probe_spaces(experiment, saved)

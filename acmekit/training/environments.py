@@ -1,0 +1,121 @@
+"""Builds an experiment's environments, and finds out the spaces that its agent will see."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable, Sequence
+
+from acmekit import acme_compat, specs
+from acmekit.builders import registry
+from acmekit.envs import EnvironmentBatch, NamedEnvironment, Spaces, atari, make_batch
+from acmekit.envs.inspection.normalisers import warn_of_pitfalls
+from acmekit.envs.inspection.random_streams import RandomStreams
+from acmekit.errors import FactoryError
+from acmekit.training import seeds
+from acmekit.training.experiment import Experiment
+
+_log = logging.getLogger(__name__)
+
+
+class Prebuilt:
+    """Environments that were built for the checks before a run, and wait to be used in it.
+
+    Some simulators start only once in a process, so the run cannot close them and build others.
+    """
+
+    def __init__(self) -> None:
+        self._batches: dict[str, EnvironmentBatch] = {}
+
+    def keep(self, purpose: str, batch: EnvironmentBatch) -> None:
+        """Holds a batch for "training" or for "evaluation"."""
+        self._batches[purpose] = batch
+
+    def take(self, purpose: str, own_seeds: Sequence[int]) -> EnvironmentBatch | None:
+        """The batch for this purpose with these seeds, if one is still held. The caller closes it."""
+        batch = self._batches.pop(purpose, None)
+        if batch:
+            batch.seed(own_seeds)
+        return batch
+
+    def close(self) -> None:
+        """Closes the batches that nobody took."""
+        with contextlib.ExitStack() as closing:
+            while self._batches:
+                closing.callback(self._batches.popitem()[1].close)
+
+
+def make_environments(
+    experiment: Experiment, own_seeds: Sequence[int], spaces: Spaces | None = None, evaluation: bool = False
+) -> EnvironmentBatch:
+    """One of the experiment's environments for each seed. Given a run's `spaces`, they are seen as in that run."""
+    factory = experiment.environment_factory
+    if evaluation and experiment.eval_environment_factory:
+        factory = experiment.eval_environment_factory
+    if spaces is None:
+        return make_batch(factory, own_seeds, acme_compat.uses_state(experiment.builder))
+    batch = make_batch(_as_trained(factory, spaces), own_seeds, acme_compat.uses_state(experiment.builder))
+    batch.use_spaces(batch.spaces.like(spaces))
+    return batch
+
+
+def _as_trained(factory: Callable[..., object], spaces: Spaces) -> Callable[..., object]:
+    """A run whose id for an Atari game went unrecognised was trained on whole frames, and goes on with them."""
+    if isinstance(factory, NamedEnvironment) and atari.has_whole_frames(spaces):
+        return dataclasses.replace(factory, preprocess=False)
+    return factory
+
+
+def settle_spaces(experiment: Experiment, batch: EnvironmentBatch, seek_masks: bool = True) -> Spaces:
+    """The spaces that the agent sees in this batch. Refuses them unless the builder can learn them.
+
+    With `seek_masks`, they include the environment's action masks if the agent obeys them. That is for a new run: one
+    that is resumed keeps what it began with.
+    """
+    registry.check_fit(experiment.builder, batch.spaces.environment_spec(), batch.spaces.action.description)
+    if seek_masks and acme_compat.obeys_action_masks(experiment.builder) and _offers_masks(batch):
+        batch.use_spaces(batch.spaces.with_masks())
+    if batch.spaces.has_masks:
+        _log.info("the environment's action masks are obeyed")
+    warn_of_pitfalls(batch.originals[0])
+    return batch.spaces
+
+
+def _offers_masks(batch: EnvironmentBatch) -> bool:
+    try:
+        with RandomStreams(seeds.derive(batch.seeds[0], seeds.PROBE)[0], batch.originals).in_use():
+            return batch.offers_masks()
+    except (Exception, SystemExit):  # The run's own reset will meet this fault, and report it with its step.
+        return False
+
+
+def probe_spaces(experiment: Experiment, saved: Spaces | None = None) -> Spaces:
+    """Builds one environment to settle its spaces, and closes it. `saved` are those of the run that is resumed."""
+    seed, evaluation_seed = seeds.derive(experiment.seed, seeds.PROBE, count=2)
+    with contextlib.closing(make_environments(experiment, [seed], saved)) as probe:
+        spaces = settle_spaces(experiment, probe, seek_masks=saved is None)
+    if experiment.eval_environment_factory:
+        make_evaluation_environments(experiment, [evaluation_seed], spaces).close()
+    return spaces
+
+
+def make_evaluation_environments(experiment: Experiment, own_seeds: Sequence[int], spaces: Spaces) -> EnvironmentBatch:
+    """The environments in which a run with these spaces is evaluated. Refuses those whose spaces differ."""
+    batch = make_environments(experiment, own_seeds, spaces, evaluation=True)
+    with contextlib.ExitStack() as on_refusal:
+        on_refusal.callback(batch.close)
+        specs.require_same(batch.spaces.environment_spec(), spaces.environment_spec(), "the evaluation environment")
+        on_refusal.pop_all()
+    return batch
+
+
+def beside_training(experiment: Experiment, own_seeds: Sequence[int], spaces: Spaces) -> EnvironmentBatch:
+    """The evaluation environments of a process whose training environments are open."""
+    try:
+        return make_evaluation_environments(experiment, own_seeds, spaces)
+    except FactoryError as error:
+        cause = str(error).split("\n")[0]
+        raise FactoryError(
+            f"evaluation needs an environment of its own, but {cause}\n"
+            "Build a new one on every call. If only one can exist in a process, add --share-environment "
+            "(share_environment=True in Python), which evaluates on the training environment between episodes."
+        ) from error.__cause__

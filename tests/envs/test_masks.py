@@ -1,0 +1,142 @@
+"""Masks that come apart from the observation. In these tasks only an illegal action pays."""
+
+import gymnasium
+import haiku as hk
+import jax
+import numpy as np
+import pettingzoo
+import pytest
+from awkward import Lamps, MaskByMethod, MaskInInfo
+from helpers import TINY, rows, tiny, train
+
+import acmekit
+from acmekit.builders import DQNBuilder, DQNConfig, IMPALABuilder, MADDPGBuilder, R2D2Builder
+from acmekit.envs import make_batch
+from acmekit.testing import check_builder
+
+
+def returns(out):
+    return {float(row["episode_return"]) for row in rows(out, "episodes")}
+
+
+def vector_of(environment, mode):
+    return lambda: gymnasium.vector.SyncVectorEnv([environment], autoreset_mode=mode)
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [
+        MaskInInfo,
+        lambda: gymnasium.wrappers.TimeLimit(MaskByMethod(), 4),
+        vector_of(MaskInInfo, "SameStep"),
+        vector_of(MaskByMethod, "NextStep"),
+    ],
+    ids=["info", "wrapped method", "vector's info", "vector's method"],
+)
+def test_no_illegal_action_is_taken_in_training_or_evaluation(factory, tmp_path):
+    result = train(tiny(factory, 60), tmp_path, replay="memory")
+    assert returns(tmp_path) == {0.0} and result.eval_return == 0 and result.learner_steps
+
+
+def test_a_network_sees_the_plain_observation_and_a_loaded_policy_takes_the_mask(tmp_path, caplog):
+    def networks(spec):
+        assert spec.observations.shape == Lamps().observation_space.shape
+        return lambda observation: hk.Linear(spec.actions.num_values)(observation)
+
+    experiment = acmekit.Experiment(DQNBuilder(DQNConfig(**TINY)), MaskInInfo, 40, network_factory=networks)
+    train(experiment, tmp_path, replay="memory", eval_episodes=0)
+    policy = acmekit.load_policy(tmp_path, experiment)
+    exported = jax.export.deserialize(bytearray(acmekit.export_policy(tmp_path, experiment)))
+    observation, _ = Lamps().reset()
+    for legal, mask in enumerate(np.eye(len(observation), dtype=np.int8)):
+        assert policy(observation, action_mask=mask) == legal
+        inputs = {"observation": observation, "action_mask": mask}
+        assert exported.call(inputs, np.float32(0), np.zeros(1, np.float32))[0] == legal
+    policy(observation)
+    assert "without action_mask=" in caplog.text
+
+
+def test_a_run_that_began_without_masks_goes_on_without_them(tmp_path, caplog):
+    class Heedless(DQNBuilder):
+        obeys_action_masks = False
+
+    train(tiny(MaskInInfo, 40, Heedless(DQNConfig(**TINY))), tmp_path, replay="memory")
+    Heedless.obeys_action_masks = True
+    caplog.clear()
+    result = train(tiny(MaskInInfo, 60, Heedless(DQNConfig(**TINY))), tmp_path, resume=True)
+    assert result.actor_steps == 60 and "action_mask in the environment's info is ignored" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ({"extra": lambda self: {"legal_moves": [0]}}, "legal_moves in the environment's info is ignored"),
+        ({"get_action_mask": Lamps.unlit}, "get_action_mask is ignored"),
+        ({"action_masks": lambda self: [0]}, "action mask is [0]. It must have"),
+    ],
+)
+def test_a_near_miss_is_warned_of(members, words, tmp_path, caplog):
+    train(tiny(type("Near", (Lamps,), members), 5), tmp_path, replay="memory", eval_episodes=0)
+    assert words in caplog.text
+
+
+class Pair(pettingzoo.ParallelEnv):
+    """Two players, each with lamps of its own."""
+
+    possible_agents = ("player_0", "player_1")
+
+    def __init__(self):
+        self._games = {agent: MaskInInfo() for agent in self.possible_agents}
+
+    def observation_space(self, agent):
+        return self._games[agent].observation_space
+
+    def action_space(self, agent):
+        return self._games[agent].action_space
+
+    def _by_agent(self, results):
+        return tuple(dict(zip(self.possible_agents, part, strict=True)) for part in zip(*results, strict=True))
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return self._by_agent([game.reset(seed=seed) for game in self._games.values()])
+
+    def step(self, actions):
+        result = self._by_agent([game.step(actions[agent]) for agent, game in self._games.items()])
+        self.agents = [agent for agent in self.agents if not result[2][agent]]
+        return result
+
+
+def test_a_team_obeys_the_masks_in_its_infos(tmp_path):
+    config = MADDPGBuilder.config_class(hidden_sizes=(8,), batch_size=4, min_replay_size=8)
+    result = train(tiny(Pair, 60, MADDPGBuilder(config)), tmp_path, replay="memory", num_envs=1, eval_episodes=0)
+    assert returns(tmp_path) == {0.0} and result.learner_steps
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("builder", [IMPALABuilder, R2D2Builder])
+def test_the_sequence_agents_obey_them_too(builder):
+    class Unforgiving(MaskByMethod):
+        def step(self, action):
+            assert action != self.lit
+            return super().step(action)
+
+    check_builder(builder(builder.config_class(hidden_sizes=(8,), batch_size=2)), Unforgiving, engine="memory")
+
+
+def test_the_masks_of_several_choices_may_come_apart():
+    class Dials(Lamps):
+        def action_masks(self):
+            return ([1, 0], [0, 0, 1])
+
+    def factory():
+        environment = Dials()
+        environment.reset()
+        environment.action_space = gymnasium.spaces.MultiDiscrete([2, 3])
+        environment.choose, environment.look = int, environment.observation_space.sample
+        return environment
+
+    batch = make_batch(factory, [0])
+    assert batch.offers_masks()
+    batch.use_spaces(batch.spaces.with_masks())
+    assert batch.reset()["action_mask"].tolist() == [[1, 0, 0, 0, 1]]
