@@ -17,6 +17,7 @@ from acmekit.replay.tables import packed_table
 from acmekit.system.output import native_output_to
 from acmekit.training import seeds
 from acmekit.training.context import RunContext
+from acmekit.training.recording import snapshot_notes
 
 _log = logging.getLogger(__name__)
 
@@ -43,8 +44,9 @@ def open_replay(
 def _open_memory(context: RunContext, tables: Sequence["replay.Table"]) -> Iterator[replay.ReplayClient]:
     snapshot = context.directory.memory_snapshot
     (seed,) = seeds.derive(context.experiment.seed, seeds.SAMPLER, start=context.directory.checkpoints.count())
-    with open_engine("memory", tables, seed=seed, snapshots=snapshot) as client:
-        if snapshot.exists():
+    is_outdated = bool(snapshot_notes.changes(context))
+    with open_engine("memory", tables, seed=seed, snapshots=snapshot, start_empty=is_outdated) as client:
+        if snapshot.exists() and not is_outdated:
             _log_restored(client, snapshot)
         yield client
 
@@ -64,13 +66,21 @@ def _open_reverb(
     if options.listen_all:
         _log.warning("replay is open to other hosts, and Reverb has no authentication: anyone who connects can write")
     source = directory.snapshots if directory.has_snapshot() else fallback
+    if is_outdated := bool(snapshot_notes.changes(context)):
+        source = None
     remedy = "leave out --fallback" if source == fallback else f"delete {source}"
     way_out = f"To start with empty tables, {remedy}."
 
     served = [packed_table(table) if options.pack_replay else table for table in tables]
     served += [make_control_table(name) for name in channels]
     engine = open_engine(
-        "reverb", served, snapshots=directory.snapshots, fallback=fallback, port=port, listen_all=options.listen_all
+        "reverb",
+        served,
+        snapshots=directory.snapshots,
+        fallback=fallback,
+        start_empty=is_outdated,
+        port=port,
+        listen_all=options.listen_all,
     )
     with contextlib.ExitStack() as stack:
         stack.enter_context(native_output_to(directory.log("replay")))

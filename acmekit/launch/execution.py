@@ -20,6 +20,7 @@ from acmekit.runs.status import Status
 from acmekit.runs.summary import RunResult, read_summary
 from acmekit.system.stopping import Stop, Stopped
 from acmekit.training.context import RunContext
+from acmekit.training.recording import snapshot_notes
 
 _log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ def execute(
                     _say_how_to_go_on(summary, wanted)
                     return summary
                 require_checkpoints(directory)
+                snapshot_notes.write_missing(directory)
             result = _attempt(context, config, launcher, stop)
     if result.status == "stopped" and stop.signal_number:
         raise Interrupted(stop.signal_number, result)

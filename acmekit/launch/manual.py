@@ -23,6 +23,7 @@ from acmekit.system.periodic import Interval
 from acmekit.system.stopping import Stop
 from acmekit.training import recording
 from acmekit.training.context import RunContext
+from acmekit.training.recording import snapshot_notes
 
 _log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ def serve(directory: RunDirectory, stop: Stop, port: int | None, fallback: Path 
             _wait_for_the_end(directory, earlier_summary, stop)
             if stop and context.options.save_replay:
                 client.snapshot()
+                snapshot_notes.write(directory, "reverb", snapshot_notes.latest_steps(directory))
             time.sleep(_LINGER_SECONDS)
         stop.check()
 

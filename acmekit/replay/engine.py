@@ -28,6 +28,7 @@ def open_engine(
     seed: int = 0,
     snapshots: Path | None = None,
     fallback: Path | None = None,
+    start_empty: bool = False,
     port: int | None = None,
     listen_all: bool = False,
     quiet: bool = False,
@@ -41,19 +42,26 @@ def open_engine(
         snapshots: Where the engine saves its tables, and starts from if they are there. For Reverb it is a
             directory, and for the memory engine a file.
         fallback: A snapshot to start from while `snapshots` holds none.
+        start_empty: Passes over both.
         port: Where Reverb listens; by default, on a free port.
         listen_all: Opens Reverb to other hosts.
         quiet: Drops Reverb's log lines.
     """
     if engine == "memory":
-        with contextlib.closing(MemoryClient(tables, seed, snapshots or fallback)) as client:
+        with contextlib.closing(MemoryClient(tables, seed, snapshots or fallback, start_empty)) as client:
             yield client
     else:
-        with (
-            quiet_reverb() if quiet else contextlib.nullcontext(),
-            Server(tables, port=port, snapshots=snapshots, fallback=fallback, listen_all=listen_all) as server,
-        ):
-            yield server.client()
+        with quiet_reverb() if quiet else contextlib.nullcontext():
+            server = Server(
+                tables,
+                port=port,
+                snapshots=snapshots,
+                fallback=fallback,
+                listen_all=listen_all,
+                start_empty=start_empty,
+            )
+            with server:
+                yield server.client()
 
 
 class HasServerAddress(Protocol):

@@ -36,7 +36,6 @@ class RunDirectory:
         self.path = Path(os.path.abspath(Path(path).expanduser()))
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.best = Checkpoints(self.path / "checkpoints" / "best", keep=1)
-        # A directory of its own, because Reverb deletes whatever lies beside its newest checkpoint.
         self.snapshots = self.path / "replay" / "snapshots"
         self.memory_snapshot = self.path / "replay" / "memory.zip"
         # An empty file, there from the first checkpoint on. It tells lost checkpoints from a kill before the first.
@@ -78,7 +77,7 @@ class RunDirectory:
 
     def has_snapshot(self, engine: str = "reverb") -> bool:
         """Whether this engine has saved its tables here."""
-        return self.memory_snapshot.exists() if engine == "memory" else any(self.snapshots.glob("*/DONE"))
+        return self.memory_snapshot.exists() if engine == "memory" else any(self.snapshots.rglob("DONE"))
 
     def read(self, name: str) -> dict[str, Any]:
         """One of the JSON files, or an empty dictionary while there is none."""

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+from collections.abc import Sequence
 
 from acmekit import replay
 from acmekit.acme_compat import AdaptedLearner
@@ -11,6 +12,7 @@ from acmekit.runs import Checkpoint, RunDirectory, files, packing
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.status import Progress
 from acmekit.training.context import RunContext
+from acmekit.training.recording import snapshot_notes
 from acmekit.training.tracking.counters import Counters
 from acmekit.training.weights import HeldVariables
 from acmekit.types import Nest
@@ -27,12 +29,19 @@ class Checkpointer:
     """Keeps a run's latest checkpoints, its replay snapshot and its best policy."""
 
     def __init__(
-        self, context: RunContext, learner: AdaptedLearner, client: replay.ReplayClient, counters: Counters
+        self,
+        context: RunContext,
+        learner: AdaptedLearner,
+        client: replay.ReplayClient,
+        table_names: Sequence[str],
+        counters: Counters,
     ) -> None:
+        self._context = context
         self._directory = context.directory
         self._options = context.options
         self._learner = learner
         self._client = client
+        self._table_names = table_names
         self._counters = counters
         self._best_return = -math.inf
 
@@ -61,10 +70,34 @@ class Checkpointer:
         progress = progress_of(checkpoint)
         _log.info(f"resuming at step {progress.actor_steps:,}, after {progress.learner_steps:,} updates")
         engine = self._options.replay
-        if self._directory.has_snapshot(engine):
+        if changes := snapshot_notes.changes(self._context):
+            _log.warning(f"replay starts empty, as its snapshot's items were made with other settings: {changes}")
+            self._empty_tables()
+        elif self._directory.has_snapshot(engine):
             self._client.max_priorities.update(progress.max_priorities)
+            self._warn_unless_saved_together(progress.actor_steps)
         elif not self._counters.has_all_steps:
             _log.info(f"there is no {engine} snapshot (--save-replay), so the restored policy is refilling replay")
+
+    def _empty_tables(self) -> None:
+        """A server that was started by hand, before this learner changed the settings, has restored the old items."""
+        tables = self._client.tables()
+        for name in self._table_names:
+            if tables[name].size:
+                self._client.reset(name)
+
+    def _warn_unless_saved_together(self, actor_steps: int) -> None:
+        note = snapshot_notes.read(self._directory, self._options.replay)
+        if note is None or note.actor_steps == actor_steps:
+            return
+        if note.actor_steps is None:
+            age = "older than the checkpoint"
+        else:
+            comparison = "older" if note.actor_steps < actor_steps else "newer"
+            age = f"from step {note.actor_steps:,}, {comparison} than the checkpoint at step {actor_steps:,}"
+        _log.warning(
+            f"the replay snapshot is {age}. To start with empty tables, delete {self._directory.path / 'replay'}."
+        )
 
     def save(self, with_replay: bool) -> None:
         """Writes a checkpoint and, if both `with_replay` and the run's options ask for one, a replay snapshot."""
@@ -81,6 +114,7 @@ class Checkpointer:
         if with_replay and self._options.save_replay:
             with NodeFiles(self._directory).saving_replay():
                 self._client.snapshot()
+                snapshot_notes.write(self._directory, self._options.replay, progress.actor_steps)
 
     def keep_if_best(self, weights: HeldVariables, eval_return: float) -> None:
         """Saves these weights as the best policy, unless earlier ones scored higher."""

@@ -62,7 +62,7 @@ class Trainer:
         self.metrics = MetricsLogger(context, self.counters)
         (seed,) = seeds.derive(context.experiment.seed, seeds.LEARNER)
         self.learner = LearnerDriver(agent, client, seed, self.metrics.make_logger, self.counters, self.phases, stop)
-        self._checkpointer = Checkpointer(context, self.learner.learner, client, self.counters)
+        self._checkpointer = Checkpointer(context, self.learner.learner, client, table_names, self.counters)
         self._checkpointer.restore(checkpoint)
         self.scores = Scores(context, self.counters, self.metrics, self._checkpointer, stop)
         self._status = StatusWriter(context.directory, self.counters, self.metrics, self.phases, actor_statuses)

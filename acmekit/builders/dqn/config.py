@@ -1,6 +1,7 @@
 """DQN's settings."""
 
 import dataclasses
+from typing import ClassVar
 
 from acmekit.builders.config import QLearningConfig
 from acmekit.settings import setting
@@ -9,6 +10,9 @@ from acmekit.settings import setting
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DQNConfig(QLearningConfig):
     """DQN's settings. An item is an n-step transition."""
+
+    item_settings: ClassVar = ("discount", "n_step", "max_abs_reward")
+    """The settings that are built into stored items."""
 
     num_sgd_steps_per_step: int = 8
     max_gradient_norm: float | None = 10.0

@@ -14,6 +14,8 @@ class IMPALAConfig(LearnerConfig):
 
     when_unrecorded: ClassVar = {"adam_momentum_decay": 0.9, "adam_variance_decay": 0.999, "adam_eps": 1e-8}
     """What a run was trained with if its config.json lacks these."""
+    item_settings: ClassVar = ("sequence_length",)
+    """The settings that are built into stored items."""
 
     batch_size: int = 16
     learning_rate: float = 2e-3

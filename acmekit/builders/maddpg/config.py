@@ -58,6 +58,11 @@ class MADDPGConfig(ReplayConfig, OverlappingSequences):
     )
     sequence_period: int | None = setting(None, "Steps between sequences. With none, half the trace.", minimum=1)
 
+    @property
+    def item_settings(self) -> tuple[str, ...]:
+        """The settings that are built into stored items."""
+        return ("burn_in_length", "trace_length") if self.recurrent else ("discount", "n_step")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_period(self.sequence_period, self.trace_length, "trace_length")

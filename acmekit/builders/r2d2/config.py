@@ -1,7 +1,7 @@
 """R2D2's settings."""
 
 import dataclasses
-from typing import Literal
+from typing import ClassVar, Literal
 
 from acmekit.builders.config import QLearningConfig
 from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, OverlappingSequences, require_period
@@ -11,6 +11,9 @@ from acmekit.settings import setting
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class R2D2Config(QLearningConfig, OverlappingSequences):
     """R2D2's settings. An item is a sequence, so sizes and the ratio count sequences."""
+
+    item_settings: ClassVar = ("burn_in_length", "trace_length")
+    """The settings that are built into stored items."""
 
     batch_size: int = 32
     num_sgd_steps_per_step: int = 4

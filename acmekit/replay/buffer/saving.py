@@ -78,5 +78,5 @@ def read(path: Path) -> SavedBuffer:
     if (path / _MEMORY).exists():
         specs = [TableSpec.of(saved.info, saved.signature) for saved in snapshots.contents(path / _MEMORY)]
         return SavedBuffer(note, "memory", [make_table(spec) for spec in specs], path / _MEMORY)
-    checkpoint = newest_checkpoint(path)
+    checkpoint = newest_checkpoint(path / _REVERB)
     return SavedBuffer(note, "reverb", recipes.from_checkpoint(checkpoint), checkpoint)

@@ -25,11 +25,16 @@ _REVERB_ONLY = ("server_address", "server_info", "trajectory_writer", "structure
 
 
 class MemoryClient(BaseClient):
-    """Runs the declared tables in this process. With `snapshot`, it starts from that file, if any, and saves there."""
+    """Runs the declared tables in this process.
+
+    With `snapshot`, it saves to that file and, unless `start_empty`, starts from it if it exists.
+    """
 
     is_local = True
 
-    def __init__(self, declared: Sequence[Table], seed: int = 0, snapshot: Path | None = None) -> None:
+    def __init__(
+        self, declared: Sequence[Table], seed: int = 0, snapshot: Path | None = None, start_empty: bool = False
+    ) -> None:
         super().__init__()
         specs = [tables.spec_of(table) for table in declared]
         require_no_extensions(specs)
@@ -41,7 +46,7 @@ class MemoryClient(BaseClient):
         for spec in specs:
             if spec.signature is not None:
                 self._declare(spec.name, spec.signature)
-        if snapshot and snapshot.exists():
+        if snapshot and snapshot.exists() and not start_empty:
             snapshots.load(snapshot, self._tables, self._declare)
 
     def __getattr__(self, name: str) -> NoReturn:

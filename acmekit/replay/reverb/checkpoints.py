@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from acmekit.errors import UsageError
-from acmekit.replay.reverb import conversion
+from acmekit.replay.reverb import conversion, snapshots
 from acmekit.replay.reverb.loading import load_tensorflow
 from acmekit.replay.spec import TableSpec
 
@@ -12,12 +12,10 @@ _LIMITER_FIELDS = ("samples_per_insert", "min_size_to_sample", "min_diff", "max_
 
 def newest_checkpoint(path: Path) -> Path:
     """The checkpoint that is at this path, in it, or in the run directory there."""
-    found = []
-    for pattern in ("replay/snapshots/*/DONE", "*/DONE", "DONE"):
-        found += [marker.parent for marker in path.glob(pattern)]
+    found = path if (path / "DONE").exists() else snapshots.newest(path / "replay/snapshots") or snapshots.newest(path)
     if not found:
         raise UsageError(f"there is no Reverb checkpoint in {path}.\nGive one, or a run that used --save-replay.")
-    return max(found).resolve()
+    return found.resolve()
 
 
 def table_specs(path: Path) -> list[TableSpec]:

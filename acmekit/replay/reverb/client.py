@@ -6,6 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -20,7 +21,7 @@ from acmekit.replay.addresses import unreachable
 from acmekit.replay.client import BaseClient, unknown_table
 from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
 from acmekit.replay.protocols import Element
-from acmekit.replay.reverb import conversion, packed
+from acmekit.replay.reverb import conversion, packed, snapshots
 from acmekit.replay.reverb.loading import GRPC_GUARD
 from acmekit.replay.reverb.reader import Draw, read_batches
 from acmekit.replay.reverb.shared_keys import SharedKeyWriter
@@ -213,7 +214,7 @@ class Client(BaseClient, reverb.Client):
                     self._ask(self._client.ServerInfo, on_wait=lambda: None)
             except (RuntimeError, ValueError) as error:
                 raise RunError(f"Reverb could not save its tables: {error}") from None
-        return path.result()
+        return str(snapshots.keep(Path(path.result())))
 
     def send(self, table: str, message: bytes) -> None:
         """Inserts bytes into a table of byte strings, and waits until the server has them."""

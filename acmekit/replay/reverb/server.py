@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from acmekit.errors import RunError, UsageError
 from acmekit.replay.declarations import Table
 from acmekit.replay.reverb.loading import GRPC_GUARD, load_reverb
+from acmekit.replay.reverb.snapshots import newest, staging
 from acmekit.system.output import native_output_to
 
 if TYPE_CHECKING:
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
 class Server:
     """Serves tables until `stop`, or the end of a `with` block.
 
-    With `snapshots`, it starts from the newest Reverb checkpoint in that directory and writes new ones there.
-    Reverb deletes everything else in it. `fallback` is one checkpoint, to start from while there is none.
+    With `snapshots`, it starts from the newest Reverb checkpoint in that directory, which a client's `snapshot`
+    replaces. `fallback` is one checkpoint, to start from while there is none. `start_empty` passes over both.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Server:
         snapshots: Path | None = None,
         fallback: Path | None = None,
         listen_all: bool = False,
+        start_empty: bool = False,
     ) -> None:
         reverb = load_reverb()
         GRPC_GUARD.check()
@@ -40,9 +42,11 @@ class Server:
             _require_free(port)
         self._clients: list[Client] = []
         with contextlib.ExitStack() as stack, native_output_to(os.devnull):
-            folder = snapshots or stack.enter_context(tempfile.TemporaryDirectory(prefix="acmekit-replay-"))
+            folder = Path(snapshots or stack.enter_context(tempfile.TemporaryDirectory(prefix="acmekit-replay-")))
+            destination = stack.enter_context(staging(folder))
+            source = None if start_empty else newest(folder.resolve()) or fallback
             checkpointer = reverb.checkpointers.DefaultCheckpointer(
-                str(Path(folder).resolve()), fallback_checkpoint_path=fallback and str(fallback)
+                destination, fallback_checkpoint_path=source and str(source)
             )
             server = reverb.Server(list(tables), port=port, checkpointer=checkpointer)
             stack.callback(server.stop)
