@@ -3,13 +3,21 @@
 The names, the arguments and the checks are Reverb's, so that one builder serves both.
 """
 
-import dataclasses
+import numbers
 import sys
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 
+import tree
+
+from acmekit.replay.declared_info import DeclaredInfo
 from acmekit.replay.limiter import RateLimiter
-from acmekit.replay.spec import Selector, TableSpec
+from acmekit.replay.signatures import FieldSpec
+from acmekit.replay.spec import Selector, TableInfo, TableSpec
 from acmekit.trees import Nest
+
+# By the limiter's id. Reverb aborts the process when two tables are given the same one.
+_TABLE_BY_LIMITER: "weakref.WeakValueDictionary[int, Table]" = weakref.WeakValueDictionary()
 
 
 class selectors:
@@ -23,7 +31,7 @@ class selectors:
     @staticmethod
     def Prioritized(priority_exponent: float) -> Selector:
         """Items are drawn in proportion to their priority to this power."""
-        if priority_exponent < 0:
+        if not priority_exponent >= 0:
             raise ValueError(f"priority_exponent must not be negative, but it is {priority_exponent}.")
         return Selector("Prioritized", float(priority_exponent))
 
@@ -64,17 +72,19 @@ class rate_limiters:
         if min_size_to_sample < 1 or samples_per_insert <= 0:
             raise ValueError("min_size_to_sample must be at least 1, and samples_per_insert above 0.")
         centre = samples_per_insert * min_size_to_sample
-        if isinstance(error_buffer, Sequence):
+        if isinstance(error_buffer, int | float):
+            low, high = centre - error_buffer, centre + error_buffer
+        elif isinstance(error_buffer, Iterable):
             low, high = error_buffer
         else:
-            low, high = centre - error_buffer, centre + error_buffer
+            raise TypeError(f"error_buffer must be a Python number, or two numbers, but it is {error_buffer!r}.")
         narrowest = 2 * max(1.0, samples_per_insert)
         if high - low < narrowest or low > centre:
             raise ValueError(
                 f"error_buffer gives the range {low:g} to {high:g}, which must be at least "
                 f"{narrowest:g} wide and must not start above {centre:g}."
             )
-        return RateLimiter(samples_per_insert, min_size_to_sample, low, high)
+        return RateLimiter(samples_per_insert, _int32("min_size_to_sample", min_size_to_sample), low, high)
 
     @staticmethod
     def Queue(size: int) -> RateLimiter:
@@ -85,19 +95,8 @@ class rate_limiters:
     RateLimiter = RateLimiter
 
 
-@dataclasses.dataclass(frozen=True)
-class DeclaredInfo:
-    """The fields of `reverb.Table.info` that say what was declared, and the whole declaration."""
-
-    name: str
-    max_size: int
-    max_times_sampled: int
-    signature: Nest
-    spec: TableSpec
-
-
 class Table:
-    """The arguments of `reverb.Table`. Its `info` has the name, the sizes and the signature."""
+    """The arguments and methods of `reverb.Table`. While the memory engine runs it, it has that engine's counts."""
 
     def __init__(
         self,
@@ -112,24 +111,67 @@ class Table:
     ) -> None:
         if not name or max_size <= 0:
             raise ValueError(f"a table needs a name and a max_size above 0, not {name!r} and {max_size}.")
+        if not isinstance(name, str):
+            raise TypeError(f"a table's name must be text, but it is {name!r}.")
         has_selectors = isinstance(sampler, Selector) and isinstance(remover, Selector)
         if not (has_selectors and isinstance(rate_limiter, RateLimiter)):
             raise TypeError(
                 "a table takes instances, as in replay.selectors.Fifo() and replay.rate_limiters.MinSize(1)."
             )
-        spec = TableSpec(
+        _check_signature(signature)
+        self._extensions = list(extensions)
+        self._spec = TableSpec(
             name=name,
             sampler=sampler,
             remover=remover,
-            max_size=int(max_size),
+            max_size=_int32("max_size", max_size),
             limiter=rate_limiter,
-            max_times_sampled=max(0, max_times_sampled),
-            signature=signature,
-            has_extensions=bool(list(extensions)),
+            max_times_sampled=max(0, _int32("max_times_sampled", max_times_sampled)),
+            signature=signature or None,
+            has_extensions=bool(self._extensions),
         )
+        if _TABLE_BY_LIMITER.setdefault(id(rate_limiter), self) is not self:
+            raise ValueError(f"the rate limiter of table {name!r} belongs to another table. Make one for each.")
         self.name = name
-        self.info = DeclaredInfo(name, max_size, spec.max_times_sampled, signature, spec)
-        self.described = spec.info()
+        self.described = self._spec.info()
+        self.read_counts: Callable[[], TableInfo] = self._spec.info
+
+    @property
+    def info(self) -> DeclaredInfo:
+        """The table's settings and counts."""
+        return DeclaredInfo.of(self._spec, self.read_counts())
+
+    def can_sample(self, num_samples: int) -> bool:
+        """Whether the limiter would allow this many samples now."""
+        return self.read_counts().can_sample(num_samples)
+
+    def can_insert(self, num_inserts: int) -> bool:
+        """Whether the limiter would allow this many inserts now."""
+        return self.read_counts().can_insert(num_inserts)
+
+    def replace(
+        self,
+        name: str | None = None,
+        sampler: Selector | None = None,
+        remover: Selector | None = None,
+        max_size: int | None = None,
+        rate_limiter: RateLimiter | None = None,
+        max_times_sampled: int | None = None,
+        extensions: Sequence[object] | None = None,
+        signature: Nest = None,
+    ) -> "Table":
+        """An empty table with the settings of this one, but for those given."""
+        spec = self._spec
+        return Table(
+            name=spec.name if name is None else name,
+            sampler=sampler or spec.sampler,
+            remover=remover or spec.remover,
+            max_size=spec.max_size if max_size is None else max_size,
+            rate_limiter=rate_limiter or RateLimiter(*spec.limiter),
+            max_times_sampled=spec.max_times_sampled if max_times_sampled is None else max_times_sampled,
+            extensions=self._extensions if extensions is None else extensions,
+            signature=spec.signature if signature is None else signature,
+        )
 
     @classmethod
     def queue(cls, name: str, max_size: int, extensions: Sequence[object] = (), signature: Nest = None) -> "Table":
@@ -145,3 +187,15 @@ class Table:
 
     def __repr__(self) -> str:
         return f"Table({self.name!r})"
+
+
+def _int32(name: str, value: object) -> int:
+    if not isinstance(value, numbers.Integral) or not -(2**31) <= int(value) < 2**31:
+        raise TypeError(f"{name} must be an integer below 2**31, but it is {value!r}.")
+    return int(value)
+
+
+def _check_signature(signature: Nest) -> None:
+    for leaf in tree.flatten(signature) if signature else ():
+        if not isinstance(leaf, FieldSpec):
+            raise ValueError(f"a table's signature cannot hold {leaf!r:.80}. Make it with replay.signature(spec).")

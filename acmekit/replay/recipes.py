@@ -7,7 +7,8 @@ from typing import Any
 
 from acmekit.errors import UsageError
 from acmekit.replay import tables
-from acmekit.replay.declarations import DeclaredInfo, Table
+from acmekit.replay.declarations import Table
+from acmekit.replay.declared_info import DeclaredInfo
 from acmekit.replay.limiter import RateLimiter
 from acmekit.replay.reverb import checkpoints
 from acmekit.replay.reverb.server import connect

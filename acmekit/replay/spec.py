@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -35,6 +35,11 @@ class Selector(NamedTuple):
     def uses_priorities(self) -> bool:
         """Whether the items' priorities affect what it picks."""
         return self.kind in ("MinHeap", "MaxHeap") or bool(self.exponent)
+
+    def make(self, selectors: object) -> Any:
+        """The selector as a table takes it, from Reverb's `selectors` or their stand-in."""
+        constructor = getattr(selectors, self.kind)
+        return constructor() if self.exponent is None else constructor(self.exponent)
 
     def __str__(self) -> str:
         return self.kind if self.exponent is None else f"{self.kind}({self.exponent:.15g})"
@@ -87,9 +92,9 @@ class TableInfo:
         """The quantity that the limiter keeps between `min_diff` and `max_diff`."""
         return self.rate_limiter.diff(self.inserts, self.samples)
 
-    def can_sample(self) -> bool:
-        """Whether one item could be drawn now."""
-        return self.rate_limiter.can_sample(self.size, self.inserts, self.samples)
+    def can_sample(self, count: int = 1) -> bool:
+        """Whether the limiter would allow `count` samples now."""
+        return self.rate_limiter.can_sample(self.size, self.inserts, self.samples + count - 1)
 
     @property
     def samples_allowed(self) -> int:

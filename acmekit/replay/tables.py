@@ -3,17 +3,20 @@
 A declared table is a `reverb.Table` where Reverb is installed, and a `declarations.Table` elsewhere.
 """
 
+import contextlib
 import logging
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, Protocol
 
 from acmekit.errors import UsageError
 from acmekit.replay import declarations, signatures
-from acmekit.replay.declarations import DeclaredInfo, Table
+from acmekit.replay.declarations import Table
+from acmekit.replay.declared_info import DeclaredInfo
 from acmekit.replay.limiter import RateLimiter
 from acmekit.replay.reverb import conversion, packed
 from acmekit.replay.reverb.loading import has_reverb, load_reverb
-from acmekit.replay.spec import Selector, TableInfo, TableSpec
+from acmekit.replay.spec import TableInfo, TableSpec
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)
@@ -21,7 +24,30 @@ _log = logging.getLogger(__name__)
 
 def table_module() -> ModuleType:
     """The module from which `Table`, `selectors` and `rate_limiters` come."""
-    return load_reverb() if has_reverb() else declarations
+    if not has_reverb():
+        return declarations
+    reverb = load_reverb()
+    if not hasattr(reverb.Table, "replace"):
+        from acmekit.replay.reverb import table_methods
+
+        reverb.Table.replace = table_methods.replace
+    return reverb
+
+
+@contextlib.contextmanager
+def counted_by(table: Table, read_counts: Callable[[], TableInfo]) -> Iterator[None]:
+    """A block in which a table's `info`, `can_sample` and `can_insert` follow the memory engine, as on a server."""
+    if isinstance(table, Table):
+        table.read_counts = read_counts
+        try:
+            yield
+        finally:
+            table.read_counts = spec_of(table).info
+        return
+    from acmekit.replay.reverb import table_methods
+
+    with table_methods.counted_by(table, read_counts):
+        yield
 
 
 def signature(spec: Nest) -> Nest:
@@ -47,7 +73,7 @@ def info_of(table_or_info: Table | DeclaredInfo) -> tuple[TableInfo, Nest]:
     """The settings and counts of a table, or of its `info`, and its signature."""
     info: Any = getattr(table_or_info, "info", table_or_info)
     if isinstance(info, DeclaredInfo):
-        return info.spec.info(), info.signature
+        return info.described, info.signature
     return conversion.table_info(info, info.signature), info.signature
 
 
@@ -60,18 +86,13 @@ def make_table(spec: TableSpec) -> Table:
     """An empty table with this spec, without extensions."""
     return table_module().Table(
         name=spec.name,
-        sampler=_make_selector(spec.sampler),
-        remover=_make_selector(spec.remover),
+        sampler=spec.sampler.make(table_module().selectors),
+        remover=spec.remover.make(table_module().selectors),
         max_size=spec.max_size,
         rate_limiter=_make_limiter(spec.limiter),
         max_times_sampled=spec.max_times_sampled,
         signature=signatures.with_text_keys(spec.signature) if has_reverb() else spec.signature,
     )
-
-
-def _make_selector(selector: Selector) -> Selector:
-    make = getattr(table_module().selectors, selector.kind)
-    return make() if selector.exponent is None else make(selector.exponent)
 
 
 def _make_limiter(limiter: RateLimiter) -> RateLimiter:

@@ -7,7 +7,7 @@ import pytest
 from helpers import ENGINES, client_of, needs_reverb, wait_until
 
 from acmekit import replay
-from acmekit.replay import declarations, recipes
+from acmekit.replay import declarations, recipes, signatures
 from acmekit.replay.samples import concatenate
 
 SPEC = {"id": np.int64(0), "payload": np.zeros(2, np.float32)}
@@ -34,8 +34,9 @@ def table(sampler, remover="Fifo", size=100, limiter=("MinSize", 1), times=0, mo
     def selector(name):
         return module.selectors.Prioritized(0.7) if name == "Prioritized" else getattr(module.selectors, name)()
 
+    signature = signatures.build(SPEC) if module is declarations else replay.signature(SPEC)
     limit = getattr(module.rate_limiters, limiter[0])(*limiter[1:])
-    return module.Table("t", selector(sampler), selector(remover), size, limit, times, signature=replay.signature(SPEC))
+    return module.Table("t", selector(sampler), selector(remover), size, limit, times, signature=signature)
 
 
 def insert(client, priorities):

@@ -1,5 +1,6 @@
 """The client that holds its own tables."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -48,6 +49,9 @@ class MemoryClient(BaseClient):
                 self._declare(spec.name, spec.signature)
         if snapshot and snapshot.exists() and not start_empty:
             snapshots.load(snapshot, self._tables, self._declare)
+        self._counting = contextlib.ExitStack()
+        for table in declared:
+            self._counting.enter_context(tables.counted_by(table, self._tables[table.name].info))
 
     def __getattr__(self, name: str) -> NoReturn:
         if name in _REVERB_ONLY:
@@ -160,6 +164,7 @@ class MemoryClient(BaseClient):
 
     def close(self) -> None:
         """Ends the datasets."""
+        self._counting.close()
         for dataset in self.datasets:
             dataset.close()
 

@@ -1,0 +1,72 @@
+"""A declared table behaves alike, whether it is Reverb's or the stand-in, and whichever engine runs it."""
+
+import numpy as np
+import pytest
+from acme import specs
+from helpers import ENGINES, client_of, needs_reverb
+
+from acmekit import replay
+from acmekit.replay import declarations
+
+MODULES = [pytest.param(declarations, id="stand-in"), pytest.param(replay, id="reverb", marks=needs_reverb)]
+
+
+def table(module, **changes):
+    limiter = module.rate_limiters.SampleToInsertRatio(2, 3, (2, 10))
+    arguments = {"name": "t", "sampler": module.selectors.Prioritized(0.5), "remover": module.selectors.MinHeap()}
+    return module.Table(**arguments | {"max_size": 9, "rate_limiter": limiter} | changes)
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_replace_changes_what_it_is_given_and_info_has_reverbs_fields(module):
+    original = table(module, max_times_sampled=4)
+    info = original.replace(name="copy", max_size=20).info
+    assert (info.name, info.max_size, info.max_times_sampled, info.current_size) == ("copy", 20, 4, 0)
+    assert info.sampler_options.prioritized.priority_exponent == 0.5 and not info.sampler_options.is_deterministic
+    assert info.remover_options.WhichOneof("distribution") == "heap" and info.remover_options.heap.min_heap
+    limiter = info.rate_limiter_info
+    assert (limiter.samples_per_insert, limiter.min_size_to_sample, limiter.min_diff, limiter.max_diff) == (2, 3, 2, 10)
+    assert original.replace(sampler=module.selectors.Fifo()).info.sampler_options.fifo
+    assert original.replace(rate_limiter=module.rate_limiters.MinSize(7)).info.rate_limiter_info.min_size_to_sample == 7
+
+
+@pytest.mark.parametrize(("module", "engine"), [(declarations, "memory"), *((replay, engine) for engine in ENGINES)])
+def test_a_running_table_knows_its_counts_and_what_its_limiter_allows(module, engine):
+    declared = table(module)
+    with client_of([declared], engine) as client:
+        assert not declared.can_sample(1)
+        client.add_batch("t", np.arange(4))
+        client.flush()
+        client.discard("t", 1)
+        # The diff is 4 × 2 − 1 = 7. It may fall by 5 to 2, and rise by one insert to 9.
+        assert [declared.can_sample(count) for count in (5, 6)] == [True, False]
+        assert [declared.can_insert(count) for count in (1, 2)] == [True, False]
+        limiter = declared.info.rate_limiter_info
+        assert (declared.info.current_size, limiter.insert_stats.completed, limiter.sample_stats.completed) == (4, 4, 1)
+
+
+REFUSED = {
+    "a float as the size": lambda module: table(module, max_size=1e3),
+    "a size beyond 32 bits": lambda module: table(module, max_size=2**31),
+    "a float as max_times_sampled": lambda module: table(module, max_times_sampled=1.0),
+    "a number as the name": lambda module: table(module, name=1),
+    "a selector's class": lambda module: table(module, sampler=module.selectors.Fifo),
+    "specs as the signature": lambda module: table(module, signature={"x": specs.Array((), np.float32)}),
+    "arrays as the signature": lambda module: table(module, signature=[np.zeros(2)]),
+    "a float as the minimum size": lambda module: module.rate_limiters.MinSize(1e3),
+    "a NumPy scalar as the buffer": lambda module: module.rate_limiters.SampleToInsertRatio(1, 1, np.float32(5)),
+    "too narrow a buffer": lambda module: module.rate_limiters.SampleToInsertRatio(4, 1, 3),
+}
+
+
+@pytest.mark.parametrize("module", MODULES)
+@pytest.mark.parametrize("mistake", REFUSED)
+def test_the_stand_in_refuses_what_reverb_refuses(module, mistake):
+    with pytest.raises((TypeError, ValueError)):
+        REFUSED[mistake](module)
+
+
+def test_the_stand_in_refuses_a_shared_limiter_for_which_reverb_would_abort():
+    limiter = declarations.rate_limiters.MinSize(1)
+    with pytest.raises(ValueError, match="Make one for each"):
+        [table(declarations, name=name, rate_limiter=limiter) for name in "ab"]
