@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from acmekit.errors import RunError
-from acmekit.system.forks import ForkGuard
+from acmekit.replay.forks import ForkGuard
 from acmekit.system.threads import start_thread
 
 _log = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from acmekit.replay.forks import ForkGuard
 from acmekit.replay.prefetch import Prefetcher
 from acmekit.replay.protocols import Dataset, ReplayClient
 from acmekit.replay.samples import ReplaySample
-from acmekit.system.forks import ForkGuard
 
 POLL_SECONDS = 0.005
 

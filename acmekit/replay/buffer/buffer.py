@@ -22,6 +22,7 @@ from acmekit.replay import recipes, signatures
 from acmekit.replay.buffer import batches, episodes, saving
 from acmekit.replay.declarations import Table
 from acmekit.replay.engine import EngineName, default_engine, open_engine
+from acmekit.replay.forks import ForkGuard, forked_error
 from acmekit.replay.prefetch import Prefetcher
 from acmekit.replay.protocols import ReplayClient
 from acmekit.replay.reverb.loading import GRPC_GUARD, quiet_reverb
@@ -29,7 +30,6 @@ from acmekit.replay.reverb.server import connect
 from acmekit.replay.samples import ReplaySample, concatenate, count_items, split
 from acmekit.replay.spec import TableInfo, check_tables, side_tables
 from acmekit.replay.tables import describe, make_table, signature, spec_of
-from acmekit.system.forks import ForkGuard, forked_error
 from acmekit.trees import Nest
 from acmekit.types import row
 

@@ -6,7 +6,7 @@ import os
 from types import ModuleType
 
 from acmekit.errors import UsageError
-from acmekit.system.forks import LibraryGuard
+from acmekit.replay.forks import LibraryGuard
 from acmekit.system.output import cpp_log_silenced, native_output_to
 from acmekit.system.versions import installed_version
 
