@@ -192,7 +192,7 @@ def hint(name: str, known: Collection[str]) -> str:
     keywords = f"The keywords are {', '.join(known)}."
     if name in ("steps", "max_num_actor_steps", "seed"):
         return f"An Experiment holds max_num_actor_steps and seed.\n{keywords}"
-    return f"{suggest(name, known)}\n{keywords}"
+    return f"{suggest(name, known)} {keywords}".strip()
 
 
 def foreign_hint(name: str, known: Collection[str], spell: Callable[[str], str] = str) -> str:

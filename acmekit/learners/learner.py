@@ -94,7 +94,7 @@ class Learner(acme.Learner):
             for name, value in output.metrics.items():
                 columns[names[name]] = value.reshape(count)
                 periods[names[name]] = group.period
-        order = sorted(columns, key=lambda name: not name.endswith("loss"))
+        order = sorted(columns, key=lambda name: (not name.endswith("loss"), name))
         self._metric_periods = {name: periods[name] for name in order}
         values = jnp.stack([columns[name] for name in order], axis=1)
 

@@ -7,6 +7,7 @@ import sys
 
 import jax
 import numpy as np
+import optax
 import pytest
 from helpers import ENGINES, EXPERIMENTS, MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, spec_of, tiny, train
 from nodes import HAS_LAUNCHPAD, LAUNCHERS
@@ -18,7 +19,7 @@ from acmekit.adders import NStepAdder
 from acmekit.builders import DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder
 from acmekit.builders.presets import find_preset
 from acmekit.cli import main
-from acmekit.learners import LearnerWrapper
+from acmekit.learners import LearnerWrapper, LossOutput, Part
 from acmekit.replay import recipes
 from acmekit.replay.reverb.loading import load_reverb
 from acmekit.runs import Checkpoints
@@ -172,6 +173,19 @@ def test_each_wrappers_loss_is_used_once_through_wrappers_that_make_learners(tmp
 def test_a_wrappers_loss_that_the_learner_would_ignore_is_refused(tmp_path):
     with pytest.raises(UsageError, match="make_loss would be ignored, as TableBuilder"):
         train(tiny(builder=Marked(WrapperBuilder(TableBuilder()))), tmp_path, replay="memory")
+
+
+def test_a_loss_that_is_applied_once_reaches_the_metrics_though_later_steps_skip_it(tmp_path):
+    class Rare(DQNBuilder):
+        def make_parts(self, *arguments):
+            return super().make_parts(*arguments) | {"rare": Part(np.float32(3), optax.sgd(0.1), period=30)}
+
+        def make_loss(self, *arguments):
+            return {"q": super().make_loss(*arguments), "rare": lambda weights, *_: LossOutput(weights.online["rare"])}
+
+    result = train(tiny(builder=Rare(DQNConfig(**TINY))), tmp_path, replay="memory", eval_episodes=0)
+    assert 30 < result.learner_steps < 60
+    assert [row["rare_loss"] for row in rows(tmp_path, "learner") if row["rare_loss"]] == ["3.0"]
 
 
 class Remembering(LearnerWrapper):

@@ -111,7 +111,7 @@ def test_python_gets_advice_for_python(tmp_path):
         DQNConfig(batch_size=0)
     with pytest.raises(UsageError, match=r"Change max_num_actor_steps \(--steps\)"):
         tiny(steps=0)
-    with pytest.raises(UsageError, match="The keywords are launcher, ") as refusal:
+    with pytest.raises(UsageError, match=r"The keywords are .*num_envs") as refusal:
         acmekit.run(tiny(), tmp_path, colour="red")
     assert "--" not in str(refusal.value)
 
