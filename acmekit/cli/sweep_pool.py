@@ -88,6 +88,12 @@ class Point:
             if problems:
                 raise UsageError(f"{directory} was trained with {problems[0]}.\nDelete it, or use another --out.")
 
+    def was_edited(self, out: Path) -> bool:
+        """Whether the run in `out` has other code than there was when the sweep began."""
+        directory = RunDirectory(out)
+        saved = Identity.of(RunConfig.read(directory)) if directory.holds_run() else self._wanted
+        return bool(saved.differences(self._wanted, Aspect.CODE))
+
     def has_work_left(self, out: Path) -> bool:
         """Whether `train --resume` would start, continue or rename the run in `out`."""
         directory = RunDirectory(out)

@@ -24,6 +24,14 @@ DIFFERENT = {
     "array": ("MAP = np.arange(5000)\nMAP[2500] = ?\ndef thing(): return MAP", 1, 2),
     "library closure": ("ADAM = optax.adam(?)\ndef thing(g, s): return ADAM.update(g, s)", 0.1, 0.2),
     "record": ("@dataclasses.dataclass\nclass C:\n  n: int = ?\ndef thing(): return C()", 1, 2),
+    "keyword": ("def thing(f): return f(?=1)", "width", "depth"),
+    "starting value": ("class thing:\n  fuel = ?\n  def step(self): self.fuel -= 1", 1, 2),
+    "namesake of a tally": (
+        "C = argparse.Namespace(fuel=?)\nclass thing:\n  def step(self, c=C): self.fuel -= 1",
+        1,
+        2,
+    ),
+    "path": ("def thing(): return '/data/?/map.txt'", "a", "b"),
     "registered": ("gymnasium.register('Own-v0', lambda: ?)\ndef thing(): return gymnasium.make('Own-v0')", 1, 2),
 }
 SAME = {
@@ -36,6 +44,9 @@ SAME = {
     "counter": ("calls = ?\ndef thing():\n  global calls\n  calls += 1", 1, 2),
     "log": ("LOG, N = [?], [?]\ndef thing(x):\n  LOG.append(x)\n  N[0] += 1\n  return len(LOG)", 1, 2),
     "class state": ("class thing:\n  alive = ?\n  def __init__(self): type(self).alive += 1", 1, 2),
+    "own state": ("class F:\n  def __call__(self): self.calls += 1\nthing = F()\nthing.calls = ?", 1, 2),
+    "shared object": ("class E:\n  def reset(self): self.cue = 0\nenv = E()\nenv.cue = ?\nthing = lambda: env", 1, 2),
+    "shared list": ("class thing:\n  made = [?]\n  def __init__(self): self.made.append(1)", 1, 2),
     "own folder": ("import os\nHERE = os.path.dirname(__file__)\ndef thing(): return HERE, __file__  # ?", 1, 2),
     "cycle": ("def thing(): return other()\ndef other(): return thing(), LOCK\nLOCK = object()  # ?", 1, 2),
 }

@@ -54,7 +54,8 @@ class HandStartedActor:
         )
         self._request: Request = read_request(parser, arguments)
         parsed = self._request.arguments
-        self.options = RunOptions(**self._request.options | {"launcher": "manual"})
+        self._request.options["launcher"] = "manual"
+        self.options = RunOptions(**self._request.options)
         self.index: int = parsed.index
         self.directory = RunDirectory(parsed.run or ".")
         if bool(self.options.address) == bool(parsed.run):

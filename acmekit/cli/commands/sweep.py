@@ -49,6 +49,7 @@ def main(arguments: Sequence[str]) -> int:
         raise UsageError(f"that is {total:,} runs, above the limit of {MAX_RUNS:,}.\nTry fewer values or seeds.")
 
     commands: dict[Path, list[str]] = {}
+    points: dict[Path, sweep_pool.Point] = {}
     probed: dict[str, Spaces] = {}
     shared = _without_own_flags(arguments)
     for values in itertools.product(*grid.values()):
@@ -56,17 +57,19 @@ def main(arguments: Sequence[str]) -> int:
         flags = [*shared, *(flag for name, value in point.items() for flag in _flags(name, value))]
         if request.options.get("name") and point and "name" not in point:
             flags.append(f"--name={request.options['name']} {_label(point)}")
-        checked = _checked(flags, probed)
+        checked = points[root.path / _folder(point)] = _checked(flags, probed)
         checked.require_same_runs(root.path / _folder(point))
         for seed in seeds:
             out = root.path / _folder(point) / f"seed{seed}"
             if checked.has_work_left(out):
                 commands[out] = [*flags, "--seed", str(seed)]
     with root.lock(".sweep.lock"):
-        return _run(commands, options.jobs, total, root)
+        return _run(commands, points, options.jobs, total, root)
 
 
-def _run(commands: dict[Path, list[str]], at_once: int, total: int, root: RunDirectory) -> int:
+def _run(
+    commands: dict[Path, list[str]], points: dict[Path, sweep_pool.Point], at_once: int, total: int, root: RunDirectory
+) -> int:
     print(f"{total:,} runs in {root}, of which {total - len(commands):,} are finished", flush=True)
     failures = 0
     with contextlib.closing(sweep_pool.train_all(commands, at_once)) as ending:
@@ -74,6 +77,8 @@ def _run(commands: dict[Path, list[str]], at_once: int, total: int, root: RunDir
             if status:
                 failures += 1
             print(f"[{number}/{total}] {out.relative_to(root.path)}: {_outcome(out, status)}", flush=True)
+            if points[out.parent].was_edited(out):
+                print("warning: its code was edited after the sweep began, so a report keeps it apart", flush=True)
     print(f"to compare them: acmekit report {shlex.quote(str(root))}")
     return 1 if failures else 0
 

@@ -27,16 +27,21 @@ class Effects:
 
     variables: set[str] = dataclasses.field(default_factory=set)
     """The global and captured variables that it assigns."""
+    containers: set[str] = dataclasses.field(default_factory=set)
+    """Those that it changes in place, as in `log.append(x)` or `cache[key] = x`."""
     attributes: set[str] = dataclasses.field(default_factory=set)
     """The attributes that it assigns, on anything but `self`."""
-    accumulators: set[str] = dataclasses.field(default_factory=set)
-    """The variables and attributes that it changes in place, as `calls += 1` and `log.append(x)` do."""
+    tallies: set[str] = dataclasses.field(default_factory=set)
+    """The attributes that it changes in place, as in `other.calls += 1`, on anything but `self`."""
+    own_tallies: set[str] = dataclasses.field(default_factory=set)
+    """Those of `self`."""
+    own_attributes: set[str] = dataclasses.field(default_factory=set)
+    """The attributes of `self` that it assigns."""
 
     def update(self, other: "Effects") -> None:
         """Adds those of other code."""
-        self.variables |= other.variables
-        self.attributes |= other.attributes
-        self.accumulators |= other.accumulators
+        for kind, names in vars(self).items():
+            names.update(getattr(other, kind))
 
 
 class Reading(NamedTuple):
@@ -63,6 +68,8 @@ def read(code: CodeType) -> Reading:
     instructions = [each for each in dis.get_instructions(code) if each.opname not in _PADDING]
     for index, instruction in enumerate(instructions):
         operation, argument = instruction.opname, instruction.argval
+        if instruction.opcode in dis.hasconst:  # Python 3.11 gives no value for a call's keywords.
+            argument = code.co_consts[instruction.arg or 0]
         if isinstance(argument, CodeType):
             inner = read(argument)
             reading.operations.extend(inner.operations)
@@ -71,15 +78,11 @@ def read(code: CodeType) -> Reading:
             reading.effects.update(inner.effects)
             continue
         reading.operations.append((operation, argument))
-        following = instructions[index + 1 : index + 16]
+        _note_effect(instructions, index, code, reading.effects)
         if operation in _VARIABLE_LOADS and argument not in code.co_cellvars:
-            reading.lookups.append(Lookup(argument, argument in code.co_freevars, _path(following)))
-        if operation in _VARIABLE_LOADS + _ATTRIBUTE_LOADS and _changes_in_place(following):
-            reading.effects.accumulators.add(argument)
-        if operation == "STORE_GLOBAL" or (operation == "STORE_DEREF" and argument in code.co_freevars):
-            reading.effects.variables.add(argument)
-        elif operation == "STORE_ATTR":
-            _note_assignment(argument, instructions[index - 1], reading.effects)
+            reading.lookups.append(
+                Lookup(argument, argument in code.co_freevars, _path(instructions[index + 1 : index + 16]))
+            )
         elif operation == "IMPORT_NAME":
             reading.imports.append(argument)
     return reading
@@ -104,10 +107,24 @@ def _changes_in_place(following: Sequence[dis.Instruction]) -> bool:
     return False
 
 
-def _note_assignment(attribute: str, before: dis.Instruction, effects: Effects) -> None:
-    # One instruction of Python 3.13 can name two variables, of which the second is the object.
-    target = before.argval[-1] if isinstance(before.argval, tuple) else before.argval
-    if before.opname in ("ROT_TWO", "SWAP"):  # How `x.attribute += ...` ends.
-        effects.accumulators.add(attribute)
-    if target != "self":
-        effects.attributes.add(attribute)
+def _note_effect(instructions: Sequence[dis.Instruction], index: int, code: CodeType, effects: Effects) -> None:
+    operation, name = instructions[index].opname, instructions[index].argval
+    following = instructions[index + 1 : index + 3]
+    if operation == "STORE_GLOBAL" or (operation == "STORE_DEREF" and name in code.co_freevars):
+        effects.variables.add(name)
+    elif operation in _VARIABLE_LOADS and _changes_in_place(following):
+        effects.containers.add(name)
+    elif operation == "STORE_ATTR":
+        before = instructions[index - 1]
+        if before.opname not in ("ROT_TWO", "SWAP"):  # Those end `x.name += ...`.
+            (effects.own_attributes if _is_self(before) else effects.attributes).add(name)
+    elif operation in _ATTRIBUTE_LOADS:
+        is_augmented = instructions[index - 1].opname in ("DUP_TOP", "COPY")  # Those begin it.
+        if is_augmented or _changes_in_place(following):
+            owner = instructions[index - 2 if is_augmented else index - 1]
+            (effects.own_tallies if _is_self(owner) else effects.tallies).add(name)
+
+
+def _is_self(load: dis.Instruction) -> bool:
+    # One instruction of Python 3.13 can name two variables, of which the second is loaded last.
+    return "self" in (load.argval[-1:] if isinstance(load.argval, tuple) else [load.argval])

@@ -18,6 +18,7 @@ import os
 import sys
 import types
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -29,8 +30,10 @@ from acmekit.runs.code import bytecode, imports
 
 _MAX_DEPTH = 80
 _MAX_VALUES = 200_000
-_MAX_ITEMS = 1_000
-_ACCUMULATING_TYPES = (numbers.Number, list, dict, set, collections.deque, np.ndarray)
+_MAX_ITEMS = 100_000
+_CONTAINERS = (list, dict, set, collections.deque, np.ndarray)
+# The attributes of other libraries' objects are mostly state, such as a logger's or a random generator's.
+_MODULES_OF_RECORDS = ("acmekit.builders", "haiku.")
 
 
 class Fingerprint(NamedTuple):
@@ -65,8 +68,23 @@ def _hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _is_seed(name: object) -> bool:
-    return isinstance(name, str) and "seed" in name.lower()
+def _is_seed(name: object, value: object) -> bool:
+    return isinstance(name, str) and "seed" in name.lower() and not callable(value)
+
+
+def _is_tally(name: str, value: object, tallies: set[str]) -> bool:
+    return name in tallies and isinstance(value, (numbers.Number, *_CONTAINERS))
+
+
+def _effects_in_use(cls: type) -> bytecode.Effects:
+    """What the methods of a class change, apart from those that set an object up."""
+    effects = bytecode.Effects()
+    for base in cls.__mro__:
+        for name, member in vars(base).items():
+            sets_up = name in ("__init__", "__post_init__") or name.lstrip("_").startswith(("set", "config"))
+            if inspect.isfunction(member) and references.is_users(member) and not sets_up:
+                effects.update(bytecode.read(member.__code__).effects)
+    return effects
 
 
 def _attributes(value: object) -> Mapping[str, Any]:
@@ -88,6 +106,8 @@ class _Walk:
         # Each value is kept beside its text, so that no other can take its id.
         self._known: dict[int, tuple[object, str]] = {id(leaving_out): (leaving_out, "left out")}
         self._depth = 0
+        self._folder: Path | None = None
+        """That of the user's file which is being read."""
 
     def text(self, value: Any) -> str:
         """The text of any value."""
@@ -101,9 +121,10 @@ class _Walk:
             if self._depth > _MAX_DEPTH or len(self._known) > _MAX_VALUES:
                 return "too far"
             self._known[id(value)] = value, "itself"
+            depth, folder = self._depth, self._folder
             self._depth += 1
             self._known[id(value)] = value, _hash(*self._parts(value))
-            self._depth -= 1
+            self._depth, self._folder = depth, folder
         return self._known[id(value)][1]
 
     def _string(self, value: str) -> str:
@@ -112,9 +133,15 @@ class _Walk:
             if users_code := _users_entry_point(spec):
                 self.has_users_code = True
                 return repr(value) + self.text(users_code) + self.text((spec.kwargs, spec.max_episode_steps))
-        if os.path.isabs(value):  # A project may be moved.
-            return "a folder" if os.path.isdir(value) else repr(os.path.basename(value))
+        if self._folder and os.path.isabs(value) and value != os.sep:
+            path = Path(value)
+            if path.is_relative_to(self._folder) or self._folder.is_relative_to(path):  # It moves with the project.
+                return repr(os.path.relpath(path, self._folder))
         return repr(value)
+
+    def _enter_users_code(self, file: str | None) -> None:
+        self.has_users_code = True
+        self._folder = Path(file).parent if file else None
 
     def _parts(self, value: Any) -> Iterable[object]:
         if isinstance(value, bytes):
@@ -137,13 +164,8 @@ class _Walk:
         return self._callable(value) or self._instance(value)
 
     def _named(self, values: Mapping[Any, object]) -> list[tuple[str, str]]:
-        counted = [(name, value) for name, value in values.items() if not self._is_left_out(name, value)]
+        counted = [(name, value) for name, value in values.items() if not _is_seed(name, value)]
         return sorted((self.text(name), self.text(value)) for name, value in counted)
-
-    def _is_left_out(self, name: object, value: object) -> bool:
-        if _is_seed(name) and not callable(value):
-            return True
-        return name in self._effects.accumulators and isinstance(value, _ACCUMULATING_TYPES)
 
     def _callable(self, value: Any) -> Iterable[object] | None:
         if isinstance(value, types.FunctionType):
@@ -171,7 +193,7 @@ class _Walk:
                 captured[name] = cell.cell_contents
         if not references.is_users(function):
             return function.__name__, self._named(captured)  # A library's closure holds what the user gave it.
-        self.has_users_code = True
+        self._enter_users_code(function.__globals__.get("__file__"))
         reading = bytecode.read(function.__code__)
         self._effects.update(reading.effects)
         positional = function.__code__.co_varnames[: function.__code__.co_argcount]
@@ -192,21 +214,28 @@ class _Walk:
         if name not in scope or name in self._effects.variables or name in ("__name__", "__file__"):
             return None
         value = scope[name]
+        if name in self._effects.containers and isinstance(value, _CONTAINERS):
+            return None
         for step in lookup.path:
             try:
                 value, name = _member(value, step), step
             except Exception:  # There is no such member, however a library's `__getattr__` says so.
                 break
-        return None if self._is_left_out(name, value) else self.text(value)
+            if _is_tally(name, value, self._effects.tallies):
+                return None
+        return None if _is_seed(name, value) else self.text(value)
 
     def _class(self, cls: type) -> Iterable[object]:
         if not references.is_users(cls):
             return [cls.__qualname__]
-        self.has_users_code = True
+        self._enter_users_code(getattr(sys.modules.get(cls.__module__), "__file__", None))
         members = {}
         for name, member in vars(cls).items():
             is_function = callable(member) or isinstance(member, classmethod | property)
-            if is_function or not (name.startswith("__") or name in self._effects.attributes):
+            # `self.total += 1` leaves the class's number as it was, but `self.log.append(x)` changes its list.
+            is_shared = name in self._effects.own_tallies and isinstance(member, _CONTAINERS)
+            is_state = is_shared or name in self._effects.attributes or name in self._effects.tallies
+            if is_function or not (name.startswith("__") or is_state):
                 members[name] = member
         if dataclasses.is_dataclass(cls):  # Its generated methods hold its defaults under other names, seeds and all.
             members = {name: member for name, member in members.items() if not _is_generated(member)}
@@ -216,8 +245,15 @@ class _Walk:
     def _instance(self, value: object) -> Iterable[object]:
         cls = type(value)
         is_record = dataclasses.is_dataclass(cls) or isinstance(value, argparse.Namespace | types.SimpleNamespace)
-        if is_record or references.is_users(cls) or cls.__module__.startswith("acmekit.builders"):
-            return self.text(cls), self._named(_attributes(value))
+        if is_record or references.is_users(cls) or cls.__module__.startswith(_MODULES_OF_RECORDS):
+            in_use = _effects_in_use(cls)
+            tallies = self._effects.tallies | in_use.own_tallies
+            counted = {
+                name: each
+                for name, each in _attributes(value).items()
+                if not (name in in_use.own_attributes or _is_tally(name, each, tallies))
+            }
+            return self.text(cls), self._named(counted)
         return [cls.__qualname__]
 
 

@@ -46,9 +46,10 @@ def of_factory(factory: Callable[..., object], directory: RunDirectory) -> Facto
     """The record of a factory of environments or of networks in the run in `directory`."""
     if isinstance(factory, NamedEnvironment):
         name = factory.full_name()
-        where = name.rpartition(":")[0]
-        source = sources.describe(references.module_at(where), directory) if where else None
-        code = fingerprint(factory.user_factory() or name)
+        where, function = name.rpartition(":")[0], factory.user_factory()
+        module = references.module_at(where) if where else None
+        source = sources.describe(module, directory) if function or references.is_users(module) else None
+        code = fingerprint(function or name)
         digest = code.digest if code.has_users_code else None
         return FactoryRecord(name, factory.arguments, source=source, fingerprint=digest)
     code = fingerprint(factory)
@@ -66,11 +67,12 @@ def of_factory(factory: Callable[..., object], directory: RunDirectory) -> Facto
 
 def warn_of_what_cannot_be_loaded(experiment: Experiment) -> None:
     """Says which parts of an experiment only the script that made it will be able to supply, and why."""
+    check_environment = functools.partial(_check_environment, builder=experiment.builder)
     parts: list[tuple[str, Callable[[Any], object], str]] = [
         ("builder", _builder_reference, "eval, resume and export"),
         ("network_factory", _factory_reference, "eval, resume and export"),
-        ("environment_factory", _check_environment, "eval and resume"),
-        ("eval_environment_factory", _check_environment, "eval and resume"),
+        ("environment_factory", check_environment, "eval and resume"),
+        ("eval_environment_factory", check_environment, "eval and resume"),
     ]
     for name, check, commands in parts:
         try:
@@ -121,10 +123,13 @@ def _factory_reference(factory: Callable[..., object]) -> tuple[str, str | None]
     raise UsageError("it is a partial with arguments other than numbers, text and collections of these.")
 
 
-def _check_environment(factory: Callable[..., object]) -> None:
+def _check_environment(factory: Callable[..., object], builder: protocols.Builder) -> None:
     if not isinstance(factory, NamedEnvironment):
         _factory_reference(factory)
         return
+    # The file of the user's own builder is loaded first, and may be what registers the id.
+    if ":" not in factory.name and fingerprint(factory.name).has_users_code and not references.is_users(type(builder)):
+        raise UsageError(f"only this script registers {factory.name}, so name it as module:{factory.name}.")
     try:
         json.dumps(factory.arguments)
     except (TypeError, ValueError):
