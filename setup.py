@@ -62,7 +62,7 @@ EXTRAS = {
     "cuda": ["jax[cuda12]"],
     "ray": ["ray>=2.60,<3"],
     "envs": [
-        "ale-py>=0.11",
+        "ale-py>=0.11.2",
         "bsuite",
         'dm-control; python_version < "3.13"',  # Its labmaze has no later wheel, and needs Bazel to build.
         "gymnasium[mujoco]",

@@ -135,7 +135,7 @@ class _OneAgent(Environment):
             observation = masks.beside(observation, self._given_mask(terminated), space.leaves)
         elif self._looks_left:
             self._looks_left -= 1
-            masks.warn_of_ignored(self.original, space.leaves, self.info)
+            masks.warn_of_ignored(self.original, space.leaves, self.spaces.action.has_choices, self.info)
         return space.encode(observation)
 
 

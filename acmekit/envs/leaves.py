@@ -109,7 +109,7 @@ class Leaf:
         changed = array != given
         if changed.any():
             raise RunError(
-                f"the environment's {name} holds {given[changed][0]}, which its space cannot hold ({self}).\n"
+                f"the environment's {name} holds {given[changed][0]!s}, which its space cannot hold ({self}).\n"
                 "Declare it as a Box of float32, or return whole numbers within the space."
             )
         return array

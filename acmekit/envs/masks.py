@@ -63,10 +63,13 @@ def is_usable(given: object, size: int | None) -> bool:
     return True
 
 
-def warn_of_ignored(environment: object, leaves: Nest, info: object) -> None:
-    """Warns of whatever looks like an action mask, if the observation space with these leaves has none."""
+def warn_of_ignored(environment: object, leaves: Nest, has_choices: bool, info: object) -> None:
+    """Warns of whatever looks like an action mask, if the observation space with these leaves has none.
+
+    Without choices to mask, a name such as "mask" means something else.
+    """
     keys = leaves if isinstance(leaves, dict) else {}
-    if MASK in keys:
+    if MASK in keys or not (has_choices or (isinstance(info, Mapping) and MASK in info)):
         return
     suspects = [f"the {key} in the environment's observation" for key in _near(keys)]
     if isinstance(info, Mapping):

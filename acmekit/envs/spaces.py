@@ -159,6 +159,11 @@ class Space:
         return action if self.form is None else tree.unflatten_as(self.form, tree.flatten(action))
 
     @property
+    def has_choices(self) -> bool:
+        """Whether any of its arrays holds categories."""
+        return any(leaf.kind != "Box" for leaf in jax.tree.leaves(self.leaves))
+
+    @property
     def is_masked(self) -> bool:
         """Whether an action mask is added beside the environment's own observation."""
         return specs.is_masked(self.leaves)
@@ -192,9 +197,8 @@ class Space:
 
 def mask_size(observation: Space, action: Space) -> int | None:
     """The entries of the mask that could be added for one agent. None if it has no choices, or observes a mask."""
-    has_choices = isinstance(action.leaves, Leaf) and action.leaves.kind != "Box"
     observes_mask = isinstance(observation.leaves, dict) and MASK in observation.leaves
-    if observes_mask or not has_choices:
+    if observes_mask or not (isinstance(action.leaves, Leaf) and action.has_choices):
         return None
     return int(np.sum(action.spec().num_values))
 

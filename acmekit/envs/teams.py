@@ -64,7 +64,8 @@ class TeamEnvironment(Environment):
         if not self._has_looked_for_masks:
             self._has_looked_for_masks = True
             for name, group in self.spaces.members.items():
-                masks.warn_of_ignored(self.original, self.spaces.observation_of(name).leaves, infos.get(group[0]))
+                leaves = self.spaces.observation_of(name).leaves
+                masks.warn_of_ignored(self.original, leaves, self.spaces.action.has_choices, infos.get(group[0]))
         return self._observe(observations, infos, gone=(), leaving=())
 
     def _step(self, action: Nest) -> tuple[Nest, np.ndarray, np.ndarray, bool]:

@@ -96,7 +96,7 @@ class Vector(EnvironmentBatch):
         elif self._looks_left:
             self._looks_left -= 1
             first_copy = getattr(self._vector.unwrapped, "envs", [self._vector])[0]
-            masks.warn_of_ignored(first_copy, space.leaves, _info_of(self._info, 0))
+            masks.warn_of_ignored(first_copy, space.leaves, self.spaces.action.has_choices, _info_of(self._info, 0))
         return space.encode(observations, (self.size,))
 
     def _given_masks(self) -> Sequence[object]:
