@@ -6,12 +6,11 @@ import logging
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-import psutil
-
 from acmekit.errors import UsageError
 from acmekit.replay import footprint
 from acmekit.replay.limiter import RateLimiter
 from acmekit.replay.signatures import Column, columns
+from acmekit.system import allowance
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)
@@ -198,7 +197,7 @@ def check_tables(tables: Sequence[TableInfo], engine: str = "reverb") -> None:
                 f"after {table.max_times_sampled}, which will be the real ratio"
             )
     needed = sum(table.bytes_in(engine) for table in tables)
-    free = psutil.virtual_memory().available
+    free = allowance.available_memory()
     if needed > free:
         _log.warning(
             f"when full, replay needs up to {needed / 2**30:,.1f} GiB, but {free / 2**30:,.1f} GiB of memory is "
