@@ -1,13 +1,16 @@
 """The memory engine against real Reverb, and both against what the selectors promise."""
 
+import contextlib
+import tempfile
+
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
 import pytest
 from helpers import ENGINES, client_of, needs_reverb, wait_until
 
-from acmekit import replay
-from acmekit.replay import declarations, recipes, signatures
+from acmekit import AcmekitError, replay
+from acmekit.replay import ReplayBuffer, declarations, recipes, signatures
 from acmekit.replay.samples import concatenate
 
 SPEC = {"id": np.int64(0), "payload": np.zeros(2, np.float32)}
@@ -93,6 +96,63 @@ def test_the_same_operations_give_the_same_items_order_and_limiter_decisions(
     for engine in ENGINES:
         with client_of([table(sampler, remover, size, limiter, times)], engine) as client:
             histories.append(history(client, operations))
+    assert histories[0] == histories[1]
+
+
+ANY_PRIORITY = st.sampled_from([0.01, 7.0, 0.0, -2.0, 1.0, np.inf])
+BUFFER_OPERATIONS = st.lists(
+    st.one_of(
+        st.tuples(st.just("add"), st.integers(1, 5), st.none() | ANY_PRIORITY),
+        st.tuples(st.just("add"), st.integers(1, 5), st.none()),
+        st.tuples(st.just("sample"), st.integers(1, 3), st.none() | ANY_PRIORITY),
+        st.tuples(st.just("sample"), st.just(1), ANY_PRIORITY),
+        st.tuples(st.sampled_from(["add too wide", "clear", "save and load"]), st.just(1), st.none()),
+    ),
+    min_size=10,
+    max_size=20,
+)
+
+
+def apply_to_buffer(buffer, kind, count, priority, ids):
+    """What one operation returns. A sample's items are then given the priority, if there is one."""
+    if kind.startswith("add"):
+        new_ids = np.array([next(ids) for _ in range(count)])
+        buffer.add_batch({10: new_ids, 9: new_ids + (1000 if kind == "add too wide" else 0)}, priority)
+    elif kind == "clear":
+        buffer.clear()
+    elif kind == "sample" and (sample := buffer.sample(count)):
+        if priority is not None:
+            buffer.update_priorities(sample.info.key, priority)
+        return [leaf.tolist() for leaf in (sample.data[10], sample.data[9], *sample.info[1:])]
+
+
+def buffer_history(engine, declared, operations):
+    """What each operation returns or how it is refused, and the counts after it."""
+    seen, ids = [], iter(range(128))
+    with contextlib.ExitStack() as stack:
+        buffer = stack.enter_context(ReplayBuffer(tables=[declared], engine=engine, timeout=0.05))
+        for operation in operations:
+            if operation[0] == "save and load":
+                with tempfile.TemporaryDirectory() as folder:
+                    buffer.save(folder)
+                    buffer = stack.enter_context(ReplayBuffer.load(folder, timeout=0.05))
+            try:
+                seen.append(apply_to_buffer(buffer, *operation, ids))
+            except AcmekitError as error:
+                seen.append((type(error), str(error)[:35]))  # After that, it may name the engine.
+            seen.append((buffer.info().counts(), dict(buffer.client.max_priorities)))
+    return seen
+
+
+@needs_reverb
+@hypothesis.settings(max_examples=15)
+@hypothesis.given(st.sampled_from(ORDERED), st.sampled_from(ORDERED), LIMITERS, st.integers(0, 2), BUFFER_OPERATIONS)
+def test_buffers_give_the_same_items_and_refusals_through_clearing_and_saving(
+    sampler, remover, limiter, times, operations
+):
+    signature = replay.signature({10: np.int64(0), 9: np.int8(0)})
+    declared = table(sampler, remover, 6, limiter, times)
+    histories = [buffer_history(engine, declared.replace(signature=signature), operations) for engine in ENGINES]
     assert histories[0] == histories[1]
 
 
