@@ -50,8 +50,17 @@ def default_num_envs_of(builder: protocols.Builder) -> int:
 
 
 def obeys_action_masks(builder: protocols.Builder) -> bool:
-    """Whether a builder takes observations with an action mask added beside them."""
-    return getattr(builder, "obeys_action_masks", False)
+    """Whether a builder takes observations with an action mask added beside them.
+
+    The attribute is not inherited past a class that acts or learns in its own way, which may expect plain observations.
+    """
+    for holder in (builder, *type(builder).__mro__):
+        members = getattr(holder, "__dict__", {})
+        if "obeys_action_masks" in members:
+            return bool(getattr(builder, "obeys_action_masks", False))
+        if not members.keys().isdisjoint(("make_policy", "make_actor", "make_parts", "make_loss", "make_learner")):
+            return False
+    return False
 
 
 def uses_state(builder: protocols.Builder) -> bool:

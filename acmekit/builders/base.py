@@ -38,7 +38,10 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     uses_state: bool = False
     """Whether a multi-agent environment's `state()` should be part of its observations."""
     obeys_action_masks: bool = False
-    """Whether it reads `networks.action_mask(observation)`. Masks given in other ways are then put there."""
+    """Whether it reads `networks.action_mask(observation)`. Masks given in other ways are then put there.
+
+    A subclass with its own policy, actor, parts, loss or learner has to say so again.
+    """
 
     def __init__(self, config: object = None) -> None:
         if config is None and self.config_class:

@@ -36,7 +36,11 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         self.action_kinds = acme_compat.action_kinds_of(builder)
         self.default_num_envs = acme_compat.default_num_envs_of(builder)
         self.uses_state = acme_compat.uses_state(builder)
-        self.obeys_action_masks = acme_compat.obeys_action_masks(builder)
+
+    @property
+    def obeys_action_masks(self) -> bool:  # type: ignore[override]
+        """Whether the wrapped builder does."""
+        return acme_compat.obeys_action_masks(self.builder)
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Runs the wrapped builder's check, if it has one."""
@@ -173,6 +177,11 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
         self.demonstrations = demonstrations
         self.share = share
         self.share_iterator = share_iterator
+
+    @property
+    def obeys_action_masks(self) -> bool:  # type: ignore[override]
+        """Whether the wrapped builder does, and nothing else reads observations. Demonstrations come without masks."""
+        return self.share_iterator and not self.demonstrations and super().obeys_action_masks
 
     def make_replay_tables(
         self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None

@@ -116,7 +116,7 @@ class _OneAgent(Environment):
         self._mask_method = masks.method_of(original)
         self._is_masked = False
         self._looks_left = 2
-        """How many more observations are searched for an ignored mask: that of the first reset, and the next."""
+        """How many more observations are searched for an ignored mask: the first two, then one that has a mask."""
 
     def use_spaces(self, spaces: Spaces) -> None:
         """From now on, converts values as these spaces say."""
@@ -133,7 +133,7 @@ class _OneAgent(Environment):
         space = self.spaces.observation
         if self._is_masked:
             observation = masks.beside(observation, self._given_mask(terminated), space.leaves)
-        elif self._looks_left:
+        elif self._looks_left > 0 or (self._looks_left == 0 and MASK in self.info):
             self._looks_left -= 1
             masks.warn_of_ignored(self.original, space.leaves, self.spaces.action.has_choices, self.info)
         return space.encode(observation)

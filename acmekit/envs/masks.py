@@ -81,7 +81,7 @@ def warn_of_ignored(environment: object, leaves: Nest, has_choices: bool, info: 
             _log,
             "%s is ignored, so illegal actions may be taken. A mask is obeyed as `action_mask` in a Dict observation, "
             "as `action_mask` in the info of both reset() and step(), or from an `action_masks()` method. The last two "
-            "need an agent with obeys_action_masks, and a run that began with them.",
+            "need a new run, and `obeys_action_masks = True` on a builder that has its own policy or loss.",
             suspects[0],
         )
 

@@ -1,11 +1,13 @@
 """Builds a run's first environments, before anything is written, and keeps those that its own process will use."""
 
 import contextlib
+import logging
 
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
+from acmekit.runs.logs import logging_to
 from acmekit.runs.options import RunOptions
 from acmekit.system.stopping import Stop
 from acmekit.system.watchdog import Watchdog
@@ -23,7 +25,9 @@ def probe(experiment: Experiment, options: RunOptions, directory: RunDirectory) 
             "Leave one of them out."
         )
     saved = recording.spaces_of(RunConfig.read(directory)) if directory.holds_run() else None
-    watchdog = Watchdog(lambda: None, lambda: "the environment is being built or reset", options.stall_seconds, Stop())
+    with logging_to(logging.StreamHandler()):  # Its thread keeps this destination: the run's log does not exist yet.
+        doing = "the environment is being built or reset"
+        watchdog = Watchdog(lambda: None, lambda: doing, options.stall_seconds, Stop())
     prebuilt = Prebuilt()
     with contextlib.closing(watchdog), contextlib.ExitStack() as on_refusal:
         on_refusal.callback(prebuilt.close)

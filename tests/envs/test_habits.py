@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from awkward import Lamps
 from gymnasium import spaces, wrappers
-from helpers import needs_reverb, read, rows, tiny, train
+from helpers import needs_reverb, read, rows, tiny, train, wait_until
 
 import acmekit
 from acmekit import RunError, UsageError
@@ -239,3 +239,11 @@ def test_an_environments_failure_keeps_its_own_cause(fail, kind, words, tmp_path
         train(tiny(Failing), tmp_path, replay="memory")
     summary = read(tmp_path, "summary")
     assert summary["status"] == "failed" and "test_habits.py, line" in summary["error"]
+
+
+def test_a_simulator_that_hangs_before_the_run_begins_is_reported_meanwhile(tmp_path, capsys):
+    def factory():
+        wait_until(lambda: "the environment is being built or reset" in capsys.readouterr().err, seconds=20)
+        return Lamps()
+
+    assert train(tiny(factory, 5), tmp_path, replay="memory", eval_episodes=0, stall_seconds=0.05).actor_steps == 5

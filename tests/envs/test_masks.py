@@ -56,14 +56,17 @@ def test_a_network_sees_the_plain_observation_and_a_loaded_policy_takes_the_mask
     assert "without action_mask=" in caplog.text
 
 
-def test_a_run_that_began_without_masks_goes_on_without_them(tmp_path, caplog):
-    class Heedless(DQNBuilder):
-        obeys_action_masks = False
+def test_a_builder_with_its_own_parts_has_plain_observations_and_its_run_keeps_them(tmp_path, caplog):
+    class Own(DQNBuilder):
+        def make_parts(self, random_key, networks, environment_spec):
+            assert environment_spec.observations.shape == (4,)
+            return super().make_parts(random_key, networks, environment_spec)
 
-    train(tiny(MaskInInfo, 40, Heedless(DQNConfig(**TINY))), tmp_path, replay="memory")
-    Heedless.obeys_action_masks = True
+    train(tiny(MaskInInfo, 40, Own(DQNConfig(**TINY))), tmp_path, replay="memory")
+    assert "obeys_action_masks = True" in caplog.text
+    Own.obeys_action_masks = True
     caplog.clear()
-    result = train(tiny(MaskInInfo, 60, Heedless(DQNConfig(**TINY))), tmp_path, resume=True)
+    result = train(tiny(MaskInInfo, 60, Own(DQNConfig(**TINY))), tmp_path, resume=True)
     assert result.actor_steps == 60 and "action_mask in the environment's info is ignored" in caplog.text
 
 
@@ -71,6 +74,7 @@ def test_a_run_that_began_without_masks_goes_on_without_them(tmp_path, caplog):
     ("members", "words"),
     [
         ({"extra": lambda self: {"legal_moves": [0]}}, "legal_moves in the environment's info is ignored"),
+        ({"extra": lambda self: {"action_mask": [1] * 4} if self.time == 4 else {}}, "action_mask in the environment"),
         ({"get_action_mask": Lamps.unlit}, "get_action_mask is ignored"),
         ({"action_masks": lambda self: [0]}, "action mask is [0]. It must have"),
     ],

@@ -1,7 +1,5 @@
 """DQN's builder."""
 
-from typing import TypeGuard
-
 import jax
 import jax.numpy as jnp
 from acme.types import Transition
@@ -16,7 +14,7 @@ from acmekit.compiling import call_once
 from acmekit.learners import Losses, Part
 from acmekit.learners.priorities import MIN_PRIORITY
 from acmekit.networks import DQNNetworks, Network, action_mask, make_dqn_networks
-from acmekit.networks.base import as_network, check_action_mask, require_output
+from acmekit.networks.base import check_action_mask, require_output
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
@@ -99,9 +97,5 @@ class DQNBuilder(Builder[DQNNetworks, Policy]):
 
 
 def _as_networks(networks: DQNNetworks | Network) -> DQNNetworks:
-    """A network factory may return the Q-network alone."""
-    return networks if _has_q(networks) else DQNNetworks(as_network(networks))
-
-
-def _has_q(networks: object) -> TypeGuard[DQNNetworks]:
-    return hasattr(networks, "q")
+    """A network factory may return the Q-network alone, or any object that has it as `q`."""
+    return networks if isinstance(networks, DQNNetworks) else DQNNetworks(getattr(networks, "q", networks))

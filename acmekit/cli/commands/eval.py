@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from acmekit.errors import FactoryError, UsageError
 from acmekit.inference.loading import load_variables
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
+from acmekit.runs.logs import logging_to
 from acmekit.settings import setting
 from acmekit.system.devices import stay_off_the_gpu
 from acmekit.system.dispatch import dispatch_synchronously
@@ -51,7 +53,8 @@ def main(arguments: Sequence[str]) -> int:
     options, directory = _Options(**given), RunDirectory(parsed.directory)
     stay_off_the_gpu()
     dispatch_synchronously()
-    with contextlib.redirect_stdout(sys.stderr):  # What users' environments print must not spoil the JSON.
+    # What users' environments print must not spoil the JSON.
+    with contextlib.redirect_stdout(sys.stderr), logging_to(logging.StreamHandler()):
         config = RunConfig.read(directory)
         variables = load_variables(directory, options.best)
         experiment = recording.rebuild(directory)
@@ -60,12 +63,8 @@ def main(arguments: Sequence[str]) -> int:
         # A stream apart from those of training, so that these episodes are new to the policy whatever the seed.
         own_seeds = seeds.derive(options.seed, seeds.EVAL_COMMAND)
         make = _make_for_video if options.video else make_evaluation_environments
-        evaluator = Evaluator(
-            make(experiment, own_seeds, spaces),
-            agent,
-            own_seeds[0],
-            options.eval_max_steps or config.options.eval_max_steps,
-        )
+        max_steps = options.eval_max_steps or config.options.eval_max_steps
+        evaluator = Evaluator(make(experiment, own_seeds, spaces), agent, own_seeds[0], max_steps)
         with contextlib.closing(evaluator), _filming(options.video, evaluator.environments) as on_step:
             result = evaluator.evaluate(variables, options.episodes, on_step)
     if options.json:

@@ -1,11 +1,13 @@
 """`acmekit export`."""
 
+import logging
 from collections.abc import Sequence
 
 from acmekit.cli.outputs import require_ending, write_output
 from acmekit.cli.parser import Parser
 from acmekit.inference.exporting import export_policy
 from acmekit.runs import RunDirectory
+from acmekit.runs.logs import logging_to
 from acmekit.system.devices import stay_off_the_gpu
 
 
@@ -19,5 +21,7 @@ def main(arguments: Sequence[str]) -> int:
     out = parsed.out or str(RunDirectory(parsed.directory).path / "policy.jax")
     require_ending(out, "--out", ".jax", ".bin")
     stay_off_the_gpu()
-    print(f"policy: {write_output(out, export_policy(parsed.directory, best=parsed.best))}")
+    with logging_to(logging.StreamHandler()):
+        exported = export_policy(parsed.directory, best=parsed.best)
+    print(f"policy: {write_output(out, exported)}")
     return 0
