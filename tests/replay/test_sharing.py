@@ -130,13 +130,14 @@ def test_reverb_is_silent_while_a_buffer_is_open_and_only_then(capfd):
 
 @needs_reverb
 def test_episodes_of_many_lengths_keep_their_order_and_take_bounded_memory():
-    lengths = range(1, 201)
-    with ReplayBuffer(tables=[recipes.evaluation("t", 50, 0)], variable_length=True) as buffer:
+    lengths = range(1, 201)  # Together the episodes take 320 MB.
+    step = np.zeros(4000, np.float32)
+    with ReplayBuffer(tables=[recipes.evaluation("t", 20, step)], variable_length=True) as buffer:
         before = psutil.Process().memory_info().rss
         for length in lengths:
-            buffer.add(np.arange(length))
-        assert [sample.data.size for sample in buffer.drain()] == list(lengths[-50:])
-        assert psutil.Process().memory_info().rss - before < 100 * 2**20
+            buffer.add(np.tile(step, (length, 1)))
+        assert len(buffer) == 20 and psutil.Process().memory_info().rss - before < 250 * 2**20
+        assert [sample.data.shape[1] for sample in buffer.drain()] == list(lengths[-20:])
 
 
 def test_a_dropped_iterator_is_freed_and_takes_no_more_items(engine):
