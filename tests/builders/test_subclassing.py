@@ -234,7 +234,8 @@ def test_prioritised_sac_gives_its_items_priorities(tmp_path):
     flags = [*TINY_FLAGS, "--priority-exponent", "1", "--steps", "200", "--out", str(tmp_path)]
     assert main(["train", agent, "acmekit.testing:Reach", *flags]) == 0
     (checkpoint,) = tmp_path.glob("checkpoints/0*/checkpoint.json")
-    assert json.loads(checkpoint.read_text())["progress"]["max_priorities"]["priority_table"] != 1
+    # A table is listed there only once its priorities have been updated.
+    assert "priority_table" in json.loads(checkpoint.read_text())["progress"]["max_priorities"]
 
 
 @pytest.mark.slow
