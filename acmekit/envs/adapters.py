@@ -1,7 +1,7 @@
 """One Gymnasium or dm_env environment, as the dm_env environment that agents see."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import dm_env
@@ -39,13 +39,19 @@ class Environment(dm_env.Environment):
         self.next_seed = seed
         self._spec = spaces.environment_spec()
         self._running = False
+        self._resets = results.Resets(self._reset_original)
+
+    def reseed(self, seed: int) -> None:
+        """Has the next episode begin anew, with this seed."""
+        self.next_seed = seed
+        self._resets.forget()
 
     def reset(self) -> dm_env.TimeStep:
         """Starts an episode and returns its first time step."""
         seed = self.next_seed
         self.next_seed = None
         self._running = True
-        return dm_env.restart(self._reset(seed))
+        return dm_env.restart(self._begin(*self._resets.take(seed)))
 
     def step(self, action: Nest) -> dm_env.TimeStep:
         """Takes the action. When no episode is under way, this ignores the action and starts one, as dm_env asks."""
@@ -56,8 +62,12 @@ class Environment(dm_env.Environment):
         step_type = dm_env.StepType.LAST if last else dm_env.StepType.MID
         return dm_env.TimeStep(step_type, reward, discount, observation)
 
-    def _reset(self, seed: int | None) -> Nest:
-        """Resets the original and returns the first observation."""
+    def _reset_original(self, seed: int | None) -> Sequence[Any]:
+        """Resets the original, and returns its observation and its info."""
+        raise NotImplementedError
+
+    def _begin(self, observation: Nest, info: Mapping[Any, Any]) -> Nest:
+        """Begins an episode with what the original's reset gave, and returns the first observation."""
         raise NotImplementedError
 
     def _step(self, action: Nest) -> tuple[Nest, np.float32 | np.ndarray, np.float32 | np.ndarray, bool]:
@@ -70,7 +80,7 @@ class Environment(dm_env.Environment):
         self._spec = spaces.environment_spec()
 
     def offers_masks(self) -> bool:
-        """Whether it gives action masks apart from its observations. Finding out may reset it."""
+        """Whether it gives action masks apart from its observations. Finding out may bring its reset forward."""
         return False
 
     def recorded_return(self) -> float | None:
@@ -123,16 +133,31 @@ class _OneAgent(Environment):
         super().use_spaces(spaces)
         self._is_masked = spaces.has_masks
 
+    def offers_masks(self) -> bool:
+        """Whether it has an `action_masks` method, or an `action_mask` in the info of its reset, that fits."""
+        size = mask_size(self._own_space, self.spaces.action)
+        if size is None:
+            return False
+        _, self.info = self._resets.peek(self.next_seed)
+        return masks.is_usable(masks.ask(self._given_mask), size)
+
+    def _begin(self, observation: Nest, info: Mapping[Any, Any]) -> Nest:
+        self.info = info
+        return self._observe(observation)
+
     def _given_mask(self, terminated: bool = False) -> object:
         """The latest mask, or None. A method may fail in a terminal state, where no mask is needed."""
         if self._mask_method is None:
             return self.info.get(MASK)
         return None if terminated else self._mask_method()
 
-    def _observe(self, observation: Nest, terminated: bool = False) -> Nest:
+    def _observe(self, observation: Nest, terminated: bool = False, last: bool = False) -> Nest:
         space = self.spaces.observation
         if self._is_masked:
-            observation = masks.beside(observation, self._given_mask(terminated), space.leaves)
+            given = self._given_mask(terminated)
+            if given is None and not last:
+                masks.warn_of_missing()
+            observation = masks.beside(observation, given, space.leaves)
         elif self._looks_left > 0 or (self._looks_left == 0 and MASK in self.info):
             self._looks_left -= 1
             masks.warn_of_ignored(self.original, space.leaves, self.spaces.action.has_choices, self.info)
@@ -154,26 +179,17 @@ class GymnasiumEnvironment(_OneAgent):
         self._recorder: Any = recorders[-1] if recorders else None
         self._recorded_at_start = 0.0
 
-    def offers_masks(self) -> bool:
-        """Whether it has an `action_masks` method, or an `action_mask` in the info of its reset, that fits."""
-        size = mask_size(self._own_space, self.spaces.action)
-        if size is None:
-            return False
-        self.info = results.as_mapping(results.reset(self.original, self.next_seed, self._own_space)[1])
-        return masks.is_usable(self._given_mask(), size)
-
     def recorded_return(self) -> float | None:
         """What the innermost `RecordEpisodeStatistics` has added up in this episode, if there is one."""
         if self._recorder is None:
             return None
         return float(np.sum(self._recorder.episode_returns)) - self._recorded_at_start
 
-    def _reset(self, seed: int | None) -> Nest:
+    def _reset_original(self, seed: int | None) -> Sequence[Any]:
         observation, info = results.reset(self.original, seed, self._own_space)
-        self.info = results.as_mapping(info)
         if self._recorder is not None:  # A wrapper that makes an episode of each life does not reset the recorder.
             self._recorded_at_start = float(np.sum(self._recorder.episode_returns))
-        return self._observe(observation)
+        return observation, results.as_mapping(info)
 
     def _step(self, action: Nest) -> tuple[Nest, np.float32, np.float32, bool]:
         result = self.original.step(self.spaces.action.decode(action))
@@ -181,7 +197,7 @@ class GymnasiumEnvironment(_OneAgent):
         self.info = results.as_mapping(info)
         terminated = flag(terminated, "terminated")
         last = terminated or flag(truncated, "truncated")
-        return self._observe(observation, terminated), scalar(reward), np.float32(not terminated), last
+        return self._observe(observation, terminated, last), scalar(reward), np.float32(not terminated), last
 
 
 class DmEnvironment(_OneAgent):
@@ -193,16 +209,8 @@ class DmEnvironment(_OneAgent):
         spaces = Spaces(Space.of(original.observation_spec()), Space.of(original.action_spec(), is_action=True))
         super().__init__(original, spaces)
 
-    def offers_masks(self) -> bool:
-        """Whether it has an `action_masks` method that fits."""
-        size = mask_size(self._own_space, self.spaces.action)
-        if size is None or self._mask_method is None:
-            return False
-        self.original.reset()
-        return masks.is_usable(self._given_mask(), size)
-
-    def _reset(self, seed: int | None) -> Nest:
-        return self._observe(_time_step(self.original.reset(), "reset").observation)
+    def _reset_original(self, seed: int | None) -> Sequence[Any]:
+        return _time_step(self.original.reset(), "reset").observation, {}
 
     def _step(self, action: Nest) -> tuple[Nest, np.float32, np.float32, bool]:
         step = _time_step(self.original.step(self.spaces.action.decode(action)), "step")
@@ -210,7 +218,7 @@ class DmEnvironment(_OneAgent):
         if discount < 0 or discount > 1:
             raise RunError(f"the environment's discount is {discount:g}, but it must lie between 0 and 1.")
         last = bool(step.last())
-        return self._observe(step.observation, last and not discount), scalar(step.reward), discount, last
+        return self._observe(step.observation, last and not discount, last), scalar(step.reward), discount, last
 
 
 def _time_step(result: Any, method: str) -> dm_env.TimeStep:

@@ -67,7 +67,7 @@ class EnvironmentBatch(abc.ABC):
         return {}
 
     def offers_masks(self) -> bool:
-        """Whether the environments give action masks apart from their observations. Finding out may reset them."""
+        """Whether the environments give masks apart from their observations. Finding out may bring a reset forward."""
         return False
 
     def use_spaces(self, spaces: Spaces) -> None:
@@ -145,7 +145,7 @@ class Copies(EnvironmentBatch):
         """Seeds the next episode of each environment, and `random_streams`."""
         super().seed(seeds)
         for environment, seed in zip(self._environments, seeds, strict=False):
-            environment.next_seed = seed
+            environment.reseed(seed)
 
     def render(self) -> np.ndarray | None:
         """An RGB frame of the first environment, or None when it offers none."""

@@ -4,6 +4,7 @@ Agents see float32, int32 and one-byte integers, with categories counted from ze
 """
 
 import dataclasses
+import decimal
 import functools
 import numbers
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ from acmekit.errors import RunError, UsageError
 _ONE_BYTE_DTYPES: dict[str, type[np.generic]] = {"uint8": np.uint8, "int8": np.int8, "bool": np.int8}
 _ONE_BYTE_BOUNDS = {"uint8": (0, 255), "int8": (-128, 127), "bool": (0, 1)}
 _INT32 = np.iinfo(np.int32)
+_REAL = (numbers.Real, np.bool_, decimal.Decimal)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,7 +143,7 @@ def real_array(value: object) -> np.ndarray | None:
     """
     try:
         array = np.asarray(value)
-        if array.dtype == object and all(isinstance(each, numbers.Real | np.bool_) for each in array.flat):
+        if array.dtype == object and all(isinstance(each, _REAL) for each in array.flat):
             return array.astype(float)
     except (TypeError, ValueError, OverflowError):
         return None

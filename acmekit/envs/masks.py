@@ -3,12 +3,13 @@
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from acmekit.envs.inspection.layers import layers
 from acmekit.envs.leaves import real_array
-from acmekit.errors import RunError
+from acmekit.errors import RunError, one_line
 from acmekit.specs import MASK, UNMASKED
 from acmekit.system.notices import warn_once
 from acmekit.trees import Nest
@@ -19,7 +20,8 @@ METHOD = "action_masks"
 """The name that sb3-contrib gives the method."""
 
 _NEAR_NAME = re.compile(
-    r"act(ion)?s?_?mask|mask_?act|(legal|valid|avail(able)?|allowed)_?(act(ion)?s?|moves?|mask)(\b|_)"
+    r"(actions?|(\b|_)acts?|moves?)_?mask|mask_?act(ion)?s?(\b|_)"
+    r"|(legal|valid|avail(able)?|allowed)_?(act(ion)?s?|moves?|mask)(\b|_)"
 )
 
 
@@ -49,6 +51,24 @@ def as_mask(given: object, size: int) -> np.ndarray:
 def beside(observation: Nest, given: object, leaves: Nest) -> Nest:
     """An observation with the given mask beside it, as a value of the masked space that has these leaves."""
     return {MASK: as_mask(given, *leaves[MASK].shape), UNMASKED: observation}
+
+
+def ask(method: Callable[[], Any]) -> Any:
+    """What a method gives when it is first asked for a mask. One that fails gets a warning, and gives None."""
+    try:
+        return method()
+    except Exception as error:
+        warn_once(_log, "the environment's action_masks() failed, so no mask is obeyed: %s", one_line(error))
+        return None
+
+
+def warn_of_missing() -> None:
+    """Warns that an environment whose masks are obeyed gave none where an action had to be chosen."""
+    warn_once(
+        _log,
+        "the environment gave no action mask with an observation, so every action counts as legal there. "
+        "Give one from reset() and from every step().",
+    )
 
 
 def is_usable(given: object, size: int | None) -> bool:

@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import gymnasium
@@ -85,6 +86,39 @@ def reset(environment: Any, seed: int | None, space: Space) -> tuple[Nest, objec
     if is_plainly_info or space.fits(observation) or not space.fits(result):
         return observation, info
     return result, {}
+
+
+class Resets:
+    """An environment's resets, of which the next can be looked at before it is due.
+
+    Looking therefore costs no episode of an environment that counts them, or that has a generator of its own.
+
+    Args:
+        call: `(seed)`. Resets the environment, and returns the observation and the info.
+    """
+
+    def __init__(self, call: Callable[[int | None], Sequence[Any]]) -> None:
+        self._call = call
+        self._early: Future[Sequence[Any]] | None = None
+
+    def peek(self, seed: int | None) -> Sequence[Any]:
+        """Resets now. The next `take` gives the same result, or raises the same error."""
+        self._early = Future()
+        try:
+            self._early.set_result(self._call(seed))
+        except (Exception, SystemExit) as error:
+            self._early.set_exception(error)
+        return self._early.result()
+
+    def take(self, seed: int | None) -> Sequence[Any]:
+        """The result of the reset that `peek` has made, or else of a new one."""
+        early = self._early
+        self._early = None
+        return early.result() if early else self._call(seed)
+
+    def forget(self) -> None:
+        """Drops what `peek` has seen."""
+        self._early = None
 
 
 def _takes_seed(environment: object) -> bool:

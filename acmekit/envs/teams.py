@@ -46,7 +46,7 @@ class TeamEnvironment(Environment):
         sizes = {name: self.spaces.mask_size_of(name) for name in self.spaces.members}
         if not any(sizes.values()):
             return False
-        given = _masks_in(self._reset_original(self.next_seed)[1])
+        given = _masks_in(self._resets.peek(self.next_seed)[1])
         for name, group in self.spaces.members.items():
             if any(masks.is_usable(given.get(agent), sizes[name]) for agent in group):
                 return True
@@ -58,8 +58,7 @@ class TeamEnvironment(Environment):
             raise RunError(f"the observation is {observations!r:.80}, but it must be a dictionary by agent.")
         return observations, as_mapping(infos)
 
-    def _reset(self, seed: int | None) -> Nest:
-        observations, infos = self._reset_original(seed)
+    def _begin(self, observations: Nest, infos: Mapping[AgentId, object]) -> Nest:
         self.info = {}
         if not self._has_looked_for_masks:
             self._has_looked_for_masks = True

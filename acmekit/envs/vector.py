@@ -10,7 +10,7 @@ import numpy as np
 
 from acmekit.envs import masks, results
 from acmekit.envs.batch import EnvironmentBatch
-from acmekit.envs.inspection.layers import layers
+from acmekit.envs.inspection.layers import copies_of, layers
 from acmekit.envs.inspection.rendering import frame_of
 from acmekit.envs.leaves import real_array
 from acmekit.envs.spaces import Space, Spaces, mask_size
@@ -44,8 +44,10 @@ class Vector(EnvironmentBatch):
         self._vector = vector
         self._same_step = mode is modes.SAME_STEP
         self._next_seed: int | None = seed
+        self._resets = results.Resets(self._reset_original)
         self._resetting = np.zeros(self.size, bool)
         self._info: object = {}
+        self._stats_key = _stats_key(vector)
         self._mask_method = _mask_method(vector)
         self._is_masked = False
         self._looks_left = 2
@@ -56,17 +58,20 @@ class Vector(EnvironmentBatch):
         seed = self._next_seed
         self._next_seed = None
         self._resetting = np.zeros(self.size, bool)
-        observations, self._info = results.returned(self._vector.reset(seed=seed), "reset", "observation, info")
-        return self._observe(observations)
+        observations, self._info = self._resets.take(seed)
+        return self._observe(observations, np.zeros(self.size, bool))
+
+    def _reset_original(self, seed: int | None) -> Sequence[Any]:
+        return results.returned(self._vector.reset(seed=seed), "reset", "observation, info")
 
     def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
         """Steps the vector environment. A row is marked not valid where its environment spent the step resetting."""
         result = self._vector.step(self.spaces.action.decode(actions))
         raw, reward, terminated, truncated, self._info = results.returned(result, "step", results.STEP_RESULT)
-        next_observation = self._observe(raw)
         terminated = self._one_each(terminated, "terminated")
         valid = ~self._resetting
         last = np.logical_or(terminated, self._one_each(truncated, "truncated")) & valid
+        next_observation = self._observe(raw, last)
         reached = next_observation
         if self._same_step:
             first = last
@@ -88,10 +93,14 @@ class Vector(EnvironmentBatch):
             )
         return array.reshape(self.size)
 
-    def _observe(self, observations: Nest) -> Nest:
+    def _observe(self, observations: Nest, last: np.ndarray) -> Nest:
         space = self.spaces.observation
         if self._is_masked:
-            rows = [masks.as_mask(given, *space.leaves[MASK].shape) for given in self._given_masks()]
+            rows = []
+            for given, has_ended in zip(self._given_masks(), last, strict=True):
+                if given is None and not has_ended:
+                    masks.warn_of_missing()
+                rows.append(masks.as_mask(given, *space.leaves[MASK].shape))
             observations = {MASK: np.array(rows), UNMASKED: observations}
         elif self._looks_left:
             self._looks_left -= 1
@@ -122,18 +131,18 @@ class Vector(EnvironmentBatch):
     def final_info(self, index: int) -> Mapping[str, object]:
         """The entries for environment `index` in the latest step's info."""
         info = _info_of(self._info, index)
-        if "final_info" not in info:
-            return info
-        recorded = {"episode": info["episode"]} if "episode" in info else {}  # By a wrapper around the vector.
-        return recorded | dict(results.as_mapping(info["final_info"]))
+        final = results.as_mapping(info.get("final_info", info))
+        recorded = final.get(self._stats_key, info.get(self._stats_key))  # The second is by a wrapper of the vector.
+        return final if recorded is None else {**final, "episode": recorded}
 
     def offers_masks(self) -> bool:
         """Whether it has an `action_masks` method, or an `action_mask` in the info of its reset, that fits."""
         size = mask_size(self.spaces.observation, self.spaces.action)
         if size is None:
             return False
-        _, self._info = self._vector.reset(seed=self._next_seed)
-        return any(masks.is_usable(given, size) for given in self._given_masks())
+        _, self._info = self._resets.peek(self._next_seed)
+        offered = masks.ask(self._given_masks)
+        return offered is not None and any(masks.is_usable(given, size) for given in offered)
 
     def use_spaces(self, spaces: Spaces) -> None:
         """From now on, converts values as these spaces say."""
@@ -144,6 +153,7 @@ class Vector(EnvironmentBatch):
         """Seeds the next reset, and `random_streams`."""
         super().seed(seeds)
         self._next_seed = seeds[0]
+        self._resets.forget()
 
     def render(self) -> np.ndarray | None:
         """An RGB frame of the first environment, or None when it offers none."""
@@ -157,6 +167,12 @@ class Vector(EnvironmentBatch):
         self.is_closed = True
         with contextlib.suppress(SystemExit):
             self._vector.close()
+
+
+def _stats_key(vector: gymnasium.vector.VectorEnv) -> str:
+    """The entry of the info in which the innermost `RecordEpisodeStatistics` reports an episode."""
+    keys = [getattr(layer, "__dict__", {}).get("_stats_key") for layer in copies_of(vector)[0]]
+    return next(filter(None, reversed(keys)), "episode")
 
 
 def _mask_method(vector: gymnasium.vector.VectorEnv) -> Callable[[], Any] | None:

@@ -49,5 +49,7 @@ def _build(experiment: Experiment, options: RunOptions, saved: Spaces | None, st
     if options.launcher == "manual" and evaluation_seeds and not experiment.eval_environment_factory:
         batch = environments.make_environments(experiment, evaluation_seeds, saved)
         prebuilt.keep("evaluation", batch)
-        return environments.settle_spaces(experiment, batch, seek_masks=saved is None)
+        spaces = environments.settle_spaces(experiment, batch, seek_masks=saved is None)
+        batch.seed(evaluation_seeds)  # A reset made by now would lack the normalisers' statistics of training.
+        return spaces
     return environments.probe_spaces(experiment, saved)

@@ -9,7 +9,6 @@ from acmekit import acme_compat, specs
 from acmekit.builders import registry
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, Spaces, atari, make_batch
 from acmekit.envs.inspection.normalisers import warn_of_pitfalls
-from acmekit.envs.inspection.random_streams import RandomStreams
 from acmekit.errors import FactoryError
 from acmekit.training import seeds
 from acmekit.training.experiment import Experiment
@@ -33,7 +32,7 @@ class Prebuilt:
     def take(self, purpose: str, own_seeds: Sequence[int]) -> EnvironmentBatch | None:
         """The batch for this purpose with these seeds, if one is still held. The caller closes it."""
         batch = self._batches.pop(purpose, None)
-        if batch:
+        if batch and batch.seeds[0] != own_seeds[0]:
             batch.seed(own_seeds)
         return batch
 
@@ -82,9 +81,9 @@ def settle_spaces(experiment: Experiment, batch: EnvironmentBatch, seek_masks: b
 
 def _offers_masks(batch: EnvironmentBatch) -> bool:
     try:
-        with RandomStreams(seeds.derive(batch.seeds[0], seeds.PROBE)[0], batch.originals).in_use():
+        with batch.random_streams.in_use():
             return batch.offers_masks()
-    except (Exception, SystemExit):  # The run's own reset will meet this fault, and report it with its step.
+    except (Exception, SystemExit):  # The run's own reset raises this again, and reports it with its step.
         return False
 
 

@@ -77,11 +77,37 @@ def test_a_builder_with_its_own_parts_has_plain_observations_and_its_run_keeps_t
         ({"extra": lambda self: {"action_mask": [1] * 4} if self.time == 4 else {}}, "action_mask in the environment"),
         ({"get_action_mask": Lamps.unlit}, "get_action_mask is ignored"),
         ({"action_masks": lambda self: [0]}, "action mask is [0]. It must have"),
+        ({"action_masks": lambda self: self.board}, "action_masks() failed, so no mask is obeyed: AttributeError"),
+        ({"extra": lambda self: {} if self.time else {"action_mask": [1] * 4}}, "gave no action mask"),
     ],
 )
 def test_a_near_miss_is_warned_of(members, words, tmp_path, caplog):
     train(tiny(type("Near", (Lamps,), members), 5), tmp_path, replay="memory", eval_episodes=0)
     assert words in caplog.text
+
+
+@pytest.mark.parametrize("in_vector", [False, True])
+def test_looking_for_masks_costs_no_episode_and_a_contact_mask_is_none(in_vector, tmp_path, caplog):
+    class Levels(Lamps):
+        level = contact_mask = 0
+
+        def extra(self):
+            self.level += self.time == 0
+            return {"level": self.level}
+
+    train(tiny(vector_of(Levels, "NextStep") if in_vector else Levels, 10), tmp_path, replay="memory", eval_episodes=0)
+    assert [float(row["level"]) for row in rows(tmp_path, "episodes")] == [1, 2] and "mask" not in caplog.text
+
+
+def test_a_reset_that_fails_is_not_tried_again(tmp_path):
+    faults = [RuntimeError("already connecting"), RuntimeError("no licence")]
+
+    class Unlicensed(Lamps):
+        def choose(self):
+            raise faults.pop()
+
+    with pytest.raises(RuntimeError, match="no licence"):
+        train(tiny(Unlicensed), tmp_path, replay="memory")
 
 
 class Pair(pettingzoo.ParallelEnv):
