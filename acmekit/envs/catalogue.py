@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, cast
@@ -49,7 +50,7 @@ def adapt(environment: object, seed: int | None = None) -> Environment:
             "Use its parallel_env(), if it has one."
         )
     if all(hasattr(environment, name) for name in ("reset", "step", "observation_space", "action_space")):
-        if hasattr(environment, "num_envs"):
+        if hasattr(getattr(environment, "unwrapped", environment), "num_envs"):  # Some of Gym's wrappers have one.
             raise UsageError(
                 f"{type(environment).__name__} is a vector environment of Gym or Stable-Baselines3.\n"
                 "Return one environment from the factory, and ask for several with --num-envs."
@@ -129,6 +130,8 @@ class NamedEnvironment:
         spec = self.spec()
         if spec is None:
             where, _, name = self.name.rpartition(":")
+            if where and _is_registered_with_gym(name):
+                return sys.modules["gym"].make(name, **self.arguments)
             hint = suggest(name, gymnasium.registry, "Give a Gymnasium id, package.module:factory or file.py:factory.")
             problem = f"{where} registers no environment {name!r}" if where else f"unknown environment {name!r}"
             raise UsageError(f"{problem}. {hint}")
@@ -162,6 +165,18 @@ def _registered(name: str) -> EnvSpec | None:
     if version is None:
         version = find_highest_version(namespace, base)
     return gymnasium.registry.get(get_env_id(namespace, base, version))
+
+
+def _is_registered_with_gym(name: str) -> bool:
+    """Whether the user's code has imported the `gym` package, and that knows this id."""
+    gym = sys.modules.get("gym")
+    if gym is None:
+        return False
+    try:
+        gym.spec(name)
+    except gym.error.Error:
+        return False
+    return True
 
 
 def _gymnasium(spec: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env:

@@ -74,7 +74,7 @@ def reset(environment: Any, seed: int | None, space: Space) -> tuple[Nest, objec
     innermost = getattr(environment, "unwrapped", environment)
     if seed is not None and isinstance(innermost, gymnasium.Env):
         gymnasium.Env.reset(innermost, seed=seed)  # Seeds `np_random`, for one that does not pass the seed on.
-    if _takes_seed(environment):
+    if takes_seed(environment):
         arguments["seed"] = seed
     elif seed is not None and callable(getattr(environment, "seed", None)):
         environment.seed(seed)
@@ -121,12 +121,12 @@ class Resets:
         self._early = None
 
 
-def _takes_seed(environment: object) -> bool:
+def takes_seed(environment: object) -> bool:
     """Whether `reset` takes a seed. Gym's wrappers pass on any keyword, so the first layer that does not decides."""
     for layer in layers(environment):
-        takes_seed, passes_on = _reset_signature(layer.__class__)
-        if takes_seed or not passes_on:
-            return takes_seed
+        names_seed, passes_on = _reset_signature(layer.__class__)
+        if names_seed or not passes_on:
+            return names_seed
     return True
 
 
@@ -150,13 +150,22 @@ def five_parts(result: object) -> Sequence[Any]:
 
 
 def modernise(environment: object) -> None:
-    """Adapts an environment with Gym's old `reset` beneath its Gymnasium wrappers, which take only the new form."""
+    """Adapts an environment with Gym's old interface beneath its Gymnasium wrappers, which take only the new form."""
     *wrappers, innermost = layers(environment)
     if not wrappers or not isinstance(wrappers[-1], gymnasium.Wrapper) or isinstance(wrappers[-1], _Modernised):
         return
     is_old = "return_info" in inspect.signature(innermost.reset).parameters
-    if is_old or not references.accepts(innermost.reset, seed=None, options=None):
+    if is_old or not references.accepts(innermost.reset, seed=None, options=None) or _may_be_old(wrappers, innermost):
         wrappers[-1].env = _Modernised(innermost)
+
+
+def _may_be_old(wrappers: Sequence[object], innermost: object) -> bool:
+    """Whether this is a user's environment as `gymnasium.make` gives it, since no signature shows an old `step`.
+
+    Other wrappers may read attributes of the layer beneath them, which an adapter would hide.
+    """
+    is_as_made = all(type(wrapper).__module__ == "gymnasium.wrappers.common" for wrapper in wrappers)
+    return is_as_made and not type(innermost).__module__.startswith(("gymnasium.", "ale_py."))
 
 
 class _Modernised(gymnasium.Wrapper):
@@ -165,6 +174,8 @@ class _Modernised(gymnasium.Wrapper):
         self._space = Space.of(env.observation_space)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Nest, dict[str, Any]]:
+        if options:  # Whoever gives these has the new form.
+            return self.env.reset(seed=seed, options=options)
         observation, info = reset(self.env, seed, self._space)
         return observation, dict(as_mapping(info))
 

@@ -11,7 +11,7 @@ from acmekit import specs
 from acmekit.envs import masks
 from acmekit.envs.adapters import Environment
 from acmekit.envs.multi_agent import TeamSpaces
-from acmekit.envs.results import STEP_RESULT, as_mapping, flag, returned, scalar
+from acmekit.envs.results import STEP_RESULT, as_mapping, flag, returned, scalar, takes_seed
 from acmekit.envs.spaces import AgentId, Spaces
 from acmekit.errors import RunError
 from acmekit.system.notices import warn_once
@@ -29,7 +29,8 @@ class TeamEnvironment(Environment):
     def __init__(self, original: pettingzoo.ParallelEnv, seed: int | None) -> None:
         super().__init__(original, TeamSpaces.of(original), seed)
         self._is_masked = False
-        self._has_looked_for_masks = False
+        self._looks_left = 2
+        """How many more observations are searched for an ignored mask: that of the first reset, and the next."""
 
     def use_spaces(self, spaces: Spaces) -> None:
         """From now on, converts values as these spaces say."""
@@ -53,18 +54,16 @@ class TeamEnvironment(Environment):
         return False
 
     def _reset_original(self, seed: int | None) -> tuple[Mapping[AgentId, Nest], Mapping[AgentId, object]]:
-        observations, infos = returned(self.original.reset(seed=seed), "reset", "observations, infos")
+        result = self.original.reset(seed=seed) if takes_seed(self.original) else self.original.reset()
+        if isinstance(result, Mapping):  # PettingZoo gave no infos before 1.23.
+            return result, {}
+        observations, infos = returned(result, "reset", "observations, infos")
         if not isinstance(observations, Mapping):
             raise RunError(f"the observation is {observations!r:.80}, but it must be a dictionary by agent.")
         return observations, as_mapping(infos)
 
     def _begin(self, observations: Nest, infos: Mapping[AgentId, object]) -> Nest:
         self.info = {}
-        if not self._has_looked_for_masks:
-            self._has_looked_for_masks = True
-            for name, group in self.spaces.members.items():
-                leaves = self.spaces.observation_of(name).leaves
-                masks.warn_of_ignored(self.original, leaves, self.spaces.action.has_choices, infos.get(group[0]))
         return self._observe(observations, infos, gone=(), leaving=())
 
     def _step(self, action: Nest) -> tuple[Nest, np.ndarray, np.ndarray, bool]:
@@ -106,6 +105,11 @@ class TeamEnvironment(Environment):
         seen = {agent: value for agent, value in observations.items() if agent in self._acting or agent in leaving}
         if self._is_masked:
             seen = self.spaces.beside_masks(seen, _masks_in(infos))
+        if self._looks_left:
+            self._looks_left -= 1
+            for name, group in self.spaces.members.items():
+                leaves = self.spaces.observation_of(name).leaves
+                masks.warn_of_ignored(self.original, leaves, self.spaces.action.has_choices, infos.get(group[0]))
         state = self.original.state() if self.spaces.state else None
         return self.spaces.encode_observation(seen, leaving, state)
 

@@ -172,6 +172,11 @@ class Old(Lamps):
         return observation, reward, done, {"TimeLimit.truncated": True} if done and self.limited else {}
 
 
+class HalfPorted(Old):
+    def reset(self, **arguments):
+        return Lamps.reset(self, **arguments)
+
+
 def of_the_gym_package():
     """Stands for an environment of `gym`, whose classes are unrelated to Gymnasium's."""
     inner = Old()
@@ -189,7 +194,11 @@ def of_the_gym_package():
         def reset(self):
             return inner.reset()
 
-    return Env()
+    class Normalising(Env):  # Gym's wrappers of one environment have `num_envs` too.
+        num_envs = 1
+        unwrapped = Env()
+
+    return Normalising()
 
 
 @pytest.mark.parametrize(
@@ -198,6 +207,7 @@ def of_the_gym_package():
         (Old, 0),
         (type("Limited", (Old,), {"limited": True}), 1),
         (lambda: wrappers.TimeLimit(Old(), 5), 0),
+        (lambda: wrappers.TimeLimit(HalfPorted(), 5), 0),
         (of_the_gym_package, 0),
     ],
 )

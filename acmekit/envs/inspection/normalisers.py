@@ -1,4 +1,4 @@
-"""The running statistics of Gymnasium's `NormalizeObservation` and `NormalizeReward` wrappers.
+"""The running statistics of Gymnasium's and Gym's `NormalizeObservation` and `NormalizeReward` wrappers.
 
 A policy is only as good as its inputs, so these statistics belong with its weights.
 """
@@ -29,7 +29,6 @@ class Normalisers:
 
     def __init__(self, environments: Iterable[object]) -> None:
         copies = [_normalisers_in(copy) for environment in environments for copy in copies_of(environment)]
-        self._wrappers = [wrapper for copy in copies for wrapper, _ in copy]
         self._shared = [(name, getattr(wrapper, name)) for wrapper, name in copies[0]] if copies else []
         for copy in copies[1:]:
             for (wrapper, name), (shared_name, running) in zip(copy, self._shared, strict=False):
@@ -59,22 +58,24 @@ class Normalisers:
                 running.var = np.array(entry["var"], running.var.dtype)
                 running.count = entry["count"]
 
-    def freeze(self) -> list[Any]:
-        """Stops the statistics from following what the environments give. Returns the wrappers that it stopped."""
-        updating = [wrapper for wrapper in self._wrappers if getattr(wrapper, "update_running_mean", False)]
-        for wrapper in updating:
-            wrapper.update_running_mean = False
-        return updating
+    def freeze(self) -> None:
+        """Stops the statistics from following what the environments give."""
+        for _, running in self._shared:
+            running.update = _ignore  # Gym's wrappers lack the `update_running_mean` switch of Gymnasium's.
 
     @contextlib.contextmanager
     def frozen(self) -> Iterator[None]:
         """A block in which the statistics stay as they are."""
-        updating = self.freeze()
+        self.freeze()
         try:
             yield
         finally:
-            for wrapper in updating:
-                wrapper.update_running_mean = True
+            for _, running in self._shared:
+                vars(running).pop("update", None)
+
+
+def _ignore(values: object) -> None:
+    pass
 
 
 def _normalisers_in(copy: Sequence[object]) -> list[tuple[Any, str]]:
