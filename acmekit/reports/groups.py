@@ -15,13 +15,14 @@ from acmekit.reports.curves import MAX_POINTS, Curve, read_curves
 from acmekit.reports.estimates import Estimate, estimate
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
-from acmekit.runs.identity import Identity
+from acmekit.runs.identity import Aspect, Identity
 
 _log = logging.getLogger(__name__)
 
 MAX_DEPTH = 4
 MAX_RUNS = 10_000
-_HASHES = ("agent_code", "environment_code", "eval_environment_code", "networks_code", "spaces")
+_CODE = ("agent_code", "environment_code", "eval_environment_code", "networks_code")
+_HASHES = (*_CODE, "spaces")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Run:
     """What a report shows of one run."""
 
     path: Path
-    seed: int
+    identity: Identity
     settings: dict[str, Any]
     """What it has in common with the other seeds of its experiment."""
     summary: dict[str, Any]
@@ -46,7 +47,12 @@ class Run:
         settings: dict[str, Any] = identity.without_seed()
         summary = directory.read("summary") or directory.read("status") | {"status": "unfinished"}
         curves = read_curves(directory.path, settings.get("min_replay_size") or 0)
-        return cls(directory.path, identity.seed, settings, summary, curves, config.options.name)
+        return cls(directory.path, identity, settings, summary, curves, config.options.name)
+
+    @property
+    def seed(self) -> int:
+        """Its seed."""
+        return self.identity.seed
 
     @property
     def experiment(self) -> str:
@@ -136,11 +142,28 @@ def group_runs(directories: Iterable[RunDirectory], group_by: Sequence[str] = ()
     With `group_by`, all are grouped by these settings alone.
     """
     runs = sorted(map(Run.read, directories), key=lambda run: run.seed)
+    fingerprinted = {run.experiment: run for run in runs if _has_fingerprints(run)}
+    runs = [run if _has_fingerprints(run) else _as_seed_of(fingerprinted.values(), run) for run in runs]
     chosen = [_known_setting(name, runs) for name in group_by]
     by_environment: dict[str, list[Run]] = {}
     for run in runs:
         by_environment.setdefault(run.settings["environment"], []).append(run)
     return {environment: _groups(runs, chosen) for environment, runs in sorted(by_environment.items())}
+
+
+def _has_fingerprints(run: Run) -> bool:
+    return any(run.identity.fingerprints.values())
+
+
+def _as_seed_of(newer: Iterable[Run], older: Run) -> Run:
+    """A run from before fingerprints, given those of the one experiment that has its settings and its files."""
+    matches = [
+        run
+        for run in newer
+        if run.settings | dict.fromkeys(_CODE) == older.settings | dict.fromkeys(_CODE)
+        and not older.identity.differences(run.identity, Aspect.CODE)
+    ]
+    return dataclasses.replace(older, settings=matches[0].settings) if len(matches) == 1 else older
 
 
 def _values(run: Run) -> dict[str, object]:

@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
+import json
 
 import gymnasium
 import pytest
-from helpers import tiny
+from helpers import read, tiny
 
 from acmekit import UsageError
 from acmekit.builders import DQNBuilder, SecondTableBuilder
@@ -56,6 +57,17 @@ def test_seeds_pool_and_other_code_does_not(make, tmp_path):
     for name, size, seed in [("a0", 2, 0), ("a1", 2, 1), ("b0", 3, 0), ("b2", 3, 2)]:
         record(tmp_path / name, make(size), seed)
     assert sorted(groups_in(tmp_path).values()) == [["a0", "a1"], ["b0", "b2"]]
+
+
+def test_a_seed_from_before_fingerprints_pools_if_its_file_is_the_same(tmp_path):
+    for seed, file_hash in enumerate([None, {}, {"sha256": "edited"}]):
+        record(tmp_path / str(seed), with_loss(2), seed)
+        if file_hash is not None:
+            config = read(tmp_path / str(seed), "config")
+            del config["builder"]["fingerprint"]
+            config["builder"]["source"] |= file_hash
+            (tmp_path / str(seed) / "config.json").write_text(json.dumps(config))
+    assert sorted(groups_in(tmp_path).values()) == [["0", "1"], ["2"]]
 
 
 def test_environments_built_by_lambdas_have_their_own_sections(tmp_path):
