@@ -53,6 +53,7 @@ here = pathlib.Path(__file__).parent
 factory = functools.partial(networks, sizes=(16,))
 result = acmekit.run(acmekit.Experiment(Mine(CONFIG), Match, 4, network_factory=factory), here / "run", **{QUICK})
 """
+IS_REGISTERED = "f = lambda: g.registry.pop('O-v7').entry_point.__name__ == 'e'"
 
 
 @pytest.fixture
@@ -159,6 +160,7 @@ def test_a_scripts_definitions_load_without_running_it_again(tmp_path, forget, c
         ("try:\n  import not_here as m\nexcept ImportError:\n  m = 4\ndef f(): return m", 4),
         ("def f(size=5): return size\nfor size in (1, 2): 1 / 0", 5),
         ("import gymnasium as g\ng.register('Own-v9', 'a:b')\nf = lambda: g.registry.pop('Own-v9').version", 9),
+        ("import gymnasium as g\ndef e(): 0\nif e: g.register('O-v7', '__main__:e')\n" + IS_REGISTERED, True),
         ("def f(): return n\nfor n in (1, 2): pass", "depends on `n`"),
         ("def f(): return n\nn = 1\nn = 2", "depends on `n`"),
         ("C = {}\nC['n'] = 1\ndef f(): return C", "depends on `C`"),

@@ -15,6 +15,7 @@ import sys
 import types
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 
@@ -25,7 +26,8 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
 _SETUP = re.compile(r"(sys\.path|os\.environ|jax\.config)\b|(\w+\.)*register(_envs)?\(")
-_COMMAND_LINE = ("parse_args", "parse_known_args", "argv", "FLAGS", "input")
+_COMMAND_LINE = ("parse_args", "parse_known_args", "argv", "FLAGS", "input", "cli", "docopt")
+_OWN_ENTRY_POINT = re.compile(r"(?:'__main__|f'\{__name__\}|__name__ \+ '):(\w+)'")
 _TRAINING = re.compile(r"(acmekit\.(\w+\.)?)?(run|make_launchpad_program)")
 
 _is_loading = contextvars.ContextVar("is_loading", default=False)
@@ -89,7 +91,8 @@ class _Script:
     """A script's top-level statements, with those under `if __name__ == "__main__"`, and the names that they set."""
 
     def __init__(self, tree: ast.Module) -> None:
-        self.statements = list(_flattened(tree.body))
+        statements = _flattened(tree.body)
+        self.statements = [_EntryPoints().visit(each) if _prepares(each) else each for each in statements]
         self.setters: dict[str, list[ast.stmt]] = collections.defaultdict(list)
         nodes = list(ast.walk(tree))
         self._used = {node.id for node in nodes if isinstance(node, ast.Name)}
@@ -103,7 +106,7 @@ class _Script:
         """Whether a statement is there for its effect on imports or on Gymnasium's registry."""
         if isinstance(statement, _IMPORTS):
             return not _names_set(statement) & self._used
-        return isinstance(statement, ast.Expr | ast.Assign) and bool(_SETUP.match(ast.unparse(statement)))
+        return _prepares(statement)
 
     def needs(self, first: ast.stmt, name: str | None = None) -> set[ast.stmt]:
         """A statement, which sets `name`, and all that it depends on. Raises `UsageError` if they cannot be rerun."""
@@ -126,6 +129,23 @@ class _Script:
         return _only_defines(statement)
 
 
+class _EntryPoints(ast.NodeTransformer):
+    """Turns `"__main__:Task"` into `Task`, as another program is `__main__` by the time of loading."""
+
+    def visit(self, node: ast.AST) -> Any:
+        """The node with its entry points replaced."""
+        if isinstance(node, ast.expr) and (match := _OWN_ENTRY_POINT.fullmatch(ast.unparse(node))):
+            return ast.copy_location(ast.Name(match[1], ast.Load()), node)
+        return self.generic_visit(node)
+
+
+def _prepares(statement: ast.stmt) -> bool:
+    """Whether a statement prepares imports or registers an environment, perhaps under a condition."""
+    if isinstance(statement, ast.Try | ast.If):
+        return any(map(_prepares, statement.body)) and _only_defines(statement)
+    return isinstance(statement, ast.Expr | ast.Assign) and bool(_SETUP.match(ast.unparse(statement)))
+
+
 def _flattened(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
     for statement in body:
         if isinstance(statement, ast.If) and "'__main__'" in ast.unparse(statement.test):
@@ -139,7 +159,7 @@ def _only_defines(statement: ast.stmt) -> bool:
     if isinstance(statement, ast.Try | ast.If):
         handlers = [inner for handler in getattr(statement, "handlers", ()) for inner in handler.body]
         inner = [*statement.body, *handlers, *statement.orelse]
-        if not all(isinstance(each, ast.Pass) or _only_defines(each) for each in inner):
+        if not all(isinstance(each, ast.Pass) or _prepares(each) or _only_defines(each) for each in inner):
             return False
     elif not isinstance(statement, _DEFINITIONS + _IMPORTS + _ASSIGNMENTS):
         return False
