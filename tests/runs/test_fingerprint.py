@@ -2,12 +2,13 @@
 
 import sys
 
+import gymnasium
 import pytest
 
 from acmekit import references
 from acmekit.runs.code.fingerprint import fingerprint
 
-PRELUDE = "import argparse, dataclasses, functools, gymnasium, jax, optax\nimport numpy as np\n"
+PRELUDE = "import argparse, collections, dataclasses, functools, gymnasium, jax, optax\nimport numpy as np\n"
 # Each program defines `thing`, and is loaded once with each of the two values in place of its `?`.
 DIFFERENT = {
     "constant": ("def thing(x): return x * ?", 1, 1.0),
@@ -31,6 +32,15 @@ DIFFERENT = {
         1,
         2,
     ),
+    "config class": ("class C:\n  g = ?\ndef thing(env): env.unwrapped.g = C.g", 1, 2),
+    "other mapping": ("C = collections.UserDict(g=?)\ndef thing(): return dict(**C)", 1, 2),
+    "changed keywords": ("K = {'g': ?}\ndef thing(seed):\n  K['seed'] = seed\n  return dict(**K)", 1, 2),
+    "built beforehand": ("env = gymnasium.make('Pendulum-v1', g=?)\nthing = lambda: env", 1, 2),
+    "gradient": ("thing = jax.custom_vjp(lambda x: x)\nthing.defvjp(lambda x: (x, 0), lambda _, g: g * ?)", 1, 2),
+    "not a seed": ("SEED_COST = ?\ndef thing(): return SEED_COST", 1, 2),
+    "not a place": ("thing = functools.partial(print, output_activation='?')", "tanh", "relu"),
+    "after much data": ("BIG = [[0] * 10**5] * 99, np.broadcast_to(0, 10**11)\nthing = BIG, lambda: ?", 1, 2),
+    "after a dead proxy": ("import weakref\nthing = weakref.proxy(lambda: 0), ?", 1, 2),
     "path": ("def thing(): return '/data/?/map.txt'", "a", "b"),
     "registered": ("gymnasium.register('Own-v0', lambda: ?)\ndef thing(): return gymnasium.make('Own-v0')", 1, 2),
 }
@@ -41,6 +51,10 @@ SAME = {
     "record's seed": ("@dataclasses.dataclass\nclass C:\n  seed: int = ?\nthing = C()", 1, 2),
     "other argument": ("args = argparse.Namespace(g=1, out='?')\ndef thing(): return args.g", 1, 2),
     "other key": ("CONFIG = {'g': 1, 'out': '?'}\ndef thing(): return CONFIG['g']", 1, 2),
+    "get": ("CONFIG = {'g': 1, 'h': ?}\ndef thing(): return CONFIG.get('g')", 1, 2),
+    "positional seed": ("def f(name, seed): pass\nthing = functools.partial(f, 'a', ?)", 1, 2),
+    "output": ("def make(run_name, args): return lambda: (run_name, args)\nthing = make('?', {'out': '?'})", 1, 2),
+    "inner class": ("?\ndef thing():\n  class Net: 'A.'\n  return Net", "", "\n"),
     "counter": ("calls = ?\ndef thing():\n  global calls\n  calls += 1", 1, 2),
     "log": ("LOG, N = [?], [?]\ndef thing(x):\n  LOG.append(x)\n  N[0] += 1\n  return len(LOG)", 1, 2),
     "class state": ("class thing:\n  alive = ?\n  def __init__(self): type(self).alive += 1", 1, 2),
@@ -63,6 +77,11 @@ def test_only_what_the_code_does_changes_its_fingerprint(case, tmp_path, monkeyp
         path.write_text(PRELUDE + program.replace("?", str(value)))
         digests.add(fingerprint(references.resolve(f"{path}:thing")).digest)
     assert len(digests) == (2 if case in DIFFERENT else 1)
+
+
+def test_the_path_before_a_registered_id_does_not_count(monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Own-v3", gymnasium.envs.registration.EnvSpec("Own-v3", lambda: 0))
+    assert fingerprint("/a/task.py:Own-v3") == fingerprint("/moved/task.py:Own-v3")
 
 
 @pytest.mark.parametrize("use", ["import {0}\ndef thing(): return {0}.scale()", "def thing():\n  import {0}"])

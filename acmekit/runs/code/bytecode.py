@@ -11,6 +11,7 @@ _VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _MUTATORS = ("add", "append", "appendleft", "clear", "discard", "extend", "pop", "remove", "setdefault", "update")
 _PADDING = ("NOP", "EXTENDED_ARG", "PUSH_NULL")
+_CLASS_LABELS = ("__doc__", "__firstlineno__")
 
 
 class Lookup(NamedTuple):
@@ -19,6 +20,8 @@ class Lookup(NamedTuple):
     name: str
     is_captured: bool
     path: tuple[str, ...]
+    is_unpacked: bool
+    """Whether it is the `x` of `f(**x)`, and so holds settings even if the code changes it."""
 
 
 @dataclasses.dataclass
@@ -30,7 +33,7 @@ class Effects:
     containers: set[str] = dataclasses.field(default_factory=set)
     """Those that it changes in place, as in `log.append(x)` or `cache[key] = x`."""
     attributes: set[str] = dataclasses.field(default_factory=set)
-    """The attributes that it assigns, on anything but `self`."""
+    """The attributes that it assigns on what may be a class."""
     tallies: set[str] = dataclasses.field(default_factory=set)
     """The attributes that it changes in place, as in `other.calls += 1`, on anything but `self`."""
     own_tallies: set[str] = dataclasses.field(default_factory=set)
@@ -77,12 +80,14 @@ def read(code: CodeType) -> Reading:
             reading.imports.extend(inner.imports)
             reading.effects.update(inner.effects)
             continue
+        following = instructions[index + 1 : index + 16]
+        if following and following[0].opname == "STORE_NAME" and following[0].argval in _CLASS_LABELS:
+            continue
         reading.operations.append((operation, argument))
         _note_effect(instructions, index, code, reading.effects)
         if operation in _VARIABLE_LOADS and argument not in code.co_cellvars:
-            reading.lookups.append(
-                Lookup(argument, argument in code.co_freevars, _path(instructions[index + 1 : index + 16]))
-            )
+            is_unpacked = following[0].opname == "DICT_MERGE"
+            reading.lookups.append(Lookup(argument, argument in code.co_freevars, _path(following), is_unpacked))
         elif operation == "IMPORT_NAME":
             reading.imports.append(argument)
     return reading
@@ -90,6 +95,8 @@ def read(code: CodeType) -> Reading:
 
 def _path(following: Sequence[dis.Instruction]) -> tuple[str, ...]:
     match following:
+        case [method, key, *_] if method.argval == "get" and key.opname == "LOAD_CONST":
+            return (key.argval,) if isinstance(key.argval, str) else ()
         case [first, *rest] if first.opname in _ATTRIBUTE_LOADS:
             return (first.argval, *_path(rest))
         case [key, fetch, *rest] if key.opname == "LOAD_CONST" and fetch.opname == "BINARY_SUBSCR":
@@ -116,15 +123,17 @@ def _note_effect(instructions: Sequence[dis.Instruction], index: int, code: Code
         effects.containers.add(name)
     elif operation == "STORE_ATTR":
         before = instructions[index - 1]
-        if before.opname not in ("ROT_TWO", "SWAP"):  # Those end `x.name += ...`.
-            (effects.own_attributes if _is_self(before) else effects.attributes).add(name)
+        if _loaded_name(before) == "self":
+            effects.own_attributes.add(name)
+        elif before.opname.startswith((*_VARIABLE_LOADS, "CALL")) or _loaded_name(before) in ("cls", "__class__"):
+            effects.attributes.add(name)
     elif operation in _ATTRIBUTE_LOADS:
         is_augmented = instructions[index - 1].opname in ("DUP_TOP", "COPY")  # Those begin it.
         if is_augmented or _changes_in_place(following):
             owner = instructions[index - 2 if is_augmented else index - 1]
-            (effects.own_tallies if _is_self(owner) else effects.tallies).add(name)
+            (effects.own_tallies if _loaded_name(owner) == "self" else effects.tallies).add(name)
 
 
-def _is_self(load: dis.Instruction) -> bool:
+def _loaded_name(load: dis.Instruction) -> object:
     # One instruction of Python 3.13 can name two variables, of which the second is loaded last.
-    return "self" in (load.argval[-1:] if isinstance(load.argval, tuple) else [load.argval])
+    return load.argval[-1] if load.opname.endswith("FAST") and isinstance(load.argval, tuple) else load.argval

@@ -1,7 +1,8 @@
 """A hash of what the user's code does.
 
 It covers the bytecode of a function or class, and all that this reaches through globals, closures, defaults, partials
-and attributes. Libraries count by name. Left out are values named as seeds, and state that the code itself changes.
+and attributes. Libraries count by name. Left out are values named as seeds or as places for output, and state that the
+code itself changes. Of very large data, only the size and the start count.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import inspect
 import itertools
 import numbers
 import os
+import re
 import sys
 import types
 from collections.abc import Iterable, Mapping
@@ -29,11 +31,20 @@ from acmekit import references
 from acmekit.runs.code import bytecode, imports
 
 _MAX_DEPTH = 80
-_MAX_VALUES = 200_000
-_MAX_ITEMS = 100_000
+_MAX_VALUES = 100_000
+_MAX_ARRAY_SIZE = 2**22
+# Collections share the first allowance of items. Once it is spent, each still has the second.
+_MAX_ITEMS = 20_000
+_MIN_ITEMS = 32
+_SEED = re.compile(r"(?i)(?!n_|num_).*seeds?(_?(offset|base|value|id|idx|index|list|\d+))?")
+_RANDOM_KEY = re.compile(r"(?i).*(key|rng)")
+_OUTPUT = re.compile(
+    r"(?i)_*(out|run_name|run_id|"
+    r"((\w+_)?(out|output|log)|run|exp|experiment|result|save|video|monitor)s?_?(dir|directory|folder|path|file))"
+)
 _CONTAINERS = (list, dict, set, collections.deque, np.ndarray)
 # The attributes of other libraries' objects are mostly state, such as a logger's or a random generator's.
-_MODULES_OF_RECORDS = ("acmekit.builders", "haiku.")
+_MODULES_OF_RECORDS = ("acmekit.builders", "haiku.", "ml_collections.")
 
 
 class Fingerprint(NamedTuple):
@@ -68,22 +79,32 @@ def _hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _is_seed(name: object, value: object) -> bool:
-    return isinstance(name, str) and "seed" in name.lower() and not callable(value)
+def _varies_by_run(name: object, value: object) -> bool:
+    """Whether a value is a seed, a random key or a place for output, to judge by its name."""
+    if not isinstance(name, str) or callable(value):
+        return False
+    if _OUTPUT.fullmatch(name):
+        return isinstance(value, str | os.PathLike)
+    if _RANDOM_KEY.fullmatch(name):
+        return isinstance(value, jax.Array)
+    return bool(_SEED.fullmatch(name))
 
 
 def _is_tally(name: str, value: object, tallies: set[str]) -> bool:
     return name in tallies and isinstance(value, (numbers.Number, *_CONTAINERS))
 
 
+@functools.lru_cache
 def _effects_in_use(cls: type) -> bytecode.Effects:
     """What the methods of a class change, apart from those that set an object up."""
     effects = bytecode.Effects()
     for base in cls.__mro__:
         for name, member in vars(base).items():
-            sets_up = name in ("__init__", "__post_init__") or name.lstrip("_").startswith(("set", "config"))
+            sets_up = name in ("__init__", "__post_init__") or name.lstrip("_").startswith(("set", "config", "with"))
             if inspect.isfunction(member) and references.is_users(member) and not sets_up:
                 effects.update(bytecode.read(member.__code__).effects)
+            elif isinstance(member, functools.cached_property):
+                effects.own_attributes.add(name)
     return effects
 
 
@@ -106,11 +127,21 @@ class _Walk:
         # Each value is kept beside its text, so that no other can take its id.
         self._known: dict[int, tuple[object, str]] = {id(leaving_out): (leaving_out, "left out")}
         self._depth = 0
+        self._items_left = _MAX_ITEMS
         self._folder: Path | None = None
         """That of the user's file which is being read."""
 
     def text(self, value: Any) -> str:
         """The text of any value."""
+        depth, folder = self._depth, self._folder
+        try:
+            return self._text(value)
+        except Exception:  # A proxy or a deleted array can raise anything, which must not cost the user a run.
+            return type(value).__qualname__
+        finally:
+            self._depth, self._folder = depth, folder
+
+    def _text(self, value: Any) -> str:
         if value is None or isinstance(value, numbers.Number | np.generic | enum.Enum | range | np.dtype):
             return repr(value)
         if isinstance(value, os.PathLike):
@@ -121,10 +152,8 @@ class _Walk:
             if self._depth > _MAX_DEPTH or len(self._known) > _MAX_VALUES:
                 return "too far"
             self._known[id(value)] = value, "itself"
-            depth, folder = self._depth, self._folder
             self._depth += 1
             self._known[id(value)] = value, _hash(*self._parts(value))
-            self._depth, self._folder = depth, folder
         return self._known[id(value)][1]
 
     def _string(self, value: str) -> str:
@@ -132,7 +161,7 @@ class _Walk:
             self.environment_ids.add(spec.id)
             if users_code := _users_entry_point(spec):
                 self.has_users_code = True
-                return repr(value) + self.text(users_code) + self.text((spec.kwargs, spec.max_episode_steps))
+                return repr(spec.id) + self.text(users_code) + self.text((spec.kwargs, spec.max_episode_steps))
         if self._folder and os.path.isabs(value) and value != os.sep:
             path = Path(value)
             if path.is_relative_to(self._folder) or self._folder.is_relative_to(path):  # It moves with the project.
@@ -144,34 +173,47 @@ class _Walk:
         self._folder = Path(file).parent if file else None
 
     def _parts(self, value: Any) -> Iterable[object]:
-        if isinstance(value, bytes):
+        if isinstance(value, bytes | bytearray):
             return [hashlib.sha256(value).hexdigest()]
         if isinstance(value, np.ndarray | jax.Array):
-            has_plain_numbers = isinstance(value.dtype, np.dtype) and not value.dtype.hasobject
-            return value.shape, str(value.dtype), has_plain_numbers and self.text(np.asarray(value).tobytes())
-        if isinstance(value, dict | types.MappingProxyType):
-            return len(value), self._named(dict(itertools.islice(value.items(), _MAX_ITEMS)))
+            return value.shape, str(value.dtype), self._array(value)
+        if _is_plain_mapping(value):
+            return len(value), self._named(dict(self._first(value.items())))
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             return self.text(type(value)), self._named(dict(zip(value._fields, value, strict=True)))
         if isinstance(value, list | tuple | collections.deque):
-            return len(value), [self.text(item) for item in itertools.islice(value, _MAX_ITEMS)]
+            return len(value), [self.text(item) for item in self._first(value)]
         if isinstance(value, set | frozenset):
-            return sorted(map(self.text, value))
+            is_whole = len(self._first(value)) == len(value)  # The order of a set differs between processes.
+            return sorted(map(self.text, value)) if is_whole else [len(value)]
         if isinstance(value, types.ModuleType):
             return [imports.syntax_hash(value.__name__) or value.__name__]
         if isinstance(value, type):
             return self._class(value)
         return self._callable(value) or self._instance(value)
 
+    def _first(self, items: Iterable[Any]) -> list[Any]:
+        first = list(itertools.islice(items, max(self._items_left, _MIN_ITEMS)))
+        self._items_left -= len(first)
+        return first
+
+    def _array(self, array: np.ndarray | jax.Array) -> str | None:
+        if not isinstance(array.dtype, np.dtype):  # Random keys.
+            return None
+        start = np.asarray(array).flat[:_MAX_ARRAY_SIZE]
+        return self.text(start.tolist()) if array.dtype.hasobject else hashlib.sha256(start.tobytes()).hexdigest()
+
     def _named(self, values: Mapping[Any, object]) -> list[tuple[str, str]]:
-        counted = [(name, value) for name, value in values.items() if not _is_seed(name, value)]
+        counted = [(name, value) for name, value in values.items() if not _varies_by_run(name, value)]
         return sorted((self.text(name), self.text(value)) for name, value in counted)
 
     def _callable(self, value: Any) -> Iterable[object] | None:
         if isinstance(value, types.FunctionType):
             return self._function(value)
-        if isinstance(value, functools.partial):
-            return self.text(value.func), self.text(value.args), self._named(value.keywords)
+        if isinstance(value, functools.partial | functools.partialmethod):
+            return self.text(value.func), self._named(_positional_arguments(value) | value.keywords)
+        if isinstance(value, jax.custom_vjp | jax.custom_jvp):
+            return self._named({name: getattr(value, name, None) for name in ("fun", "fwd", "bwd", "jvp")})
         if isinstance(value, types.MethodType):
             return self.text(value.__func__), self.text(value.__self__)
         if isinstance(value, staticmethod | classmethod):
@@ -214,7 +256,7 @@ class _Walk:
         if name not in scope or name in self._effects.variables or name in ("__name__", "__file__"):
             return None
         value = scope[name]
-        if name in self._effects.containers and isinstance(value, _CONTAINERS):
+        if name in self._effects.containers and isinstance(value, _CONTAINERS) and not lookup.is_unpacked:
             return None
         for step in lookup.path:
             try:
@@ -223,7 +265,7 @@ class _Walk:
                 break
             if _is_tally(name, value, self._effects.tallies):
                 return None
-        return None if _is_seed(name, value) else self.text(value)
+        return None if _varies_by_run(name, value) else self.text(value)
 
     def _class(self, cls: type) -> Iterable[object]:
         if not references.is_users(cls):
@@ -243,7 +285,7 @@ class _Walk:
         return cls.__name__, [self.text(base) for base in cls.__bases__], self._named(members)
 
     def _instance(self, value: object) -> Iterable[object]:
-        cls = type(value)
+        cls: type = type(value)
         is_record = dataclasses.is_dataclass(cls) or isinstance(value, argparse.Namespace | types.SimpleNamespace)
         if is_record or references.is_users(cls) or cls.__module__.startswith(_MODULES_OF_RECORDS):
             in_use = _effects_in_use(cls)
@@ -254,7 +296,23 @@ class _Walk:
                 if not (name in in_use.own_attributes or _is_tally(name, each, tallies))
             }
             return self.text(cls), self._named(counted)
-        return [cls.__qualname__]
+        if isinstance(value, gymnasium.Env):  # One that was built beforehand.
+            return cls.__qualname__, self.text(type(value.unwrapped)), self.text(value.unwrapped.spec)
+        return [repr(value) if isinstance(value, gymnasium.Space) else cls.__qualname__]
+
+
+def _is_plain_mapping(value: object) -> bool:
+    """Whether a value is a dictionary, or a library's likeness of one, such as Hydra's config."""
+    is_of_a_library = isinstance(value, Mapping) and not references.is_users(type(value))
+    return isinstance(value, dict) or (is_of_a_library and value is not os.environ)
+
+
+def _positional_arguments(partial: functools.partial[Any] | functools.partialmethod[Any]) -> dict[str, object]:
+    """Those that a partial holds, by the names of the user's parameters, which tell a seed from a setting."""
+    if isinstance(partial, functools.partial) and references.is_users(partial.func):
+        with contextlib.suppress(TypeError, ValueError):  # They do not fit, or it has no signature.
+            return dict(inspect.signature(partial.func).bind_partial(*partial.args).arguments)
+    return {"*": partial.args}
 
 
 def _is_generated(member: Any) -> bool:
@@ -264,7 +322,9 @@ def _is_generated(member: Any) -> bool:
 def _member(value: Any, name: str) -> object:
     """An attribute or an entry that is plain data. Raises for a method, a property, or what a library defines."""
     if isinstance(value, dict):
-        return dict(value)[name]
+        if name not in value:  # A defaultdict would add it.
+            raise KeyError(name)
+        return value[name]
     if isinstance(value, type) or (isinstance(value, types.ModuleType) and not references.is_users(value)):
         raise KeyError(name)
     if isinstance(value, tuple) and name in getattr(value, "_fields", ()):
@@ -278,5 +338,7 @@ def _users_entry_point(spec: gymnasium.envs.registration.EnvSpec) -> object:
     """What builds a registered environment, if that is the user's code."""
     if not isinstance(spec.entry_point, str):
         return spec.entry_point if references.is_users(spec.entry_point) else None
-    module = spec.entry_point.partition(":")[0]
+    module, _, name = spec.entry_point.partition(":")
+    if module.startswith(("__main__", references.SCRIPT_MODULE, references.FILE_MODULE)):  # No import finds these.
+        return getattr(sys.modules.get(module), name, None)
     return imports.syntax_hash(module)

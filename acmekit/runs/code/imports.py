@@ -5,7 +5,6 @@ import functools
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from acmekit import references
@@ -23,8 +22,12 @@ def files_needed(file: Path, package: str) -> dict[str, Path]:
     root = root_of(file, package)
     found = {file.relative_to(root).as_posix(): file}
     waiting = [package, *_imported_names(file.read_bytes(), package)]
+    seen = set()
     while waiting and len(found) < MAX_FILES:
         module = waiting.pop()
+        if module in seen:
+            continue
+        seen.add(module)
         if "." in module:
             waiting.append(module.rpartition(".")[0])
         name, path = _find(module, root)
@@ -40,7 +43,7 @@ def syntax_hash(module: str) -> str | None:
     if path is None:
         return None
     files = files_needed(path, ".".join(Path(name).parent.parts))
-    dumps = sorted(ast.dump(_parse(file.read_bytes())) for file in files.values())
+    dumps = sorted(_hash_of_syntax(file.read_bytes()) for file in files.values())
     return hashlib.sha256("".join(dumps).encode()).hexdigest()
 
 
@@ -66,6 +69,10 @@ def _find(module: str, root: Path | None = None) -> tuple[str, Path | None]:
 
 
 @functools.lru_cache(maxsize=MAX_FILES)
+def _hash_of_syntax(source: bytes) -> str:
+    return hashlib.sha256(ast.dump(_parse(source)).encode()).hexdigest()
+
+
 def _parse(source: bytes) -> ast.Module:
     try:
         return ast.parse(source)
@@ -73,10 +80,13 @@ def _parse(source: bytes) -> ast.Module:
         return ast.Module([], [])
 
 
-def _imported_names(source: bytes, package: str) -> Iterator[str]:
+@functools.lru_cache(maxsize=MAX_FILES)
+def _imported_names(source: bytes, package: str) -> tuple[str, ...]:
+    names = []
     for node in ast.walk(_parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".") if package else ()):
             module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+            names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+    return tuple(names)
