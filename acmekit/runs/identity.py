@@ -54,6 +54,8 @@ class Identity:
     """The environment's name, without folders, or None where a function builds it."""
     environment_function: str | None
     """The Gymnasium id that this function names, or else the function's own name."""
+    environment_file: str | None
+    """The name of the user's file that is recorded for the environment."""
     environment_arguments: dict[str, object]
     eval_environment: str | None
     """The environment of the evaluations, with its arguments, if it is another."""
@@ -84,6 +86,7 @@ class Identity:
             agent=config.builder.name,
             environment=short_name(environment.name) if environment.name else None,
             environment_function=environment.id or (environment.reference and short_name(environment.reference)),
+            environment_file=Path(environment.source["file"]).name if environment.source else None,
             environment_arguments=environment.arguments,
             eval_environment=_in_words(config.eval_environment),
             eval_max_steps=config.options.eval_max_steps,
@@ -121,8 +124,10 @@ class Identity:
             old_hash, new_hash = self.fingerprints[role], new.fingerprints[role]
             if not are_comparable(old_hash, new_hash):
                 old_hash, new_hash = self.file_hashes[role], new.file_hashes[role]
-            # An older run recorded no file for a Gymnasium id that the user had registered.
-            if old_hash != new_hash and not (role == "environment" and self.environment and old_hash is None):
+                # An older run recorded no file for an id, and the file that defines a factory, not the named one.
+                if role == "environment" and self.environment and self.environment_file != new.environment_file:
+                    continue
+            if old_hash != new_hash:
                 found.append(Difference(f"{role}_code", old_hash, new_hash))
         return found
 
