@@ -40,10 +40,11 @@ def main() -> None:
 
     rows = [row for row in ROWS if row.name in (arguments.only or [row.name])]
     runs = {arguments.out / row.name / f"seed{seed}": (row, seed) for row in rows for seed in SEEDS}
+    points = {row: row.point() for row in rows}
     commands = {
         out: [*row.arguments, "--seed", str(seed)]
         for out, (row, seed) in runs.items()
-        if sweep_pool.has_work_left(out, row.identity())
+        if points[row].has_work_left(out)
     }
     with contextlib.closing(sweep_pool.train_all(commands, arguments.jobs)) as ending:
         for out, status in ending:

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from acmekit.cli.layering import Request, make_parser, read_request
-from acmekit.cli.sweep_pool import identity_of
-from acmekit.runs.identity import Identity
+from acmekit.cli.sweep_pool import Point
 from acmekit.training.environments import probe_spaces
 
 
@@ -27,9 +26,9 @@ class Row(NamedTuple):
     def request(self) -> Request:
         return read_request(make_parser("train"), self.arguments)
 
-    def identity(self) -> Identity:
+    def point(self) -> Point:
         request = self.request()
-        return identity_of(request, probe_spaces(request.experiment))
+        return Point(request, probe_spaces(request.experiment))
 
 
 STATELESS = "acmekit/StatelessCartPole-v0"
