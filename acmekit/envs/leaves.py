@@ -104,8 +104,10 @@ class Leaf:
                 f"the environment's {name} is {value!r:.80}, which does not fit its space ({self}).\n"
                 f"Return real numbers, in an array of shape {tuple(self.shape)}."
             )
-        if dtype.kind == "f" or np.can_cast(given.dtype, dtype):
+        if np.can_cast(given.dtype, dtype):
             return given.astype(dtype)
+        if dtype.kind == "f":
+            return self._rounded(given, name)
         with np.errstate(invalid="ignore"):
             array = given.astype(dtype)
         changed = array != given
@@ -115,6 +117,16 @@ class Leaf:
                 "Declare it as a Box of float32, or return whole numbers within the space."
             )
         return array
+
+    def _rounded(self, given: np.ndarray, name: str) -> np.ndarray:
+        try:
+            with np.errstate(over="raise", under="ignore"):
+                return given.astype(np.float32)
+        except FloatingPointError:
+            raise RunError(
+                f"the environment's {name} holds {given.flat[np.nanargmax(np.abs(given))]:g}, which is too large for "
+                f"the float32 in which agents see its space ({self}).\nScale the value down, or clip it."
+            ) from None
 
     def decode(self, value: npt.ArrayLike) -> np.ndarray | np.generic | int:
         """An agent's value in the environment's own dtype and numbering. One int64 category becomes an `int`."""

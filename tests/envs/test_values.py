@@ -99,6 +99,11 @@ def test_fractions_in_a_byte_space_stop_the_run_with_field_value_and_space(tmp_p
         train(tiny(Dim), tmp_path, replay="memory")
 
 
+def test_a_value_too_large_for_float32_is_named():
+    with pytest.raises(RunError, match=r"observation holds -1e\+100.*Box of float64"):
+        Space.of(spaces.Box(-np.inf, np.inf, (2,), np.float64)).encode(np.array([1.0, -1e100]))
+
+
 def test_a_value_outside_its_box_and_an_undeclared_entry_are_warned_of(tmp_path, caplog):
     class Glaring(Lamps):
         steps = 0

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -108,6 +109,8 @@ def _filming(name: str | None, environments: EnvironmentBatch) -> Iterator[Calla
         path.touch()
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}.") from None
+    # Otherwise ffmpeg is started by a fork that runs Python, which can hang beside JAX's threads.
+    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
     with imageio.get_writer(path, **formats[path.suffix.lower()]) as writer:
         writer.append_data(environments.render())
         yield lambda: writer.append_data(environments.render())
