@@ -118,6 +118,7 @@ class Table:
             raise TypeError(
                 "a table takes instances, as in replay.selectors.Fifo() and replay.rate_limiters.MinSize(1)."
             )
+        _int32("min_size_to_sample", rate_limiter.min_size_to_sample)
         _check_signature(signature)
         self._extensions = list(extensions)
         self._spec = TableSpec(

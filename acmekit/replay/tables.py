@@ -31,6 +31,7 @@ def table_module() -> ModuleType:
         from acmekit.replay.reverb import table_methods
 
         reverb.Table.replace = table_methods.replace
+        reverb.rate_limiters.RateLimiter.__init__ = table_methods.init_rate_limiter
     return reverb
 
 

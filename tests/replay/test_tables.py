@@ -28,6 +28,8 @@ def test_replace_changes_what_it_is_given_and_info_has_reverbs_fields(module):
     assert (limiter.samples_per_insert, limiter.min_size_to_sample, limiter.min_diff, limiter.max_diff) == (2, 3, 2, 10)
     assert original.replace(sampler=module.selectors.Fifo()).info.sampler_options.fifo
     assert original.replace(rate_limiter=module.rate_limiters.MinSize(7)).info.rate_limiter_info.min_size_to_sample == 7
+    lifted = module.rate_limiters.RateLimiter(samples_per_insert=2, min_size_to_sample=3, min_diff=2, max_diff=1e9)
+    assert original.replace(rate_limiter=lifted).info.rate_limiter_info.max_diff == 1e9
 
 
 @pytest.mark.parametrize(("module", "engine"), [(declarations, "memory"), *((replay, engine) for engine in ENGINES)])
@@ -54,6 +56,9 @@ REFUSED = {
     "specs as the signature": lambda module: table(module, signature={"x": specs.Array((), np.float32)}),
     "arrays as the signature": lambda module: table(module, signature=[np.zeros(2)]),
     "a float as the minimum size": lambda module: module.rate_limiters.MinSize(1e3),
+    "a float in a plain limiter": lambda module: table(
+        module, rate_limiter=module.rate_limiters.RateLimiter(1, 1.5, 0, 9)
+    ),
     "a NumPy scalar as the buffer": lambda module: module.rate_limiters.SampleToInsertRatio(1, 1, np.float32(5)),
     "too narrow a buffer": lambda module: module.rate_limiters.SampleToInsertRatio(4, 1, 3),
 }

@@ -12,6 +12,15 @@ from acmekit.replay.reverb import conversion
 from acmekit.replay.spec import TableInfo
 
 
+def init_rate_limiter(
+    self: reverb.rate_limiters.RateLimiter, *arguments: Any, internal_limiter: object = None, **keywords: Any
+) -> None:
+    """Makes a limiter from its four numbers. Reverb 0.7 takes only a C++ limiter, as its subclasses still pass."""
+    if len(arguments) == 1 and not keywords:
+        (internal_limiter,) = arguments
+    self.internal_limiter = internal_limiter or pybind.RateLimiter(*arguments, **keywords)
+
+
 def replace(
     self: reverb.Table,
     name: str | None = None,
@@ -32,7 +41,7 @@ def replace(
         sampler=sampler or spec.sampler.make(reverb.selectors),
         remover=remover or spec.remover.make(reverb.selectors),
         max_size=spec.max_size if max_size is None else max_size,
-        rate_limiter=rate_limiter or reverb.rate_limiters.RateLimiter(pybind.RateLimiter(**spec.limiter._asdict())),
+        rate_limiter=rate_limiter or reverb.rate_limiters.RateLimiter(*spec.limiter),
         max_times_sampled=self.info.max_times_sampled if max_times_sampled is None else max_times_sampled,
         extensions=extensions or (),
         signature=spec.signature if signature is None else signature,
