@@ -1,4 +1,4 @@
-"""What the settings of Stable-Baselines3 and its RL Zoo are called here.
+"""What the settings of Stable-Baselines3, its RL Zoo, CleanRL and RLlib are called here.
 
 Their nearest spelling is often another setting altogether: `learning_starts` is no `learning_rate`.
 """
@@ -7,10 +7,17 @@ from collections.abc import Collection
 
 __all__: list[str] = []
 
+_STEPS = ("steps", "max_num_actor_steps")
+_CAPACITY = ("max_replay_size", "max_queue_size")
 _RENAMED = {
-    "n_timesteps": ("steps", "max_num_actor_steps"),
-    "timesteps": ("steps", "max_num_actor_steps"),
-    "total_timesteps": ("steps", "max_num_actor_steps"),
+    "n_timesteps": _STEPS,
+    "timesteps": _STEPS,
+    "total_timesteps": _STEPS,
+    "num_timesteps": _STEPS,
+    "total_steps": _STEPS,
+    "max_steps": _STEPS,
+    "max_num_actor_steps": ("steps",),
+    "num_steps": ("sequence_length", *_STEPS),
     "n_envs": ("num_envs",),
     "eval_freq": ("eval_every",),
     "n_eval_episodes": ("eval_episodes",),
@@ -22,14 +29,25 @@ _RENAMED = {
     "max_grad_norm": ("max_gradient_norm",),
     "net_arch": ("hidden_sizes",),
     "lstm_hidden_size": ("lstm_size",),
-    "buffer_size": ("max_replay_size", "max_queue_size"),
+    "buffer_size": _CAPACITY,
+    "replay_size": _CAPACITY,
+    "replay_buffer_size": _CAPACITY,
+    "replay_capacity": _CAPACITY,
+    "memory_size": _CAPACITY,
     "learning_starts": ("min_replay_size",),
+    "warmup_steps": ("min_replay_size",),
+    "num_steps_sampled_before_learning_starts": ("min_replay_size",),
     "n_steps": ("n_step", "sequence_length"),
     "target_update_interval": ("target_update_period",),
+    "target_network_frequency": ("target_update_period",),
+    "target_network_update_freq": ("target_update_period",),
+    "start_e": ("epsilon_start", "exploration_start"),
+    "end_e": ("epsilon_end", "exploration_end"),
     "exploration_initial_eps": ("epsilon_start", "exploration_start"),
     "exploration_final_eps": ("epsilon_end", "exploration_end"),
     "exploration_fraction": ("epsilon_decay_steps", "exploration_decay_steps"),
     "train_freq": ("samples_per_insert",),
+    "train_frequency": ("samples_per_insert",),
     "gradient_steps": ("samples_per_insert",),
     "ent_coef": ("entropy_coefficient", "entropy_cost"),
     "vf_coef": ("baseline_cost",),
@@ -40,10 +58,14 @@ _RENAMED = {
 """Our names for each of theirs. An agent has at most one of them."""
 
 _RATIO = "It is batch_size × gradient_steps ÷ train_freq."
+_IN_UPDATES = "It counts gradient updates, not environment steps."
 _NOTES = {
     "exploration_fraction": "It counts environment steps, and is no share of the run.",
-    "target_update_interval": "It counts gradient updates, not environment steps.",
+    "target_update_interval": _IN_UPDATES,
+    "target_network_frequency": _IN_UPDATES,
+    "target_network_update_freq": _IN_UPDATES,
     "train_freq": _RATIO,
+    "train_frequency": _RATIO,
     "gradient_steps": _RATIO,
     "policy_kwargs": "It stands for net_arch; override make_networks for the rest.",
     "env_kwargs": "The environment's arguments go in --env-arg, or under env_arg in a file.",

@@ -47,7 +47,9 @@ def as_flag(name: str) -> str:
 
 def spelled(name: str) -> str:
     """A setting as the user writes it: a flag in a command, and a keyword in Python."""
-    return as_flag(name) if _is_command.get() else name
+    if not _is_command.get():
+        return name
+    return "--steps" if name == "max_num_actor_steps" else as_flag(name)
 
 
 def setting(
@@ -129,9 +131,7 @@ class Field(NamedTuple):
         return parsed
 
     def _refusal(self, expected: str, value: object) -> UsageError:
-        # This is the one setting whose flag has another name.
-        name = f"{self.name} (--steps)" if self.name == "max_num_actor_steps" else spelled(self.name)
-        return UsageError(f"{self.name} must be {expected}, but it is {value!r:.80}.\nChange {name}.")
+        return UsageError(f"{self.name} must be {expected}, but it is {value!r:.80}.\nChange {spelled(self.name)}.")
 
 
 def describe(cls: type) -> dict[str, Field]:
@@ -185,14 +185,12 @@ def parse_all(values: Mapping[str, object], fields: Mapping[str, Field], source:
 
 def hint(name: str, known: Collection[str]) -> str:
     """What to say of a name that is none of the known settings."""
-    if foreign := foreign_hint(name, known):
-        return foreign
     if _is_command.get():
-        return suggest(name, known, "Add --help to the command to list the settings.")
+        return foreign_hint(name, known) or suggest(name, known, "Add --help to the command to list the settings.")
     keywords = f"The keywords are {', '.join(known)}."
-    if name in ("steps", "max_num_actor_steps", "seed"):
+    if name in ("steps", "seed") or foreign_names.counterpart(name, [*known, "steps"]) == "steps":
         return f"An Experiment holds max_num_actor_steps and seed.\n{keywords}"
-    return f"{suggest(name, known)} {keywords}".strip()
+    return foreign_hint(name, known) or f"{suggest(name, known)} {keywords}".strip()
 
 
 def foreign_hint(name: str, known: Collection[str], spell: Callable[[str], str] = str) -> str:

@@ -7,6 +7,7 @@ the setting's type says.
 import codecs
 import contextlib
 import json
+import logging
 import math
 import re
 import sys
@@ -25,6 +26,8 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+_log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
@@ -127,7 +130,7 @@ def guess_type(value: object) -> Any:
     This is for an environment's arguments, which have no declared type.
     """
     if isinstance(value, dict):
-        return {key: guess_type(child) for key, child in value.items()}
+        return {_plain_key(key): guess_type(child) for key, child in value.items()}
     if isinstance(value, list):
         return [guess_type(child) for child in value]
     if isinstance(value, Quoted):
@@ -143,6 +146,18 @@ def guess_type(value: object) -> Any:
     with contextlib.suppress(ValueError):
         return float(value)
     return value
+
+
+def _plain_key(key: object) -> object:
+    """A mapping's key, which stays text since config.json can hold no other, and `eval` must get the same."""
+    if isinstance(key, Quoted):
+        return str(key)
+    if isinstance(key, str) and re.fullmatch(r"[-+]?[\d.]+", key):
+        _log.warning(
+            f"the environment gets the key {key} as the text '{key}'. Put it in quotes if that is meant; "
+            "for a number, write a factory of your own."
+        )
+    return key
 
 
 def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:

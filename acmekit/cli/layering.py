@@ -120,10 +120,11 @@ def _preset_name(environment: str) -> str:
 
 def _pop_environment_arguments(layer: dict[str, Any], source: str) -> dict[str, object]:
     given = layer.pop("env_arg", None) or layer.pop("env_args", None) or {}
-    if not isinstance(given, dict):
+    if source.lower().endswith((".yaml", ".yml", "preset")):
+        given = config_file.guess_type(given)
+    if not isinstance(given, dict | None):
         raise UsageError(f"env_arg in {source} must hold names and values.")
-    is_yaml = source.lower().endswith((".yaml", ".yml", "preset"))
-    return config_file.guess_type(given) if is_yaml else given
+    return given or {}
 
 
 def environment_argument(text: str) -> tuple[str, object]:

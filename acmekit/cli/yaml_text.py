@@ -47,7 +47,8 @@ def _tagged(loader: _Loader, node: yaml.Node) -> object:
 
 
 def _mapping(loader: _Loader, node: yaml.MappingNode) -> dict[str, object]:
-    return {str(key): value for key, value in loader.construct_mapping(node, deep=True).items()}
+    pairs = loader.construct_mapping(node, deep=True).items()
+    return {key if isinstance(key, Quoted) else str(key): value for key, value in pairs}
 
 
 def _unknown(loader: _Loader, node: yaml.Node) -> NoReturn:

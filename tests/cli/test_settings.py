@@ -36,6 +36,17 @@ def test_an_environments_argument_is_what_yaml_says_in_a_file_and_in_a_flag(file
             assert repr(experiment_of(*flags).environment_factory.arguments["x"]) == repr(value), flags
 
 
+def test_a_section_of_arguments_may_be_null(file):
+    assert experiment_of("--config", file("env_arg: ~")).environment_factory.arguments == {}
+
+
+def test_a_key_that_yaml_calls_a_number_stays_text_with_a_warning(file, caplog):
+    experiment_of("--config", file("env_arg: {rewards: {'1': 2}}"), "--env-arg", "costs={a: 1}")
+    assert not caplog.text
+    found = experiment_of("--config", file("env_arg: {rewards: {1: 2}}"))
+    assert found.environment_factory.arguments == {"rewards": {"1": 2}} and "the text '1'" in caplog.text
+
+
 def test_a_tag_decides_the_type(file):
     found = experiment_of("--config", file("steps: !!float 1e5\nenv_arg: {a: !!str no, b: !!float 1, c: !!bool off}"))
     assert found.max_num_actor_steps == 100_000
@@ -73,6 +84,7 @@ REFUSED = {
     "n_timesteps: 5": ["Did you mean steps?"],
     "learning_starts: 5": ["Did you mean min_replay_size?"],
     "gamma: 1\nlr: 1\nbuffer_size: 1": ["mean discount?", "mean learning_rate?", "mean max_replay_size?"],
+    "num_steps: 1\nreplay_buffer_size: 1": ["mean steps?", "mean max_replay_size?"],
     "env_kwargs: {a: 1}": ["under env_arg"],
     "policy: MlpPolicy": ["leave it out"],
     ZOO: ["sections (CartPole-v1)", "top level"],
@@ -109,11 +121,13 @@ def test_python_gets_advice_for_python(tmp_path):
         DQNConfig(gamma=0.9)
     with pytest.raises(UsageError, match=r"Change batch_size\."):
         DQNConfig(batch_size=0)
-    with pytest.raises(UsageError, match=r"Change max_num_actor_steps \(--steps\)"):
+    with pytest.raises(UsageError, match=r"Change max_num_actor_steps\."):
         tiny(steps=0)
     with pytest.raises(UsageError, match=r"The keywords are .*num_envs") as refusal:
         acmekit.run(tiny(), tmp_path, colour="red")
     assert "--" not in str(refusal.value)
+    with pytest.raises(UsageError, match="An Experiment holds max_num_actor_steps"):
+        acmekit.run(tiny(), tmp_path, total_timesteps=5)
 
 
 @pytest.mark.parametrize(
