@@ -166,6 +166,7 @@ def test_a_scripts_definitions_load_without_running_it_again(tmp_path, forget, c
         ("C = {}\nC['n'] = 1\ndef f(): return C", "depends on `C`"),
         ("def main():\n  global n\n  n = 1\ndef f(): return n", "depends on `n`"),
         ("import argparse\nargs = argparse.ArgumentParser().parse_args()\ndef f(): return args.n", "`args`"),
+        ("log = open(__file__ + '.txt', 'w')\ndef f(): return log", "depends on `log`"),
         ("import acmekit\nbest = acmekit.run(None)\ndef f(): return best", "depends on `best`"),
         ("from acmekit import run as go\nbest = go(None)\ndef f(): return best", "would train again"),
     ],
@@ -186,6 +187,17 @@ def test_what_cannot_be_loaded_again_is_said_before_training(tmp_path):
     first, second, third = (tmp_path / "logs/run.log").read_text().splitlines()[:3]
     assert "network_factory: it is not defined at" in first and "environment_factory: it is not defined at" in second
     assert third.startswith("training")
+
+
+def test_an_id_that_a_script_registers_as_it_runs_is_warned_of(tmp_path, caplog):
+    (tmp_path / "train.py").write_text(
+        "import gymnasium, helpers\nfrom acmekit.training.recording import code_records\n"
+        "def make(): return gymnasium.make('Late-v0')\n"
+        "def main():\n  gymnasium.register('Late-v0', lambda: 0)\n"
+        "  code_records.warn_of_what_cannot_be_loaded(helpers.tiny(make))\n  del gymnasium.registry['Late-v0']\nmain()"
+    )
+    runpy.run_path(str(tmp_path / "train.py"), run_name="__main__")
+    assert "the script registers Late-v0 as it runs" in caplog.text
 
 
 def test_a_sweep_refuses_other_code_and_agrees_with_train_after_an_early_stop(project, forget, capsys):

@@ -28,6 +28,7 @@ _ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
 _SETUP = re.compile(r"(sys\.path|os\.environ|jax\.config)\b|(\w+\.)*register(_envs)?\(")
 _COMMAND_LINE = ("parse_args", "parse_known_args", "argv", "FLAGS", "input", "cli", "docopt")
 _OWN_ENTRY_POINT = re.compile(r"(?:'__main__|f'\{__name__\}|__name__ \+ '):(\w+)'")
+_OVERWRITING = re.compile(r"open\(.*'w[bt+]*'")
 _TRAINING = re.compile(r"(acmekit\.(\w+\.)?)?(run|make_launchpad_program)")
 
 _is_loading = contextvars.ContextVar("is_loading", default=False)
@@ -43,6 +44,11 @@ def refuse_while_loading() -> None:
 def check(path: Path, name: str) -> None:
     """Raises `UsageError`, with the reason, if `load` could not give this definition. It runs nothing."""
     _statements_for(path, name)
+
+
+def registers(path: Path, name: str) -> bool:
+    """Whether anything that `load` would run for this definition registers an environment."""
+    return any("register" in ast.unparse(statement) for statement in _statements_for(path, name))
 
 
 def load(path: Path, name: str, package: str) -> object:
@@ -155,7 +161,9 @@ def _flattened(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _only_defines(statement: ast.stmt) -> bool:
-    """Whether running a statement again would define the same, and neither train nor read the command line."""
+    """Whether running a statement again would define the same, and not train, empty a file or read flags."""
+    if isinstance(statement, _ASSIGNMENTS) and _OVERWRITING.search(ast.unparse(statement)):
+        return False
     if isinstance(statement, ast.Try | ast.If):
         handlers = [inner for handler in getattr(statement, "handlers", ()) for inner in handler.body]
         inner = [*statement.body, *handlers, *statement.orelse]

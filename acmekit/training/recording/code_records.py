@@ -12,6 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from acmekit import acme_compat, protocols, references, settings
 from acmekit.builders import registry
 from acmekit.envs import NamedEnvironment
@@ -125,7 +127,10 @@ def _factory_reference(factory: Callable[..., object]) -> tuple[str, str | None]
 
 def _check_environment(factory: Callable[..., object], builder: protocols.Builder) -> None:
     if not isinstance(factory, NamedEnvironment):
-        _factory_reference(factory)
+        where, _, name = _factory_reference(factory)[0].rpartition(":")
+        if references.is_script(inspect.getmodule(_function_of(factory))) and not scripts.registers(Path(where), name):
+            for own in filter(_is_defined_by_the_script, fingerprint(factory).environment_ids):
+                raise UsageError(f"the script registers {own} as it runs, and would need to at its top level.")
         return
     # The file of the user's own builder is loaded first, and may be what registers the id.
     if ":" not in factory.name and fingerprint(factory.name).has_users_code and not references.is_users(type(builder)):
@@ -134,6 +139,13 @@ def _check_environment(factory: Callable[..., object], builder: protocols.Builde
         json.dumps(factory.arguments)
     except (TypeError, ValueError):
         raise UsageError("it has arguments that JSON cannot hold.") from None
+
+
+def _is_defined_by_the_script(environment_id: str) -> bool:
+    entry_point = gymnasium.spec(environment_id).entry_point
+    if isinstance(entry_point, str):
+        return entry_point.startswith("__main__:")
+    return references.is_script(inspect.getmodule(entry_point))
 
 
 def _reference(thing: object) -> str:
