@@ -1,5 +1,6 @@
 """The Ray launcher. Actors are Ray actors on any host; the other nodes are processes on the driver's."""
 
+import contextlib
 import importlib
 import importlib.util
 import logging
@@ -171,7 +172,8 @@ class _RemoteActor:
         importlib.invalidate_caches()
         for name in self._sources:
             if name.startswith(references.FILE_MODULE):  # `file.py:name` then finds it loaded, and needs no file.
-                importlib.import_module(Path(name).stem)
+                with contextlib.suppress(Exception):  # It may be an earlier run's. If this one uses it, that fails.
+                    importlib.import_module(Path(name).stem)
 
     def news(self) -> _News:
         """What has happened since the last call."""
