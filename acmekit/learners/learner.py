@@ -94,7 +94,8 @@ class Learner(acme.Learner):
             for name, value in output.metrics.items():
                 columns[names[name]] = value.reshape(count)
                 periods[names[name]] = group.period
-        order = sorted(columns, key=lambda name: (not name.endswith("loss"), name))
+        # learner.csv has the losses first. The rest keep their order after one update, and are sorted after several.
+        order = sorted(columns if count == 1 else sorted(columns), key=lambda name: not name.endswith("loss"))
         self._metric_periods = {name: periods[name] for name in order}
         values = jnp.stack([columns[name] for name in order], axis=1)
 
