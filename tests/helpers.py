@@ -42,6 +42,8 @@ TINY_FLAGS = [
 ]
 ENGINES = ["reverb", "memory"] if replay.has_reverb() else ["memory"]
 needs_reverb = pytest.mark.skipif(not replay.has_reverb(), reason="this stack has no Reverb")
+# For slow tests that have nothing to do with the engine. The stack without Reverb has the time for them.
+left_to_3_13 = pytest.mark.skipif(replay.has_reverb(), reason="the 3.13 stack runs this")
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 MATCH = "acmekit.testing:Match"

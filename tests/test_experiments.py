@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import needs_reverb, read, started
+from helpers import left_to_3_13, needs_reverb, read, started
 from nodes import HAS_LAUNCHPAD
 
 from acmekit.cli import main
@@ -12,6 +12,7 @@ SCRIPTS = Path(__file__).parents[1] / "experiments"
 pytestmark = pytest.mark.slow
 
 
+@left_to_3_13
 @pytest.mark.parametrize("name", ["dqn", "sac", "r2d2", "impala", "maddpg"])
 def test_a_script_runs_and_its_run_can_be_evaluated(name, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["script", "--steps", "64", "--out", str(tmp_path)])
@@ -31,6 +32,7 @@ def test_the_distributed_script_of_this_stack_runs(tmp_path):
     assert read(tmp_path, "summary")["learner_steps"] > 100
 
 
+@left_to_3_13
 def test_the_optuna_search_prunes_a_trial(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["script", "--steps", "500", "--trials", "2"])
     monkeypatch.setattr("optuna.Trial.should_prune", lambda trial: trial.number == 1)

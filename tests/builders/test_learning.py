@@ -4,7 +4,7 @@ import jax
 import jax.export
 import numpy as np
 import pytest
-from helpers import ENGINES, needs_reverb, rows, train
+from helpers import ENGINES, left_to_3_13, needs_reverb, rows, train
 from nodes import not_on_3_10
 
 import acmekit
@@ -82,7 +82,7 @@ def share_of_the_gap(score, task):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.slow) if name in VARIANTS else name for name in CASES]
+    "name", [pytest.param(name, marks=[pytest.mark.slow, left_to_3_13]) if name in VARIANTS else name for name in CASES]
 )
 def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_path):
     task = CASES[name][2]()
@@ -126,9 +126,9 @@ def test_the_agent_learns_across_processes(name, tmp_path):
     assert share_of_the_gap(result.eval_return, task()) > 0.75
 
 
+@left_to_3_13
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["impala", "maddpg recurrent"])
-@not_on_3_10
 def test_without_memory_the_same_agent_stays_at_chance(name, tmp_path):
     agent, config, task, steps = CASES[name]
     forgetful = experiment(agent, config | {"recurrent": False}, task, steps)

@@ -9,7 +9,20 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import ENGINES, EXPERIMENTS, MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, spec_of, tiny, train
+from helpers import (
+    ENGINES,
+    EXPERIMENTS,
+    MATCH,
+    TINY,
+    TINY_FLAGS,
+    left_to_3_13,
+    needs_reverb,
+    read,
+    rows,
+    spec_of,
+    tiny,
+    train,
+)
 from nodes import HAS_LAUNCHPAD, LAUNCHERS
 from scratch import TableBuilder
 
@@ -214,6 +227,7 @@ def test_a_wrapped_learner_starts_from_anothers_weights_with_fresh_optimisers_an
     assert inner.updates == 0
 
 
+@left_to_3_13
 @pytest.mark.slow
 def test_demonstrations_solve_a_sparse_task_in_fewer_steps_than_chance_needs_for_one_reward():
     example = sys.modules[references.resolve(f"{EXPERIMENTS}/demonstrations.py:make_task").__module__]
@@ -238,6 +252,7 @@ def test_prioritised_sac_gives_its_items_priorities(tmp_path):
     assert "priority_table" in json.loads(checkpoint.read_text())["progress"]["max_priorities"]
 
 
+@left_to_3_13
 @pytest.mark.slow
 def test_a_plugin_is_listed_checked_trained_and_resumed_beside_a_broken_one(tmp_path, monkeypatch, capsys):
     entry = re.search(r'(?m)^d4pg = "(.*)"', (EXPERIMENTS / "d4pg/pyproject.toml").read_text())[1]
@@ -266,6 +281,7 @@ def test_d4pgs_projection_keeps_the_mass_and_the_clipped_mean():
     assert (projected.sum(), projected @ atoms) == pytest.approx((1, mass @ returns.clip(-2, 2)), abs=1e-5)
 
 
+@left_to_3_13
 @pytest.mark.slow
 def test_the_tutorials_td3_passes_the_check_and_learns(tmp_path):
     page = (EXPERIMENTS.parent / "docs/tutorial.md").read_text()

@@ -4,7 +4,7 @@ import sys
 
 import imageio
 import pytest
-from helpers import MATCH, TINY_FLAGS, read, started, tiny, train
+from helpers import MATCH, TINY_FLAGS, left_to_3_13, read, started, tiny, train
 
 import acmekit
 from acmekit.builders import registry
@@ -79,6 +79,7 @@ def test_bad_input_is_refused_with_its_cause_and_leaves_nothing(command, message
     assert message in error and "Traceback" not in error and not list(tmp_path.iterdir())
 
 
+@left_to_3_13
 @pytest.mark.slow
 def test_a_users_builder_and_factory_train_resume_and_evaluate_from_elsewhere(tmp_path, monkeypatch, capsys):
     (tmp_path / "my code é.py").write_text(OWN_CODE)

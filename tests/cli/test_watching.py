@@ -11,8 +11,7 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
-from helpers import FIXTURES, MATCH, TINY_FLAGS, read, started, tiny, train, wait_until
-from nodes import not_on_3_10
+from helpers import FIXTURES, MATCH, TINY_FLAGS, left_to_3_13, read, started, tiny, train, wait_until
 
 import acmekit
 from acmekit.cli import main
@@ -27,8 +26,8 @@ def status(out, capsys):
     return json.loads(capsys.readouterr().out)
 
 
+@left_to_3_13
 @pytest.mark.slow
-@not_on_3_10
 def test_a_killed_sweep_leaves_no_run_and_resumes(tmp_path, capsys):
     sweep = ["sweep", "dqn", MATCH, *TINY_FLAGS, "--replay", "memory", "--seeds", "3", "--out", str(tmp_path)]
     sweep += ["--grid", "hidden_sizes=[16],[8, 8]", "--grid", "double-q=true"]
@@ -48,8 +47,8 @@ def test_a_killed_sweep_leaves_no_run_and_resumes(tmp_path, capsys):
     assert main([*sweep, "--discount", "0.5"]) == 2 and "discount 0.99, not 0.5" in capsys.readouterr().err
 
 
+@left_to_3_13
 @pytest.mark.slow
-@not_on_3_10
 def test_status_tells_a_slow_environment_from_a_heavy_learner_and_a_killed_run(tmp_path, capsys):
     def slow():
         return gymnasium.wrappers.TransformReward(Match(), lambda reward: time.sleep(0.02) or reward)
@@ -96,6 +95,7 @@ for path, observations in json.load(sys.stdin):
 """
 
 
+@left_to_3_13
 @pytest.mark.slow
 def test_an_exported_policy_gives_the_same_actions_with_jax_alone(tmp_path):
     def shifted():

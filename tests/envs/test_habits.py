@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from awkward import Lamps
 from gymnasium import spaces, wrappers
-from helpers import needs_reverb, read, rows, tiny, train, wait_until
+from helpers import left_to_3_13, needs_reverb, read, rows, tiny, train, wait_until
 
 import acmekit
 from acmekit import RunError, UsageError
@@ -37,6 +37,7 @@ def recording(draw, seen):
     return Drawing
 
 
+@left_to_3_13
 @pytest.mark.parametrize(
     "draw",
     [

@@ -7,7 +7,7 @@ import numpy as np
 import pettingzoo
 import pytest
 from awkward import Lamps, MaskByMethod, MaskInInfo
-from helpers import TINY, rows, tiny, train
+from helpers import TINY, left_to_3_13, rows, tiny, train
 
 import acmekit
 from acmekit.builders import DQNBuilder, DQNConfig, IMPALABuilder, MADDPGBuilder, R2D2Builder
@@ -143,6 +143,7 @@ def test_a_team_obeys_the_masks_in_its_infos(tmp_path):
     assert returns(tmp_path) == {0.0} and result.learner_steps
 
 
+@left_to_3_13
 @pytest.mark.slow
 @pytest.mark.parametrize("builder", [IMPALABuilder, R2D2Builder])
 def test_the_sequence_agents_obey_them_too(builder):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
-from helpers import read, rows, tiny
+from helpers import left_to_3_13, read, rows, tiny
 from hypothesis import strategies as st
 
 import acmekit
@@ -41,6 +41,7 @@ def left_by_a_kill(out, point, **options):
     return left if left.exists() else out
 
 
+@left_to_3_13
 @hypothesis.settings(max_examples=4, phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate])
 @hypothesis.given(points=st.lists(st.integers(4, 160), min_size=1, max_size=2), save_replay=st.booleans())
 def test_a_killed_run_resumes_with_its_options_and_loses_or_repeats_no_saved_episode(

@@ -8,8 +8,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import FIXTURES, MATCH, TINY_FLAGS, read, rows, started, tiny, train, wait_until
-from nodes import not_on_3_10
+from helpers import FIXTURES, MATCH, TINY_FLAGS, left_to_3_13, read, rows, started, tiny, train, wait_until
 
 from acmekit import RunError
 from acmekit.actors import Actor
@@ -31,8 +30,8 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@left_to_3_13
 @pytest.mark.slow
-@not_on_3_10
 def test_a_full_or_read_only_disk_is_named_and_the_run_goes_on_once_there_is_room(small_disk, capsys):
     out = ["--out", str(small_disk / "run")]
     assert main([*TRAIN, *out, "--steps", "100"]) == 0
@@ -54,8 +53,8 @@ def test_a_full_or_read_only_disk_is_named_and_the_run_goes_on_once_there_is_roo
     )[-20:]
 
 
+@left_to_3_13
 @pytest.mark.slow
-@not_on_3_10
 def test_a_second_process_is_refused_and_the_lock_of_a_killed_one_is_free(tmp_path, capsys):
     command = [*TRAIN, "--out", str(tmp_path), "--checkpoint-minutes", "0.002"]
     with started(*command, "--steps", "1e9"):
@@ -67,6 +66,7 @@ def test_a_second_process_is_refused_and_the_lock_of_a_killed_one_is_free(tmp_pa
     assert ends == sorted(set(ends)) and read(tmp_path, "summary")["actor_steps"] == steps + 100
 
 
+@left_to_3_13
 @pytest.mark.parametrize("damage", ["truncated", "altered", "newer"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_a_newer_format_is_left_alone(damage, tmp_path, capfd):
     for steps in (100, 200):
@@ -99,6 +99,7 @@ def test_counters_go_past_two_to_the_31(tmp_path):
     assert all(np.isfinite(leaf).all() for leaf in saved.values())
 
 
+@left_to_3_13
 @pytest.mark.parametrize(
     ("fault", "error", "message"),
     [

@@ -2,7 +2,7 @@
 
 import psutil
 import pytest
-from helpers import TINY, tiny, train
+from helpers import TINY, left_to_3_13, tiny, train
 
 import acmekit
 from acmekit import UsageError, builders, replay
@@ -14,6 +14,7 @@ from acmekit.testing import Match, Reach, Recall, Relay
 TASKS = {"DQN": Match, "SAC": Reach, "R2D2": Recall, "IMPALA": Recall, "MADDPG": Relay, "wrapped": Match}
 
 
+@left_to_3_13
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", TASKS)
 def test_the_same_seed_gives_the_same_bits_and_another_does_not(agent, tmp_path):

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import FIXTURES, read
+from helpers import FIXTURES, left_to_3_13, read
 from playwright.sync_api import sync_playwright
 
 from acmekit.cli import main
@@ -45,6 +45,7 @@ def test_the_interquartile_mean_ignores_outliers_and_its_interval_covers_the_tru
     assert 0.88 < np.mean((low < 0) & (high > 0)) < 0.99
 
 
+@left_to_3_13
 def test_seeds_are_grouped_and_a_half_written_row_is_left_out(runs, tmp_path):
     files = ["--out", str(tmp_path / "r.html"), "--csv", str(tmp_path / "r.csv"), "--plots", str(tmp_path / "plots")]
     assert main(["report", str(runs), str(runs / "a"), *files]) == 0
