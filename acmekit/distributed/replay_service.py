@@ -9,11 +9,13 @@ from pathlib import Path
 from acmekit import replay
 from acmekit.distributed import control
 from acmekit.distributed.control_tables import make_control_table
+from acmekit.distributed.replay_privacy import packs_replay
 from acmekit.errors import AcmekitError, UsageError
 from acmekit.replay.engine import open_engine
 from acmekit.replay.signatures import columns
 from acmekit.replay.spec import differences
 from acmekit.replay.tables import packed_table
+from acmekit.runs.nodes import NodeFiles
 from acmekit.system.output import native_output_to
 from acmekit.training import seeds
 from acmekit.training.context import RunContext
@@ -71,7 +73,8 @@ def _open_reverb(
     remedy = "leave out --fallback" if source == fallback else f"delete {source}"
     way_out = f"To start with empty tables, {remedy}."
 
-    served = [packed_table(table) if options.pack_replay else table for table in tables]
+    is_packed = packs_replay(context)
+    served = [packed_table(table) if is_packed else table for table in tables]
     served += [make_control_table(name) for name in channels]
     engine = open_engine(
         "reverb",
@@ -97,6 +100,7 @@ def _open_reverb(
                 client.reset(name)
             client.awaits_signatures = True  # The restored items are of the kind that this run will write.
             _log_restored(client, source)
+        NodeFiles(directory).note_packing(is_packed)
         yield client
 
 

@@ -66,6 +66,7 @@ def _recorded_context(directory: RunDirectory, listen_all: bool) -> RunContext:
     values = dataclasses.asdict(config.options)
     # Only Reverb can be served, whatever engine the run last had.
     values |= {"replay": "reverb", "listen_all": listen_all or config.options.listen_all}
+    values["pack_replay"] = bool(config.options.pack_replay)  # Any client may come, so only on request.
     experiment = recording.rebuild(directory, needs_environment=False)
     return RunContext(experiment, RunOptions(**values), recording.spaces_of(config), directory)
 

@@ -75,14 +75,15 @@ def diagnose(directory: RunDirectory) -> Diagnosis:
             recent_steps_per_second=totals.actor_steps / seconds,
             recent_updates_per_second=totals.learner_steps / seconds,
         )
-    verdict = _verdict(state, status, config.options)
+    is_packed = bool(config.options.pack_replay) or (config.options.replay == "reverb" and files.is_replay_packed())
+    verdict = _verdict(state, status, dataclasses.replace(config.options, pack_replay=is_packed))
     return Diagnosis(
         state=state,
         error=summary.error if summary else None,
         agent=config.builder.name,
         launcher=config.options.launcher,
         replay=config.options.replay,
-        pack_replay=config.options.pack_replay,
+        pack_replay=is_packed,
         steps=config.steps,
         actor_steps=totals.actor_steps,
         learner_steps=totals.learner_steps,

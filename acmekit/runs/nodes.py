@@ -13,8 +13,9 @@ from acmekit.system.processes import ProcessIdentity
 _OWNER = "nodes/owner"
 _ADDRESS = "nodes/address"
 _SAVING = "nodes/saving"
+_PACKING = "nodes/packing"
 # Release 0.1.0 kept the owner's token in nodes/launch.json.
-_NOT_NODES = ("owner", "launch", "address", "saving")
+_NOT_NODES = ("owner", "launch", "address", "saving", "packing")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,6 +127,14 @@ class NodeFiles:
     def write_addresses(self, addresses: Sequence[str]) -> None:
         """Says where replay listens."""
         self._directory.write(_ADDRESS, {"addresses": addresses})
+
+    def is_replay_packed(self) -> bool:
+        """Whether the latest Reverb server of this run packed its tables."""
+        return self._directory.read(_PACKING).get("is_packed", False)
+
+    def note_packing(self, is_packed: bool) -> None:
+        """Says whether Reverb's tables are packed, which the options may have left open."""
+        self._directory.write(_PACKING, {"is_packed": is_packed}, durable=False)
 
     def is_saving_replay(self) -> bool:
         """Whether a replay snapshot is being written, which a stop must wait for."""

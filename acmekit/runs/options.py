@@ -29,7 +29,9 @@ class Options:
     replay: EngineName = setting(
         default_engine(), "The replay engine. With memory, one process is faster and repeatable."
     )
-    pack_replay: bool = setting(False, "Store each item as one column: faster, but plain Reverb clients cannot use it.")
+    pack_replay: bool | None = setting(
+        None, "Store items in a faster form that plain Reverb clients cannot use. With none, if no user code sees them."
+    )
     eval_every: int = setting(10_000, "Environment steps between evaluations; 0 leaves only the final one.", minimum=0)
     eval_episodes: int = setting(10, "Episodes in each evaluation; 0 turns evaluation off.", minimum=0)
     eval_max_steps: int = setting(10_000, "Steps after which an evaluation episode is cut off.", minimum=1)
