@@ -4,13 +4,11 @@ import abc
 from collections.abc import Callable
 
 import dm_env
-import jax
 import numpy as np
 from acme import adders
 
 from acmekit import replay
-from acmekit.errors import UsageError
-from acmekit.trees import named_leaves
+from acmekit.adders.history import Events, History, not_started
 from acmekit.types import BatchStep, Nest, batch_of_one
 
 
@@ -52,30 +50,77 @@ class BatchAdder(adders.Adder):
             self.client.add_batch(table, items, priorities)
 
 
-class Rows:
-    """A nest of `[environment, time, ...]` arrays, laid out by the first value that it is given."""
+class WindowAdder(BatchAdder):
+    """An adder whose items are windows onto the recent steps, which it can cut for many steps at once.
 
-    def __init__(self, name: str, example: Nest, length: int) -> None:
-        self._name = name
-        self._names = list(named_leaves(example))
-        leaves, self._structure = jax.tree.flatten(example)
-        self.leaves = [np.zeros((len(leaf), length, *leaf.shape[1:]), leaf.dtype) for leaf in map(np.asarray, leaves)]
+    Args:
+        client: The connection to replay.
+        table: The name of the table to write to.
+        span: The most observations that one item covers.
+    """
 
-    def put(self, environments: np.ndarray, times: np.ndarray | int, value: Nest) -> None:
-        """Copies these environments' rows of `value` to the given times."""
-        leaves, structure = jax.tree_util.tree_flatten(value)
-        if structure != self._structure:
-            raise UsageError(f"the {self._name} had the fields {self._names}, and now has {list(named_leaves(value))}.")
-        for stored, leaf in zip(self.leaves, leaves, strict=True):
-            stored[environments, times] = leaf if len(environments) == len(stored) else np.take(leaf, environments, 0)
+    def __init__(self, client: replay.ReplayClient, table: str, span: int) -> None:
+        super().__init__(client, table)
+        self._span = span
+        self._history: History | None = None
+        self._writes_in_chunks = False
 
-    def get(self, environments: np.ndarray, times: np.ndarray | int | None = None) -> Nest:
-        """A copy of these environments' rows at the given times, or at all times."""
-        rows = [leaf.take(environments, 0) if times is None else leaf[environments, times] for leaf in self.leaves]
-        return self._structure.unflatten(rows)
+    def write_in_chunks(self) -> None:
+        """From now on, keeps finished items until `write_held` or `reset` is called, or it has no more room.
 
+        An adder with its own `write` goes on writing after each step, since that may look at more than the items.
+        """
+        self._writes_in_chunks = getattr(self.write, "__func__", None) is BatchAdder.write
 
-def require_started(started: bool) -> None:
-    """Refuses a step that no `add_first` came before."""
-    if not started:
-        raise UsageError("the adder was given a step before its episode's first.\nCall add_first before add.")
+    @property
+    def held_items(self) -> float:
+        """About how many items `write_held` would write."""
+        if self._writes_in_chunks and self._history:
+            return self._estimate_items(self._history)
+        return 0
+
+    def write_held(self) -> None:
+        """Writes the items that the steps so far complete."""
+        if self._history and self._history.calls:
+            self._write_items(self._history, self._history.take_events())
+
+    def add_first_batch(self, observation: Nest, first: np.ndarray) -> None:
+        """Starts an episode where `first` is true, after writing what is left of an abandoned one."""
+        if self._history is None or len(first) != self._history.size:
+            self.reset()
+            self._history = History(observation, len(first), self._span)
+        self._history.add_first(observation, first)
+        if self._history.is_full or not self._writes_in_chunks:
+            self.write_held()
+
+    def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
+        """Records one step of each environment, and writes the items that it completes."""
+        history = self._history
+        if history is None:
+            raise not_started()
+        history.add_step(action, step, extras, self._boundaries(step))
+        if history.is_full or (not self._writes_in_chunks and self._may_have_items(history)):
+            self.write_held()
+
+    def reset(self) -> None:
+        """Writes the unfinished items, as if a time limit had ended every episode, and flushes the client."""
+        if self._history:
+            self._history.abandon()
+            self.write_held()
+        self.client.flush()
+
+    def _boundaries(self, step: BatchStep) -> np.ndarray:
+        """The environments in which no window may go past this step."""
+        return step.last
+
+    def _may_have_items(self, history: History) -> bool:
+        """False if the held steps are sure to complete no item."""
+        return True
+
+    def _estimate_items(self, history: History) -> float:
+        """About how many items the held steps complete. It is above 0 if there are any such steps."""
+        return history.steps
+
+    @abc.abstractmethod
+    def _write_items(self, history: History, events: Events) -> None:
+        """Writes the items that these events complete."""

@@ -1,17 +1,17 @@
 """N-step transitions."""
 
-import jax
 import numpy as np
 from acme.types import Transition
 
 from acmekit import replay
-from acmekit.adders.base import BatchAdder, Rows, require_started
+from acmekit.adders.base import WindowAdder
+from acmekit.adders.history import Events, History
 from acmekit.errors import UsageError
 from acmekit.specs import EnvironmentSpec
-from acmekit.types import BatchStep, Nest
+from acmekit.types import Nest
 
 
-class NStepAdder(BatchAdder):
+class NStepAdder(WindowAdder):
     """An adder that writes one `Transition` for each step, spanning `n_step` steps or what is left of the episode.
 
     A transition of k steps holds their discounted reward, and as its discount γ^(k−1) times the environment's
@@ -35,11 +35,10 @@ class NStepAdder(BatchAdder):
     ) -> None:
         if n_step < 1:
             raise UsageError(f"n_step must be at least 1, but it is {n_step}.")
-        super().__init__(client, table)
+        super().__init__(client, table, span=n_step + 1)
         self._n = n_step
         self._gamma = discount
         self._max_abs_reward = max_abs_reward
-        self._running = np.zeros(0, bool)
 
     @classmethod
     def signature(cls, environment_spec: EnvironmentSpec, extras_spec: Nest = ()) -> Nest:
@@ -47,94 +46,51 @@ class NStepAdder(BatchAdder):
         observation, action, reward, discount = environment_spec
         return replay.signature(Transition(observation, action, reward, discount, observation, extras_spec))
 
-    def add_first_batch(self, observation: Nest, first: np.ndarray) -> None:
-        """Starts an episode where `first` is true, after writing what is left of an abandoned one."""
-        if len(first) != len(self._running):
-            self.reset()
-            # Each environment has a ring of n + 1 slots. Its open windows start in the `_open` slots before `_now`.
-            self._observations = Rows("observation", observation, self._n + 1)
-            self._choices: Rows | None = None
-            self._now = np.zeros(len(first), int)
-            self._open = np.zeros(len(first), int)
-            self._running = np.zeros(len(first), bool)
-        environments = np.flatnonzero(first)
-        self._close_windows(np.where(first, self._open, 0))
-        self._observations.put(environments, self._now[environments], observation)
-        self._running |= first
-
-    def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
-        """Records one step of each environment, and writes the transitions that it completes."""
-        environments = step.valid.nonzero()[0]
-        require_started(len(self._running) == len(step.valid) and self._running[environments].all())
+    def _write_items(self, history: History, events: Events) -> None:
+        environments, start, end = self._closed_windows(events)
+        if not len(environments) or history.choices is None:
+            return
+        action, reward, discount, extras = history.choices.get(environments, start)
         if self._n == 1:
-            self._add_single_steps(environments, action, step, extras)
-            return
-        if self._choices is None:
-            self._choices = Rows("action and extras", (action, extras), self._n + 1)
-            self._returns = np.zeros((len(step.valid), self._n + 1, *step.reward.shape[1:]))
-            self._weights = np.zeros_like(self._returns)
-        now = self._now[environments]
-        self._choices.put(environments, now, (action, extras))
-        self._accumulate(environments, now, step)
-        now = (now + 1) % (self._n + 1)
-        self._now[environments] = now
-        self._observations.put(environments, now, step.observation)
-        self._open += step.valid
-        self._running &= ~step.last
-        # A boundary closes all of an environment's windows. Elsewhere the oldest closes once it spans n steps.
-        self._close_windows(np.where(self._boundaries(step), self._open, self._open == self._n))
-
-    def _add_single_steps(self, environments: np.ndarray, action: Nest, step: BatchStep, extras: Nest) -> None:
-        """The common case, in a third of the time: no window stays open."""
-        reward = self._clipped(step.reward)
-        rest = action, reward.astype(np.float32), step.discount.astype(np.float32), step.observation, extras
-        leaves, structure = jax.tree_util.tree_flatten(rest)
-        before = self._observations.get(environments, 0)
-        self._observations.put(environments, 0, step.observation)
-        self._running &= ~step.last
-        if len(environments):
-            valid_rows = [np.asarray(leaf)[environments] for leaf in leaves]
-            self.write(Transition(before, *structure.unflatten(valid_rows)))
-
-    def _accumulate(self, environments: np.ndarray, now: np.ndarray, step: BatchStep) -> None:
-        """Opens a window at `now`, and adds this step's discounted reward to every window."""
-        reward = self._clipped(step.reward[environments, None])
-        self._weights[environments] *= self._gamma
-        self._weights[environments, now] = 1.0
-        self._returns[environments, now] = 0.0
-        self._returns[environments] += self._weights[environments] * reward
-        self._weights[environments] *= step.discount[environments, None]
-
-    def _clipped(self, reward: np.ndarray) -> np.ndarray:
-        return reward if self._max_abs_reward is None else reward.clip(-self._max_abs_reward, self._max_abs_reward)
-
-    def _boundaries(self, step: BatchStep) -> np.ndarray:
-        """The environments in which no window may go past this step."""
-        return step.last
-
-    def _close_windows(self, counts: np.ndarray) -> None:
-        """Writes each environment's oldest `counts` windows, which end at its latest observation."""
-        environments, nth = (np.arange(self._n) < counts[:, None]).nonzero()
-        if not len(environments) or self._choices is None:
-            return
-        now = self._now[environments]
-        start = (now - self._open[environments] + nth) % (self._n + 1)
-        self._open -= counts
-        action, extras = self._choices.get(environments, start)
+            reward = self._clipped(reward)
+        else:
+            rows = start[:, None] + np.arange(self._n)
+            places = history.choices.places(environments[:, None], rows)
+            every = history.choices.rings
+            reward, discount = self._accumulate(every.reward[places], every.discount[places], end - start - 1)
         self.write(
             Transition(
-                observation=self._observations.get(environments, start),
+                observation=history.observations.get(environments, start),
                 action=action,
-                reward=self._returns[environments, start].astype(np.float32),
-                discount=self._weights[environments, start].astype(np.float32),
-                next_observation=self._observations.get(environments, now),
+                reward=reward.astype(np.float32, copy=False),
+                discount=discount.astype(np.float32, copy=False),
+                next_observation=history.observations.get(environments, end),
                 extras=extras,
             )
         )
 
-    def reset(self) -> None:
-        """Writes the unfinished transitions, as if a time limit had ended every episode, and flushes the client."""
-        if self._running.any():
-            self._close_windows(self._open.copy())
-            self._running[:] = False
-        self.client.flush()
+    def _closed_windows(self, events: Events) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The environment, first row and last row of each window that the events close, oldest first."""
+        if self._n == 1:
+            end = events.end[events.is_step]
+            return events.environment[events.is_step], end - 1, end
+        # A step has just opened a window. Where an episode is abandoned, that of n steps was closed before.
+        open_windows = np.minimum(events.end - events.start, events.is_step + (self._n - 1))
+        # A boundary closes all of an environment's windows. Elsewhere the oldest closes once it spans n steps.
+        closing = np.where(events.is_boundary, open_windows, open_windows == self._n)
+        event, nth = (np.arange(self._n) < closing[:, None]).nonzero()
+        end = events.end[event]
+        return events.environment[event], end - open_windows[event] + nth, end
+
+    def _accumulate(
+        self, rewards: np.ndarray, discounts: np.ndarray, last: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each window's discounted reward and its discount, from `[window, n, ...]` arrays that count up to `last`."""
+        weights = np.ones(discounts.shape)
+        weights[:, 1:] = (self._gamma * discounts[:, :-1].astype(float)).cumprod(1)
+        returns = (weights * self._clipped(rewards)).cumsum(1)
+        windows = np.arange(len(last))
+        return returns[windows, last], weights[windows, last] * discounts[windows, last]
+
+    def _clipped(self, reward: np.ndarray) -> np.ndarray:
+        return reward if self._max_abs_reward is None else reward.clip(-self._max_abs_reward, self._max_abs_reward)

@@ -6,12 +6,13 @@ import jax
 import numpy as np
 
 from acmekit import replay, specs
-from acmekit.adders.base import BatchAdder, Rows, require_started
+from acmekit.adders.base import WindowAdder
+from acmekit.adders.history import Events, History
 from acmekit.errors import RunError, UsageError
-from acmekit.types import CORE_STATE, BatchStep, Nest, Sequence
+from acmekit.types import CORE_STATE, Nest, Sequence
 
 
-class SequenceAdder(BatchAdder):
+class SequenceAdder(WindowAdder):
     """An adder that writes a `Sequence` every `period` steps, and one at the end of each episode.
 
     No sequence crosses an episode. The extra named "core_state" is kept only for the first real step.
@@ -40,11 +41,14 @@ class SequenceAdder(BatchAdder):
             )
         if not 1 <= period <= most:
             raise UsageError(f"period must be from 1 to {most}, or steps would be left out, but it is {period}.")
-        super().__init__(client, table)
+        super().__init__(client, table, span=length)
         self._length = length
         self._period = period
         self._lead = lead
-        self._running = np.zeros(0, bool)
+        self._first_full = most
+        """The steps after which an episode's first sequence is full."""
+        self._steps_until_full = 0
+        """The steps after which the next sequence of any environment is full, apart from those that are held."""
 
     @classmethod
     def signature(cls, environment_spec: specs.EnvironmentSpec, extras_spec: Nest = (), length: int = 2) -> Nest:
@@ -56,76 +60,46 @@ class SequenceAdder(BatchAdder):
         rows = over_time(Sequence._make([*environment_spec, specs.Array((), bool), extras_spec]))
         return replay.signature(_with_core_state(rows, lambda _: extras_spec[CORE_STATE]))
 
-    def add_first_batch(self, observation: Nest, first: np.ndarray) -> None:
-        """Starts an episode where `first` is true, after writing what is left of an abandoned one."""
-        if len(first) != len(self._running):
-            self.reset()
-            self._observations = Rows("observation", observation, self._length)
-            self._steps: Rows | None = None
-            # Rows from `_start` up to `_now` are real steps, and those from `_written` on are in no sequence yet.
-            self._start = np.zeros(len(first), int)
-            self._written = np.zeros(len(first), int)
-            self._now = np.zeros(len(first), int)
-            self._running = np.zeros(len(first), bool)
-        self._emit(first & self._running)
-        self._start[first] = self._written[first] = self._now[first] = self._lead
-        self._observations.put(np.flatnonzero(first), self._lead, observation)
-        self._running |= first
+    def _may_have_items(self, history: History) -> bool:
+        return history.endings > 0 or history.calls >= self._steps_until_full
 
-    def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
-        """Records one step of each environment, and writes the sequences that are full or whose episode has ended."""
-        environments = step.valid.nonzero()[0]
-        require_started(len(self._running) == len(step.valid) and self._running[environments].all())
-        values = (action, step.reward, step.discount, extras)
-        if self._steps is None:
-            self._steps = Rows("action, reward, discount and extras", values, self._length)
-        now = self._now[environments]
-        self._steps.put(environments, now, values)
-        self._observations.put(environments, now + 1, step.observation)
-        self._now += step.valid
-        self._running &= ~step.last
-        full = (self._now == self._length - 1) & self._running
-        self._emit(full | step.last)
-        if len(environments := full.nonzero()[0]):
-            self._slide(environments, self._steps)
+    def _estimate_items(self, history: History) -> float:
+        return history.steps / self._period + history.endings
 
-    def _slide(self, full: np.ndarray, steps: Rows) -> None:
-        """Moves these environments' rows back by one period, to make room for the next sequence."""
-        leaves = self._observations.leaves
-        if self._period < self._length - 1:  # Without an overlap, only the last observation is kept.
-            leaves = leaves + steps.leaves
-        for leaf in leaves:
-            leaf[full, : -self._period] = leaf[full, self._period :]
-        self._start[full] = np.maximum(0, self._start[full] - self._period)
-        self._now[full] = self._written[full] = self._length - 1 - self._period
-
-    def _emit(self, chosen: np.ndarray) -> None:
-        """Writes a sequence for each chosen environment that has steps in no sequence yet."""
-        environments = (chosen & (self._now > self._written)).nonzero()[0]
-        if not len(environments) or self._steps is None:
+    def _write_items(self, history: History, events: Events) -> None:
+        self._steps_until_full = int(self._steps_missing(history.latest - history.start + 1).min()) + 1
+        steps = events.end - events.start
+        missing = self._steps_missing(steps)
+        is_full = missing == 0
+        # The end of an abandoned episode is written only if it has steps that are in no sequence yet.
+        is_due = np.where(events.is_step, is_full | events.is_boundary, ~is_full & (steps > 0))
+        if not np.count_nonzero(is_due) or history.choices is None:
             return
-        start = self._start[environments]
-        now = self._now[environments]
-        rows = np.arange(self._length)
-        self._written[environments] = now
-        begun = rows >= start[:, None]
-        mask = begun & (rows < now[:, None])
-        observed = begun & (rows <= now[:, None])
-        observation = _zeroed(self._observations.get(environments), ~observed)
-        action, reward, discount, extras = _zeroed(self._steps.get(environments), ~mask)
-        sequences = Sequence(observation, action, reward, discount, mask, extras)
+        environments = events.environment[is_due, None]
+        start = events.start[is_due, None]
+        end = events.end[is_due, None]
+        rows = end + missing[is_due, None] + np.arange(1 - self._length, 1)
+        begun = rows >= start
+        mask = begun & (rows < end)
+        observed = begun & (rows <= end)
+        observation = _padded(history.observations.rings, history.observations.places(environments, rows), observed)
 
-        def at_first_step(state: Nest) -> Nest:
-            return jax.tree.map(lambda leaf: leaf[np.arange(len(leaf)), start], state)
+        choices = history.choices
+        action, reward, discount, extras = choices.rings
+        over_time = _with_core_state(Sequence((), action, reward, discount, (), extras), lambda _: ())
+        sequences = _padded(over_time, choices.places(environments, rows), mask)
+        sequences = sequences._replace(observation=observation, mask=mask)
+
+        def at_first_step(_: Nest) -> Nest:
+            first_places = choices.places(environments, np.maximum(start, rows[:, :1]))[:, 0]
+            return jax.tree.map(lambda ring: ring.take(first_places, 0), extras[CORE_STATE])
 
         self.write(_with_core_state(sequences, at_first_step))
 
-    def reset(self) -> None:
-        """Writes the unfinished sequences, as if a time limit had ended every episode, and flushes the client."""
-        if self._running.any():
-            self._emit(self._running)
-            self._running[:] = False
-        self.client.flush()
+    def _steps_missing(self, steps: np.ndarray) -> np.ndarray:
+        """For episodes of this many steps, how many more would fill the sequence that holds the last of them."""
+        to_first = self._first_full - steps
+        return np.maximum(to_first, to_first % self._period)
 
 
 class EpisodeAdder(SequenceAdder):
@@ -141,21 +115,25 @@ class EpisodeAdder(SequenceAdder):
         """The signature of a table that holds episodes of up to `max_length` steps."""
         return super().signature(environment_spec, extras_spec, max_length + 1)
 
-    def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
-        """Records one step of each environment, and refuses an episode that outgrows `max_length`."""
-        if len(self._running) and (self._running & ~step.last & (self._now + 2 == self._length)).any():
+    def _write_items(self, history: History, events: Events) -> None:
+        if (~events.is_boundary & (events.end - events.start >= self._length - 1)).any():
             raise RunError(
                 f"an episode is longer than the adder's max_length ({self._length - 1:,}).\n"
                 "Raise max_length, or give the environment a time limit."
             )
-        super().add_batch(action, step, extras)
+        super()._write_items(history, events)
 
 
-def _zeroed(nest: Nest, padding: np.ndarray) -> Nest:
-    places = padding.nonzero()
-    for leaf in jax.tree.leaves(nest):
-        leaf[places] = 0
-    return nest
+def _padded(rings: Nest, places: np.ndarray, is_real: np.ndarray) -> Nest:
+    """The rings' values at these places, with zeros for padding."""
+    padding = (~is_real).nonzero()
+
+    def take(ring: np.ndarray) -> np.ndarray:
+        values = ring.take(places, 0)
+        values[padding] = 0
+        return values
+
+    return jax.tree.map(take, rings)
 
 
 def _with_core_state(sequence: Sequence, change: Callable[[Nest], Nest]) -> Sequence:

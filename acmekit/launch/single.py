@@ -44,7 +44,10 @@ def launch(context: RunContext, stop: Stop) -> None:
             trainer.counters.normalisers = rollout.environments.normalisers.statistics
             experience = LocalExperience(trainer, rollout, client, [initial[name] for name in names])
             stack.callback(experience.close)
-            loop.train(experience, trainer.learner, _hooks(context, trainer, rollout))
+            try:
+                loop.train(experience, trainer.learner, _hooks(context, trainer, rollout))
+            finally:
+                rollout.write_held()  # However the run ends, its snapshot of replay has every item.
             client.push(_LAST_ITEMS_SECONDS)
 
 

@@ -22,6 +22,7 @@ _LAST_CHANCE_SECONDS = 0.01
 # How long a table may block inserts, with nobody drawing from it, before its samples are thrown away.
 _PATIENCE_SECONDS = 1.0
 _PATIENCE_STEPS = 200
+_KEEP_ACTING = pacing.State()
 
 
 class LocalExperience:
@@ -50,6 +51,8 @@ class LocalExperience:
         self._unlearned_batches = 0
         """The batches of environment steps that have had no update. Without a ratio, each calls for one."""
         self._has_acted = False
+        self._is_holding = False
+        """Whether the adders hold back items, which are too few to call for an update."""
 
         self._quiet_since = time.monotonic()
         """When the actor last stepped, or a blocked table was last read."""
@@ -64,6 +67,8 @@ class LocalExperience:
         counters = self._counters
         if counters.stopped_early or not self._has_acted:
             return pacing.State(counters.stopped_early, counters.has_all_steps)
+        if self._is_holding:
+            return _KEEP_ACTING
         blocked = self._blocked_tables()
         is_due = self._is_update_due()
         if not (blocked or is_due):
@@ -115,6 +120,11 @@ class LocalExperience:
             self._rollout.write_the_rest()
         # Updates that could not be made for want of data are not made up for later.
         self._unlearned_batches = min(self._unlearned_batches, self._learner.updates_per_step) + 1
+        # The first step is written at once, so that items which do not fit their table are refused at once.
+        held = self._rollout.held_items
+        self._is_holding = held > 0 and self._has_acted and not self._is_update_due(held)
+        if not self._is_holding:
+            self._rollout.write_held()
         self._has_acted = True
         self._end_quiet()
 
@@ -161,9 +171,9 @@ class LocalExperience:
         else:  # Another reader may take the samples first, and this call would then wait for more.
             self._discarders[name].submit(functools.partial(self._client.discard, name, count))
 
-    def _is_update_due(self) -> bool:
+    def _is_update_due(self, held: float = 0) -> bool:
         table = self._tables[self._experience_table]
-        written = table.inserts + self._waiting(table)
+        written = table.inserts + self._waiting(table) + int(held)
         if written < table.min_size:
             self._unlearned_batches = 0
             return False

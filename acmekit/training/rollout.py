@@ -11,6 +11,7 @@ from acme.adders import Adder
 from acmekit import protocols, replay, specs
 from acmekit.actors import EnvironmentLoop
 from acmekit.adders import BatchAdder
+from acmekit.adders.base import WindowAdder
 from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.system.worker import Worker
 from acmekit.training import seeds
@@ -23,7 +24,8 @@ from acmekit.types import ActorContext, Nest
 class RolloutWorker:
     """Steps a batch of environments with the weights of `source`, and writes the experience to replay.
 
-    Until it is closed, the generators that environments share draw from this actor's own streams.
+    Items may wait in the adders until `write_held` is called. Until it is closed, the generators that environments
+    share draw from this actor's own streams.
 
     Args:
         context: The run.
@@ -48,6 +50,7 @@ class RolloutWorker:
         self._agent = agent
         self._client = client
         self._own_adders: list[BatchAdder] = []
+        self._holding_adders: list[WindowAdder] = []
         self._other_adders: list[protocols.Adder] = []
         self._background = Worker()
 
@@ -70,6 +73,9 @@ class RolloutWorker:
         adder = self._agent.make_adder(self._client)
         if isinstance(adder, BatchAdder) and adder.client is self._client:
             self._own_adders.append(adder)
+            if isinstance(adder, WindowAdder):
+                adder.write_in_chunks()
+                self._holding_adders.append(adder)
             return adder
         if not self._client.is_local:
             self.has_foreign_adder = True
@@ -81,6 +87,19 @@ class RolloutWorker:
     def step(self) -> tuple[int, dict[int, dict[str, float]]]:
         """Steps every environment once. Returns the number of steps, and the episodes that ended by environment."""
         return self._loop.step()
+
+    @property
+    def held_items(self) -> float:
+        """About how many items the adders hold back, so as to write them together."""
+        count = 0.0
+        for adder in self._holding_adders:
+            count += adder.held_items
+        return count
+
+    def write_held(self) -> None:
+        """Writes those items."""
+        for adder in self._holding_adders:
+            adder.write_held()
 
     def fetch_weights(self) -> None:
         """Has the actor ask its source for weights, as it does before each step."""

@@ -7,13 +7,16 @@ from acmekit.distributed.connection import Connection
 from acmekit.distributed.reporter import Reporter
 from acmekit.distributed.variables import VariableClient
 from acmekit.runs.options import RunOptions
-from acmekit.system.periodic import PeriodicTask
+from acmekit.system.periodic import Interval, PeriodicTask
 from acmekit.system.stopping import Stopped
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
 from acmekit.training.rollout import RolloutWorker
 
 _WAIT_SECONDS = 0.005
+# Items are written in chunks, which stay small so that the actor does not run far ahead of a table's limiter.
+_CHUNK_SECONDS = 0.01
+_CHUNK_ITEMS = 32
 
 
 class _RunHasAllSteps(Exception):
@@ -53,14 +56,18 @@ class _ActorNode:
         )
         self._rollout = rollout
         reporter.normalisers = rollout.environments.normalisers.statistics
+        writing = Interval(0 if self._context.options.lockstep else _CHUNK_SECONDS, starts_due=True)
         while True:
             self._check()
             reporter.waiting_for = None
             steps, episodes = rollout.step()
+            if writing.is_due() or rollout.held_items >= _CHUNK_ITEMS:
+                rollout.write_held()
             reporter.record(steps, episodes.values())
             while rollout.is_writing(_WAIT_SECONDS):
                 self._while_waiting()
             while not reporter.may_step():
+                rollout.write_held()
                 self._while_waiting("waiting for the learner to count its steps")
                 time.sleep(_WAIT_SECONDS)
 

@@ -1,0 +1,191 @@
+"""The recent steps of a batch of environments, from which adders cut their items.
+
+An environment's observations are numbered in the order in which they arrive, and such a number is called a row. The
+action taken on an observation, and what it earned, belong to that observation's row.
+
+A call to record something only copies its arrays. All index arithmetic is done later, for many calls at once.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from acmekit.errors import UsageError
+from acmekit.trees import named_leaves
+from acmekit.types import BatchStep, Nest
+
+_MOST_CALLS = 512
+_MOST_HELD_BYTES = 2**21
+
+
+class Events(NamedTuple):
+    """Steps, and points at which an episode was abandoned, in the order in which they came. Each field is `[event]`."""
+
+    environment: np.ndarray
+    start: np.ndarray
+    """The row at which the episode began, or that of its latest boundary."""
+    end: np.ndarray
+    """The row that the step led to, or the last row of the abandoned episode. That may equal `start`."""
+    is_step: np.ndarray
+    is_boundary: np.ndarray
+    """Whether no item may go past `end`."""
+
+
+class Choice(NamedTuple):
+    """What was done on an observation, and what that earned."""
+
+    action: Nest
+    reward: np.ndarray
+    discount: np.ndarray
+    extras: Nest
+
+
+class Store:
+    """One nest's values: those of the latest calls as they came, and earlier ones in a ring for each environment.
+
+    Args:
+        name: What an error message calls the nest.
+        example: The value of one call, `[environment, ...]`.
+        size: The number of environments.
+        span: The most rows that one item covers.
+    """
+
+    def __init__(self, name: str, example: Nest, size: int, span: int) -> None:
+        self._name = name
+        self._names = list(named_leaves(example))
+        leaves, self._structure = jax.tree.flatten(jax.tree.map(np.asarray, example))
+        call_bytes = max(1, sum(leaf.nbytes for leaf in leaves))
+        self.most_calls = max(1, min(_MOST_CALLS, _MOST_HELD_BYTES // call_bytes))
+        self._length = span + self.most_calls
+        self._held = [np.zeros((self.most_calls, *leaf.shape), leaf.dtype) for leaf in leaves]
+        self._rings = [np.zeros((size * self._length, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+        self.rings = self._structure.unflatten(self._rings)
+        """The values at all places, `[place, ...]`."""
+
+    def places(self, environments: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Where in the rings these rows of these environments are."""
+        return environments * self._length + rows % self._length
+
+    def hold(self, call: int, value: Nest) -> None:
+        """Copies the value that a call gave, `[environment, ...]`."""
+        leaves, structure = jax.tree_util.tree_flatten(value)
+        if structure != self._structure:
+            raise UsageError(f"the {self._name} had the fields {self._names}, and now has {list(named_leaves(value))}.")
+        for held, leaf in zip(self._held, leaves, strict=True):
+            held[call] = leaf
+
+    def keep(self, calls: np.ndarray, environments: np.ndarray, rows: np.ndarray) -> None:
+        """Moves what these calls gave for these environments to those rows."""
+        places = self.places(environments, rows)
+        for ring, held in zip(self._rings, self._held, strict=True):
+            ring[places] = held[calls, environments]
+
+    def get(self, environments: np.ndarray, rows: np.ndarray) -> Nest:
+        """A copy of these rows of these environments, whose shape becomes the leading axes."""
+        places = self.places(environments, rows)
+        return self._structure.unflatten([ring.take(places, 0) for ring in self._rings])
+
+
+class History:
+    """A ring of rows for each environment, and the calls that have not yet been worked into them.
+
+    Args:
+        observation: A batch of observations, which gives the number of environments and the layout.
+        size: The number of environments.
+        span: The most rows that one item covers.
+
+    Attributes:
+        calls: The number of calls that are held.
+        steps: The environment steps among them.
+        endings: The episodes that end among them.
+        latest: Each environment's newest row, apart from those calls.
+        start: The row of each environment's latest boundary, apart from those calls.
+    """
+
+    def __init__(self, observation: Nest, size: int, span: int) -> None:
+        self.size = size
+        self._span = span
+        self.observations = Store("observation", observation, size, span)
+        self._most_calls = 1
+        """How many calls can be held. Only the first step shows how large they are."""
+        self.choices: Store | None = None
+        self.calls = self.steps = self.endings = 0
+        self.latest = np.zeros(size, int)
+        self.start = np.zeros(size, int)
+        self._is_step = np.zeros(_MOST_CALLS, bool)
+        self._is_given = np.zeros((_MOST_CALLS, size), bool)
+        self._is_boundary = np.zeros((_MOST_CALLS, size), bool)
+        self._has_ended = np.ones(size, bool)
+        self._has_any_ended = True
+
+    @property
+    def is_full(self) -> bool:
+        """Whether `take_events` has to come before the next call."""
+        return self.calls == self._most_calls
+
+    def add_first(self, observation: Nest, first: np.ndarray) -> None:
+        """Starts an episode where `first` is true, which abandons any that is under way there."""
+        self.observations.hold(self.calls, observation)
+        self._note_call(False, first, True)
+        self._has_ended[first] = False
+        self._has_any_ended = bool(np.count_nonzero(self._has_ended))
+
+    def abandon(self) -> None:
+        """Abandons every episode."""
+        self._note_call(False, True, True)
+        self._has_ended[:] = True
+        self._has_any_ended = True
+
+    def add_step(self, action: Nest, step: BatchStep, extras: Nest, is_boundary: np.ndarray) -> None:
+        """Records a step of the environments where it is valid. `is_boundary` includes the ends of episodes."""
+        if len(step.valid) != self.size or (self._has_any_ended and np.count_nonzero(self._has_ended & step.valid)):
+            raise not_started()
+        choice = Choice(action, step.reward, step.discount, extras)
+        if self.choices is None:
+            example = choice._replace(reward=_as_floats(step.reward), discount=_as_floats(step.discount))
+            self.choices = Store("step", example, self.size, self._span)
+            self._most_calls = min(self.observations.most_calls, self.choices.most_calls)
+        self.choices.hold(self.calls, choice)
+        self.observations.hold(self.calls, step.observation)
+        self._note_call(True, step.valid, is_boundary)
+        self.steps += np.count_nonzero(step.valid)
+        if endings := np.count_nonzero(step.last):
+            self.endings += endings
+            self._has_ended |= step.last
+            self._has_any_ended = True
+
+    def _note_call(self, is_step: bool, is_given: np.ndarray | bool, is_boundary: np.ndarray | bool) -> None:
+        self._is_step[self.calls] = is_step
+        self._is_given[self.calls] = is_given
+        self._is_boundary[self.calls] = is_boundary
+        self.calls += 1
+
+    def take_events(self) -> Events:
+        """Works the held calls into the rings. The rows of their events' items can be read until the next time."""
+        is_given = self._is_given[: self.calls]
+        is_boundary = self._is_boundary[: self.calls] & is_given
+        self.calls = self.steps = self.endings = 0
+        rows = self.latest + is_given.cumsum(0)
+        starts = np.maximum.accumulate(np.concatenate([self.start[None], rows * is_boundary]))
+        self.latest = rows[-1]
+        self.start = starts[-1]
+
+        calls, environments = is_given.nonzero()
+        reached = rows[is_given]
+        before = reached - 1
+        self.observations.keep(calls, environments, reached)
+        if self.choices:  # A call that starts an episode leaves rubbish in the row before, on which nobody acted.
+            self.choices.keep(calls, environments, before)
+        is_step = self._is_step[calls]
+        return Events(environments, starts[calls, environments], before + is_step, is_step, is_boundary[is_given])
+
+
+def _as_floats(values: np.ndarray) -> np.ndarray:
+    """So that a first reward which happens to be an integer does not round the later ones."""
+    return np.asarray(values, np.result_type(values, np.float32))
+
+
+def not_started() -> UsageError:
+    """The error for a step that no `add_first` came before."""
+    return UsageError("the adder was given a step before its episode's first.\nCall add_first before add.")

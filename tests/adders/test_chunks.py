@@ -1,0 +1,81 @@
+"""Writing in chunks changes when items arrive, and nothing else."""
+
+import hypothesis
+import hypothesis.strategies as st
+import jax
+import numpy as np
+import pytest
+from helpers import client_of, queue
+
+from acmekit.adders import EpisodeAdder, NStepAdder, SequenceAdder
+from acmekit.types import BatchStep
+
+ADDERS = [
+    lambda client: NStepAdder(client, 1, max_abs_reward=1),
+    lambda client: NStepAdder(client, 4),
+    lambda client: SequenceAdder(client, 5),
+    lambda client: SequenceAdder(client, 7, 2, lead=2),
+    lambda client: EpisodeAdder(client, 700),
+]
+
+
+def play(adder, size, steps, seed, width=1):
+    """Gives random steps, with abandoned episodes and idle environments, in arrays that are used again."""
+    random = np.random.default_rng(seed)
+    observation, running = random.random((size, width)), np.ones(size, bool)
+    adder.add_first_batch({"x": observation}, running)
+    for _ in range(steps):
+        valid = running & (random.random(size) < 0.9)
+        last = valid & (random.random(size) < 0.1)
+        observation[:] = random.random((size, width))
+        step = BatchStep({"x": observation}, random.normal(size=size), random.random(size), last, valid)
+        adder.add_batch(random.integers(9, size=size), step, {"core_state": random.random((size, 2))})
+        running = running & ~last
+        first = random.random(size) < np.where(running, 0.03, 0.7)
+        if first.any():
+            observation[:] = random.random((size, width))
+            adder.add_first_batch({"x": observation}, first)
+            running = running | first
+        if random.random() < 0.002:
+            adder.write_held()
+    adder.reset()
+
+
+def written(make, in_chunks, *game):
+    """The batches that an adder gives to its client."""
+    batches = []
+    with client_of([queue()], "memory") as client:
+        client.add_batch = lambda table, items, priorities: batches.append(items)
+        adder = make(client)
+        if in_chunks:
+            adder.write_in_chunks()
+        play(adder, *game)
+    return batches
+
+
+def joined(batches):
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
+
+
+@hypothesis.settings(max_examples=20)
+@hypothesis.given(st.sampled_from(ADDERS), st.integers(1, 3), st.integers(0, 999), st.sampled_from([1, 4_000]))
+def test_chunks_hold_the_same_items_in_the_same_order(make, size, seed, width):
+    hypothesis.assume(width == 1 or make is not ADDERS[-1])
+    game = size, 600 if width == 1 else 150, seed, width
+    singly, together = written(make, False, *game), written(make, True, *game)
+    assert len(together) < len(singly)
+    jax.tree.map(np.testing.assert_array_equal, joined(together), joined(singly))
+
+
+@pytest.mark.parametrize("has_own_write", [False, True])
+def test_an_adder_with_its_own_write_holds_nothing_back(has_own_write):
+    class Own(NStepAdder):
+        def write(self, items):
+            super().write(items)
+
+    with client_of([queue()], "memory") as client:
+        adder = Own(client) if has_own_write else NStepAdder(client)
+        adder.write_in_chunks()
+        adder.add_first_batch(np.zeros(2), np.ones(2, bool))
+        adder.add_batch(np.zeros(2), BatchStep(*[np.ones(2)] * 3, np.zeros(2, bool), np.ones(2, bool)))
+        assert (adder.held_items, client.written["priority_table"]) == ((0, 2) if has_own_write else (2, 0))
