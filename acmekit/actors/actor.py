@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from acmekit import acme_compat, protocols, specs
-from acmekit.actors.policy import Policy, PolicyInput
+from acmekit.actors.policy import Policy, make_notes, notes_of
 from acmekit.errors import UsageError, one_line
 from acmekit.trees import named_leaves
-from acmekit.types import ActorContext, BatchStep, Nest, batch_of_one, row
+from acmekit.types import ActorContext, BatchStep, Nest, batch_of_one, count_true, row
 
 
 class Actor(acme.Actor):
@@ -55,9 +55,9 @@ class Actor(acme.Actor):
         places = np.arange(size) * num_actors + index
         last_place = max(1, num_actors * max(size, num_envs) - 1)
         self._rank = jax.device_put(np.minimum(1, places / last_place).astype(np.float32))
-        self._first = np.ones(size, bool)
-        self._none_first = np.zeros(size, bool)
-        self._reward = specs.zeros(self._spec.rewards, size)
+        self._notes = make_notes(size, self._spec.rewards.shape)
+        self._counts, self._first, self._reward = notes_of(self._notes)
+        self._first.fill(1)
         self._state = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], size, 0), self.policy.initial_state)
 
     def observe_first_batch(self, observation: Nest, first: np.ndarray) -> None:
@@ -69,7 +69,7 @@ class Actor(acme.Actor):
     def _restart(self, first: np.ndarray) -> None:
         if len(first) != len(self._first):
             self._allocate(len(first))
-        self._first = self._first | first
+        self._first[np.asarray(first, bool)] = 1
 
     def select_action_batch(self, observation: Nest) -> Nest:
         """An action for each environment. The first call fetches the weights if `update` has not."""
@@ -77,10 +77,11 @@ class Actor(acme.Actor):
             self.update()
         if not len(self._first):
             self._allocate(len(jax.tree.leaves(observation)[0]))
-        counts = np.array(acme_compat.counts_of(self._source, self._steps), np.float32)
-        inputs = PolicyInput(observation, self._reward, self._rank, counts[0], counts[1])
+        self._counts[0], self._counts[1] = acme_compat.counts_of(self._source, self._steps)
         try:
-            output, self._key = self.policy.compiled_step(self._params, self._state, self._key, self._first, inputs)
+            self._state, self._key, action, extras = self.policy.compiled_actor_step(
+                self._params, self._state, self._key, observation, self._rank, self._notes
+            )
         except KeyError as error:
             if not isinstance(self._params, dict):
                 raise
@@ -88,11 +89,10 @@ class Actor(acme.Actor):
             raise UsageError(f"the policy raised {one_line(error)}\nThe parts with acts=True are: {parts}.") from error
         if not self._has_checked_extras:
             self._has_checked_extras = True
-            _check_extras(output.extras, self.policy.extras_spec)
-        self._state = output.state
-        self._first = self._none_first
-        leaves, structure = jax.tree_util.tree_flatten((output.action, output.extras))
+            _check_extras(extras, self.policy.extras_spec)
+        leaves, structure = jax.tree_util.tree_flatten((action, extras))
         action, self._extras = structure.unflatten(map(np.asarray, leaves))
+        self._first.fill(0)  # Only now that the results are here, as JAX may read the notes until then.
         return action
 
     def observe_batch(self, action: Nest, step: BatchStep) -> None:
@@ -102,8 +102,8 @@ class Actor(acme.Actor):
             self.adder.add_batch(action, step, self._extras)
 
     def _note(self, step: BatchStep) -> None:
-        self._reward = step.reward
-        self._steps += int(np.count_nonzero(step.valid))
+        self._reward[...] = step.reward
+        self._steps += count_true(step.valid)
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
         """Starts an episode in a single environment."""

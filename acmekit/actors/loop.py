@@ -1,5 +1,6 @@
 """Steps a batch of environments with an actor, and reports the episodes that end."""
 
+import math
 import numbers
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -13,9 +14,12 @@ from acmekit.actors.bounds import BoundsWatch
 from acmekit.errors import EnvironmentExited, RunError, user_place
 from acmekit.specs import EnvironmentSpec
 from acmekit.trees import named_leaves
-from acmekit.types import BatchStep, Nest
+from acmekit.types import BatchStep, Nest, count_true
 
 Result = TypeVar("Result")
+
+# Up to about this many numbers, Python's own sum is faster than a NumPy call.
+_FEW = 64
 
 
 class EnvironmentSpaces(Protocol):
@@ -89,23 +93,27 @@ class EnvironmentLoop:
             self._begin(self._checked(self.environments.reset), np.ones(self.environments.size, bool))
         self.actor.update()
         action = self.actor.select_action_batch(self._observation)
-        self._require_finite("the policy's", {"action": action})
+        if not _is_finite(action):
+            raise self._not_finite("the policy's", {"action": action})
         step, observation, first = self._checked(self.environments.step, action)
-        self._require_finite("the environment's", step)
+        if not _is_finite((step.observation, step.reward, step.discount)):
+            raise self._not_finite("the environment's", step)
         self._bounds.see(step.observation)
         self.actor.observe_batch(action, step)
-        self._returns += step.reward
-        self.lengths += step.valid
+        self._returns += step.reward.astype(float)  # Adding two dtypes at once takes several times as long.
+        self.lengths += step.valid.astype(int)
         ended = {}
-        for index in step.last.nonzero()[0].tolist():
-            ended[index] = self.episode(index, self.environments.final_info(index))
+        if count_true(step.last):
+            for index in step.last.nonzero()[0].tolist():
+                ended[index] = self.episode(index, self.environments.final_info(index))
         self._observation = observation
-        if np.count_nonzero(first):
+        if count_true(first):
             self._begin(observation, first)
-        return int(np.count_nonzero(step.valid)), ended
+        return count_true(step.valid), ended
 
     def _begin(self, observation: Nest, first: np.ndarray) -> None:
-        self._require_finite("the environment's", {"observation": observation})
+        if not _is_finite(observation):
+            raise self._not_finite("the environment's", {"observation": observation})
         self._bounds.see(observation)
         self._observation = observation
         self._returns[first] = 0.0
@@ -121,7 +129,9 @@ class EnvironmentLoop:
         metrics = {str(key): float(value) for key, value in info.items() if _is_scalar(value)}
         for slot, agent in enumerate(self.environments.spaces.agents):
             metrics[f"return/{agent}"] = float(self._returns[index, slot])
-        metrics["episode_return"] = float(self._returns[index].mean())
+        metrics["episode_return"] = float(
+            self._returns[index].mean() if self._returns.ndim > 1 else self._returns[index]
+        )
         recorded = info.get("episode")
         if isinstance(recorded, Mapping) and _is_scalar(recorded.get("r")):
             metrics["episode_return"] = float(recorded["r"])
@@ -138,13 +148,21 @@ class EnvironmentLoop:
             message = f"{self._where()} the environment called sys.exit({error.code!r}){place}."
             raise EnvironmentExited(f"{message.strip()}\nEnd an episode by returning `terminated`.") from error
 
-    def _require_finite(self, whose: str, nest: Nest) -> None:
-        floats = (leaf for leaf in jax.tree_util.tree_leaves(nest) if leaf.dtype.kind == "f")
-        if all(np.count_nonzero(np.isfinite(leaf)) == leaf.size for leaf in floats):  # Faster than `.all()`.
-            return
+    def _not_finite(self, whose: str, nest: Nest) -> RunError:
         name, leaf = next((name, leaf) for name, leaf in named_leaves(nest).items() if not np.isfinite(leaf).all())
         value = "NaN" if np.isnan(leaf).any() else "infinite"
-        raise RunError(f"{self._where()} {whose} {name} is {value}.\nEvery value must be finite in float32.".strip())
+        return RunError(f"{self._where()} {whose} {name} is {value}.\nEvery value must be finite in float32.".strip())
+
+
+def _is_finite(nest: Nest) -> bool:
+    for leaf in jax.tree_util.tree_leaves(nest):
+        if leaf.dtype.kind != "f":
+            continue
+        if leaf.size <= _FEW and math.isfinite(sum(leaf.ravel().tolist())):
+            continue
+        if np.count_nonzero(np.isfinite(leaf)) < leaf.size:  # Faster than `.all()`.
+            return False
+    return True
 
 
 def _is_scalar(value: object) -> bool:

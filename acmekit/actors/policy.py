@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from acmekit.types import Nest, where_rows
+
+Array = TypeVar("Array", np.ndarray, jax.Array)
 
 
 class PolicyInput(NamedTuple):
@@ -32,6 +34,18 @@ class PolicyOutput(NamedTuple):
     state: Nest = ()
     extras: Nest = ()
     """Passed to the adder. It must match the policy's `extras_spec`."""
+
+
+def make_notes(size: int, reward_shape: tuple[int, ...]) -> np.ndarray:
+    """An array for the small inputs of a step of `size` environments. Its rows have the shape of a reward."""
+    return np.zeros((2 + 2 * size, *reward_shape), np.float32)
+
+
+def notes_of(notes: Array) -> tuple[Array, Array, Array]:
+    """Views of the run's two counts, of whether each environment starts an episode, and of each one's reward."""
+    size = len(notes) // 2 - 1
+    first_column = notes.reshape(len(notes), -1)[:, 0]
+    return first_column[:2], first_column[2 : 2 + size], notes[2 + size :]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,6 +79,24 @@ class Policy:
             key, subkey = jax.random.split(key)
             inputs = inputs._replace(reward=where_rows(first, 0.0, inputs.reward))
             return self.step(params, state, inputs, subkey), key
+
+        return jax.jit(step)
+
+    @functools.cached_property
+    def compiled_actor_step(self) -> Callable[..., tuple[Nest, jax.Array, Nest, Nest]]:
+        """`compiled_step` as `(params, state, key, observation, rank, notes) -> (state, key, action, extras)`.
+
+        Passing a NumPy array costs as much as running a small network, so one array holds all the small inputs.
+        `notes_of` names its parts.
+        """
+
+        def step(
+            params: Nest, state: Nest, key: jax.Array, observation: Nest, rank: jax.Array, notes: jax.Array
+        ) -> tuple[Nest, jax.Array, Nest, Nest]:
+            counts, first, reward = notes_of(notes)
+            inputs = PolicyInput(observation, reward, rank, counts[0], counts[1])
+            output, key = self.compiled_step(params, state, key, first != 0, inputs)
+            return output.state, key, output.action, output.extras
 
         return jax.jit(step)
 

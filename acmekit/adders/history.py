@@ -13,7 +13,7 @@ import numpy as np
 
 from acmekit.errors import UsageError
 from acmekit.trees import named_leaves
-from acmekit.types import BatchStep, Nest
+from acmekit.types import BatchStep, Nest, count_true
 
 _MOST_CALLS = 512
 _MOST_HELD_BYTES = 2**21
@@ -129,7 +129,7 @@ class History:
         self.observations.hold(self.calls, observation)
         self._note_call(False, first, True)
         self._has_ended[first] = False
-        self._has_any_ended = bool(np.count_nonzero(self._has_ended))
+        self._has_any_ended = count_true(self._has_ended) > 0
 
     def abandon(self) -> None:
         """Abandons every episode."""
@@ -139,7 +139,7 @@ class History:
 
     def add_step(self, action: Nest, step: BatchStep, extras: Nest, is_boundary: np.ndarray) -> None:
         """Records a step of the environments where it is valid. `is_boundary` includes the ends of episodes."""
-        if len(step.valid) != self.size or (self._has_any_ended and np.count_nonzero(self._has_ended & step.valid)):
+        if len(step.valid) != self.size or (self._has_any_ended and count_true(self._has_ended & step.valid)):
             raise not_started()
         choice = Choice(action, step.reward, step.discount, extras)
         if self.choices is None:
@@ -149,8 +149,8 @@ class History:
         self.choices.hold(self.calls, choice)
         self.observations.hold(self.calls, step.observation)
         self._note_call(True, step.valid, is_boundary)
-        self.steps += np.count_nonzero(step.valid)
-        if endings := np.count_nonzero(step.last):
+        self.steps += count_true(step.valid)
+        if endings := count_true(step.last):
             self.endings += endings
             self._has_ended |= step.last
             self._has_any_ended = True

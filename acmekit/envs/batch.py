@@ -5,6 +5,7 @@ import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 
+import dm_env
 import numpy as np
 
 from acmekit.envs.adapters import Environment
@@ -108,12 +109,19 @@ class Copies(EnvironmentBatch):
 
     def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
         """Steps each environment, and at once resets those whose episode ends, so every row is valid."""
-        rows = actions if isinstance(actions, np.ndarray) else [row(actions, index) for index in range(self.size)]
-        timesteps = [environment.step(action) for environment, action in zip(self._environments, rows, strict=True)]
-        step_types, rewards, discounts, observations = zip(*timesteps, strict=True)
-        last = np.array([step_type.last() for step_type in step_types])
-        step = BatchStep(stack(list(observations)), np.array(rewards), np.array(discounts), last, self._valid)
-        if not np.count_nonzero(last):
+        is_array = isinstance(actions, np.ndarray)
+        observations, rewards, discounts, ended = [], [], [], []
+        for index, environment in enumerate(self._environments):
+            step_type, reward, discount, observation = environment.step(
+                actions[index] if is_array else row(actions, index)
+            )
+            observations.append(observation)
+            rewards.append(reward)
+            discounts.append(discount)
+            ended.append(step_type == dm_env.StepType.LAST)
+        last = np.array(ended)
+        step = BatchStep(stack(observations), np.array(rewards), np.array(discounts), last, self._valid)
+        if not any(ended):
             return step, step.observation, last
         next_observations = list(observations)
         for index in np.flatnonzero(last):

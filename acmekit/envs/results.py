@@ -17,6 +17,7 @@ from acmekit.errors import RunError
 from acmekit.trees import Nest
 
 STEP_RESULT = "observation, reward, terminated, truncated, info"
+_PLAIN_NUMBER = (float, int, np.floating)
 
 
 def returned(result: object, method: str, expected: str) -> Sequence[Any]:
@@ -34,7 +35,7 @@ def returned(result: object, method: str, expected: str) -> Sequence[Any]:
 
 def scalar(value: object, name: str = "reward") -> np.float32:
     """A number, or an array that holds one number, as a float32. `name` is what an error message calls it."""
-    if isinstance(value, float | int | np.floating):
+    if isinstance(value, _PLAIN_NUMBER):
         return np.float32(value)
     array = real_array(value)
     if array is None or array.size != 1:
@@ -141,6 +142,8 @@ def _reset_signature(cls: Any) -> tuple[bool, bool]:
 
 def five_parts(result: object) -> Sequence[Any]:
     """The result of `step` as Gymnasium gives it. Gym gave one flag, and noted a time limit in the info."""
+    if type(result) is tuple and len(result) == 5:
+        return result
     if isinstance(result, tuple | list) and len(result) == 4:
         observation, reward, done, info = result
         is_done = flag(done, "done")

@@ -155,6 +155,8 @@ class Space:
 
     def decode(self, value: Nest) -> Nest:
         """An agent's action, or a batch of them, as the environment takes it."""
+        if isinstance(self.leaves, Leaf):
+            return self.leaves.decode(value)
         action = _convert(self.leaves, value, "action", lambda leaf, child, _: leaf.decode(child))
         return action if self.form is None else tree.unflatten_as(self.form, tree.flatten(action))
 
