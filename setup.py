@@ -42,6 +42,7 @@ CORE = [
     "gymnasium[classic-control]>=1.2,<2",
     "imageio>=2.34",
     "imageio-ffmpeg>=0.5",
+    "lz4>=4.3",
     "matplotlib>=3.8",
     "mpe2>=1.1",
     "numpy>=1.26",
@@ -54,6 +55,7 @@ CORE = [
     "safetensors>=0.4",
     "tensorboardX>=2.6",
     'tomli>=2; python_version < "3.11"',
+    "xxhash>=3.4",
 ]
 
 AGENTS = ["DQN", "R2D2", "SAC", "IMPALA", "MADDPG"]

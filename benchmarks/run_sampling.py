@@ -25,6 +25,15 @@ def make_chunk(kind: str) -> dict[str, np.ndarray]:
     return {"seen": seen, "action": one.astype(np.int32), "reward": one, "discount": one, "next_seen": seen.copy()}
 
 
+def chunks(chunk: dict[str, np.ndarray], size: int) -> Iterator[dict[str, np.ndarray]]:
+    """The chunk, as often as fills a buffer. Its frames change each time, so that no two are the same."""
+    for _ in range(size // CHUNK):
+        if chunk["seen"].ndim > 2:
+            for name in ("seen", "next_seen"):
+                chunk[name][:, 0] = RANDOM.integers(256, size=chunk[name][:, 0].shape)
+        yield chunk
+
+
 def priorities() -> np.ndarray:
     return RANDOM.random(BATCH) + 0.01
 
@@ -40,8 +49,8 @@ def cpprb(chunk: dict[str, np.ndarray], size: int) -> Iterator[tuple[str, Cycle]
     yield None
     fields = {name: {"shape": leaf.shape[1:] or 1, "dtype": leaf.dtype} for name, leaf in chunk.items()}
     buffer = PrioritizedReplayBuffer(size, fields, alpha=EXPONENT)
-    for _ in range(size // CHUNK):
-        buffer.add(**chunk)
+    for items in chunks(chunk, size):
+        buffer.add(**items)
     yield "cpprb", lambda: buffer.update_priorities(buffer.sample(BATCH)["indexes"], priorities())
 
 
@@ -57,8 +66,8 @@ def flashbax(chunk: dict[str, np.ndarray], size: int) -> Iterator[tuple[str, Cyc
     )
     yield None
     state = buffer.init(jax.tree.map(lambda leaf: leaf[0], chunk))
-    for _ in range(size // CHUNK):
-        state = add(state, chunk)
+    for items in chunks(chunk, size):
+        state = add(state, items)
 
     def cycle() -> None:
         nonlocal state
@@ -75,8 +84,8 @@ def acmekit(chunk: dict[str, np.ndarray], size: int, engine: str = "reverb") -> 
     replay.signature(example)
     yield None
     buffer = replay.ReplayBuffer(example, size, priority_exponent=EXPONENT, engine=engine)
-    for _ in range(size // CHUNK):
-        buffer.add_batch(chunk)
+    for items in chunks(chunk, size):
+        buffer.add_batch(items)
     client, table, dataset = buffer.client, buffer.info().name, buffer.client.dataset(buffer.name, BATCH)
     name = "acmekit-memory" if engine == "memory" else "acmekit"
     yield name, lambda: client.update_priorities(table, next(dataset).info.key, priorities())

@@ -47,7 +47,9 @@ def _open_memory(context: RunContext, tables: Sequence["replay.Table"]) -> Itera
     snapshot = context.directory.memory_snapshot
     (seed,) = seeds.derive(context.experiment.seed, seeds.SAMPLER, start=context.directory.checkpoints.count())
     is_outdated = bool(snapshot_notes.changes(context))
-    with open_engine("memory", tables, seed=seed, snapshots=snapshot, start_empty=is_outdated) as client:
+    compress = context.options.compress_replay
+    engine = open_engine("memory", tables, seed=seed, snapshots=snapshot, start_empty=is_outdated, compress=compress)
+    with engine as client:
         if snapshot.exists() and not is_outdated:
             _log_restored(client, snapshot)
         yield client

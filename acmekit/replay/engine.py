@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, Protocol, TypeGuard
 
+from acmekit.errors import UsageError
 from acmekit.replay.client import BaseClient
 from acmekit.replay.declarations import Table
 from acmekit.replay.memory.client import MemoryClient
 from acmekit.replay.protocols import ReplayClient
 from acmekit.replay.reverb.loading import has_reverb, quiet_reverb
 from acmekit.replay.reverb.server import Server, connect
+from acmekit.replay.spec import side_tables
 
 EngineName = Literal["reverb", "memory"]
 
@@ -32,6 +34,7 @@ def open_engine(
     port: int | None = None,
     listen_all: bool = False,
     quiet: bool = False,
+    compress: bool = False,
 ) -> Iterator[ReplayClient]:
     """Runs tables in this process until the block ends, and yields a client of them.
 
@@ -46,11 +49,15 @@ def open_engine(
         port: Where Reverb listens; by default, on a free port.
         listen_all: Opens Reverb to other hosts.
         quiet: Drops Reverb's log lines.
+        compress: Has the memory engine compress images, as Reverb always does.
     """
     if engine == "memory":
-        with contextlib.closing(MemoryClient(tables, seed, snapshots or fallback, start_empty)) as client:
+        with contextlib.closing(MemoryClient(tables, seed, snapshots or fallback, start_empty, compress)) as client:
             yield client
     else:
+        names = [table.name for table in tables]
+        if compress and any(side_tables(name, names) for name in names):
+            raise UsageError("Reverb does not compress a table that has side tables.\nUse the memory engine.")
         with quiet_reverb() if quiet else contextlib.nullcontext():
             server = Server(
                 tables,

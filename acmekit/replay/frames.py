@@ -11,7 +11,7 @@ import numpy as np
 
 from acmekit.replay.signatures import Column
 
-# Keeping track of a frame takes about 100 bytes, which smaller ones would not repay.
+# Keeping track of a frame takes about 200 bytes, which smaller ones would not repay.
 _MIN_FRAME_BYTES = 512
 _MIN_SIDE = 8
 _USUAL_ASPECT_RATIO = 2

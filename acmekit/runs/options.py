@@ -32,6 +32,7 @@ class Options:
     pack_replay: bool | None = setting(
         None, "Store items in a faster form that plain Reverb clients cannot use. With none, if no user code sees them."
     )
+    compress_replay: bool = setting(False, "Compress images in the memory engine, without loss. Reverb always does.")
     eval_every: int = setting(10_000, "Environment steps between evaluations; 0 leaves only the final one.", minimum=0)
     eval_episodes: int = setting(10, "Episodes in each evaluation; 0 turns evaluation off.", minimum=0)
     eval_max_steps: int = setting(10_000, "Steps after which an evaluation episode is cut off.", minimum=1)

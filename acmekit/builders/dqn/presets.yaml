@@ -31,6 +31,7 @@ ALE/*:
   num_envs: 4
   eval_every: 250_000
   eval_max_steps: 27_000
+  compress_replay: true
   evaluation_epsilon: 0.001
   hidden_sizes: [512]
   layer_norm: false

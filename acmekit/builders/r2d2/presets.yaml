@@ -17,6 +17,7 @@ ALE/*:
   steps: 50_000_000
   eval_every: 1_000_000
   eval_max_steps: 27_000
+  compress_replay: true
   hidden_sizes: [512]
   lstm_size: 512
   burn_in_length: 40

@@ -20,6 +20,7 @@ import tree
 from acmekit.errors import RunError, UsageError
 from acmekit.replay import recipes, signatures
 from acmekit.replay.buffer import batches, episodes, saving
+from acmekit.replay.buffer.conversion import Converter
 from acmekit.replay.declarations import Table
 from acmekit.replay.engine import EngineName, default_engine, open_engine
 from acmekit.replay.forks import ForkGuard, forked_error
@@ -33,7 +34,7 @@ from acmekit.replay.tables import describe, make_table, signature, spec_of
 from acmekit.trees import Nest
 from acmekit.types import row
 
-_CHANGEABLE_ON_LOADING = ("min_size", "seed", "timeout", "listen_all")
+_CHANGEABLE_ON_LOADING = ("min_size", "seed", "timeout", "listen_all", "compress")
 
 
 class ReplayBuffer:
@@ -41,8 +42,8 @@ class ReplayBuffer:
 
     `spec` is a nest of specs or an example item. The table is uniform, or prioritised when `priority_exponent` is
     given; for any other, pass `tables`, with the main one first. `sample` needs `min_size` items, by default one
-    batch. With `variable_length`, `spec` describes one step, and an item is an episode of any length. Threads may
-    share a buffer.
+    batch. With `variable_length`, `spec` describes one step, and an item is an episode of any length. With `compress`,
+    the memory engine compresses images, as Reverb always does. Threads may share a buffer.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class ReplayBuffer:
         seed: int = 0,
         timeout: float = 30,
         listen_all: bool = False,
+        compress: bool = False,
         _saved: Path | None = None,
     ) -> None:
         self.engine = engine or ("reverb" if address else default_engine())
@@ -69,7 +71,10 @@ class ReplayBuffer:
         self._lock = threading.RLock()
         self._min_size = min_size
         self._timeout = timeout
+        self._compress = compress
         self._random = np.random.default_rng(seed)
+        self._converter = Converter()
+        self._varying: dict[str, bool] = {}
         self._partial_batches: dict[str, list[ReplaySample]] = {}
         self._readers: list[Prefetcher[object]] = []
 
@@ -90,7 +95,13 @@ class ReplayBuffer:
             else:
                 check_tables([describe(table) for table in tables or ()], self.engine)
                 opened = open_engine(
-                    self.engine, tables or (), seed=seed, fallback=_saved, listen_all=listen_all, quiet=True
+                    self.engine,
+                    tables or (),
+                    seed=seed,
+                    fallback=_saved,
+                    listen_all=listen_all,
+                    quiet=True,
+                    compress=compress,
                 )
                 self.client = stack.enter_context(opened)
             self.client.blocking = False
@@ -144,12 +155,15 @@ class ReplayBuffer:
 
     def add(self, item: Nest, priority: float | None = None) -> None:
         """Adds one item. Without a priority, it gets the highest that `update_priorities` has given, at first 1."""
-        self.add_batch(tree.map_structure(lambda leaf: leaf[None], signatures.as_arrays(item)), priority)
+        self._add(item, priority, is_single=True)
 
     def add_batch(self, items: Nest, priorities: npt.ArrayLike | None = None) -> None:
         """Adds one item for each row. While a limiter blocks, it waits up to `timeout` seconds for others to sample."""
+        self._add(items, priorities, is_single=False)
+
+    def _add(self, items: Nest, priorities: npt.ArrayLike | None, is_single: bool) -> None:
         with self._in_use():
-            items = signatures.as_arrays(items, self.client.signature(self.name))
+            items = self._converter.as_batch(items, self.client.signature(self.name), add_axis=is_single)
             if not self._has_ratio:
                 self.client.blocking = True
                 try:
@@ -207,7 +221,9 @@ class ReplayBuffer:
         declared = self.client.signature(table)
         if declared is None:
             raise UsageError(f"table {table!r} has no signature, so its items cannot be read.\nGive the buffer a spec.")
-        return any(None in tuple(leaf.shape) for leaf in tree.flatten(declared))
+        if table not in self._varying:
+            self._varying[table] = any(None in tuple(leaf.shape) for leaf in tree.flatten(declared))
+        return self._varying[table]
 
     def _require_stackable(self, batch_size: int, table: str) -> None:
         if batch_size > 1 and self.client.signature(table) is not None and self._varies(table):
@@ -300,7 +316,7 @@ class ReplayBuffer:
         """Writes every table, with its settings, into a directory. It replaces only an earlier saved buffer."""
         with self._in_use():
             self.info()
-            note = saving.BufferNote(self.name, self._min_size, self.client.max_priorities)
+            note = saving.BufferNote(self.name, self._min_size, self.client.max_priorities, self._compress)
             saving.save(self.client, Path(path), note)
 
     @classmethod
@@ -310,6 +326,7 @@ class ReplayBuffer:
         arguments: dict[str, Any] = {
             "name": saved.note.name,
             "min_size": saved.note.min_size,
+            "compress": saved.note.compress,
             "engine": saved.engine,
             "tables": saved.tables,
             "_saved": saved.snapshot,

@@ -28,6 +28,7 @@ class BufferNote(NamedTuple):
     name: str
     min_size: int | None
     max_priorities: dict[str, float]
+    compress: bool = False
 
 
 class SavedBuffer(NamedTuple):

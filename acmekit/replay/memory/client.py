@@ -28,19 +28,25 @@ _REVERB_ONLY = ("server_address", "server_info", "trajectory_writer", "structure
 class MemoryClient(BaseClient):
     """Runs the declared tables in this process.
 
-    With `snapshot`, it saves to that file and, unless `start_empty`, starts from it if it exists.
+    With `snapshot`, it saves to that file and, unless `start_empty`, starts from it if it exists. With `compress`, it
+    keeps the frames of images compressed.
     """
 
     is_local = True
 
     def __init__(
-        self, declared: Sequence[Table], seed: int = 0, snapshot: Path | None = None, start_empty: bool = False
+        self,
+        declared: Sequence[Table],
+        seed: int = 0,
+        snapshot: Path | None = None,
+        start_empty: bool = False,
+        compress: bool = False,
     ) -> None:
         super().__init__()
         specs = [tables.spec_of(table) for table in declared]
         require_no_extensions(specs)
         self.datasets: list[OnDemand[ReplaySample]] = []
-        self._tables = _make_tables(specs, seed)
+        self._tables = _make_tables(specs, seed, compress)
         self._unflatten: dict[str, Callable[[list[np.ndarray]], Nest]] = {}
         self._snapshot = snapshot
         self._lock = threading.RLock()
@@ -169,7 +175,7 @@ class MemoryClient(BaseClient):
             dataset.close()
 
 
-def _make_tables(specs: Sequence[TableSpec], seed: int) -> dict[str, MemoryTable]:
+def _make_tables(specs: Sequence[TableSpec], seed: int, compress: bool) -> dict[str, MemoryTable]:
     """The tables by name, with the side tables last. Each one's sampling is seeded by its place in `specs`."""
     names = [spec.name for spec in specs]
     main_of = {side: name for name in names for side in side_tables(name, names)}
@@ -177,7 +183,7 @@ def _make_tables(specs: Sequence[TableSpec], seed: int) -> dict[str, MemoryTable
     for index, spec in sorted(enumerate(specs), key=lambda pair: pair[1].name in main_of):
         random = np.random.default_rng([seed, index])
         main = made.get(main_of.get(spec.name, ""))
-        made[spec.name] = SideTable(spec, random, main) if main else MemoryTable(spec, random)
+        made[spec.name] = SideTable(spec, random, main) if main else MemoryTable(spec, random, compress)
     return made
 
 

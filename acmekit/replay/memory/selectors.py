@@ -122,20 +122,24 @@ class Prioritized(_Tree):
     def __init__(self, items: Items, random: np.random.Generator, exponent: float) -> None:
         super().__init__(items, random, 0.0, _TOP_WIDTH)
         self._exponent = exponent
+        self._total: float | None = None
 
     def changed(self, slots: np.ndarray) -> None:
         """Sets these items' weights. That of an item without priority, or of one that has left, is 0."""
         priorities = self._items.priorities[slots]
         can_be_drawn = (priorities > 0) & (self._items.keys[slots] != 0)
         self._set(slots, priorities**self._exponent * can_be_drawn)
+        self._total = None
 
     def _combine(self, families: np.ndarray) -> np.ndarray:
         return np.einsum("ij->i", families)  # Several times faster than `sum` on short rows.
 
     def total(self) -> float:
         """The sum of every item's weight."""
-        self._settle()
-        return float(self._levels[-1].sum())
+        if self._total is None:
+            self._settle()
+            self._total = float(self._levels[-1].sum())
+        return self._total
 
     def weights(self, slots: np.ndarray) -> np.ndarray | None:
         """These items' weights, or None while every weight is 0."""

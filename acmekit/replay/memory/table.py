@@ -8,6 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from acmekit.errors import UsageError
+from acmekit.replay.footprint import data_bytes
+from acmekit.replay.memory.frame_stores import FrameStore
+from acmekit.replay.memory.images import Images, Rows
 from acmekit.replay.memory.items import Items
 from acmekit.replay.memory.selectors import make_selector
 from acmekit.replay.samples import SampleInfo
@@ -17,17 +20,19 @@ from acmekit.replay.spec import TableInfo, TableSpec
 # As in Reverb, the remover acts after the insert and may take the new item, so a table has some spare slots.
 _SPARE_SLOTS = 1024
 _BATCH_BYTES = 2**16
+_BATCH_IMAGE_BYTES = 2**22
 _EXPORT_BYTES = 2**25
-
-Rows = list[np.ndarray]
-"""An array for each column, with a row for each item."""
 
 
 class MemoryTable:
-    """A table whose items lie in one NumPy array for each field. It never blocks: refused items wait in a queue."""
+    """A table whose items lie in one NumPy array for each field. It never blocks: refused items wait in a queue.
 
-    def __init__(self, spec: TableSpec, random: np.random.Generator) -> None:
+    From the moment that an item is let in, its images are in `images`, and its rows hold the numbers of their frames.
+    """
+
+    def __init__(self, spec: TableSpec, random: np.random.Generator, compress: bool = False) -> None:
         self.settings = spec.info()
+        self.images = Images(compress)
         self._limiter = spec.limiter
         # Reverb's keys are random, so a priority sent to the wrong table is skipped. This makes that so here too.
         self._salt = zlib.crc32(spec.name.encode()) << 31
@@ -39,6 +44,7 @@ class MemoryTable:
         self._num_admitted = self._most_admitted = 0
         self._spare = min(spec.max_size, _SPARE_SLOTS)
         self._columns: Rows = []
+        self._stored_columns: list[Column] = []
         try:
             self._items = Items(spec.max_size + self._spare)
             self._times_sampled = np.zeros(self._items.capacity, np.int32)
@@ -51,10 +57,15 @@ class MemoryTable:
     def allocate(self, columns: dict[str, Column]) -> None:
         """Reserves the arrays for these fields. The system commits the memory only as it is filled."""
         self.settings = dataclasses.replace(self.settings, signature=columns)
+        self._stored_columns = self.images.declare(columns.values())
         if not any(None in shape for shape, _ in columns.values()):
-            self._most_admitted = min(self._spare, _BATCH_BYTES // max(1, self.settings.item_bytes))
+            self._most_admitted = min(
+                self._spare,
+                _BATCH_BYTES // max(1, data_bytes(self._stored_columns)),
+                _BATCH_IMAGE_BYTES // max(1, self.settings.item_bytes),
+            )
         try:
-            self._columns[:] = [_empty_column(self._items.capacity, column) for column in columns.values()]
+            self._columns[:] = [_empty_column(self._items.capacity, column) for column in self._stored_columns]
         except MemoryError:
             raise self._too_large() from None
 
@@ -85,13 +96,14 @@ class MemoryTable:
         self.inserts += count
         if self._num_admitted + count <= self._most_admitted:
             if count:
-                self._admitted.append([column[:count].copy() for column in (priorities, *rows)])
+                stored = self.images.add([column[:count] for column in rows])
+                self._admitted.append([column.copy() for column in (priorities[:count], *stored)])
             self._num_admitted += count
             return count
         self.settle()
         for start in range(0, count, self._spare):
             part = slice(start, min(count, start + self._spare))
-            self._store([column[part] for column in rows], priorities[part])
+            self._store(self.images.add([column[part] for column in rows]), priorities[part])
         return count
 
     def settle(self) -> None:
@@ -122,10 +134,11 @@ class MemoryTable:
             self._remove(chosen if self._remover.is_ordered else np.unique(chosen))
 
     def _boxed(self, index: int, column: np.ndarray) -> np.ndarray:
-        _, dtype = list((self.settings.signature or {}).values())[index]
+        _, dtype = self._stored_columns[index]
         return np.fromiter(column.astype(dtype), object)
 
     def _remove(self, slots: np.ndarray) -> None:
+        self.images.release(self._columns, slots)
         self._items.remove(slots)
         self._changed(slots)
 
@@ -163,7 +176,7 @@ class MemoryTable:
         keys = items.keys[slots] ^ self._salt
         priorities = items.priorities[slots]
         weights = sampler.weights(slots)
-        rows = self._rows(slots)
+        rows = self.images.read(self._rows(slots))
         if limit:
             np.add.at(self._times_sampled, slots, 1)
             self._remove(slots[is_last_draw])
@@ -216,11 +229,11 @@ class MemoryTable:
         self._admit_waiting()
 
     def export(self) -> Iterator[Rows]:
-        """Every item, oldest first, in parts: the priorities, the times sampled, and the columns."""
+        """Every item, oldest first, in parts: the priorities, the times sampled, and the columns as stored."""
         items = self._items
         slots = items.slots_of(np.sort(items.keys[items.slots[: items.size]]))
         varies = any(column.dtype.hasobject for column in self._columns)
-        step = 1 if varies else max(1, min(self._spare, _EXPORT_BYTES // max(1, self.settings.item_bytes)))
+        step = 1 if varies else max(1, min(self._spare, _EXPORT_BYTES // max(1, data_bytes(self._stored_columns))))
         for start in range(0, len(slots), step):
             part = slots[start : start + step]
             yield [items.priorities[part], self._times_sampled[part], *self._rows(part)]
@@ -228,10 +241,14 @@ class MemoryTable:
         for priorities, *rows in self._admitted:
             yield [priorities, np.zeros(len(priorities), np.int32), *rows]
 
-    def restore(self, part: Rows) -> None:
-        """Stores one of the parts that `export` gave."""
+    def restore(self, part: Rows, has_whole_images: bool) -> None:
+        """Stores one of the parts that `export` gave. Unless it has whole images, its frames must be here already."""
         priorities, times_sampled, *rows = part
-        self._store(rows, priorities, times_sampled)
+        self._store(self.images.add(rows) if has_whole_images else rows, priorities, times_sampled)
+
+    def own_frame_stores(self) -> list[FrameStore]:
+        """The frames that belong with what `export` gives."""
+        return list(self.images.stores.values())
 
 
 class SideTable(MemoryTable):
@@ -243,6 +260,7 @@ class SideTable(MemoryTable):
         self._main = main
         self._items = main._items
         self._columns = main._columns
+        self.images = main.images
         self._salt = main._salt
         self._selectors = main._selectors
         self._sampler = make_selector(spec.sampler, self._items, random)
@@ -272,6 +290,10 @@ class SideTable(MemoryTable):
     def export(self) -> Iterator[Rows]:
         """Nothing, as the main table exports the items."""
         return iter(())
+
+    def own_frame_stores(self) -> list[FrameStore]:
+        """None, as they are the main table's."""
+        return []
 
 
 def _empty_column(rows: int, column: Column) -> np.ndarray:

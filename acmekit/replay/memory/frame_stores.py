@@ -1,0 +1,183 @@
+"""Frames of one size, each kept once for as long as an item refers to it."""
+
+import abc
+import contextlib
+import math
+import mmap
+import sys
+from collections.abc import Iterator, Sequence
+
+import lz4.block
+import numpy as np
+import xxhash
+
+FRAME_NUMBER = np.dtype(np.int32)
+
+_FIRST_CAPACITY = 16
+_GROWTH = 1.25
+_HUGE_PAGE_BYTES = 2**21
+_EXPORT_BYTES = 2**22
+
+
+class FrameStore(abc.ABC):
+    """Gives each distinct frame a number, and counts the references to it. A frame is a row of bytes.
+
+    Frames are told apart by a 128-bit hash. Among a billion, the chance that any two share one is below 1e-20.
+
+    Attributes:
+        frame_bytes: The size of a frame.
+    """
+
+    def __init__(self, frame_bytes: int) -> None:
+        self.frame_bytes = frame_bytes
+        self._numbers: dict[int, int] = {}
+        """The number of each frame, by its hash."""
+        self._hashes: list[int] = []
+        self._references = np.zeros(0, np.int64)
+        self._free: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    @property
+    @abc.abstractmethod
+    def data_bytes(self) -> int:
+        """The memory that the frames themselves take."""
+
+    @abc.abstractmethod
+    def read(self, numbers: np.ndarray) -> np.ndarray:
+        """A new array with a row for the frame of each number."""
+
+    @abc.abstractmethod
+    def _write(self, number: int, frame: np.ndarray) -> None:
+        """Keeps a copy of the frame under this number."""
+
+    @abc.abstractmethod
+    def _erase(self, number: int) -> None:
+        """Gives up a frame."""
+
+    @abc.abstractmethod
+    def _reserve(self, capacity: int) -> None:
+        """Makes room for the numbers below `capacity`."""
+
+    def add(self, frames: np.ndarray) -> np.ndarray:
+        """Adds a reference to each row of `frames`, which must be contiguous, and returns their numbers."""
+        found = []
+        for frame in frames:
+            frame_hash = xxhash.xxh3_128_intdigest(frame)
+            number = self._numbers.get(frame_hash)
+            if number is None:
+                number = self._free.pop() if self._free else len(self._hashes)
+                self._put(number, frame_hash, frame)
+            found.append(number)
+        numbers = np.array(found, FRAME_NUMBER)
+        np.add.at(self._references, numbers, 1)
+        return numbers
+
+    def _put(self, number: int, frame_hash: int, frame: np.ndarray) -> None:
+        if number >= len(self._references):
+            capacity = _FIRST_CAPACITY + int(_GROWTH * number)
+            self._reserve(capacity)
+            self._references = np.pad(self._references, (0, capacity - len(self._references)))
+        if number == len(self._hashes):
+            self._hashes.append(frame_hash)
+        self._write(number, frame)
+        self._hashes[number] = frame_hash
+        self._numbers[frame_hash] = number
+
+    def release(self, numbers: np.ndarray) -> None:
+        """Takes away one reference for each of the numbers, and frees the frames that have none left."""
+        np.subtract.at(self._references, numbers, 1)
+        for number in set(numbers[self._references[numbers] == 0].tolist()):
+            del self._numbers[self._hashes[number]]
+            self._erase(number)
+            self._free.append(number)
+
+    def export(self) -> Iterator[list[np.ndarray]]:
+        """Every frame, in parts: the numbers, the counts of references, and the frames as one LZ4 block."""
+        held = self._references.nonzero()[0]
+        step = max(1, _EXPORT_BYTES // self.frame_bytes)
+        for start in range(0, len(held), step):
+            numbers = held[start : start + step]
+            block = lz4.block.compress(self.read(numbers))
+            yield [numbers, self._references[numbers], np.frombuffer(block, np.uint8)]
+
+    def restore(self, part: Sequence[np.ndarray]) -> None:
+        """Stores the next of the parts that `export` gave, under the same numbers."""
+        numbers, references, block = part
+        frames = np.frombuffer(lz4.block.decompress(block), np.uint8).reshape(len(numbers), self.frame_bytes)
+        for number, frame in zip(numbers.tolist(), frames, strict=True):
+            unused = range(len(self._hashes), number)
+            self._free += unused
+            self._hashes += [0] * len(unused)
+            self._put(number, xxhash.xxh3_128_intdigest(frame), frame)
+        self._references[numbers] = references
+
+
+class PlainFrames(FrameStore):
+    """Frames as the rows of one array. It lies in mapped memory, which Linux can enlarge without a copy."""
+
+    def __init__(self, frame_bytes: int) -> None:
+        super().__init__(frame_bytes)
+        self._memory = mmap.mmap(-1, frame_bytes, flags=mmap.MAP_PRIVATE)
+
+    @property
+    def data_bytes(self) -> int:
+        """The memory that the frames themselves take."""
+        return len(self) * self.frame_bytes
+
+    def read(self, numbers: np.ndarray) -> np.ndarray:
+        """A new array with a row for the frame of each number."""
+        return self._as_array().take(numbers, 0)
+
+    def _as_array(self) -> np.ndarray:
+        """A view that must not be kept, as the memory cannot be enlarged while there is one."""
+        capacity = len(self._memory) // self.frame_bytes
+        return np.frombuffer(self._memory, np.uint8, capacity * self.frame_bytes).reshape(capacity, self.frame_bytes)
+
+    def _write(self, number: int, frame: np.ndarray) -> None:
+        start = number * self.frame_bytes
+        self._memory[start : start + self.frame_bytes] = frame.data
+
+    def _erase(self, number: int) -> None:
+        """Its row waits for the next new frame."""
+
+    def _reserve(self, capacity: int) -> None:
+        size = math.ceil(capacity * self.frame_bytes / _HUGE_PAGE_BYTES) * _HUGE_PAGE_BYTES
+        if sys.platform == "linux":
+            self._memory.resize(size)
+            with contextlib.suppress(OSError):  # Some kernels have no huge pages, which only save time.
+                self._memory.madvise(mmap.MADV_HUGEPAGE)
+        else:
+            larger = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            larger.write(self._memory)
+            self._memory = larger
+
+
+class CompressedFrames(FrameStore):
+    """Each frame as an LZ4 block."""
+
+    def __init__(self, frame_bytes: int) -> None:
+        super().__init__(frame_bytes)
+        self._blocks: list[bytes] = []
+
+    @property
+    def data_bytes(self) -> int:
+        """The memory that the frames themselves take."""
+        return sum(map(len, self._blocks))
+
+    def read(self, numbers: np.ndarray) -> np.ndarray:
+        """A new array with a row for the frame of each number. A frame that repeats is unpacked once."""
+        wanted = numbers.tolist()
+        unpacked = {number: lz4.block.decompress(self._blocks[number]) for number in set(wanted)}
+        joined = bytearray().join([unpacked[number] for number in wanted])
+        return np.frombuffer(joined, np.uint8).reshape(len(wanted), self.frame_bytes)
+
+    def _write(self, number: int, frame: np.ndarray) -> None:
+        self._blocks[number] = lz4.block.compress(frame)
+
+    def _erase(self, number: int) -> None:
+        self._blocks[number] = b""
+
+    def _reserve(self, capacity: int) -> None:
+        self._blocks += [b""] * (capacity - len(self._blocks))

@@ -1,0 +1,104 @@
+"""A table's images, which its columns hold as the numbers of their frames."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from acmekit.replay.frames import FrameLayout, frame_layout
+from acmekit.replay.memory.frame_stores import FRAME_NUMBER, CompressedFrames, FrameStore, PlainFrames
+from acmekit.replay.signatures import Column
+
+# Images are split a few at a time, so that they are still in the processor's cache when they are hashed.
+_SPLIT_BYTES = 2**18
+
+Rows = list[np.ndarray]
+"""An array for each column, with a row for each item."""
+
+
+class Images:
+    """Turns the images in a table's rows into frame numbers, and back. Other fields pass through untouched.
+
+    Fields whose frames have the same size share a store, so a next observation costs only what is new in it.
+
+    Attributes:
+        stores: The frames, by their size in bytes.
+    """
+
+    def __init__(self, compress: bool) -> None:
+        self._store_type = CompressedFrames if compress else PlainFrames
+        self.stores: dict[int, FrameStore] = {}
+        self._layouts: dict[int, FrameLayout] = {}
+        """By the index of the column."""
+
+    def declare(self, columns: Iterable[Column]) -> list[Column]:
+        """Takes note of the table's fields, and returns the columns that the table must keep for them."""
+        stored = list(columns)
+        for index, (shape, dtype) in enumerate(stored):
+            if layout := frame_layout((shape, dtype)):
+                self._layouts[index] = layout
+                stored[index] = (_numbers_shape(shape, layout), FRAME_NUMBER)
+                if layout.frame_bytes not in self.stores:
+                    self.stores[layout.frame_bytes] = self._store_type(layout.frame_bytes)
+        return stored
+
+    def add(self, rows: Rows) -> Rows:
+        """Stores the frames of some items, and returns their rows as the table keeps them."""
+        stored = list(rows)
+        for index, layout in self._layouts.items():
+            images, store = rows[index], self.stores[layout.frame_bytes]
+            numbers = np.empty(_numbers_shape(images.shape, layout), FRAME_NUMBER)
+            step = max(1, _SPLIT_BYTES // max(1, math.prod(numbers.shape[1:]) * layout.frame_bytes))
+            for start in range(0, len(images), step):
+                part = slice(start, start + step)
+                numbers[part].flat[:] = store.add(_frames_of(images[part], layout))
+            stored[index] = numbers
+        return stored
+
+    def read(self, stored: Rows) -> Rows:
+        """The rows that were given to `add`. A channels-last image keeps each channel together in memory."""
+        rows = list(stored)
+        for frame_bytes, store in self.stores.items():
+            indices = [index for index, layout in self._layouts.items() if layout.frame_bytes == frame_bytes]
+            # In one array: malloc gives several large ones back to the system, and each batch then faults them in.
+            frames = store.read(np.concatenate([stored[index] for index in indices], axis=None))
+            for index in indices:
+                layout, numbers = self._layouts[index], stored[index]
+                own, frames = frames[: numbers.size], frames[numbers.size :]
+                rows[index] = layout.join(own.view(layout.dtype).reshape(numbers.shape + layout.frame_shape))
+        return rows
+
+    def release(self, columns: Rows, slots: np.ndarray) -> None:
+        """Lets go of the frames of the items in these slots of the table's columns."""
+        for index, layout in self._layouts.items():
+            numbers = columns[index][slots]
+            for each in numbers if numbers.dtype.hasobject else [numbers]:
+                self.stores[layout.frame_bytes].release(each.ravel())
+
+
+def _numbers_shape(shape: tuple[Any, ...], layout: FrameLayout) -> tuple[Any, ...]:
+    """The shape of a field without the axes of its frames."""
+    return shape[: -len(layout.frame_shape + layout.channels)] + layout.channels
+
+
+def _frames_of(images: np.ndarray, layout: FrameLayout) -> np.ndarray:
+    """The frames of some images, as contiguous rows of bytes."""
+    if layout.channels == (4,) and layout.dtype == np.uint8:
+        frames = _four_channels(images, layout.frame_bytes)
+    else:
+        frames = np.ascontiguousarray(layout.split(images), layout.dtype)
+    return frames.reshape(-1).view(np.uint8).reshape(-1, layout.frame_bytes)
+
+
+def _four_channels(images: np.ndarray, pixels: int) -> np.ndarray:
+    """The usual stack as `[image, channel, pixel]`, several times faster than NumPy transposes it.
+
+    Each pixel is read as a 32-bit word that starts at the wanted channel, and the cast keeps that word's first byte.
+    """
+    padded = np.empty(images.size + 3, np.uint8)
+    padded[: images.size].reshape(images.shape)[...] = images
+    frames = np.empty((images.size // (4 * pixels), 4, pixels), np.uint8)
+    for channel in range(4):
+        frames[:, channel] = padded[channel : channel + images.size].view("<u4").reshape(-1, pixels)
+    return frames
