@@ -1,3 +1,4 @@
+import sys
 import threading
 import time
 
@@ -147,3 +148,8 @@ def test_a_table_with_no_signature_that_plain_reverb_fills_is_read_as_columns():
     # `insert` writes a trajectory of one step.
     assert first.data[0].tolist() == [[0], [1]] and second.data[1].tolist() == [[[2, -2]], [[3, -3]]]
     assert first.info.priority.tolist() == [1, 1]
+
+
+def test_keras_is_not_left_hidden_from_a_program_that_wants_it():
+    loading.load_reverb()
+    assert all(module is not None for name, module in sys.modules.items() if name.startswith("keras"))

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import os
+import sys
+from collections.abc import Iterator
 from types import ModuleType
 
 from acmekit.errors import UsageError
@@ -14,6 +16,7 @@ NOT_INSTALLED = "Reverb is not installed; its wheels exist only for Python 3.11 
 
 # Each Reverb wheel links against one TensorFlow. Beside another it fails on a missing symbol, or segfaults.
 _TENSORFLOW_FOR_REVERB = {"0.7": "2.8", "0.14": "2.15"}
+_EAGER_KERAS_IMPORTS = ["keras.src.optimizers", "keras.api._v2.keras"]  # In TensorFlow 2.15, and in 2.8.
 
 GRPC_GUARD = LibraryGuard("Reverb, which the parent process has started,")
 """Knows every client and server. In a process that is forked while one exists, any call to Reverb would hang."""
@@ -51,7 +54,7 @@ def load_reverb() -> ModuleType:
     # gRPC would send even a connection to localhost through http_proxy, and then retry for ever.
     os.environ.setdefault("grpc_proxy", "")
     try:
-        with native_output_to(os.devnull):
+        with native_output_to(os.devnull), _keras_left_for_later():
             import reverb
             import tensorflow as tf
 
@@ -60,6 +63,19 @@ def load_reverb() -> ModuleType:
     except Exception as error:
         raise UsageError(f"Reverb does not load: {error}\nRun `acmekit doctor` to find the cause.") from error
     return reverb
+
+
+@contextlib.contextmanager
+def _keras_left_for_later() -> Iterator[None]:
+    """A block in which TensorFlow does not load Keras, a quarter of its start. `tf.keras` loads on first use."""
+    # TensorFlow carries on if this import fails, and Python fails it at once if the module is None.
+    hidden = [] if "keras" in sys.modules else _EAGER_KERAS_IMPORTS
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def quiet_reverb() -> contextlib.AbstractContextManager[None]:
