@@ -14,7 +14,7 @@ from acmekit.errors import AcmekitError, UsageError
 from acmekit.replay.engine import open_engine
 from acmekit.replay.signatures import columns
 from acmekit.replay.spec import differences
-from acmekit.replay.tables import packed_table
+from acmekit.replay.tables import packed_tables
 from acmekit.runs.nodes import NodeFiles
 from acmekit.system.output import native_output_to
 from acmekit.training import seeds
@@ -76,7 +76,7 @@ def _open_reverb(
     way_out = f"To start with empty tables, {remedy}."
 
     is_packed = packs_replay(context)
-    served = [packed_table(table) if is_packed else table for table in tables]
+    served = packed_tables(tables) if is_packed else list(tables)
     served += [make_control_table(name) for name in channels]
     engine = open_engine(
         "reverb",

@@ -5,7 +5,7 @@ A declared table is a `reverb.Table` where Reverb is installed, and a `declarati
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -16,7 +16,7 @@ from acmekit.replay.declared_info import DeclaredInfo
 from acmekit.replay.limiter import RateLimiter
 from acmekit.replay.reverb import conversion, packed
 from acmekit.replay.reverb.loading import has_reverb, load_reverb
-from acmekit.replay.spec import TableInfo, TableSpec
+from acmekit.replay.spec import TableInfo, TableSpec, side_tables
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)
@@ -106,10 +106,17 @@ def _make_limiter(limiter: RateLimiter) -> RateLimiter:
     return limiters.SampleToInsertRatio(ratio, min_size, (min_diff, max_diff))
 
 
-def packed_table(table: Table) -> Table:
-    """A copy of an empty table that holds each item as one column, or the table itself if its items vary in size."""
+def packed_table(table: Table, keeps_frames_apart: bool = True) -> Table:
+    """A copy of an empty table that packs its items, or the table itself if its items vary in size."""
     spec = spec_of(table)
-    return make_table(packed.packed_spec(spec)) if packed.can_pack(spec) else table
+    return make_table(packed.packed_spec(spec, keeps_frames_apart)) if packed.can_pack(spec) else table
+
+
+def packed_tables(tables: Sequence[Table]) -> list[Table]:
+    """`packed_table` of each. The writer for side tables shares no frames, so with those the items stay whole."""
+    names = [table.name for table in tables]
+    has_side_tables = any(side_tables(name, names) for name in names)
+    return [packed_table(table, keeps_frames_apart=not has_side_tables) for table in tables]
 
 
 class RatioConfig(Protocol):

@@ -22,8 +22,9 @@ from acmekit.replay.client import BaseClient, unknown_table
 from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
 from acmekit.replay.protocols import Element
 from acmekit.replay.reverb import conversion, packed, snapshots
+from acmekit.replay.reverb.frame_writers import PackedFramesWriter, SharedFieldsWriter
 from acmekit.replay.reverb.loading import GRPC_GUARD
-from acmekit.replay.reverb.reader import Draw, read_batches
+from acmekit.replay.reverb.reader import Draw, ItemFormat, read_batches
 from acmekit.replay.reverb.shared_keys import SharedKeyWriter
 from acmekit.replay.reverb.writer import Writer
 from acmekit.replay.samples import ReplaySample, concatenate, count_items, split
@@ -55,8 +56,8 @@ class Client(BaseClient, reverb.Client):
         BaseClient.__init__(self)
         self.timeout = timeout
         self.datasets: list[Prefetcher[ReplaySample]] = []
-        self._packed_signatures: dict[str, Nest] = {}
-        """The signature under which each packed table really stores its items."""
+        self._packings: dict[str, packed.Packing] = {}
+        """How each packed table really stores its items."""
         self._writers: dict[str, Writer | SharedKeyWriter] = {}
         self._columns: dict[str, list[signatures.Column]] = {}
         self._draws: dict[str, Draw] = {}
@@ -92,12 +93,9 @@ class Client(BaseClient, reverb.Client):
             if table not in infos:
                 raise unknown_table(table, infos)
             stored = infos[table].signature
-            declared = packed.declared_signature(stored)
-            if declared is None:
-                declared = stored
-            else:
-                self._packed_signatures[table] = stored
-            self._signatures.setdefault(table, signatures.with_own_types(declared))
+            if packing := packed.packing_of(stored):
+                self._packings[table] = packing
+            self._signatures.setdefault(table, packing.signature if packing else signatures.with_own_types(stored))
         return self._signatures[table]
 
     def _make_signature(self, spec: Nest) -> Nest:
@@ -129,8 +127,9 @@ class Client(BaseClient, reverb.Client):
         with self._lock:
             if table not in self._writers:
                 self._writers[table] = self._open_writer(table)
-            if table in self._packed_signatures:
-                leaves = [packed.pack(leaves, self._columns[table])]
+            packing = self._packings.get(table)
+            if packing and not packing.frame_counts:
+                leaves = [packing.records(leaves)]
             else:
                 pairs = zip(leaves, self._columns[table], strict=True)
                 leaves = [leaf.astype(dtype, copy=False) for leaf, (_, dtype) in pairs]
@@ -138,15 +137,22 @@ class Client(BaseClient, reverb.Client):
 
     def _open_writer(self, table: str) -> Writer | SharedKeyWriter:
         columns = self._columns[table] = list(signatures.columns(self.signature(table)).values())
+        packing = self._packings.get(table)
         if sides := self._side_tables(table):
+            if packing and packing.frame_counts:
+                raise UsageError(f"table {table!r} was packed without side tables.\nDelete its snapshot to add them.")
             if any(dtype.kind not in "biufc" for _, dtype in columns):
                 raise UsageError(f"table {table!r} has side tables, so it can hold only numbers.\nStore text as uint8.")
             return SharedKeyWriter(self.server_address, table, sides)
-        if self.tables()[table].max_times_sampled:
-            chunk_lengths = [1] * len(columns)
-        else:
-            chunk_lengths = [footprint.chunk_rows(column) for column in columns]
-        return Writer(self, table, [min(chunk_lengths)] if table in self._packed_signatures else chunk_lengths)
+        is_queue = self.tables()[table].max_times_sampled > 0
+        if packing and packing.frame_counts:
+            return PackedFramesWriter(self, table, packing, is_queue)
+        chunk_lengths = [1 if is_queue else footprint.chunk_rows(column) for column in columns]
+        if packing:
+            return Writer(self, table, [min(chunk_lengths)])
+        if not is_queue and footprint.has_fixed_size(columns) and footprint.alike_image_fields(columns):
+            return SharedFieldsWriter(self, table, columns)
+        return Writer(self, table, chunk_lengths)
 
     def _side_tables(self, table: str) -> list[str]:
         return side_tables(table, self._table_names or self.tables())
@@ -250,15 +256,14 @@ class Client(BaseClient, reverb.Client):
                 yield from self._read_columns(table, batch_size, closed)
             if closed.wait(_WAIT_SECONDS):
                 return
-        for sample in read_batches(self.server_address, table, self._stored_signature(table), batch_size, closed):
-            yield self._unpacked(table, sample)
+        yield from read_batches(self.server_address, table, self._format(table), batch_size, closed)
 
     def _read_columns(self, table: str, batch_size: int, closed: threading.Event) -> Iterator[ReplaySample]:
         """Reads without a signature, which Reverb's own dataset cannot."""
         with contextlib.closing(Draw()) as draw:
             held: list[ReplaySample] = []
             while not closed.is_set():
-                parts = self._draw_with(draw, table, None, batch_size - count_items(held))
+                parts = self._draw_with(draw, table, ItemFormat(None), batch_size - count_items(held))
                 held += parts
                 if count_items(held) >= batch_size:
                     batch, held = split(held, batch_size)
@@ -272,27 +277,21 @@ class Client(BaseClient, reverb.Client):
 
     def draw(self, table: str, count: int) -> list[ReplaySample]:
         """Up to `count` items, in parts, without waiting for the limiter and without reading ahead."""
-        signature = self._stored_signature(table)
-        parts = self._draw_with(self._draws.setdefault(table, Draw()), table, signature, count)
-        return [self._unpacked(table, sample) for sample in parts]
+        item_format = self._format(table)
+        return self._draw_with(self._draws.setdefault(table, Draw()), table, item_format, count)
 
-    def _draw_with(self, draw: Draw, table: str, signature: Nest, count: int) -> list[ReplaySample]:
+    def _draw_with(self, draw: Draw, table: str, item_format: ItemFormat, count: int) -> list[ReplaySample]:
         count = min(count, self.tables()[table].samples_allowed)
         if draw.is_idle() and count:
-            draw.start(self._client, table, signature, count)
+            draw.start(self._client, table, item_format, count)
         parts = draw.collect()
         while not parts and not draw.is_idle() and self.tables()[table].samples_allowed:  # The read is merely slow.
             parts = draw.collect()
         return parts
 
-    def _stored_signature(self, table: str) -> Nest:
-        declared = self.signature(table)
-        return self._packed_signatures.get(table, declared)
-
-    def _unpacked(self, table: str, sample: ReplaySample) -> ReplaySample:
-        if table not in self._packed_signatures:
-            return sample
-        return sample._replace(data=packed.unpack(sample.data, self._signatures[table]))
+    def _format(self, table: str) -> ItemFormat:
+        signature = self.signature(table)  # First, as it finds out whether the table is packed.
+        return ItemFormat(signature, self._packings.get(table))
 
     def discard(self, table: str, count: int) -> None:
         """Draws items that nobody will read, so that a rate-limited table takes inserts again."""

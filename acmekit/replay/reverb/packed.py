@@ -1,68 +1,149 @@
-"""Tables that hold each item as one column of bytes.
+"""Tables that hold each item's fields together, as one column of bytes: its record.
 
 Reverb's cost is mostly per column, so small items move several times faster this way. Only acmekit's client can
 then read them: it finds the declared signature in the name of that column.
+
+Images stay out of the record. A further column for each size of frame refers to the frames that the item needs, which
+it shares with its neighbours. The record ends with the index in that column of each of the item's frames.
 """
 
 import dataclasses
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import tree
 
 from acmekit.errors import UsageError
-from acmekit.replay import signatures
+from acmekit.replay import footprint, signatures
+from acmekit.replay.frames import FrameLayout
 from acmekit.replay.reverb import conversion
 from acmekit.replay.reverb.loading import load_tensorflow
-from acmekit.replay.signatures import Column
 from acmekit.replay.spec import TableSpec
-from acmekit.trees import Nest
+from acmekit.trees import Nest, unflattener
 
 _MARK = "acmekit-packed:"
+_FRAMES_MARK = "acmekit-packed-frames:"
+MOST_FRAMES_IN_CHUNK = 8
+
+
+class Packing:
+    """How the items of one signature are packed. `layouts` has the fields of images, by their place among all."""
+
+    def __init__(self, signature: Nest, layouts: Mapping[int, FrameLayout]) -> None:
+        self.signature = signatures.with_own_types(signature)
+        self._unflatten = unflattener(self.signature)
+        self._layouts = layouts
+        columns = list(signatures.columns(signature).values())
+        self._shapes = [tuple(size or 0 for size in shape) for shape, _ in columns]
+        self._dtypes = [dtype for _, dtype in columns]
+
+        self.frame_counts: dict[int, int] = {}
+        """How many frames an item has, by their size in bytes."""
+        self._places: list[slice] = []
+        """Where each field is: among the record's bytes, or among the item's frames of its size."""
+        self._fields_bytes = 0
+        for field, shape in enumerate(self._shapes):
+            size = math.prod(shape) * self._dtypes[field].itemsize
+            if layout := layouts.get(field):
+                start = self.frame_counts.get(layout.frame_bytes, 0)
+                end = self.frame_counts[layout.frame_bytes] = start + size // layout.frame_bytes
+            else:
+                start = self._fields_bytes
+                end = self._fields_bytes = start + size
+            self._places.append(slice(start, end))
+
+        num_frames = sum(self.frame_counts.values())
+        self._index_dtype = np.min_scalar_type(num_frames * MOST_FRAMES_IN_CHUNK)
+        self.record_bytes = self._fields_bytes + num_frames * self._index_dtype.itemsize
+
+    def stored_signature(self) -> Nest:
+        """The signature that Reverb is given."""
+        spec = load_tensorflow().TensorSpec
+        declared = signatures.to_json(self.signature)
+        if not self._layouts:
+            return spec([self.record_bytes], np.uint8, _MARK + json.dumps(declared))
+        layouts = [[field, layout.frame_shape, layout.channels] for field, layout in self._layouts.items()]
+        record = spec([self.record_bytes], np.uint8, _FRAMES_MARK + json.dumps([declared, layouts]))
+        return record, *(spec([None, size], np.uint8) for size in self.frame_counts)
+
+    def records(self, leaves: Sequence[np.ndarray]) -> np.ndarray:
+        """A batch's records, `[item, byte]`, in which the indices of frames are still to be set."""
+        records = np.empty((len(leaves[0]), self.record_bytes), np.uint8)
+        for field, leaf in enumerate(leaves):
+            if field not in self._layouts:
+                records[:, self._places[field]] = self._as_bytes(field, leaf)
+        return records
+
+    def frame_indices(self, records: np.ndarray) -> list[np.ndarray]:
+        """For each size of frame, a view of the records' indices, `[item, frame]`."""
+        indices = records[:, self._fields_bytes :].view(self._index_dtype)
+        return np.split(indices, np.cumsum(list(self.frame_counts.values()))[:-1], axis=1)
+
+    def frames(self, leaves: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
+        """For each size of frame, a batch's fields that have such frames, as `[item, frame, byte]`."""
+        by_size: dict[int, list[np.ndarray]] = {size: [] for size in self.frame_counts}
+        for field, layout in self._layouts.items():
+            frames = self._as_bytes(field, layout.split(leaves[field]))
+            by_size[layout.frame_bytes].append(frames.reshape(len(frames), -1, layout.frame_bytes))
+        return list(by_size.values())
+
+    def _as_bytes(self, field: int, values: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(values, self._dtypes[field]).reshape(len(values), -1).view(np.uint8)
+
+    def unpack(self, columns: Sequence[np.ndarray]) -> Nest:
+        """The declared items for a batch's stored columns. Those of frames may end in padding."""
+        records, *frame_columns = columns
+        frames = dict(zip(self.frame_counts, frame_columns, strict=True))
+        indices = dict(zip(frames, self.frame_indices(records), strict=True)) if frames else {}
+        items = np.arange(len(records))[:, None]
+        leaves = []
+        for field, (place, shape, dtype) in enumerate(zip(self._places, self._shapes, self._dtypes, strict=True)):
+            if layout := self._layouts.get(field):
+                own_frames = frames[layout.frame_bytes][items, indices[layout.frame_bytes][:, place]]
+                leaves.append(_joined(own_frames.view(dtype), layout, (len(records), *shape)))
+            else:
+                leaves.append(np.ascontiguousarray(records[:, place]).view(dtype).reshape(len(records), *shape))
+        return self._unflatten(leaves)
+
+
+def _joined(frames: np.ndarray, layout: FrameLayout, shape: tuple[int, ...]) -> np.ndarray:
+    """A field of this shape from its frames, which are in the order that `layout.split` gives."""
+    num_channels = math.prod(layout.channels)
+    if num_channels == 1:
+        return frames.reshape(shape)
+    # A channel at a time, which is several times faster than NumPy's copy of the transposed array.
+    by_channel = frames.reshape(-1, num_channels, frames.shape[-1])
+    return np.stack(list(by_channel.swapaxes(0, 1)), axis=-1).reshape(shape)
 
 
 def can_pack(spec: TableSpec) -> bool:
     """Whether a table's items are known to have one fixed size."""
     columns = spec.info().signature
-    if not columns:
-        return False
-    return not any(None in shape or dtype.hasobject for shape, dtype in columns.values())
+    return footprint.has_fixed_size(columns.values()) if columns else False
 
 
-def packed_spec(spec: TableSpec) -> TableSpec:
+def packed_spec(spec: TableSpec, keeps_frames_apart: bool) -> TableSpec:
     """The spec of a table's packed copy."""
     if spec.has_extensions:
         raise UsageError(f"table {spec.name!r} has extensions, which a packed copy would lose.\nDrop --pack-replay.")
-    name = _MARK + json.dumps(signatures.to_json(spec.signature))
-    column = load_tensorflow().TensorSpec([spec.info().item_bytes], np.uint8, name)
-    return dataclasses.replace(spec, signature=column)
+    columns = list(signatures.columns(spec.signature).values())
+    layouts = footprint.packed_frame_layouts(columns) if keeps_frames_apart else {}
+    return dataclasses.replace(spec, signature=Packing(spec.signature, layouts).stored_signature())
 
 
-def declared_signature(stored: Nest) -> Nest:
-    """The signature that a packed table stands for, or None for any other table."""
-    name = getattr(stored, "name", None)
-    if not (isinstance(name, str) and name.startswith(_MARK)):
+def packing_of(stored: Nest) -> Packing | None:
+    """How the table with this signature is packed, or None if it is not."""
+    record = stored[0] if isinstance(stored, tuple) and stored else stored
+    name = getattr(record, "name", None)
+    if not (isinstance(name, str) and name.startswith((_MARK, _FRAMES_MARK))):
         return None
-    return conversion.tensor_specs(signatures.from_json(json.loads(name.removeprefix(_MARK))))
-
-
-def pack(leaves: Sequence[np.ndarray], columns: Sequence[Column]) -> np.ndarray:
-    """A batch's leaves as one `[item, byte]` array."""
-    parts = []
-    for leaf, (_, dtype) in zip(leaves, columns, strict=True):
-        parts.append(np.ascontiguousarray(leaf, dtype).reshape(len(leaf), -1).view(np.uint8))
-    return np.concatenate(parts, axis=1)
-
-
-def unpack(rows: np.ndarray, signature: Nest) -> Nest:
-    """The batch that `pack` turned into these `[item, byte]` rows."""
-    leaves = []
-    start = 0
-    for shape, dtype in signatures.columns(signature).values():
-        sizes = [size or 0 for size in shape]
-        end = start + math.prod(sizes) * dtype.itemsize
-        leaves.append(np.ascontiguousarray(rows[:, start:end]).view(dtype).reshape(len(rows), *sizes))
-        start = end
-    return tree.unflatten_as(signature, leaves)
+    content = json.loads(name.partition(":")[2])
+    declared, saved_layouts = content if name.startswith(_FRAMES_MARK) else (content, [])
+    signature = conversion.tensor_specs(signatures.from_json(declared))
+    dtypes = [dtype for _, dtype in signatures.columns(signature).values()]
+    layouts = {
+        field: FrameLayout(tuple(frame_shape), tuple(channels), dtypes[field])
+        for field, frame_shape, channels in saved_layouts
+    }
+    return Packing(signature, layouts)

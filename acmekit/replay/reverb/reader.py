@@ -3,6 +3,7 @@
 import collections
 import threading
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import reverb
@@ -11,6 +12,7 @@ import tree
 from reverb import pybind
 
 from acmekit.errors import UsageError
+from acmekit.replay.reverb.packed import Packing
 from acmekit.replay.samples import ReplaySample, SampleInfo, concatenate, rows_of
 from acmekit.system.worker import Worker
 from acmekit.trees import Nest, unflattener
@@ -21,32 +23,43 @@ _DRAW_SECONDS = 1.0
 _MOST_IN_FLIGHT = 512
 
 
+class ItemFormat(NamedTuple):
+    """How a table's columns turn into items. With no signature, an item is the list of its columns."""
+
+    signature: Nest
+    packing: Packing | None = None
+
+    @property
+    def has_frames_apart(self) -> bool:
+        """Whether some columns have as many rows as the item has different frames."""
+        return bool(self.packing and self.packing.frame_counts)
+
+
 def read_batches(
-    address: str, table: str, signature: Nest, batch_size: int, closed: threading.Event
+    address: str, table: str, item_format: ItemFormat, batch_size: int, closed: threading.Event
 ) -> Iterator[ReplaySample]:
     """Yields batches until `closed` is set."""
-    specs = tree.flatten(signature)
-    unflatten = unflattener(signature)
+    signature, packing = item_format
+    specs = tree.flatten(packing.stored_signature() if packing else signature)
+    to_items = packing.unpack if packing else unflattener(signature)
     options = tf.data.Options()
     options.autotune.enabled = False  # It would add a read-ahead of its own choosing.
-    dataset = (
-        reverb.TrajectoryDataset(
-            address,
-            table,
-            dtypes=tuple(spec.dtype for spec in specs),
-            shapes=tuple(spec.shape for spec in specs),
-            max_in_flight_samples_per_worker=min(batch_size, _MOST_IN_FLIGHT),
-            num_workers_per_iterator=1,  # One worker keeps a queue's order.
-            rate_limiter_timeout_ms=_PATIENCE_MS,
-        )
-        .batch(batch_size)
-        .with_options(options)
+    items = reverb.TrajectoryDataset(
+        address,
+        table,
+        dtypes=tuple(spec.dtype for spec in specs),
+        shapes=tuple(spec.shape for spec in specs),
+        max_in_flight_samples_per_worker=min(batch_size, _MOST_IN_FLIGHT),
+        num_workers_per_iterator=1,  # One worker keeps a queue's order.
+        rate_limiter_timeout_ms=_PATIENCE_MS,
     )
+    batches = items.padded_batch(batch_size) if item_format.has_frames_apart else items.batch(batch_size)
+    dataset = batches.with_options(options)
     held = None  # A timeout ends the iterator with a short batch, whose items start the next one.
     while not closed.is_set():
         for sample in dataset.as_numpy_iterator():
             info = _sample_info(sample.info)
-            batch = ReplaySample(info, unflatten(sample.data))
+            batch = ReplaySample(info, to_items(sample.data))
             held = batch if held is None else concatenate([held, batch])
             if len(held.info.key) >= batch_size:
                 yield rows_of(held, slice(batch_size))
@@ -72,14 +85,14 @@ class Draw:
     def __init__(self) -> None:
         self._worker = Worker()
         self._rows: collections.deque[list[np.ndarray]] = collections.deque()
-        self._signature: Nest = None
+        self._format = ItemFormat(None)
 
     def is_idle(self) -> bool:
         """Whether the last read has ended and all its items were collected."""
         return self._worker.wait() and not self._rows
 
-    def start(self, native_client: pybind.Client, table: str, signature: Nest, count: int) -> None:
-        """Starts to read `count` items in the background. With no signature, their data is a list of columns."""
+    def start(self, native_client: pybind.Client, table: str, item_format: ItemFormat, count: int) -> None:
+        """Starts to read `count` items in the background."""
 
         def read() -> None:
             # The C++ sampler beneath `Client.sample`, which would make a round trip for each item.
@@ -87,26 +100,34 @@ class Draw:
             for _ in range(count):
                 self._rows.append(sampler.GetNextTrajectory())
 
-        self._signature = signature
+        self._format = item_format
         self._worker.submit(read)
 
     def collect(self) -> list[ReplaySample]:
-        """The items that have arrived, as one sample or none. It waits for as long as more keep coming."""
+        """The items that have arrived, in parts. It waits for as long as more keep coming."""
         arrived = len(self._rows)
         while not self._worker.wait(_DRAW_SECONDS) and len(self._rows) > arrived:
             arrived = len(self._rows)
         if not self._rows:
             return []
         rows = [self._rows.popleft() for _ in range(len(self._rows))]
+        if self._format.has_frames_apart:
+            return [self._stacked([row]) for row in rows]
+        return [self._stacked(rows)]
+
+    def _stacked(self, rows: list[list[np.ndarray]]) -> ReplaySample:
         try:
             columns = [np.stack(column) for column in zip(*rows, strict=True)]
         except ValueError:
             raise UsageError("the table's items differ in shape, so they do not stack.\nRead one at a time.") from None
         # Each row starts with Reverb's sample info, whose length depends on its version, and ends with the data.
         data = columns[len(reverb.SampleInfo._fields) :]
-        if self._signature is not None:
-            data = tree.unflatten_as(self._signature, data)
-        return [ReplaySample(_sample_info(columns), data)]
+        signature, packing = self._format
+        if packing:
+            data = packing.unpack(data)
+        elif signature is not None:
+            data = tree.unflatten_as(signature, data)
+        return ReplaySample(_sample_info(columns), data)
 
     def close(self) -> None:
         """Ends the thread, unless it still waits for items."""

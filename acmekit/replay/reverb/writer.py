@@ -2,6 +2,8 @@
 
 import contextlib
 import threading
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import reverb
@@ -14,18 +16,23 @@ _LONGEST_DELAY_SECONDS = 0.1
 _MOST_EXTRA_COLUMNS = 16
 _HANDOVER_SECONDS = 0.05
 
+Cell: TypeAlias = pybind.WeakCellRef
+"""A reference to one row of one of a writer's columns."""
+
 
 class Writer:
     """One table's own stream of inserts, so that a table whose limiter blocks holds up no other."""
 
-    def __init__(self, client: reverb.Client, table: str, chunk_lengths: list[int]) -> None:
+    def __init__(
+        self, client: reverb.Client, table: str, chunk_lengths: list[int], longest_delay: float = _LONGEST_DELAY_SECONDS
+    ) -> None:
         self.table = table
         self._chunk_lengths = chunk_lengths
         self._client = client
         self._changing_stream = threading.RLock()
         self._open_stream()
         self._unsent = False
-        self._sender = PeriodicTask("writer", _LONGEST_DELAY_SECONDS, self._send_stragglers)
+        self._sender = PeriodicTask("writer", longest_delay, self._send_stragglers)
 
     def _open_stream(self) -> None:
         self._owner = self._client.trajectory_writer(num_keep_alive_refs=1)
@@ -33,6 +40,7 @@ class Writer:
         self._native = self._owner._writer
         # A writer's column keeps the shape of its first row, so a field has one for each shape that it takes.
         self._places: dict[tuple[int, tuple[int, ...]], int] = {}
+        self._num_columns = 0
 
     def _renew_stream(self) -> None:
         """Starts afresh without the columns of earlier shapes, unless items still wait, which would lose their turn."""
@@ -57,11 +65,24 @@ class Writer:
 
     def _place(self, field: int, shape: tuple[int, ...]) -> int:
         if (field, shape) not in self._places:
-            place = len(self._places)
-            rows = self._chunk_lengths[field]
-            self._native.ConfigureChunker(place, pybind.ConstantChunkerOptions(rows, rows))
-            self._places[field, shape] = place
+            self._places[field, shape] = self.add_column(self._chunk_lengths[field])
         return self._places[field, shape]
+
+    def add_column(self, chunk_rows: int, kept_rows: int = 0) -> int:
+        """The number of a new column. Items may refer to its newest `kept_rows` rows, or a chunk's if that is more."""
+        options = pybind.ConstantChunkerOptions(chunk_rows, max(chunk_rows, kept_rows))
+        self._native.ConfigureChunker(self._num_columns, options)
+        self._num_columns += 1
+        return self._num_columns - 1
+
+    def append(self, column: int, row: np.ndarray) -> Cell:
+        """Appends a row to one column."""
+        return self._native.Append([None] * column + [row])[column]
+
+    def create_item(self, priority: float, cells: Sequence[Sequence[Cell]], is_one_row: Sequence[bool]) -> None:
+        """Queues an item. Each of its fields is its cells' rows stacked or, with `is_one_row`, the one row itself."""
+        self._native.CreateItem(self.table, priority, cells, is_one_row)
+        self._unsent = True
 
     def wait(self, unconfirmed: int, seconds: float) -> bool:
         """Whether, within `seconds`, the server confirmed all but the newest `unconfirmed` items."""
