@@ -34,6 +34,9 @@ def launch(context: RunContext, stop: Stop) -> None:
         initial = client.tables()
         trainer = Trainer(context, agent, client, names, stop, started)
 
+        if context.options.overlap and not initial[names[0]].is_queue:
+            trainer.learner.overlap()
+
         def explain() -> str:
             return "; ".join([f"the process is {trainer.phases.phase}", *map(client.explain, names)])
 

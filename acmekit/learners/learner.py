@@ -3,6 +3,8 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
 
 import acme
 import jax
@@ -13,6 +15,7 @@ from acmekit import protocols, replay
 from acmekit.errors import RunError, UsageError
 from acmekit.learners.metric_names import PER_LOSS_METRICS, logged_names
 from acmekit.learners.update import Losses, Part, State, initial_state, loss_groups, update
+from acmekit.system.worker import Worker
 from acmekit.types import Batch, Nest
 
 
@@ -25,6 +28,15 @@ def _owned(nest: Nest) -> Nest:
 def _applied(period: int, numbers: range) -> list[bool]:
     """For the update of each number, counted from 1, whether it applies a loss with this period."""
     return [number % period == 0 for number in numbers]
+
+
+class _Outcome(NamedTuple):
+    """What a step has computed, apart from the new state."""
+
+    keys: np.ndarray
+    policy: Nest
+    metrics: np.ndarray
+    priorities: Sequence[jax.Array | None]
 
 
 class Learner(acme.Learner):
@@ -62,6 +74,8 @@ class Learner(acme.Learner):
         self._update_priorities = update_priorities
         self._logger = logger
         self._counter = counter
+        self._under_way: Future[_Outcome] | None = None
+        self._unsent: list[tuple[np.ndarray, Sequence[jax.Array | None], range]] = []
         self._acting = [name for name, part in parts.items() if part.acts]
         self._groups = loss_groups(parts, losses)
         self._update = functools.partial(update, parts, self._groups)
@@ -114,19 +128,50 @@ class Learner(acme.Learner):
 
     def step(self) -> None:
         """Takes one dataset element and makes an update for every `batch_size` items, in one compiled call."""
+        self.begin_step()
+        self.finish_step()
+        self.send_priorities()
+
+    def begin_step(self, worker: Worker | None = None) -> None:
+        """The first part of `step`: takes the element, and has `worker` compute. Without one, this thread does.
+
+        The learner's weights for actors, its counts and its logs stay as they were until `finish_step`.
+        """
+        self.finish_step()
         sample = next(self._dataset)
         data, keys, probability = jax.tree.map(np.asarray, (sample.data, sample.info.key, sample.info.probability))
-        batch = Batch(data, probability.astype(np.float32))
+        compute = functools.partial(self._compute, keys, Batch(data, probability.astype(np.float32)))
+        if worker:
+            self._under_way = worker.submit(compute)
+        else:
+            done: Future[_Outcome] = Future()
+            done.set_result(compute())
+            self._under_way = done
+
+    def _compute(self, keys: np.ndarray, batch: Batch) -> _Outcome:
         self._state, policy, values, priorities = self._compiled(self._state, batch)
-        values = np.asarray(values)
+        return _Outcome(keys, policy, np.asarray(values), priorities)
+
+    def finish_step(self) -> None:
+        """Waits for the step that has begun, if there is one, and checks, counts and logs it."""
+        under_way = self._under_way
+        if under_way is None:
+            return
+        self._under_way = None
+        keys, policy, values, priorities = under_way.result()
         self._require_finite(values)
         self._policy = policy
         numbers = range(self.updates + 1, self.updates + 1 + len(values))
         self.updates += len(values)
-        self._send_priorities(keys, priorities, numbers)
+        self._unsent.append((keys, priorities, numbers))
         counts = self._counter.increment(steps=len(values)) if self._counter else {}
         if self._logger and (means := self._means(values, numbers)):
             self._logger.write(means | counts)
+
+    def send_priorities(self) -> None:
+        """The last part of `step`: gives replay the priorities from the steps that have finished."""
+        while self._unsent:
+            self._send_priorities(*self._unsent.pop(0))
 
     def _send_priorities(self, keys: np.ndarray, priorities: Sequence[jax.Array | None], numbers: range) -> None:
         """Gives each item the priority from the last loss that set one, in the update whose batch held the item."""
@@ -180,6 +225,7 @@ class Learner(acme.Learner):
         return [self._policy if name == "policy" else jax.tree.map(np.array, self._part(name)) for name in names]
 
     def _part(self, name: str) -> Nest:
+        self.finish_step()
         held = self._state.parameters.online | self._state.parameters.statistics
         if name not in held:
             raise UsageError(f"the learner has no variables named {name!r}; it has policy, {', '.join(held)}.")
@@ -187,10 +233,12 @@ class Learner(acme.Learner):
 
     def save(self) -> State:
         """A NumPy copy of the weights, targets, optimiser states and random key."""
+        self.finish_step()
         return jax.tree.map(np.array, self._state)
 
     def restore(self, state: State) -> None:
         """Continues from what `save` gave."""
+        self.finish_step()
         self._set_state(state)
         self.updates = int(state.parameters.updates)
 

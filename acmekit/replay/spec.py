@@ -82,6 +82,11 @@ class TableInfo:
         return Selector.parse(self.sampler).uses_priorities or Selector.parse(self.remover).uses_priorities
 
     @property
+    def is_queue(self) -> bool:
+        """Whether the limiter is a `Queue` or a `Stack`, which is how an agent that needs fresh items asks for them."""
+        return self.rate_limiter[:3] == (1, 1, 0)
+
+    @property
     def limiter(self) -> str:
         """The limiter as it would be declared."""
         return str(self.rate_limiter)

@@ -95,7 +95,8 @@ class RunConfig:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "RunConfig":
-        """Reads what `to_json` gave. An option that did not exist when it was written has its default."""
+        """Reads what `to_json` gave. An option that did not exist when it was written is as it was then."""
+        unrecorded = {"overlap": content["options"].get("launcher", "single") != "single"}
         return cls(
             builder=files.from_json(BuilderRecord, content["builder"]),
             environment=files.from_json(FactoryRecord, content["environment"]),
@@ -103,7 +104,7 @@ class RunConfig:
             networks=_optional_factory(content.get("networks")),
             steps=content["steps"],
             seed=content["seed"],
-            options=files.from_json(Options, content["options"]),
+            options=files.from_json(Options, unrecorded | content["options"]),
             spaces=content["spaces"],
             specs=content.get("specs", {}),
             versions=content.get("versions", {}),

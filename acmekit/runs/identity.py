@@ -72,6 +72,8 @@ class Identity:
     settings: dict[str, object]
     seed: int
     launch: dict[str, object]
+    overlap: bool
+    """It keeps runs apart in a report, but is no reason to refuse to carry one on."""
     steps: int
     stop_at_return: float | None
     changes: list[str]
@@ -98,6 +100,7 @@ class Identity:
             settings=config.builder.config,
             seed=config.seed,
             launch={name: getattr(config.options, name) for name in _LAUNCH_OPTIONS},
+            overlap=config.options.overlap,
             steps=config.steps,
             stop_at_return=config.options.stop_at_return,
             changes=[f"{each.name} was {each.old} until step {each.actor_steps}" for each in changes],
@@ -156,6 +159,7 @@ class Identity:
             "steps": self.steps,
             **self.settings,
             **self.launch,
+            "overlap": self.overlap,
             "stop_at_return": self.stop_at_return,
             "eval_max_steps": self.eval_max_steps,
             "changes": "; ".join(self.changes) or None,

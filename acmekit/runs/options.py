@@ -33,6 +33,7 @@ class Options:
         None, "Store items in a faster form that plain Reverb clients cannot use. With none, if no user code sees them."
     )
     compress_replay: bool = setting(False, "Compress images in the memory engine, without loss. Reverb always does.")
+    overlap: bool = setting(True, "In one process, act while the learner computes, with weights that are a step old.")
     eval_every: int = setting(10_000, "Environment steps between evaluations; 0 leaves only the final one.", minimum=0)
     eval_episodes: int = setting(10, "Episodes in each evaluation; 0 turns evaluation off.", minimum=0)
     eval_max_steps: int = setting(10_000, "Steps after which an evaluation episode is cut off.", minimum=1)
@@ -78,6 +79,11 @@ class RunOptions(Options, Settings):
                 "share_environment is only for the single launcher, as the others evaluate in another process.\n"
                 "Use --launcher single, or --no-share-environment. --eval-episodes 0 turns evaluation off."
             )
+        if not self.overlap and self.launcher != "single":
+            raise UsageError(
+                f"under the {self.launcher} launcher, acting always overlaps with learning.\n"
+                "Leave out --no-overlap. --lockstep has each actor read every version of the weights."
+            )
         if self.ray_address and self.launcher != "ray":
             raise UsageError("ray_address is only for the Ray launcher.\nAdd --launcher ray.")
         if self.address and self.launcher != "manual":
@@ -111,7 +117,7 @@ def for_resuming(saved: Options, given: Mapping[str, object]) -> dict[str, objec
     elif saved.launcher == "manual":  # It would wait for nodes that nobody has started.
         given = {"launcher": "single", **given}
     if given.get("launcher", saved.launcher) != saved.launcher:
-        values |= {"ray_address": None, "address": None, "replay": "reverb"}
+        values |= {"ray_address": None, "address": None, "replay": "reverb", "overlap": True}
     if given.get("launcher") == "single":
         values |= {"num_actors": 1, "lockstep": False}
     return {**values, **given}

@@ -55,7 +55,7 @@ class Worker:
                 raise error
         return is_idle
 
-    def close(self, timeout: float = 1.0) -> None:
+    def close(self, timeout: float | None = 1.0) -> None:
         """Ends the thread after the queued calls, and waits up to `timeout` seconds for that."""
         self._calls.put(None)
         if self._thread:

@@ -1,12 +1,13 @@
 """Makes the learner, and steps it only on data that has arrived."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import acme
 
 from acmekit import acme_compat, protocols, replay
 from acmekit.errors import RunError
+from acmekit.learners.overlap import OverlappedLearner, can_overlap
 from acmekit.runs import status
 from acmekit.system.stopping import Stop
 from acmekit.training.bound_builder import BoundBuilder
@@ -41,18 +42,30 @@ class LearnerDriver(acme.VariableSource):
         """The gradient updates in one `step`."""
         self.is_mid_update = False
         """Whether a step has begun and not ended, so that the learner's state must not be saved."""
+        self._updates_before: int | None = None
+        self._overlapped: OverlappedLearner | None = None
+
+    def overlap(self) -> None:
+        """From now on, `step` leaves its computing to another thread, if the learner is one that can be split so."""
+        learner = self.learner.original
+        if can_overlap(learner):
+            self._overlapped = OverlappedLearner(learner, self._counters.learner_steps)
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
-        """The learner's current weights for each name."""
+        """The weights for each name. When steps overlap, the policy's are those from before the latest step."""
+        if self._overlapped:
+            return self._overlapped.get_variables(names)
         return self.learner.original.get_variables(names)
 
     def counts(self) -> Counts:
-        """The run's steps and updates."""
+        """The run's steps, and the updates behind the weights that `get_variables` gives."""
+        if self._overlapped:
+            return Counts(self._counters.actor_steps, self._overlapped.updates_for_actors)
         return self._counters.counts()
 
     def current_weights(self) -> HeldVariables:
         """The policy's weights, with the counts of this moment."""
-        return HeldVariables(self.learner.policy(), self.counts(), self._counters.normalisers())
+        return HeldVariables(self.learner.policy(), self._counters.counts(), self._counters.normalisers())
 
     def has_data(self, timeout: float = 0.0) -> bool:
         """Whether `step` would find its data waiting, after waiting up to `timeout` seconds for each dataset."""
@@ -71,20 +84,48 @@ class LearnerDriver(acme.VariableSource):
             with contextlib.suppress(StopIteration):
                 dataset.peek()
         self._phases.enter(status.LEARNING)
-        self.is_mid_update = True
+        self.finish_step()
+        self._updates_before = self.learner.updates
         self._counters.update_learner_counter()
-        before = self.learner.updates
+        try:
+            self._step()
+        except StopIteration:
+            raise RunError("the dataset ended.\nmake_dataset_iterator must return an endless iterator.") from None
+
+    def _step(self) -> None:
+        if self._overlapped is None:
+            self._counted(self.learner.original.step)
+            return
         with self._stop.protected():
-            try:
-                self.learner.original.step()
-            except StopIteration:
-                raise RunError("the dataset ended.\nmake_dataset_iterator must return an endless iterator.") from None
-            after = self.learner.updates
-            if before is not None and after is not None:
-                self.updates_per_step = after - before
+            self.is_mid_update = True
+            self._overlapped.begin_step(self._counters.learner_steps)
+            self.is_mid_update = False
+
+    def _counted(self, step: Callable[[], None]) -> None:
+        """Calls something that completes one of the learner's steps."""
+        with self._stop.protected():
+            self.is_mid_update = True
+            step()
+            updates = self.learner.updates
+            if updates is not None and self._updates_before is not None:
+                self.updates_per_step = updates - self._updates_before
             self._counters.learner_steps += self.updates_per_step
             self.is_mid_update = False
+
+    def finish_step(self) -> None:
+        """Waits for any step that is still being computed, and counts it. The actor's weights stay as they are."""
+        if self._overlapped and self._overlapped.is_under_way:
+            self._phases.enter(status.LEARNING)
+            self._counted(self._overlapped.finish_step)
+
+    def finish(self) -> None:
+        """Completes the last step, priorities and all."""
+        self.finish_step()
+        if self._overlapped:
+            self._overlapped.send_priorities()
 
     def close(self) -> None:
         """Stops reading the dataset."""
         self._dataset.close()
+        if self._overlapped:
+            self._overlapped.close()

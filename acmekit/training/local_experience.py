@@ -115,7 +115,7 @@ class LocalExperience:
         steps, episodes = self._rollout.step()
         self._counters.actor_steps += steps
         for episode in episodes.values():
-            self._metrics.write_episode(episode)
+            self._metrics.write_episode(episode, self._learner.counts())
         if self._counters.has_all_steps:
             self._rollout.write_the_rest()
         # Updates that could not be made for want of data are not made up for later.

@@ -88,6 +88,7 @@ class Trainer:
 
     def evaluate(self, stream: int = seeds.EVALUATOR) -> None:
         """Evaluates the current weights in this process, unless that has been done. The first call picks the seeds."""
+        self.learner.finish_step()
         episodes = self._context.options.eval_episodes
         if not episodes or self.scores.last_evaluated == self.counters.counts():
             return
@@ -141,11 +142,13 @@ class Trainer:
             _log.warning(f"no checkpoint could be saved after the failure: {second_error}")
 
     def _save_last(self, is_connected: bool) -> None:
+        self.learner.finish()
         self.counters.stop_the_clock()
         self._save(with_replay=is_connected)
         self._write_status(ask_replay=is_connected)
 
     def _save(self, with_replay: bool = True) -> None:
+        self.learner.finish_step()
         self.phases.enter(status.SAVING)
         with self._stop.protected():
             self.metrics.release_held_rows()

@@ -42,10 +42,10 @@ class MetricsLogger:
                 self._user_loggers[label] = acme_compat.make_logger(self._logger_factory, label)
             self._user_loggers[label].write(row)
 
-    def write_episode(self, episode: Mapping[str, float]) -> None:
+    def write_episode(self, episode: Mapping[str, float], counts: Counts | None = None) -> None:
         """Logs one training episode."""
         self._recent_returns.append(episode["episode_return"])
-        self.write("episodes", episode)
+        self.write("episodes", episode, counts)
 
     def recent_return(self) -> float | None:
         """The mean return of the latest training episodes, or None before the first."""
