@@ -66,6 +66,11 @@ class RunOptions(Options, Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not self.overlap and self.launcher != "single":
+            raise UsageError(
+                f"under the {self.launcher} launcher, acting always overlaps with learning.\n"
+                "Leave out --no-overlap. --lockstep has each actor read every version of the weights."
+            )
         self._check_engine()
         if self.launcher == "single" and self.num_actors > 1:
             raise UsageError(
@@ -78,11 +83,6 @@ class RunOptions(Options, Settings):
             raise UsageError(
                 "share_environment is only for the single launcher, as the others evaluate in another process.\n"
                 "Use --launcher single, or --no-share-environment. --eval-episodes 0 turns evaluation off."
-            )
-        if not self.overlap and self.launcher != "single":
-            raise UsageError(
-                f"under the {self.launcher} launcher, acting always overlaps with learning.\n"
-                "Leave out --no-overlap. --lockstep has each actor read every version of the weights."
             )
         if self.ray_address and self.launcher != "ray":
             raise UsageError("ray_address is only for the Ray launcher.\nAdd --launcher ray.")
