@@ -1,14 +1,16 @@
 """The `acmekit` command."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import ModuleType
 
 from acmekit import settings
 from acmekit._version import VERSION
@@ -26,11 +28,15 @@ _TRAINING_COMMANDS = ("train", "resume", "sweep", "serve", "learn", "act")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
+    return _run(list(sys.argv[1:] if arguments is None else arguments), importlib.import_module)
+
+
+def _run(arguments: list[str], import_module: Callable[[str], ModuleType]) -> int:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     devices.share_the_gpu()
     try:
         with settings.on_the_command_line():
-            status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+            status = _dispatch(arguments, import_module)
         print(end="", flush=True)  # If the reader has gone, that shows here and not as Python exits.
         return status
     except Signalled as signalled:
@@ -76,10 +82,20 @@ def entry_point() -> None:
     compilation_cache.turn_on()
     compilation_cache.repair_when_unreadable()
     unwind_on_signals()
-    sys.exit(main())
+    sys.exit(_run(sys.argv[1:], _import_for_good))
 
 
-def _dispatch(arguments: Sequence[str]) -> int:
+def _import_for_good(name: str) -> ModuleType:
+    """Imports a module, and spares the garbage collector all that exists by then, which lasts until the exit."""
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _dispatch(arguments: Sequence[str], import_module: Callable[[str], ModuleType]) -> int:
     if arguments and arguments[0] == "--version":
         print(f"acmekit {VERSION}")
         return 0
@@ -91,7 +107,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if arguments[0] not in COMMANDS:
         raise UsageError(f"unknown command {arguments[0]!r}. {suggest(arguments[0], COMMANDS, 'See acmekit --help.')}")
     try:
-        command = importlib.import_module(f"acmekit.cli.commands.{arguments[0]}")
+        command = import_module(f"acmekit.cli.commands.{arguments[0]}")
     except (ImportError, AttributeError) as error:
         raise UsageError(f"a library does not load: {error}\nRun `acmekit doctor` to find the cause.") from error
     return command.main(arguments[1:])

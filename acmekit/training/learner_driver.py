@@ -7,10 +7,10 @@ import acme
 
 from acmekit import acme_compat, protocols, replay
 from acmekit.errors import RunError
-from acmekit.learners.overlap import OverlappedLearner, can_overlap
 from acmekit.runs import status
 from acmekit.system.stopping import Stop
 from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.overlap import OverlappedLearner
 from acmekit.training.tracking.counters import Counters
 from acmekit.training.tracking.phase_timer import PhaseTimer
 from acmekit.training.weights import HeldVariables
@@ -48,7 +48,7 @@ class LearnerDriver(acme.VariableSource):
     def overlap(self) -> None:
         """From now on, `step` leaves its computing to another thread, if the learner is one that can be split so."""
         learner = self.learner.original
-        if can_overlap(learner):
+        if acme_compat.is_split(learner):
             self._overlapped = OverlappedLearner(learner, self._counters.learner_steps)
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:

@@ -66,7 +66,7 @@ def test_an_exit_or_a_broken_pipe_in_the_users_code_is_a_failure_with_its_line(n
 
 def command_that(action):
     """The program of a process whose command is this expression."""
-    return "-c", f"import os, signal, acmekit.cli as cli\ncli._dispatch = lambda _: {action}\ncli.entry_point()"
+    return "-c", f"import os, signal, acmekit.cli as cli\ncli._dispatch = lambda *_: {action}\ncli.entry_point()"
 
 
 @pytest.mark.slow

@@ -5,34 +5,23 @@ steps take, and whenever a checkpoint or an evaluation has to wait for one.
 """
 
 from collections.abc import Sequence
-from typing import TypeGuard
 
 import jax
 
-from acmekit.learners.learner import Learner
+from acmekit import protocols
 from acmekit.system.worker import Worker
 from acmekit.types import Nest
-
-__all__: list[str] = []
-
-
-def can_overlap(learner: object) -> TypeGuard[Learner]:
-    """Whether this is the shared learner, with no code of the user's around its steps or its weights."""
-    return isinstance(learner, Learner) and all(
-        getattr(getattr(learner, name), "__func__", None) is getattr(Learner, name)
-        for name in ("step", "get_variables")
-    )
 
 
 class OverlappedLearner:
     """Has a thread compute a learner's steps, and meanwhile gives actors the weights from before the latest one.
 
     Args:
-        learner: A learner for which `can_overlap` is true.
+        learner: The learner.
         updates: The run's updates so far.
     """
 
-    def __init__(self, learner: Learner, updates: int) -> None:
+    def __init__(self, learner: protocols.SplitLearner, updates: int) -> None:
         self.is_under_way = False
         """Whether a step has begun and not been finished."""
         self.updates_for_actors = updates
