@@ -132,6 +132,11 @@ def variable_update_period_of(config: object) -> int:
     return getattr(config, "variable_update_period", 1)
 
 
+def sequence_period_of(config: object) -> int | None:
+    """The steps between the starts of two sequences, or None for a config that does not say."""
+    return getattr(config, "steps_between_sequences", None) or getattr(config, "sequence_period", None)
+
+
 def batch_size_of(config: object) -> int | None:
     """The items in each gradient update, or None for a config that does not say."""
     return getattr(config, "batch_size", None)

@@ -31,6 +31,15 @@ class OverlappingSequences:
         """The rows of a sequence: the burn-in, the trace, and the observation after them."""
         return self.burn_in_length + self.trace_length + 1
 
+    @property
+    def steps_between_sequences(self) -> int:
+        """`sequence_period`, or without one half the trace."""
+        return _period_of(self)
+
+
+def _period_of(config: OverlappingSequences) -> int:
+    return config.sequence_period or max(1, config.trace_length // 2)
+
 
 def require_period(period: int | None, most: int, limit: str) -> None:
     """Refuses a period between sequences that is above `most`, which the message calls `limit`."""
@@ -70,5 +79,5 @@ def reward_part(networks: SequenceNetworks) -> dict[str, Part]:
 
 def overlapping_adder(replay_client: replay.ReplayClient, config: OverlappingSequences, table: str) -> SequenceAdder:
     """An adder of sequences with a burn-in, which by default start half a trace apart."""
-    period = config.sequence_period or max(1, config.trace_length // 2)
+    period = _period_of(config)
     return SequenceAdder(replay_client, config.sequence_length, period, table, lead=config.burn_in_length)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from acmekit.runs.options import Options
 from acmekit.training.context import RunContext
 
 _PACKAGE = Path(__file__).parents[1]
@@ -18,17 +19,20 @@ _METHODS_THAT_SEE_REPLAY = (
 
 def packs_replay(context: RunContext) -> bool:
     """Whether the run's tables are packed: as its options say or, if they leave it open, where they are private."""
-    asked = context.options.pack_replay
-    return _is_private(context) if asked is None else asked
+    return would_pack(context.experiment.builder, context.options, context.directory.has_snapshot())
 
 
-def _is_private(context: RunContext) -> bool:
+def would_pack(builder: object, options: Options, has_snapshot: bool) -> bool:
+    """`packs_replay`, for a run that need not exist."""
+    return _is_private(builder, options, has_snapshot) if options.pack_replay is None else options.pack_replay
+
+
+def _is_private(builder: object, options: Options, has_snapshot: bool) -> bool:
     """Whether no user's code can reach the run's tables: through its builder, its server or a snapshot."""
-    options = context.options
     is_open_to_others = options.launcher == "manual" or options.listen_all
     # A snapshot outlasts the run. Reverb's own tools may load it, or a later builder that reads it directly.
-    has_snapshots = options.save_replay or context.directory.has_snapshot()
-    return not (is_open_to_others or has_snapshots) and _keeps_replay_private(context.experiment.builder)
+    has_snapshots = options.save_replay or has_snapshot
+    return not (is_open_to_others or has_snapshots) and _keeps_replay_private(builder)
 
 
 def _keeps_replay_private(builder: object) -> bool:

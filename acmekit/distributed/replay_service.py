@@ -6,16 +6,18 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from acmekit import replay
+from acmekit import acme_compat, protocols, replay
 from acmekit.distributed import control
 from acmekit.distributed.control_tables import make_control_table
-from acmekit.distributed.replay_privacy import packs_replay
+from acmekit.distributed.replay_privacy import packs_replay, would_pack
 from acmekit.errors import AcmekitError, UsageError
 from acmekit.replay.engine import open_engine
 from acmekit.replay.signatures import columns
-from acmekit.replay.spec import differences
+from acmekit.replay.sizing import Storage
+from acmekit.replay.spec import differences, total_estimate, warn_unless_memory_suffices
 from acmekit.replay.tables import packed_tables
 from acmekit.runs.nodes import NodeFiles
+from acmekit.runs.options import Options
 from acmekit.system.output import native_output_to
 from acmekit.training import seeds
 from acmekit.training.context import RunContext
@@ -37,9 +39,24 @@ def open_replay(
         port: Where Reverb listens; by default, on a free port.
         fallback: A Reverb checkpoint to start from while the run has no snapshot of its own.
     """
+    _announce_memory(context, [replay.describe(table) for table in tables])
     if context.options.replay == "memory":
         return _open_memory(context, tables)
     return _open_reverb(context, tables, port, fallback)
+
+
+def storage_of(builder: protocols.Builder, options: Options, has_snapshot: bool = False) -> Storage:
+    """How a run with this builder and these options stores its items."""
+    is_packed = options.replay == "reverb" and would_pack(builder, options, has_snapshot)
+    return Storage(options.replay, is_packed, acme_compat.sequence_period_of(acme_compat.config_of(builder)))
+
+
+def _announce_memory(context: RunContext, tables: Sequence[replay.TableInfo]) -> None:
+    storage = storage_of(context.experiment.builder, context.options, context.directory.has_snapshot())
+    estimate = total_estimate(tables, storage)
+    unknown = "" if all(table.signature for table in tables) else ", plus the items of tables with no signature"
+    _log.info(f"when full, replay will take {estimate}{unknown}")
+    warn_unless_memory_suffices(estimate)
 
 
 @contextlib.contextmanager

@@ -26,7 +26,7 @@ def launch(context: RunContext, stop: Stop) -> None:
     stop.check()
     started = time.monotonic()
     agent = BoundBuilder(context.experiment, context.spaces)
-    tables = agent.make_tables(context.options.replay)
+    tables = agent.make_tables()
     names = [table.name for table in tables]
 
     with open_replay(context, tables) as client, contextlib.ExitStack() as stack:

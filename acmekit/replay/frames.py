@@ -5,7 +5,7 @@ nothing, so a wrong guess only means that fewer repeats are found.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class FrameLayout(NamedTuple):
     def frame_bytes(self) -> int:
         """The size of one frame."""
         return math.prod(self.frame_shape) * self.dtype.itemsize
+
+    def outer_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A field's shape without the axes of its frames: `[..., *channels]`."""
+        return shape[: -len(self.frame_shape + self.channels)] + self.channels
 
     def split(self, values: np.ndarray) -> np.ndarray:
         """A view of `[..., *frame_shape, *channels]` as `[..., *channels, *frame_shape]`."""

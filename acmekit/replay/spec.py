@@ -10,6 +10,7 @@ from acmekit.errors import UsageError
 from acmekit.replay import footprint
 from acmekit.replay.limiter import RateLimiter
 from acmekit.replay.signatures import Column, columns
+from acmekit.replay.sizing import Estimate, Storage, item_estimate
 from acmekit.system import allowance
 from acmekit.trees import Nest
 
@@ -121,7 +122,12 @@ class TableInfo:
 
     def bytes_in(self, engine: str) -> int:
         """An estimate of the full table's memory in this engine."""
-        return self.max_size * footprint.stored_bytes((self.signature or {}).values(), engine)
+        return self.estimate(Storage(engine)).likely
+
+    def estimate(self, storage: Storage) -> Estimate:
+        """The full table's memory, with and without the repeats that its images are likely to have."""
+        item = item_estimate(self.signature or {}, storage)
+        return Estimate(self.max_size * item.likely, self.max_size * item.without_repeats)
 
     def counts(self) -> dict[str, int]:
         """The inserts, the samples and the size, by name."""
@@ -187,6 +193,12 @@ def side_tables(name: str, names: Container[str]) -> list[str]:
 
 def check_tables(tables: Sequence[TableInfo], engine: str = "reverb") -> None:
     """Refuses tables that could never be sampled, and warns of those that would not fit in memory."""
+    check_settings(tables)
+    warn_unless_memory_suffices(total_estimate(tables, Storage(engine)))
+
+
+def check_settings(tables: Sequence[TableInfo]) -> None:
+    """Refuses tables that could never be sampled."""
     names = [table.name for table in tables]
     if not names or len(set(names)) < len(names):
         raise UsageError(f"make_replay_tables must return one or more tables with distinct names, not {names}.")
@@ -201,11 +213,25 @@ def check_tables(tables: Sequence[TableInfo], engine: str = "reverb") -> None:
                 f"table {table.name!r} asks for {table.samples_per_insert:g} samples per insert but drops an item "
                 f"after {table.max_times_sampled}, which will be the real ratio"
             )
-    needed = sum(table.bytes_in(engine) for table in tables)
-    free = allowance.available_memory()
+
+
+def total_estimate(tables: Sequence[TableInfo], storage: Storage) -> Estimate:
+    """The memory of all these tables when they are full. Side tables hold no items of their own."""
+    names = [table.name for table in tables]
+    sides = {side for name in names for side in side_tables(name, names)}
+    estimates = [table.estimate(storage) for table in tables if table.name not in sides]
+    without_repeats = sum(each.without_repeats for each in estimates)
+    if sides and storage.engine == "reverb":  # Their writer shares no frames.
+        return Estimate(without_repeats, without_repeats)
+    return Estimate(sum(each.likely for each in estimates), without_repeats)
+
+
+def warn_unless_memory_suffices(estimate: Estimate) -> None:
+    """Warns if this process cannot have the memory that replay is likely to need."""
+    needed, free = estimate.likely, allowance.available_memory()
     if needed > free:
         _log.warning(
-            f"when full, replay needs up to {needed / 2**30:,.1f} GiB, but {free / 2**30:,.1f} GiB of memory is "
+            f"when full, replay needs about {needed / 2**30:,.1f} GiB, but {free / 2**30:,.1f} GiB of memory is "
             "free. Lower --max-replay-size, unless the run is too short to fill it or the observations compress well."
         )
 

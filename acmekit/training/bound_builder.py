@@ -7,6 +7,7 @@ import jax
 from acmekit import acme_compat, protocols, replay, specs
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
+from acmekit.replay.spec import check_settings
 from acmekit.training.experiment import Experiment
 from acmekit.types import ActorContext
 
@@ -27,12 +28,12 @@ class BoundBuilder:
             self.networks = acme_compat.make_networks(self._builder, seen_by_networks)
         self.policy = self._builder.make_policy(self.networks, self.spec, evaluation=False)
 
-    def make_tables(self, engine: str = "reverb") -> list["replay.Table"]:
-        """The builder's tables, with the experience table first, once they have passed the checks for this engine."""
+    def make_tables(self) -> list["replay.Table"]:
+        """The builder's tables, with the experience table first, once they have passed their checks."""
         tables = acme_compat.make_replay_tables(self._builder, self.spec, self.policy)
         if not isinstance(tables, Sequence) or not all(isinstance(table, replay.Table) for table in tables):
             raise UsageError(f"make_replay_tables must return a list of tables, but it returned {tables!r:.80}.")
-        replay.check_tables([replay.describe(table) for table in tables], engine)
+        check_settings([replay.describe(table) for table in tables])
         return list(tables)
 
     def make_adder(self, client: replay.ReplayClient) -> protocols.Adder | None:

@@ -6,12 +6,13 @@ import logging
 import sys
 from collections.abc import Sequence
 
-import rich.filesize
-
 from acmekit import replay
 from acmekit.cli.layering import make_parser, read_request
-from acmekit.replay.engine import default_engine
+from acmekit.distributed.replay_service import storage_of
+from acmekit.replay.sizing import Estimate
+from acmekit.replay.spec import total_estimate, warn_unless_memory_suffices
 from acmekit.runs.logs import logging_to
+from acmekit.runs.options import Options
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.environments import probe_spaces
 
@@ -23,16 +24,17 @@ def main(arguments: Sequence[str]) -> int:
     request = read_request(parser, arguments)
     with contextlib.redirect_stdout(sys.stderr), logging_to(logging.StreamHandler()):
         agent = BoundBuilder(request.experiment, probe_spaces(request.experiment))
-        engine = request.options.get("replay", default_engine())
-        tables = [replay.describe(table) for table in agent.make_tables(engine)]
+        tables = [replay.describe(table) for table in agent.make_tables()]
+        storage = storage_of(request.experiment.builder, Options(**request.options))
+        warn_unless_memory_suffices(total_estimate(tables, storage))
     if request.arguments.json:
-        print(json.dumps([_as_json(table, engine) for table in tables], indent=1))
+        print(json.dumps([_as_json(table, table.estimate(storage)) for table in tables], indent=1))
     else:
-        print("\n\n".join(_as_text(table, engine) for table in tables))
+        print("\n\n".join(_as_text(table, table.estimate(storage)) for table in tables))
     return 0
 
 
-def _as_json(table: replay.TableInfo, engine: str) -> dict[str, object]:
+def _as_json(table: replay.TableInfo, memory: Estimate) -> dict[str, object]:
     ratio = {"samples_per_insert": table.samples_per_insert, "min_diff": table.min_diff, "max_diff": table.max_diff}
     fields = {name: {"shape": shape, "dtype": dtype.name} for name, (shape, dtype) in (table.signature or {}).items()}
     return {
@@ -48,11 +50,12 @@ def _as_json(table: replay.TableInfo, engine: str) -> dict[str, object]:
         },
         "signature": fields or None,
         "item_bytes": table.item_bytes,
-        "bytes_when_full": table.bytes_in(engine),
+        "bytes_when_full": memory.likely,
+        "bytes_without_repeats": memory.without_repeats,
     }
 
 
-def _as_text(table: replay.TableInfo, engine: str) -> str:
+def _as_text(table: replay.TableInfo, memory: Estimate) -> str:
     sampler = table.sampler
     if table.max_times_sampled:
         sampler += f", at most {table.max_times_sampled} times an item"
@@ -61,7 +64,7 @@ def _as_text(table: replay.TableInfo, engine: str) -> str:
         f"  sampler    {sampler}",
         f"  remover    {table.remover}, beyond {table.max_size:,} items",
         f"  limiter    {table.limiter}",
-        f"  memory     about {rich.filesize.decimal(table.bytes_in(engine))} when full, before compression",
+        f"  memory     when full, {memory}",
         "  signature" if table.signature else "  signature  that of its first item",
     ]
     for name, (shape, dtype) in (table.signature or {}).items():

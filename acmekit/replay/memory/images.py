@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from acmekit.replay.frames import FrameLayout, frame_layout
 from acmekit.replay.memory.frame_stores import FRAME_NUMBER, CompressedFrames, FrameStore, PlainFrames
 from acmekit.replay.signatures import Column
+from acmekit.replay.sizing import MEMORY_BYTES_PER_FRAME
 
 # Images are split a few at a time, so that they are still in the processor's cache when they are hashed.
 _SPLIT_BYTES = 2**18
@@ -38,17 +38,21 @@ class Images:
         for index, (shape, dtype) in enumerate(stored):
             if layout := frame_layout((shape, dtype)):
                 self._layouts[index] = layout
-                stored[index] = (_numbers_shape(shape, layout), FRAME_NUMBER)
+                stored[index] = (layout.outer_shape(shape), FRAME_NUMBER)
                 if layout.frame_bytes not in self.stores:
                     self.stores[layout.frame_bytes] = self._store_type(layout.frame_bytes)
         return stored
+
+    def bytes_in_use(self) -> int:
+        """The memory that the frames take, with their bookkeeping."""
+        return sum(store.data_bytes + len(store) * MEMORY_BYTES_PER_FRAME for store in self.stores.values())
 
     def add(self, rows: Rows) -> Rows:
         """Stores the frames of some items, and returns their rows as the table keeps them."""
         stored = list(rows)
         for index, layout in self._layouts.items():
             images, store = rows[index], self.stores[layout.frame_bytes]
-            numbers = np.empty(_numbers_shape(images.shape, layout), FRAME_NUMBER)
+            numbers = np.empty(layout.outer_shape(images.shape), FRAME_NUMBER)
             step = max(1, _SPLIT_BYTES // max(1, math.prod(numbers.shape[1:]) * layout.frame_bytes))
             for start in range(0, len(images), step):
                 part = slice(start, start + step)
@@ -75,11 +79,6 @@ class Images:
             numbers = columns[index][slots]
             for each in numbers if numbers.dtype.hasobject else [numbers]:
                 self.stores[layout.frame_bytes].release(each.ravel())
-
-
-def _numbers_shape(shape: tuple[Any, ...], layout: FrameLayout) -> tuple[Any, ...]:
-    """The shape of a field without the axes of its frames."""
-    return shape[: -len(layout.frame_shape + layout.channels)] + layout.channels
 
 
 def _frames_of(images: np.ndarray, layout: FrameLayout) -> np.ndarray:

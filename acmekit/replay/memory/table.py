@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import logging
 import zlib
 from collections.abc import Iterator
 
@@ -16,12 +17,17 @@ from acmekit.replay.memory.selectors import make_selector
 from acmekit.replay.samples import SampleInfo
 from acmekit.replay.signatures import Column
 from acmekit.replay.spec import TableInfo, TableSpec
+from acmekit.system import allowance
+
+_log = logging.getLogger(__name__)
 
 # As in Reverb, the remover acts after the insert and may take the new item, so a table has some spare slots.
 _SPARE_SLOTS = 1024
 _BATCH_BYTES = 2**16
 _BATCH_IMAGE_BYTES = 2**22
 _EXPORT_BYTES = 2**25
+# Items with this much data show how well a table's images repeat and compress.
+_FORECAST_BYTES = 2**28
 
 
 class MemoryTable:
@@ -45,6 +51,8 @@ class MemoryTable:
         self._spare = min(spec.max_size, _SPARE_SLOTS)
         self._columns: Rows = []
         self._stored_columns: list[Column] = []
+        self._forecast_size: int | None = None
+        """The size at which the table, once, works out whether its images will fit."""
         try:
             self._items = Items(spec.max_size + self._spare)
             self._times_sampled = np.zeros(self._items.capacity, np.int32)
@@ -58,6 +66,8 @@ class MemoryTable:
         """Reserves the arrays for these fields. The system commits the memory only as it is filled."""
         self.settings = dataclasses.replace(self.settings, signature=columns)
         self._stored_columns = self.images.declare(columns.values())
+        if self.images.stores:
+            self._forecast_size = 1 + _FORECAST_BYTES // self.settings.item_bytes
         if not any(None in shape for shape, _ in columns.values()):
             self._most_admitted = min(
                 self._spare,
@@ -93,6 +103,9 @@ class MemoryTable:
     def _admit(self, rows: Rows, priorities: np.ndarray) -> int:
         """Stores as many as the limiter lets in, and returns how many."""
         count = self._limiter.inserts_allowed(len(priorities), self.size, self.inserts, self.samples)
+        if self._forecast_size and self.size >= self._forecast_size:
+            self._forecast_size = None
+            self._warn_unless_images_fit()
         self.inserts += count
         if self._num_admitted + count <= self._most_admitted:
             if count:
@@ -105,6 +118,16 @@ class MemoryTable:
             part = slice(start, min(count, start + self._spare))
             self._store(self.images.add([column[part] for column in rows]), priorities[part])
         return count
+
+    def _warn_unless_images_fit(self) -> None:
+        per_item = self.images.bytes_in_use() // self.size + data_bytes(self._stored_columns)
+        needed, free = per_item * (self.settings.max_size - self.size), allowance.available_memory()
+        if needed > free:
+            _log.warning(
+                f"table {self.settings.name!r} takes {per_item:,} bytes for each item so far, so it needs "
+                f"{needed / 2**30:,.1f} GiB more to fill, but {free / 2**30:,.1f} GiB of memory is free. "
+                "Lower its max_size (--max-replay-size)."
+            )
 
     def settle(self) -> None:
         """Moves the items that the limiter has let in to the columns."""
