@@ -13,6 +13,7 @@ import numpy as np
 
 from acmekit import protocols, replay
 from acmekit.errors import RunError, UsageError
+from acmekit.learners import convolutions, jaxprs, products
 from acmekit.learners.metric_names import PER_LOSS_METRICS, logged_names
 from acmekit.learners.update import Losses, Part, State, initial_state, loss_groups, update
 from acmekit.system.worker import Worker
@@ -78,10 +79,14 @@ class Learner(acme.Learner):
         self._unsent: list[tuple[np.ndarray, Sequence[jax.Array | None], range]] = []
         self._acting = [name for name, part in parts.items() if part.acts]
         self._groups = loss_groups(parts, losses)
+        edits: list[jaxprs.Edit] = []
+        if jax.default_backend() == "cpu":
+            edits += [convolutions.fast_on_cpu, products.fast_on_cpu]
         self._update = functools.partial(update, parts, self._groups)
         self._metric_periods: dict[str, int] = {}
         """The period of each metric's loss, in the order of the compiled call's columns."""
-        self._compiled = jax.jit(self._learn, donate_argnums=0)
+        # The inner `jit` makes the jaxpr one equation, so that running the edited one traces nothing again.
+        self._compiled = jax.jit(jaxprs.edited(jax.jit(self._learn), edits), donate_argnums=0)
         self._set_state(initial_state(parts, random_key))
 
     def _set_state(self, state: State) -> None:

@@ -20,6 +20,7 @@ Losses = Loss | Mapping[str, Loss] | Mapping[PartNames, Loss]
 """One loss for all parts, or losses keyed by the part (or tuple of parts) that each trains, applied in order."""
 
 _MOST_UPDATES = 2**32 - 1  # `Parameters.updates` has 32 bits.
+_LARGE = 4096  # The elements of an array whose optimiser step is worth tuning.
 
 
 class Part(NamedTuple):
@@ -176,18 +177,30 @@ def _descend(
         return output.loss, output
 
     gradients, output = jax.grad(objective, has_aux=True)({name: parameters.online[name] for name in names})
+    norm = jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(gradients)))
     online = dict(parameters.online)
     optimizers = dict(state.optimizers)
     for name in names:
         optimizer = parts[name].optimizer
         assert optimizer is not None
-        steps, optimizers[name] = optimizer.update(gradients[name], optimizers[name], online[name])
-        online[name] = optax.apply_updates(online[name], steps)
-    norm = jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(gradients)))
+        weights, optimizer_state = _not_overwritten((online[name], optimizers[name]), never=norm < 0)
+        steps, optimizers[name] = optimizer.update(gradients[name], optimizer_state, weights)
+        online[name] = optax.apply_updates(weights, steps)
     metrics = {"loss": output.loss, "gradient_norm": norm, **output.metrics}
     parameters = parameters._replace(online=online, statistics={**parameters.statistics, **output.statistics})
     means = {name: jnp.mean(value, dtype=jnp.float32) for name, value in metrics.items()}
     return State(parameters, optimizers, state.key), UpdateOutput(means, output.priorities)
+
+
+def _not_overwritten(nest: Nest, never: jax.Array) -> Nest:
+    """The same numbers, in a form that keeps JAX 0.4 from overwriting the large arrays with what is computed from them.
+
+    Its CPU code handles one number at a time in a loop that writes where it reads, which makes Adam three times slower.
+    A loop that might read the first row again needs a new buffer. `never` is false, in a way that XLA cannot tell.
+    """
+    if jax.__version_info__ >= (0, 5) or jax.default_backend() != "cpu":
+        return nest
+    return jax.tree.map(lambda leaf: jnp.where(never, leaf[:1], leaf) if jnp.size(leaf) >= _LARGE else leaf, nest)
 
 
 def _part_names(parameters: Parameters) -> str:

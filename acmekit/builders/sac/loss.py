@@ -14,9 +14,6 @@ from acmekit.networks.distributions import from_bounds
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Batch, LossOutput, Nest, Parameters
 
-# One batched product for both critics is faster on JAX 0.4's CPU runtime, and no faster on that of 0.12.
-_STACKS_TWINS = jax.__version_info__ < (0, 5)
-
 
 def make_losses(networks: SACNetworks, config: SACConfig, spec: EnvironmentSpec) -> dict[PartNames, Loss]:
     """The losses of soft actor-critic with a learned temperature (Haarnoja et al., 2018).
@@ -32,10 +29,7 @@ def make_losses(networks: SACNetworks, config: SACConfig, spec: EnvironmentSpec)
     target_entropy = -math.prod(spec.actions.shape) if config.target_entropy is None else config.target_entropy
 
     def values(twins: Nest, observation: Nest, action: jax.Array) -> jax.Array:
-        if not _STACKS_TWINS:
-            return jnp.stack([networks.critic.apply(params, observation, action) for params in twins])
-        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *twins)
-        return jax.vmap(networks.critic.apply, (0, None, None))(stacked, observation, action)
+        return jnp.stack([networks.critic.apply(params, observation, action) for params in twins])
 
     def sample(parameters: Parameters, observation: Nest, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         return TanhGaussian(*networks.policy.apply(parameters.online["policy"], observation)).sample_and_log_prob(key)

@@ -1,0 +1,66 @@
+"""The matrix products of a dense layer's gradient, turned the way that XLA runs most quickly on a CPU."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, JaxprEqn, primitives
+
+from acmekit.learners import jaxprs
+
+_VECTOR_LENGTH = 8  # A result with shorter rows leaves most of each vector instruction idle.
+_WORTH_SWAPPING = 4  # How many times larger than the batch a layer must be.
+
+
+def fast_on_cpu(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
+    """The jaxpr with the products of its dense layers' gradients replaced, where that saves time."""
+    return jaxprs.replaced(_replacement, jaxpr)
+
+
+def _replacement(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
+    if equation.primitive is not primitives.dot_general_p:
+        return None
+    options = dict(equation.params)
+    (left_summed, right_summed), (mapped, _) = options.pop("dimension_numbers")
+    left, right, result = jaxprs.types_of([*equation.invars, *equation.outvars])
+    if mapped or result.dtype != np.float32 or min(left.ndim, right.ndim) < 2 or 0 in left.shape + right.shape:
+        return None
+    summed = (tuple(left_summed), tuple(right_summed))
+    if summed == (tuple(range(left.ndim - 1)), tuple(range(right.ndim - 1))):
+        is_narrow = min(result.shape) < _VECTOR_LENGTH
+        return functools.partial(_weight_gradient, **options) if is_narrow or left.ndim > 2 else None
+    if summed == ((left.ndim - 1,), (1,)) and right.ndim == 2:
+        inputs, outputs = right.shape
+        is_large = inputs >= _WORTH_SWAPPING * math.prod(left.shape[:-1]) and outputs >= _VECTOR_LENGTH
+        return functools.partial(_input_gradient, **options) if is_large else None
+    return None
+
+
+def _weight_gradient(left: jax.Array, right: jax.Array, **options: Any) -> jax.Array:
+    """`left.T @ right`, summed over all leading axes. XLA would copy an operand that has more than one of those."""
+    left = left.reshape(-1, left.shape[-1])
+    right = right.reshape(-1, right.shape[-1])
+    if right.shape[1] < min(left.shape[1], _VECTOR_LENGTH):
+        return _weight_gradient(right, left, **options).T
+    width = left.shape[1]
+    if width == 1:  # JAX 0.4 would multiply by a vector in a plain loop, which reads down the matrix's columns.
+        left = jnp.pad(left, ((0, 0), (0, 1)))
+    product = jax.lax.dot_general(left, right, (((0,), (0,)), ((), ())), **options)
+    return _pinned(product)[:width] if width < _VECTOR_LENGTH else product
+
+
+def _input_gradient(gradient: jax.Array, weights: jax.Array, **options: Any) -> jax.Array:
+    """`gradient @ weights.T`, in a form that transposes the small batch and not the large weights."""
+    rows = gradient.reshape(-1, gradient.shape[-1])
+    over_columns = (((1,), (1,)), ((), ()))
+    result = _pinned(jax.lax.dot_general(weights, rows, over_columns, **options)).T
+    return result.reshape(*gradient.shape[:-1], -1)
+
+
+def _pinned(product: jax.Array) -> jax.Array:
+    """The same float32 numbers. XLA would otherwise merge a later transposition into the product, and turn it back."""
+    return jax.lax.reduce_precision(product, exponent_bits=8, mantissa_bits=23)
