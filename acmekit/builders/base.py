@@ -11,8 +11,10 @@ import numpy as np
 
 from acmekit import acme_compat, protocols, replay
 from acmekit.actors import Actor
+from acmekit.builders.config import LearnerConfig
 from acmekit.errors import UsageError, one_line
 from acmekit.learners import Learner, Losses, Part
+from acmekit.settings import spelled
 from acmekit.specs import EnvironmentSpec, without_masks
 from acmekit.types import Nest
 
@@ -128,6 +130,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
             update_priorities=self._priority_updater(replay_client),
             logger=logger_fn("learner") if logger_fn else None,
             counter=counter,
+            mixed_precision=_asks_for_mixed_precision(self.config),
         )
 
     def _priority_updater(
@@ -145,6 +148,21 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
         if policy is None:
             policy = self.make_policy(self.make_networks(without_masks(environment_spec)), environment_spec)
         return acme_compat.extras_spec_of(policy)
+
+
+def require_precision(config: object, learner: object) -> None:
+    """Refuses `mixed_precision` where a builder's own `make_learner` made a learner that ignores it."""
+    if _asks_for_mixed_precision(config) and not getattr(learner, "mixed_precision", False):
+        raise UsageError(
+            f"mixed precision would be ignored by the {type(learner).__name__} of this agent's own make_learner.\n"
+            f"Leave out {spelled('mixed_precision')}, or return a Learner(..., mixed_precision=True) or a "
+            "LearnerWrapper of one."
+        )
+
+
+def _asks_for_mixed_precision(config: object) -> bool:
+    # In a config of another kind, a field of that name is its author's own.
+    return isinstance(config, LearnerConfig) and config.mixed_precision
 
 
 def _parts_at(error: KeyError) -> str:

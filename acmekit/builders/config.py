@@ -30,6 +30,9 @@ class LearnerConfig(Settings):
     variable_update_period: int = setting(
         1, "Gradient updates between the weights sent to actors in other processes.", minimum=1
     )
+    mixed_precision: bool = setting(
+        False, "The learner's networks multiply in bfloat16. Weights and sums stay float32."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

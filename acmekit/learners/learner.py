@@ -13,7 +13,7 @@ import numpy as np
 
 from acmekit import protocols, replay
 from acmekit.errors import RunError, UsageError
-from acmekit.learners import convolutions, jaxprs, products
+from acmekit.learners import convolutions, jaxprs, precision, products
 from acmekit.learners.metric_names import PER_LOSS_METRICS, logged_names
 from acmekit.learners.update import Losses, Part, State, initial_state, loss_groups, update
 from acmekit.system.worker import Worker
@@ -52,6 +52,7 @@ class Learner(acme.Learner):
         update_priorities: Called with the items' keys and priorities when a loss returns priorities.
         logger: Given the mean of each metric after every step, over the updates in which its loss was applied.
         counter: Counts the gradient updates, as `steps`.
+        mixed_precision: Whether the losses' products of weights and data, and their gradients, read bfloat16 numbers.
     """
 
     def __init__(
@@ -65,11 +66,14 @@ class Learner(acme.Learner):
         update_priorities: Callable[[np.ndarray, np.ndarray], None] | None = None,
         logger: protocols.Logger | None = None,
         counter: protocols.Counter | None = None,
+        mixed_precision: bool = False,
     ) -> None:
         self.updates = 0
         """Gradient updates so far."""
         self.longest_period = max((part.period for part in parts.values()), default=1)
         """The updates within which every part is trained."""
+        self.mixed_precision = mixed_precision
+        """Whether the networks' products read bfloat16 numbers."""
         self._dataset = dataset
         self._batch_size = batch_size
         self._update_priorities = update_priorities
@@ -80,6 +84,10 @@ class Learner(acme.Learner):
         self._acting = [name for name, part in parts.items() if part.acts]
         self._groups = loss_groups(parts, losses)
         edits: list[jaxprs.Edit] = []
+        if mixed_precision:
+            precision.warn_if_slower()
+            self._groups = [group._replace(loss=precision.marked(group.loss)) for group in self._groups]
+            edits.append(precision.round_marked)
         if jax.default_backend() == "cpu":
             edits += [convolutions.fast_on_cpu, products.fast_on_cpu]
         self._update = functools.partial(update, parts, self._groups)

@@ -57,3 +57,8 @@ class LearnerWrapper(acme.Learner):
     def longest_period(self) -> int:
         """The number of updates within which the wrapped learner trains every part."""
         return acme_compat.longest_period_of(self.learner)
+
+    @property
+    def mixed_precision(self) -> bool:
+        """Whether the wrapped learner's networks multiply in bfloat16."""
+        return getattr(self.learner, "mixed_precision", False)

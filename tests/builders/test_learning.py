@@ -113,6 +113,16 @@ def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_p
     assert name != "maddpg" or {"return/speaker", "return/mover"} < rows(tmp_path, "evaluator")[-1].keys()
 
 
+@left_to_3_13
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dqn", "sac", "r2d2", "impala", "maddpg"])
+def test_the_agent_learns_in_mixed_precision(name, tmp_path):
+    agent, config, task, steps = CASES[name]
+    mixed = experiment(agent, config | {"mixed_precision": True}, task, steps)
+    result = train(mixed, tmp_path, num_envs=8, eval_episodes=40)
+    assert share_of_the_gap(result.eval_return, task()) > 0.75
+
+
 @needs_reverb
 @not_on_3_10
 @pytest.mark.slow
