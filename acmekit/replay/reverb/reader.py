@@ -21,6 +21,8 @@ from acmekit.trees import Nest, unflattener
 _PATIENCE_MS = 250
 _DRAW_SECONDS = 1.0
 _MOST_IN_FLIGHT = 512
+# A packed item is read so quickly that waking Reverb's threads for each 512 would show.
+_MOST_PACKED_IN_FLIGHT = 4096
 
 
 class ItemFormat(NamedTuple):
@@ -49,7 +51,7 @@ def read_batches(
         table,
         dtypes=tuple(spec.dtype for spec in specs),
         shapes=tuple(spec.shape for spec in specs),
-        max_in_flight_samples_per_worker=min(batch_size, _MOST_IN_FLIGHT),
+        max_in_flight_samples_per_worker=min(batch_size, _MOST_PACKED_IN_FLIGHT if packing else _MOST_IN_FLIGHT),
         num_workers_per_iterator=1,  # One worker keeps a queue's order.
         rate_limiter_timeout_ms=_PATIENCE_MS,
     )
