@@ -14,8 +14,6 @@ from acmekit.replay.signatures import Column
 # A chunk is unpacked whole for each item that is sampled from it.
 _MOST_CHUNK_BYTES = 65_536
 _MOST_RECORDS_IN_CHUNK = 32
-# Sending a chunk before it is full costs memory for as long as its items last.
-_LONGEST_DELAY_SECONDS = 0.5
 
 
 class SharedFieldsWriter(Writer):
@@ -50,7 +48,7 @@ class PackedFramesWriter(Writer):
     """Writes the items of a packed table that keeps frames apart. `is_queue` sends each at once."""
 
     def __init__(self, client: reverb.Client, table: str, packing: Packing, is_queue: bool) -> None:
-        super().__init__(client, table, [], _LONGEST_DELAY_SECONDS)
+        super().__init__(client, table, [])
         self._packing = packing
         record_rows = _chunk_rows(packing.record_bytes, 1 if is_queue else _MOST_RECORDS_IN_CHUNK)
         self._record_column = self.add_column(record_rows)

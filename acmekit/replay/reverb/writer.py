@@ -23,16 +23,14 @@ Cell: TypeAlias = pybind.WeakCellRef
 class Writer:
     """One table's own stream of inserts, so that a table whose limiter blocks holds up no other."""
 
-    def __init__(
-        self, client: reverb.Client, table: str, chunk_lengths: list[int], longest_delay: float = _LONGEST_DELAY_SECONDS
-    ) -> None:
+    def __init__(self, client: reverb.Client, table: str, chunk_lengths: list[int]) -> None:
         self.table = table
         self._chunk_lengths = chunk_lengths
         self._client = client
         self._changing_stream = threading.RLock()
         self._open_stream()
         self._unsent = False
-        self._sender = PeriodicTask("writer", longest_delay, self._send_stragglers)
+        self._sender = PeriodicTask("writer", _LONGEST_DELAY_SECONDS, self._send_stragglers)
 
     def _open_stream(self) -> None:
         self._owner = self._client.trajectory_writer(num_keep_alive_refs=1)
