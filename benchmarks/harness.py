@@ -23,7 +23,7 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
 
 def python_for(library: str, arguments: argparse.Namespace) -> str:
     """Reverb, and Acme on it, run on this Python."""
-    if library == "acmekit-memory":
+    if library.startswith("acmekit-memory"):
         return arguments.memory_python
     return sys.executable if library.startswith("acme") else arguments.peers_python
 

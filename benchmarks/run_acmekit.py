@@ -13,11 +13,11 @@ from acmekit.builders import Builder, DQNBuilder, DQNConfig, IMPALABuilder, IMPA
 from acmekit.envs import NamedEnvironment
 
 
-def make_builder(agent: str, work: dict[str, Any]) -> Builder:
+def make_builder(agent: str, work: dict[str, Any], mixed_precision: bool) -> Builder:
     if agent == "impala":
         same = ("hidden_sizes", "batch_size", "learning_rate", "baseline_cost", "entropy_cost", "max_gradient_norm")
         own = {"sequence_length": work["unroll_length"] + 1, "shared_torso": True, "vtrace_lambda": 1.0}
-        return IMPALABuilder(IMPALAConfig(**{name: work[name] for name in same}, **own))
+        return IMPALABuilder(IMPALAConfig(**{name: work[name] for name in same}, **own, mixed_precision=mixed_precision))
     shared = {
         "hidden_sizes": work["hidden_sizes"],
         "batch_size": work["batch_size"],
@@ -28,6 +28,7 @@ def make_builder(agent: str, work: dict[str, Any]) -> Builder:
         "samples_per_insert": work["batch_size"] * work["updates_per_burst"] / work["steps_per_burst"],
         "n_step": 1,
         "layer_norm": False,
+        "mixed_precision": mixed_precision,
     }
     if agent == "sac":
         return SACBuilder(SACConfig(**shared))
@@ -36,18 +37,25 @@ def make_builder(agent: str, work: dict[str, Any]) -> Builder:
         "epsilon_decay_steps": round(work["epsilon_decay_fraction"] * work["steps"]),
         "epsilon_end": work["epsilon_end"],
     }
-    return DQNBuilder(DQNConfig(**shared, **plain, **epsilon, target_update_period=work["updates_per_burst"]))
+    period = work["target_update_steps"] * work["updates_per_burst"] // work["steps_per_burst"]
+    return DQNBuilder(DQNConfig(**shared, **plain, **epsilon, target_update_period=period))
 
 
 def measure(library: str, agent: str, seed: int) -> dict[str, Any]:
     work = WORKLOADS[agent]
-    experiment = acmekit.Experiment(
-        make_builder(agent, work), NamedEnvironment(work["environment"]), work["steps"], seed
-    )
+    builder = make_builder(agent, work, mixed_precision="mixed" in library)
+    experiment = acmekit.Experiment(builder, NamedEnvironment(work["environment"]), work["steps"], seed)
     with tempfile.TemporaryDirectory() as out:
-        options = {"eval_every": 0, "eval_episodes": EVALUATION_EPISODES, "num_envs": work.get("num_envs", 1)}
-        options |= {"pack_replay": library.endswith("packed"), "replay": "memory" if "memory" in library else "reverb"}
-        result = acmekit.run(experiment, out, progress=False, **options)
+        result = acmekit.run(
+            experiment,
+            out,
+            num_envs=work.get("num_envs", 1),
+            replay="memory" if "memory" in library else "reverb",
+            pack_replay=False if "unpacked" in library else None,
+            eval_every=0,
+            eval_episodes=work.get("evaluation_episodes", EVALUATION_EPISODES),
+            progress=False,
+        )
     return {
         "version": f"on JAX {jax.__version__}",
         "steps": result.actor_steps,

@@ -12,14 +12,30 @@ from unittest import mock
 from workloads import EVALUATION_EPISODES, EVALUATION_PERIOD, SOLVED, WORKLOADS
 
 
-def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int, solve: bool) -> dict[str, Any]:
-    """Stable-Baselines3 and SBX share an interface."""
+def make_environment(name: str) -> Any:
     import gymnasium
-    from stable_baselines3.common.callbacks import EvalCallback, StopTrainingOnRewardThreshold
-    from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.monitor import Monitor
 
+    if not name.startswith("ALE/"):
+        return Monitor(gymnasium.make(name))
+    game = gymnasium.wrappers.AtariPreprocessing(gymnasium.make(f"ale_py:{name}", frameskip=1), noop_max=0)
+    return Monitor(gymnasium.wrappers.FrameStackObservation(game, 4, padding_type="zero"))
+
+
+def stopper(name: str, num_envs: int = 1) -> Any:
+    """A callback that evaluates, and ends the training once the task is solved."""
+    from stable_baselines3.common.callbacks import EvalCallback, StopTrainingOnRewardThreshold
+
+    on_best = StopTrainingOnRewardThreshold(SOLVED)
+    return EvalCallback(make_environment(name), on_best, None, EVALUATION_EPISODES, EVALUATION_PERIOD // num_envs)
+
+
+def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int, solve: bool) -> dict[str, Any]:
+    """Stable-Baselines3 and SBX share an interface."""
+    from stable_baselines3.common.evaluation import evaluate_policy
+
     module = importlib.import_module({"sb3": "stable_baselines3", "sbx": "sbx"}[library])
+    policy = "MlpPolicy"
     options = {
         "batch_size": work["batch_size"],
         "learning_rate": work["learning_rate"],
@@ -29,29 +45,56 @@ def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int, 
         "gradient_steps": work["updates_per_burst"],
         "policy_kwargs": {"net_arch": work["hidden_sizes"]},
     }
-    if agent == "dqn":
+    if agent != "sac":
         options |= {
-            "target_update_interval": 10,
+            "target_update_interval": work["target_update_steps"],
             "exploration_fraction": work["epsilon_decay_fraction"],
             "exploration_final_eps": work["epsilon_end"],
         }
+    if agent == "pong":  # Its CNN ends in the layer of 512.
+        policy = "CnnPolicy"
+        del options["policy_kwargs"]
+    training = make_environment(work["environment"])
+    callback = stopper(work["environment"]) if solve else None
     started = time.monotonic()
-    model = getattr(module, agent.upper())("MlpPolicy", work["environment"], seed=seed, **options)
-    environment = Monitor(gymnasium.make(work["environment"]))
-    stopper = EvalCallback(
-        environment, StopTrainingOnRewardThreshold(SOLVED), None, EVALUATION_EPISODES, EVALUATION_PERIOD
-    )
-    model.learn(work["steps"], stopper if solve else None)
+    model = (module.SAC if agent == "sac" else module.DQN)(policy, training, seed=seed, **options)
+    model.learn(work["steps"], callback)
     seconds = time.monotonic() - started
-    score = stopper.best_mean_reward if solve else evaluate_policy(model, environment, EVALUATION_EPISODES)[0]
+    score = None
+    if callback:
+        score = float(callback.best_mean_reward)
+    elif episodes := work.get("evaluation_episodes", EVALUATION_EPISODES):
+        score = float(evaluate_policy(model, make_environment(work["environment"]), episodes)[0])
     version = metadata.version({"sb3": "stable-baselines3", "sbx": "sbx-rl"}[library])
     return {
         "version": version,
         "steps": model.num_timesteps,
         "updates": model._n_updates,
         "seconds": seconds,
-        "return": float(score),
+        "return": score,
     }
+
+
+def solve_with_ppo(seed: int) -> dict[str, Any]:
+    """Stable-Baselines3's PPO on CartPole, with RL Zoo's settings."""
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    model = PPO(
+        "MlpPolicy",
+        make_vec_env("CartPole-v1", 8, seed),
+        n_steps=32,
+        batch_size=256,
+        n_epochs=20,
+        gamma=0.98,
+        gae_lambda=0.8,
+        learning_rate=lambda left: 1e-3 * left,
+        clip_range=lambda left: 0.2 * left,
+        seed=seed,
+    )
+    callback = stopper("CartPole-v1", num_envs=8)
+    model.learn(100_000, callback)
+    return {"steps": model.num_timesteps, "return": float(callback.best_mean_reward)}
 
 
 def rllib(work: dict[str, Any], seed: int, solve: bool) -> dict[str, Any]:
@@ -107,9 +150,15 @@ def rllib(work: dict[str, Any], seed: int, solve: bool) -> dict[str, Any]:
     }
 
 
-if __name__ == "__main__":
-    library, agent, seed = sys.argv[1:]
+def measure(library: str, agent: str, seed: int) -> dict[str, Any]:
+    if library == "sb3-ppo":
+        return solve_with_ppo(seed)
     if solve := agent == "solve":
         agent = "impala" if library == "rllib" else "dqn"
-    arguments = WORKLOADS[agent], int(seed), solve
-    print(json.dumps(rllib(*arguments) if library == "rllib" else stable_baselines(library, agent, *arguments)))
+    if library == "rllib":
+        return rllib(WORKLOADS[agent], seed, solve)
+    return stable_baselines(library, agent, WORKLOADS[agent], seed, solve)
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1], sys.argv[2], int(sys.argv[3]))))

@@ -1,17 +1,18 @@
 """Steps per second beside peers, on equal work. Run it with `make bench`, on an idle machine.
 
 Each measurement is a fresh process. Time includes building the agent and compiling, and leaves out imports and
-the final evaluation.
+the final evaluation. A ratio is taken within each repeat, in which the libraries run one after another on one seed.
 """
 
 import statistics
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from harness import make_parser, measure, print_head, print_row, python_for, spread
 
-PEERS = {"dqn": ["sb3", "sbx"], "sac": ["sb3", "sbx"], "impala": ["rllib"]}
+PEERS = {"dqn": ["sb3", "sbx"], "sac": ["sb3", "sbx"], "impala": ["rllib"], "pong": ["sb3"]}
 
 
 def matrix_multiply_gflops() -> float:
@@ -21,35 +22,49 @@ def matrix_multiply_gflops() -> float:
     return 5_000 * 2 * 256**3 / (time.monotonic() - started) / 1e9
 
 
+def has_bfloat16() -> bool:
+    description = Path("/proc/cpuinfo")
+    return description.exists() and "bf16" in description.read_text()
+
+
+def print_results(work: str, runs: dict[str, list[dict[str, Any]]]) -> None:
+    speeds = {library: np.array([run["steps"] / run["seconds"] for run in runs[library]]) for library in runs}
+    for library, results in runs.items():
+        peers = [] if library in PEERS[work] else PEERS[work]
+        print_row(
+            work,
+            f"{library} {results[0]['version']}",
+            spread(speeds[library]),
+            ", ".join(f"{spread(speeds[library] / speeds[peer], 2)} × {peer}" for peer in peers),
+            f"{statistics.median(each['updates'] for each in results):,.0f}",
+            ", ".join(f"{each['return']:,.0f}" for each in results if each["return"] is not None),
+        )
+
+
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--agents", nargs="+", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--packed", action="store_true", help="also measure Reverb with --pack-replay")
+    parser.add_argument("--unpacked", action="store_true", help="also measure Reverb with --no-pack-replay")
+    parser.add_argument("--mixed", action="store_true", help="measure mixed precision even on a CPU without bfloat16")
     arguments = parser.parse_args()
 
-    print(f"NumPy multiplies 256×256 float32 matrices at {matrix_multiply_gflops():.0f} GFLOP/s.\n")
-    print_head("Work", "Library", "Steps/s, median (range)", "Ratio to each peer", "Updates", "Returns")
-    for agent in arguments.agents:
-        ours = ["acmekit", "acmekit-memory", *["acmekit-packed"] * arguments.packed]
-        runs: dict[str, list[dict[str, Any]]] = {library: [] for library in [*PEERS[agent], *ours]}
+    print(f"NumPy multiplies 256×256 float32 matrices at {matrix_multiply_gflops():.0f} GFLOP/s.")
+    is_mixed = arguments.mixed or has_bfloat16()
+    print("" if is_mixed else "This CPU has no bfloat16, so mixed precision is left out.\n")
+    print_head("Work", "Library", "Steps/s, median (range)", "Ratio to each peer, median (range)", "Updates", "Returns")
+    for work in arguments.agents:
+        ours = ["acmekit", "acmekit-memory"]
+        if arguments.unpacked:
+            ours.append("acmekit-unpacked")
+        if is_mixed:
+            ours.append("acmekit-memory-mixed")
+        runs: dict[str, list[dict[str, Any]]] = {library: [] for library in [*PEERS[work], *ours]}
         for seed in arguments.seeds:  # Interleaved, so that a slow spell of the machine falls on every library.
             for library, results in runs.items():
                 script = "run_acmekit.py" if library in ours else "run_peer.py"
-                results.append(measure(python_for(library, arguments), script, library, agent, seed))
-        speeds = {library: [each["steps"] / each["seconds"] for each in results] for library, results in runs.items()}
-        medians = {library: statistics.median(each) for library, each in speeds.items()}
-        for library, results in runs.items():
-            print_row(
-                agent,
-                f"{library} {results[0]['version']}",
-                spread(speeds[library]),
-                ", ".join(
-                    f"{medians[library] / medians[peer]:.2f}× {peer}" for peer in PEERS[agent] if peer != library
-                ),
-                f"{statistics.median(each['updates'] for each in results):,.0f}",
-                ", ".join(f"{each['return']:,.0f}" for each in results),
-            )
+                results.append(measure(python_for(library, arguments), script, library, work, seed))
+        print_results(work, runs)
 
 
 if __name__ == "__main__":

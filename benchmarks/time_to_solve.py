@@ -1,7 +1,8 @@
 """Seconds from launch, imports included, to a return of 475 on CartPole-v1. Run it on an idle machine.
 
-acmekit uses DQN's preset, Stable-Baselines3 and SBX use RL Zoo's DQN settings, and each is evaluated on ten episodes
-every 2,500 steps. RLlib uses IMPALA with its example's learning settings, and is judged by its training episodes.
+acmekit uses DQN's preset, Stable-Baselines3 and SBX use RL Zoo's settings for PPO or DQN, and each is evaluated on ten
+episodes every 2,500 steps. RLlib uses IMPALA with its example's learning settings, and is judged by its training
+episodes. Nobody has compiled code from an earlier run.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ import time
 from pathlib import Path
 
 import psutil
-from harness import COLD, make_parser, print_head, print_row, python_for
+from harness import COLD, make_parser, print_head, print_row, python_for, spread
 from workloads import EVALUATION_PERIOD, SOLVED
 
 
@@ -24,7 +25,8 @@ def seconds_to_solve(python: str, library: str, seed: int, limit: float) -> floa
     with tempfile.TemporaryDirectory() as out:
         command = [python, str(Path(__file__).with_name("run_peer.py")), library, "solve", str(seed)]
         if library.startswith("acmekit"):
-            flags = f"--seed {seed} --stop-at-return {SOLVED} --eval-every {EVALUATION_PERIOD} --replay memory"
+            engine = "memory" if "memory" in library else "reverb"
+            flags = f"--seed {seed} --stop-at-return {SOLVED} --eval-every {EVALUATION_PERIOD} --replay {engine}"
             command = [python, "-m", "acmekit", "train", "dqn", "CartPole-v1", *flags.split(), "--out", out]
         started = time.monotonic()
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=COLD) as process:
@@ -50,19 +52,25 @@ def seconds_to_solve(python: str, library: str, seed: int, limit: float) -> floa
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--limit", type=float, default=45.0, help="seconds after which a run is given up")
+    parser.add_argument("--all", action="store_true", help="also measure the peers' DQN and IMPALA, which are slower")
     arguments = parser.parse_args()
 
     def shown(seconds: float) -> str:
         return f"{seconds:.1f}" if seconds < math.inf else f"over {arguments.limit:g}"
 
-    runs: dict[str, list[float]] = {library: [] for library in ("acmekit-memory", "sbx", "sb3", "rllib")}
+    libraries = ["sb3-ppo", "acmekit-memory", "acmekit"]
+    if arguments.all:
+        libraries += ["sbx", "sb3", "rllib"]
+    runs: dict[str, list[float]] = {library: [] for library in libraries}
     for seed in range(5):
         for library, times in runs.items():
-            if times.count(math.inf) < 3:  # Otherwise the median of five is known.
-                times.append(seconds_to_solve(python_for(library, arguments), library, seed, arguments.limit))
-    print_head("Library", "Median seconds", "Seeds from 0")
+            times.append(seconds_to_solve(python_for(library, arguments), library, seed, arguments.limit))
+    print_head("Library", "Median seconds", "Ratio of medians to sb3-ppo", "Ratio on each seed", "Seeds from 0")
     for library, times in runs.items():
-        print_row(library, shown(statistics.median((times + [math.inf] * 2)[:5])), ", ".join(map(shown, times)))
+        median = statistics.median(times)
+        ratios = [own / theirs for own, theirs in zip(times, runs["sb3-ppo"], strict=True)]
+        ratio = median / statistics.median(runs["sb3-ppo"])
+        print_row(library, shown(median), f"{ratio:.2f}", spread(ratios, 2), ", ".join(map(shown, times)))
 
 
 if __name__ == "__main__":

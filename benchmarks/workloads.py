@@ -12,6 +12,7 @@ WORKLOADS = {
         "warm_up": 1_000,
         "steps_per_burst": 256,
         "updates_per_burst": 128,
+        "target_update_steps": 256,
         "epsilon_decay_fraction": 0.16,
         "epsilon_end": 0.04,
     },
@@ -39,6 +40,22 @@ WORKLOADS = {
         "baseline_cost": 0.05,
         "entropy_cost": 0.0,
         "max_gradient_norm": 40.0,
+    },
+    # The Nature CNN on the last four frames, one update for every four steps, and Gymnasium's preprocessing for all.
+    "pong": {
+        "environment": "ALE/Pong-v5",
+        "steps": 6_000,
+        "hidden_sizes": [512],
+        "batch_size": 32,
+        "learning_rate": 1e-4,
+        "replay_size": 100_000,
+        "warm_up": 1_000,
+        "steps_per_burst": 4,
+        "updates_per_burst": 1,
+        "target_update_steps": 1_000,
+        "epsilon_decay_fraction": 0.1,
+        "epsilon_end": 0.01,
+        "evaluation_episodes": 0,
     },
 }
 EVALUATION_EPISODES = 10
