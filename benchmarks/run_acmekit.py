@@ -17,7 +17,9 @@ def make_builder(agent: str, work: dict[str, Any], mixed_precision: bool) -> Bui
     if agent == "impala":
         same = ("hidden_sizes", "batch_size", "learning_rate", "baseline_cost", "entropy_cost", "max_gradient_norm")
         own = {"sequence_length": work["unroll_length"] + 1, "shared_torso": True, "vtrace_lambda": 1.0}
-        return IMPALABuilder(IMPALAConfig(**{name: work[name] for name in same}, **own, mixed_precision=mixed_precision))
+        return IMPALABuilder(
+            IMPALAConfig(**{name: work[name] for name in same}, **own, mixed_precision=mixed_precision)
+        )
     shared = {
         "hidden_sizes": work["hidden_sizes"],
         "batch_size": work["batch_size"],

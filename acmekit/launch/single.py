@@ -10,10 +10,9 @@ from acmekit.system.watchdog import Watchdog
 from acmekit.training import loop
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
-from acmekit.training.hooks import Hook
+from acmekit.training.hooks import BetweenEpisodes, Hook
 from acmekit.training.local_experience import LocalExperience
 from acmekit.training.rollout import RolloutWorker
-from acmekit.training.sharing import BetweenEpisodes
 from acmekit.training.trainer import Trainer
 
 _LAST_ITEMS_SECONDS = 0.2

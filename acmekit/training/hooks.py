@@ -8,6 +8,7 @@ from collections.abc import Callable
 from acmekit.runs.options import RunOptions
 from acmekit.system.periodic import Interval
 from acmekit.system.stopping import Stop
+from acmekit.training.rollout import RolloutWorker
 from acmekit.training.tracking.counters import Counters
 
 _log = logging.getLogger(__name__)
@@ -70,4 +71,34 @@ class EvaluationHook:
     def __call__(self) -> None:
         if self._counters.actor_steps >= self._due_at and not self._counters.has_all_steps:
             self._due_at = self._next_multiple()
+            self._evaluate()
+
+
+class BetweenEpisodes:
+    """Holds an evaluation back until the training episode has ended, for a simulator that can exist only once.
+
+    An episode that goes on for another `eval_every` or `eval_max_steps` steps is cut short, as by a time limit.
+    """
+
+    def __init__(
+        self, evaluate: Callable[[], None], rollout: RolloutWorker, counters: Counters, options: RunOptions
+    ) -> None:
+        self._evaluate = evaluate
+        self._rollout = rollout
+        self._counters = counters
+        self._patience = min(options.eval_max_steps, options.eval_every)
+        self._requested_at: int | None = None
+
+    def request(self) -> None:
+        """Asks for an evaluation."""
+        if self._requested_at is None:
+            self._requested_at = self._counters.actor_steps
+
+    def __call__(self) -> None:
+        if self._requested_at is None or self._counters.has_all_steps:
+            return
+        has_waited_enough = self._counters.actor_steps - self._requested_at >= self._patience
+        if has_waited_enough or self._rollout.is_between_episodes():
+            self._requested_at = None
+            self._rollout.abandon_episodes()
             self._evaluate()

@@ -16,10 +16,10 @@ from acmekit.training.context import RunContext
 from acmekit.training.evaluator import Evaluator
 from acmekit.training.hooks import CheckpointHook, EvaluationHook, Heartbeat, Hook
 from acmekit.training.learner_driver import LearnerDriver
+from acmekit.training.scores import Scores
 from acmekit.training.tracking.counters import Counters
 from acmekit.training.tracking.metrics_logger import MetricsLogger
 from acmekit.training.tracking.phase_timer import PhaseTimer
-from acmekit.training.tracking.scores import Scores
 from acmekit.training.tracking.status_writer import StatusWriter
 
 _log = logging.getLogger(__name__)
