@@ -30,3 +30,8 @@ def compiled_for_few_calls(function: Callable[..., Result], *example: Nest) -> C
 def call_once(function: Callable[..., Result], *arguments: Nest) -> Result:
     """Calls a JAX function that is needed only once, and spends as little time as possible on compiling it."""
     return compiled_for_few_calls(function, *arguments)(*arguments)
+
+
+def split_once(key: jax.Array, count: int) -> list[jax.Array]:
+    """The keys of `jax.random.split(key, count)`, in about half the time that its first call takes."""
+    return call_once(lambda whole: list(jax.random.split(whole, count)), key)

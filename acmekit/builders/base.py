@@ -12,6 +12,7 @@ import numpy as np
 from acmekit import acme_compat, protocols, replay
 from acmekit.actors import Actor
 from acmekit.builders.config import LearnerConfig
+from acmekit.compiling import split_once
 from acmekit.errors import UsageError, one_line
 from acmekit.learners import Learner, Losses, Part
 from acmekit.settings import spelled
@@ -116,7 +117,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
         counter: protocols.Counter | None = None,
     ) -> protocols.Learner:
         """The shared learner, which trains the parts of `make_parts` on the losses of `make_loss`."""
-        parts_key, learner_key = jax.random.split(random_key)
+        parts_key, learner_key = split_once(random_key, 2)
         try:
             parts = self.make_parts(parts_key, networks, environment_spec)
         except KeyError as error:

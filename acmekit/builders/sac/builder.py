@@ -12,7 +12,7 @@ from acmekit.adders import NStepAdder
 from acmekit.builders.base import Builder
 from acmekit.builders.sac.config import SACConfig
 from acmekit.builders.sac.loss import make_losses
-from acmekit.compiling import call_once, compiled_for_few_calls
+from acmekit.compiling import call_once, compiled_for_few_calls, split_once
 from acmekit.learners import Losses, Part
 from acmekit.networks import SACNetworks, TanhGaussian, make_sac_networks
 from acmekit.networks.base import require_output
@@ -87,7 +87,7 @@ class SACBuilder(Builder[SACNetworks, Policy]):
         action = np.zeros((2, math.prod(environment_spec.actions.shape)), np.float32)
         require_output(networks.policy, "policy", [action.shape, action.shape], observation)
         require_output(networks.critic, "critic", [(2,)], observation, action)
-        policy_key, *critic_keys = jax.random.split(random_key, 3)
+        policy_key, *critic_keys = split_once(random_key, 3)
         init = compiled_for_few_calls(networks.critic.init, policy_key, observation, action)
         twins = tuple(init(key, observation, action) for key in critic_keys)
         return {
