@@ -30,11 +30,14 @@ lint: $(VENV)/.dev
 # Each library runs on the newest stack that it supports. ARGS go to speed.py.
 PYTHONS = --peers-python $(PEERS)/bin/python --memory-python .venv-3.13/bin/python
 bench: $(PEERS)/.installed
-	for version in 3.10 3.11 3.13; do $(MAKE) core VERSION=$$version || exit; done
+	for version in 3.10 3.11 3.13; do $(MAKE) .venv-$$version/.dev VERSION=$$version || exit; done
 	.venv-3.11/bin/python benchmarks/speed.py $(PYTHONS) $(ARGS)
+	.venv-3.11/bin/python benchmarks/time_to_solve.py $(PYTHONS)
+	.venv-3.13/bin/python benchmarks/images.py
+	.venv-3.11/bin/python benchmarks/replay_bytes.py
+	.venv-3.11/bin/python benchmarks/frames.py $(PYTHONS)
 	.venv-3.10/bin/python benchmarks/adders.py
 	.venv-3.11/bin/python benchmarks/sampling.py $(PYTHONS)
-	.venv-3.11/bin/python benchmarks/time_to_solve.py $(PYTHONS)
 
 core: $(VENV)/.core
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import jax
 
 from acmekit import acme_compat, protocols, replay, specs
+from acmekit.builders.base import require_precision
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.replay.spec import check_settings
@@ -55,6 +56,7 @@ class BoundBuilder:
         """A new learner."""
         key = jax.random.PRNGKey(seed)
         learner = self._builder.make_learner(key, self.networks, dataset, logger_fn, self.spec, client, counter)
+        require_precision(acme_compat.config_of(self._builder), learner)
         return acme_compat.AdaptedLearner(learner)
 
     def make_evaluation_policy(self) -> object:

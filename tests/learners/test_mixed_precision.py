@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import spec_of
+from helpers import TINY, spec_of, tiny, train
 
 from acmekit import UsageError
 from acmekit.builders import DQNBuilder, DQNConfig, WrapperBuilder
@@ -143,3 +143,12 @@ def test_a_cpu_without_bfloat16_is_told_once(caplog):
         make(FIRST, None)
         make(FIRST, None)
     assert caplog.text.count("slower than float32") == ("bf16" not in Path("/proc/cpuinfo").read_text())
+
+
+def test_a_run_is_refused_if_its_own_learner_would_ignore_it(tmp_path):
+    class Own(DQNBuilder):
+        def make_learner(self, *arguments):
+            return DQNBuilder(DQNConfig(**TINY)).make_learner(*arguments)
+
+    with pytest.raises(UsageError, match="mixed precision would be ignored"):
+        train(tiny(builder=Own(DQNConfig(**TINY, mixed_precision=True))), tmp_path, replay="memory")
