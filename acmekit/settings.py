@@ -188,7 +188,10 @@ def hint(name: str, known: Collection[str]) -> str:
     if _is_command.get():
         return foreign_hint(name, known) or suggest(name, known, "Add --help to the command to list the settings.")
     keywords = f"The keywords are {', '.join(known)}."
-    if name in ("steps", "seed") or foreign_names.counterpart(name, [*known, "steps"]) == "steps":
+    means_steps = name == "steps" or foreign_names.counterpart(name, [*known, "steps"]) == "steps"
+    if means_steps and "max_num_actor_steps" in known:
+        return "Did you mean max_num_actor_steps?"
+    if means_steps or name == "seed":
         return f"An Experiment holds max_num_actor_steps and seed.\n{keywords}"
     return foreign_hint(name, known) or f"{suggest(name, known)} {keywords}".strip()
 

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 import pettingzoo
 
-from acmekit.envs import masks, results
+from acmekit.envs import masks, old_gym, results
 from acmekit.envs.inspection.layers import layers
 from acmekit.envs.inspection.rendering import frame_of
 from acmekit.envs.results import flag, scalar
@@ -124,14 +124,8 @@ class _OneAgent(Environment):
         super().__init__(original, spaces, seed)
         self._own_space = spaces.observation
         self._mask_method = masks.method_of(original)
-        self._is_masked = False
         self._looks_left = 2
         """How many more observations are searched for an ignored mask: the first two, then one that has a mask."""
-
-    def use_spaces(self, spaces: Spaces) -> None:
-        """From now on, converts values as these spaces say."""
-        super().use_spaces(spaces)
-        self._is_masked = spaces.has_masks
 
     def offers_masks(self) -> bool:
         """Whether it has an `action_masks` method, or an `action_mask` in the info of its reset, that fits."""
@@ -153,7 +147,7 @@ class _OneAgent(Environment):
 
     def _observe(self, observation: Nest, terminated: bool = False, last: bool = False) -> Nest:
         space = self.spaces.observation
-        if self._is_masked:
+        if self.spaces.has_masks:
             given = self._given_mask(terminated)
             if given is None and not last:
                 masks.warn_of_missing()
@@ -171,7 +165,7 @@ class GymnasiumEnvironment(_OneAgent):
 
     def __init__(self, original: gymnasium.Env, seed: int | None) -> None:
         spaces = Spaces(Space.of(original.observation_space), Space.of(original.action_space, is_action=True))
-        results.modernise(original)
+        old_gym.modernise(original)
         super().__init__(original, spaces, seed)
         recorders = [
             layer for layer in layers(original) if isinstance(layer, gymnasium.wrappers.RecordEpisodeStatistics)

@@ -72,7 +72,7 @@ class TeamSpaces(Spaces):
         """The entries of the mask that could be added for an agent of this group, or None."""
         return mask_size(self.observation_of(group), Space(self.action.leaves[group]))
 
-    @property
+    @functools.cached_property  # Every step reads it.
     def has_masks(self) -> bool:
         """Whether action masks are added beside the observations of any group."""
         return any(self.observation_of(name).is_masked for name in self.members)

@@ -9,7 +9,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from acmekit import references
 from acmekit.envs.inspection.layers import layers
 from acmekit.envs.leaves import Leaf, real_array
 from acmekit.envs.spaces import Space
@@ -36,7 +35,12 @@ def returned(result: object, method: str, expected: str) -> Sequence[Any]:
 def scalar(value: object, name: str = "reward") -> np.float32:
     """A number, or an array that holds one number, as a float32. `name` is what an error message calls it."""
     if isinstance(value, _PLAIN_NUMBER):
-        return np.float32(value)
+        try:
+            return np.float32(value)
+        except OverflowError:
+            raise RunError(
+                f"the environment's {name} is a whole number too large for any float.\nScale it down, or clip it."
+            ) from None
     array = real_array(value)
     if array is None or array.size != 1:
         raise RunError(
@@ -63,19 +67,19 @@ def as_mapping(info: object) -> Mapping[Any, Any]:
     return info if type(info) is dict or isinstance(info, Mapping) else {}
 
 
-def reset(environment: Any, seed: int | None, space: Space) -> tuple[Nest, object]:
+def reset(environment: Any, seed: int | None, space: Space | None, **arguments: object) -> tuple[Nest, object]:
     """Resets a Gymnasium or Gym environment, and returns the observation and the info.
 
     Args:
         environment: The environment.
         seed: The seed of this and the following episodes, or None to carry on.
         space: Its observation space, which tells an observation that is a pair from an observation with its info.
+        **arguments: Further keywords for its `reset`.
     """
-    arguments = {}
     innermost = getattr(environment, "unwrapped", environment)
     if seed is not None and isinstance(innermost, gymnasium.Env):
         gymnasium.Env.reset(innermost, seed=seed)  # Seeds `np_random`, for one that does not pass the seed on.
-    if takes_seed(environment):
+    if reset_takes(environment, "seed"):
         arguments["seed"] = seed
     elif seed is not None and callable(getattr(environment, "seed", None)):
         environment.seed(seed)
@@ -83,6 +87,8 @@ def reset(environment: Any, seed: int | None, space: Space) -> tuple[Nest, objec
     if not isinstance(result, tuple | list) or len(result) != 2:
         return result, {}
     observation, info = result
+    if space is None:
+        return observation, info
     is_plainly_info = isinstance(info, Mapping) and isinstance(space.leaves, Leaf | dict)
     if is_plainly_info or space.fits(observation) or not space.fits(result):
         return observation, info
@@ -122,22 +128,22 @@ class Resets:
         self._early = None
 
 
-def takes_seed(environment: object) -> bool:
-    """Whether `reset` takes a seed. Gym's wrappers pass on any keyword, so the first layer that does not decides."""
+def reset_takes(environment: object, keyword: str) -> bool:
+    """Whether `reset` takes this keyword. Gym's wrappers pass on any, so the first layer that does not decides."""
     for layer in layers(environment):
-        names_seed, passes_on = _reset_signature(layer.__class__)
-        if names_seed or not passes_on:
-            return names_seed
+        names, passes_on = _reset_signature(layer.__class__)
+        if keyword in names or not passes_on:
+            return keyword in names
     return True
 
 
 @functools.cache
-def _reset_signature(cls: Any) -> tuple[bool, bool]:
-    """Whether a class's `reset` names a seed, and whether it takes any keyword."""
+def _reset_signature(cls: Any) -> tuple[tuple[str, ...], bool]:
+    """The names of the parameters of a class's `reset`, and whether it takes any keyword."""
     if not hasattr(cls, "reset"):  # A wrapper that forwards every attribute.
-        return False, True
+        return (), True
     parameters = inspect.signature(cls.reset).parameters
-    return "seed" in parameters, any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return tuple(parameters), any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
 def five_parts(result: object) -> Sequence[Any]:
@@ -150,38 +156,3 @@ def five_parts(result: object) -> Sequence[Any]:
         truncated = is_done and bool(as_mapping(info).get("TimeLimit.truncated"))
         return observation, reward, is_done and not truncated, truncated, info
     return returned(result, "step", STEP_RESULT)
-
-
-def modernise(environment: object) -> None:
-    """Adapts an environment with Gym's old interface beneath its Gymnasium wrappers, which take only the new form."""
-    *wrappers, innermost = layers(environment)
-    if not wrappers or not isinstance(wrappers[-1], gymnasium.Wrapper) or isinstance(wrappers[-1], _Modernised):
-        return
-    is_old = "return_info" in inspect.signature(innermost.reset).parameters
-    if is_old or not references.accepts(innermost.reset, seed=None, options=None) or _may_be_old(wrappers, innermost):
-        wrappers[-1].env = _Modernised(innermost)
-
-
-def _may_be_old(wrappers: Sequence[object], innermost: object) -> bool:
-    """Whether this is a user's environment as `gymnasium.make` gives it, since no signature shows an old `step`.
-
-    Other wrappers may read attributes of the layer beneath them, which an adapter would hide.
-    """
-    is_as_made = all(type(wrapper).__module__ == "gymnasium.wrappers.common" for wrapper in wrappers)
-    return is_as_made and not type(innermost).__module__.startswith(("gymnasium.", "ale_py."))
-
-
-class _Modernised(gymnasium.Wrapper):
-    def __init__(self, env: gymnasium.Env) -> None:
-        super().__init__(env)
-        self._space = Space.of(env.observation_space)
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Nest, dict[str, Any]]:
-        if options:  # Whoever gives these has the new form.
-            return self.env.reset(seed=seed, options=options)
-        observation, info = reset(self.env, seed, self._space)
-        return observation, dict(as_mapping(info))
-
-    def step(self, action: Nest) -> tuple[Nest, float, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = five_parts(self.env.step(action))
-        return observation, reward, terminated, truncated, dict(as_mapping(info))

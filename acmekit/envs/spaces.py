@@ -1,6 +1,7 @@
 """An environment's own spaces, and the conversion to and from the nests of arrays that agents see."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -217,7 +218,7 @@ class Spaces:
         """The agents of a multi-agent environment, in the order of its rewards. Empty for a single agent."""
         return []
 
-    @property
+    @functools.cached_property  # Every step reads it.
     def has_masks(self) -> bool:
         """Whether action masks are added beside the environment's own observations."""
         return self.observation.is_masked

@@ -11,8 +11,8 @@ from acmekit import specs
 from acmekit.envs import masks
 from acmekit.envs.adapters import Environment
 from acmekit.envs.multi_agent import TeamSpaces
-from acmekit.envs.results import STEP_RESULT, as_mapping, flag, returned, scalar, takes_seed
-from acmekit.envs.spaces import AgentId, Spaces
+from acmekit.envs.results import STEP_RESULT, as_mapping, flag, reset_takes, returned, scalar
+from acmekit.envs.spaces import AgentId
 from acmekit.errors import RunError
 from acmekit.system.notices import warn_once
 from acmekit.types import Nest
@@ -28,14 +28,8 @@ class TeamEnvironment(Environment):
 
     def __init__(self, original: pettingzoo.ParallelEnv, seed: int | None) -> None:
         super().__init__(original, TeamSpaces.of(original), seed)
-        self._is_masked = False
         self._looks_left = 2
         """How many more observations are searched for an ignored mask: that of the first reset, and the next."""
-
-    def use_spaces(self, spaces: Spaces) -> None:
-        """From now on, converts values as these spaces say."""
-        super().use_spaces(spaces)
-        self._is_masked = spaces.has_masks
 
     def without_state(self) -> Environment:
         """Stops observing the global state, which saves computing it. Returns `self`."""
@@ -54,7 +48,7 @@ class TeamEnvironment(Environment):
         return False
 
     def _reset_original(self, seed: int | None) -> tuple[Mapping[AgentId, Nest], Mapping[AgentId, object]]:
-        result = self.original.reset(seed=seed) if takes_seed(self.original) else self.original.reset()
+        result = self.original.reset(seed=seed) if reset_takes(self.original, "seed") else self.original.reset()
         if isinstance(result, Mapping):  # PettingZoo gave no infos before 1.23.
             return result, {}
         observations, infos = returned(result, "reset", "observations, infos")
@@ -103,7 +97,7 @@ class TeamEnvironment(Environment):
         if unseen := self._acting.difference(observations):
             raise RunError(f"the agent {unseen.pop()!r} is in the environment's agents, but was given no observation.")
         seen = {agent: value for agent, value in observations.items() if agent in self._acting or agent in leaving}
-        if self._is_masked:
+        if self.spaces.has_masks:
             seen = self.spaces.beside_masks(seen, _masks_in(infos))
         if self._looks_left:
             self._looks_left -= 1

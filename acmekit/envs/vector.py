@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from acmekit.envs import masks, results
+from acmekit.envs import masks, old_gym, results
 from acmekit.envs.batch import EnvironmentBatch
 from acmekit.envs.inspection.layers import copies_of, layers
 from acmekit.envs.inspection.rendering import frame_of
@@ -39,8 +39,7 @@ class Vector(EnvironmentBatch):
         mode = modes(declared or vector.metadata.get("autoreset_mode", modes.NEXT_STEP))
         if mode is modes.DISABLED:
             raise UsageError("the vector environment does not reset itself.\nUse next-step or same-step autoreset.")
-        for copy in getattr(vector.unwrapped, "envs", ()):
-            results.modernise(copy)
+        old_gym.modernise_copies(vector)
         self._vector = vector
         self._same_step = mode is modes.SAME_STEP
         self._next_seed: int | None = seed
@@ -49,7 +48,6 @@ class Vector(EnvironmentBatch):
         self._info: object = {}
         self._stats_key = _stats_key(vector)
         self._mask_method = _mask_method(vector)
-        self._is_masked = False
         self._looks_left = 2
         """How many more observations are searched for an ignored mask: that of the first reset, and the next."""
 
@@ -62,11 +60,20 @@ class Vector(EnvironmentBatch):
         return self._observe(observations, np.zeros(self.size, bool))
 
     def _reset_original(self, seed: int | None) -> Sequence[Any]:
-        return results.returned(self._vector.reset(seed=seed), "reset", "observation, info")
+        try:
+            result = self._vector.reset(seed=seed)
+        except (TypeError, ValueError) as error:
+            old_gym.refuse_in_other_processes(self._vector, error)
+            raise
+        return results.returned(result, "reset", "observation, info")
 
     def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
         """Steps the vector environment. A row is marked not valid where its environment spent the step resetting."""
-        result = self._vector.step(self.spaces.action.decode(actions))
+        try:
+            result = self._vector.step(self.spaces.action.decode(actions))
+        except ValueError as error:
+            old_gym.refuse_in_other_processes(self._vector, error)
+            raise
         raw, reward, terminated, truncated, self._info = results.returned(result, "step", results.STEP_RESULT)
         terminated = self._one_each(terminated, "terminated")
         valid = ~self._resetting
@@ -95,7 +102,7 @@ class Vector(EnvironmentBatch):
 
     def _observe(self, observations: Nest, last: np.ndarray) -> Nest:
         space = self.spaces.observation
-        if self._is_masked:
+        if self.spaces.has_masks:
             rows = []
             for given, has_ended in zip(self._given_masks(), last, strict=True):
                 if given is None and not has_ended:
@@ -123,7 +130,7 @@ class Vector(EnvironmentBatch):
             final = _info_of(self._info, index).get("final_obs")
             if final is None:
                 raise RunError("the vector environment resets in the same step, but its info has no final_obs.")
-            if self._is_masked:
+            if self.spaces.has_masks:
                 final = masks.beside(final, self.final_info(index).get(MASK), space.leaves)
             rows.append(space.encode(final))
         return stack(rows)
@@ -143,11 +150,6 @@ class Vector(EnvironmentBatch):
         _, self._info = self._resets.peek(self._next_seed)
         offered = masks.ask(self._given_masks)
         return offered is not None and any(masks.is_usable(given, size) for given in offered)
-
-    def use_spaces(self, spaces: Spaces) -> None:
-        """From now on, converts values as these spaces say."""
-        super().use_spaces(spaces)
-        self._is_masked = spaces.has_masks
 
     def seed(self, seeds: Sequence[int]) -> None:
         """Seeds the next reset, and `random_streams`."""

@@ -36,10 +36,11 @@ def prepare(
         raise UsageError("there is no directory to resume.\nGive --out with --resume.")
     directory = RunDirectory(_new_path(experiment) if out is None else out)
     require_free(directory, resume)
-    options = parse_options(values, RunConfig.read(directory) if directory.holds_run() else None)
+    saved = RunConfig.read(directory) if directory.holds_run() else None
+    options = parse_options(values, saved)
     if options.init_from and not directory.checkpoints.folder.exists():
         RunDirectory(options.init_from).required_checkpoint()
-    return probe(experiment, options, directory)
+    return probe(experiment, options, directory, recording.spaces_of(saved) if saved else None)
 
 
 def parse_options(values: Mapping[str, object], saved: RunConfig | None = None) -> RunOptions:

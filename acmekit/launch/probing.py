@@ -6,25 +6,23 @@ import logging
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
 from acmekit.runs.logs import logging_to
 from acmekit.runs.options import RunOptions
 from acmekit.system.stopping import Stop
 from acmekit.system.watchdog import Watchdog
-from acmekit.training import environments, recording, seeds
+from acmekit.training import environments, seeds
 from acmekit.training.context import RunContext, num_envs_of
 from acmekit.training.environments import Prebuilt
 from acmekit.training.experiment import Experiment
 
 
-def probe(experiment: Experiment, options: RunOptions, directory: RunDirectory) -> RunContext:
-    """The context of a run, with its environment's spaces. The caller closes its `prebuilt`."""
+def probe(experiment: Experiment, options: RunOptions, directory: RunDirectory, saved: Spaces | None) -> RunContext:
+    """The context of a run. `saved` are the spaces of the run that it continues. The caller closes its `prebuilt`."""
     if options.share_environment and experiment.eval_environment_factory:
         raise UsageError(
             "share_environment evaluates on the training environment, but there is an eval_environment_factory.\n"
             "Leave one of them out."
         )
-    saved = recording.spaces_of(RunConfig.read(directory)) if directory.holds_run() else None
     with logging_to(logging.StreamHandler()):  # Its thread keeps this destination: the run's log does not exist yet.
         doing = "the environment is being built or reset"
         watchdog = Watchdog(lambda: None, lambda: doing, options.stall_seconds, Stop())
@@ -40,16 +38,13 @@ def _build(experiment: Experiment, options: RunOptions, saved: Spaces | None, st
     size = num_envs_of(experiment, options)
     evaluation_seeds = seeds.derive(experiment.seed, seeds.EVALUATOR, min(size, options.eval_episodes), start)
     if options.launcher == "single":
-        batch = environments.make_environments(experiment, seeds.derive(experiment.seed, 0, size, start), saved)
-        prebuilt.keep("training", batch)
-        spaces = environments.settle_spaces(experiment, batch, seek_masks=saved is None)
+        own_seeds = seeds.derive(experiment.seed, 0, size, start)
+        spaces = prebuilt.build("training", experiment, own_seeds, saved).spaces
         if evaluation_seeds and not options.share_environment:
             prebuilt.keep("evaluation", environments.beside_training(experiment, evaluation_seeds, spaces))
         return spaces
     if options.launcher == "manual" and evaluation_seeds and not experiment.eval_environment_factory:
-        batch = environments.make_environments(experiment, evaluation_seeds, saved)
-        prebuilt.keep("evaluation", batch)
-        spaces = environments.settle_spaces(experiment, batch, seek_masks=saved is None)
+        batch = prebuilt.build("evaluation", experiment, evaluation_seeds, saved)
         batch.seed(evaluation_seeds)  # A reset made by now would lack the normalisers' statistics of training.
-        return spaces
+        return batch.spaces
     return environments.probe_spaces(experiment, saved)

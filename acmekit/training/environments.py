@@ -29,6 +29,20 @@ class Prebuilt:
         """Holds a batch for "training" or for "evaluation"."""
         self._batches[purpose] = batch
 
+    def build(
+        self,
+        purpose: str,
+        experiment: Experiment,
+        own_seeds: Sequence[int],
+        saved: Spaces | None,
+        seek_masks: bool = True,
+    ) -> EnvironmentBatch:
+        """Builds and holds a batch, and settles its spaces. A run that has `saved` spaces seeks no new masks."""
+        batch = make_environments(experiment, own_seeds, saved)
+        self.keep(purpose, batch)
+        settle_spaces(experiment, batch, seek_masks and saved is None)
+        return batch
+
     def take(self, purpose: str, own_seeds: Sequence[int]) -> EnvironmentBatch | None:
         """The batch for this purpose with these seeds, if one is still held. The caller closes it."""
         batch = self._batches.pop(purpose, None)

@@ -12,7 +12,7 @@ _FUNCTIONS = ("environment_factory", "network_factory", "logger_factory", "eval_
 
 
 @dataclasses.dataclass(frozen=True)
-class Experiment:
+class Experiment(settings.Settings):
     """What `run` trains. It says nothing of processes, so the same one runs under every launcher."""
 
     builder: protocols.Builder

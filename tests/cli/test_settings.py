@@ -1,5 +1,7 @@
 """Settings as people write them: each takes effect, or is refused with the way out."""
 
+import dataclasses
+
 import pytest
 import yaml
 from helpers import MATCH, tiny
@@ -128,6 +130,8 @@ def test_python_gets_advice_for_python(tmp_path):
     assert "--" not in str(refusal.value)
     with pytest.raises(UsageError, match="An Experiment holds max_num_actor_steps"):
         acmekit.run(tiny(), tmp_path, total_timesteps=5)
+    with pytest.raises(TypeError, match=r"Did you mean max_num_actor_steps\?"):
+        dataclasses.replace(tiny(), steps=5)
 
 
 @pytest.mark.parametrize(

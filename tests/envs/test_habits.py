@@ -13,7 +13,7 @@ from helpers import left_to_3_13, needs_reverb, read, rows, tiny, train, wait_un
 
 import acmekit
 from acmekit import RunError, UsageError
-from acmekit.envs import adapt
+from acmekit.envs import adapt, make_batch
 
 
 def recording(draw, seen):
@@ -178,6 +178,31 @@ class HalfPorted(Old):
         return Lamps.reset(self, **arguments)
 
 
+class Seedless(gymnasium.Wrapper):
+    def reset(self):
+        return self.env.reset()
+
+
+class PortedByHand(gymnasium.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(), {}
+
+    def step(self, action):
+        observation, reward, done, info = self.env.step(action)
+        return observation, reward, done, False, info
+
+
+class WithText(HalfPorted):
+    """No agent could see its own observations."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Dict(lamps=self.observation_space, name=spaces.Text(4))
+
+    def look(self):
+        return {"lamps": super().look(), "name": "lamp"}
+
+
 def of_the_gym_package():
     """Stands for an environment of `gym`, whose classes are unrelated to Gymnasium's."""
     inner = Old()
@@ -209,6 +234,9 @@ def of_the_gym_package():
         (type("Limited", (Old,), {"limited": True}), 1),
         (lambda: wrappers.TimeLimit(Old(), 5), 0),
         (lambda: wrappers.TimeLimit(HalfPorted(), 5), 0),
+        (lambda: wrappers.TimeLimit(Seedless(Lamps()), 5), 0),
+        (lambda: wrappers.TimeLimit(PortedByHand(Old()), 5), 0),
+        (lambda: wrappers.FlattenObservation(wrappers.FilterObservation(WithText(), ["lamps"])), 0),
         (of_the_gym_package, 0),
     ],
 )
@@ -220,6 +248,31 @@ def test_the_old_gym_interface_is_seeded_and_bootstraps_at_a_time_limit(factory,
     steps, same, other = ([step.observation.tolist() for step in episode(seed)] for seed in (1, 1, 2))
     assert steps == same != other
     assert episode(1)[-1].last() and episode(1)[-1].discount == discount
+
+
+@pytest.mark.parametrize("version", ["0.21.0", "0.26.2"])
+def test_a_wrapper_of_the_gym_package_gets_the_form_that_its_version_takes(version, monkeypatch):
+    class TimeLimit:
+        def __init__(self, env):
+            self.env = self.unwrapped = env
+            self.observation_space, self.action_space, self.reset = env.observation_space, env.action_space, env.reset
+
+        def step(self, action):
+            result = self.env.step(action)
+            assert len(result) == (5 if version == "0.26.2" else 4)
+            return result
+
+    TimeLimit.step.__module__ = "gym.wrappers.time_limit"
+    monkeypatch.setitem(sys.modules, "gym", types.SimpleNamespace(__version__=version))
+    environment = adapt(TimeLimit(HalfPorted()))
+    assert [environment.step(0).last() for _ in range(6)] == [False] * 5 + [True]
+
+
+def test_an_old_environment_bare_inside_a_vector_is_adapted():
+    batch = make_batch(lambda: gymnasium.vector.SyncVectorEnv([Old, type("Limited", (Old,), {"limited": True})]), [0])
+    batch.reset()
+    *_, (step, _, _) = (batch.step(np.zeros(2, np.int32)) for _ in range(5))
+    assert step.last.all() and step.discount.tolist() == [0, 1]
 
 
 def test_an_old_observation_that_is_a_pair_is_not_taken_for_one_with_an_info():

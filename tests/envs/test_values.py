@@ -120,7 +120,12 @@ def test_a_value_outside_its_box_and_an_undeclared_entry_are_warned_of(tmp_path,
 
 @pytest.mark.parametrize(
     ("place", "value", "fault"),
-    [(1, None, "reward is None"), (1, "1.0", "reward is '1.0'"), (2, "False", "terminated is 'False'")],
+    [
+        (1, None, "reward is None"),
+        (1, "1.0", "reward is '1.0'"),
+        (2, "False", "terminated is 'False'"),
+        pytest.param(1, 10**400, "reward is a whole number too large", id="huge"),
+    ],
 )
 def test_a_reward_or_flag_that_is_no_number_is_named(place, value, fault):
     class Odd(Lamps):

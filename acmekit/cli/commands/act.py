@@ -21,7 +21,7 @@ from acmekit.system.output import native_output_to
 from acmekit.system.stopping import Stop
 from acmekit.training import recording, seeds
 from acmekit.training.context import RunContext, num_envs_of
-from acmekit.training.environments import make_environments, settle_spaces
+from acmekit.training.environments import Prebuilt
 from acmekit.training.experiment import Experiment
 
 
@@ -77,24 +77,24 @@ class HandStartedActor:
         """
         request = self._request
         joining.require_same_environment(learner, short_name(self._environment.full_name()))
-        theirs = RunConfig.read(self.directory).environment.arguments if self.sees_run() else None
+        config = RunConfig.read(self.directory) if self.sees_run() else None
+        theirs = config.environment.arguments if config else None
         arguments = joining.environment_arguments(
             theirs or learner.environment_arguments, request.given_environment_arguments, self._own_arguments
         )
         environment = dataclasses.replace(self._environment, arguments=arguments)
         experiment = dataclasses.replace(request.experiment, environment_factory=environment)
         experiment, options = self._with_learners_settings(experiment, learner)
-        saved = recording.spaces_of(RunConfig.read(self.directory)) if self.sees_run() else None
+        saved = recording.spaces_of(config) if config else None
         own_seeds = seeds.derive(experiment.seed, self.index, num_envs_of(experiment, options), start)
-        batch = make_environments(experiment, own_seeds, saved)
+        learner_has_masks = any(specs.UNMASKED in name for name in learner.specs)
+        prebuilt = Prebuilt()
         with contextlib.ExitStack() as on_refusal:
-            on_refusal.callback(batch.close)
-            learner_has_masks = any(specs.UNMASKED in name for name in learner.specs)
-            spaces = settle_spaces(experiment, batch, seek_masks=learner_has_masks and saved is None)
-            joined = RunContext(experiment, options, spaces, self.directory)
+            on_refusal.callback(prebuilt.close)
+            batch = prebuilt.build("training", experiment, own_seeds, saved, seek_masks=learner_has_masks)
+            joined = RunContext(experiment, options, batch.spaces, self.directory, prebuilt)
             joining.require_same_run(learner, Identity.of(recording.describe(joined)))
             on_refusal.pop_all()
-        joined.prebuilt.keep("training", batch)
         return joined
 
     def _with_learners_settings(self, experiment: Experiment, learner: Identity) -> tuple[Experiment, RunOptions]:
