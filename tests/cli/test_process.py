@@ -90,8 +90,9 @@ def test_a_signal_a_crash_and_a_reader_that_left_are_told_apart(action, status, 
 @pytest.mark.slow
 def test_a_truncated_entry_of_the_compilation_cache_is_written_again_in_silence(tmp_path):
     code = """
-from acmekit.system import compilation_cache
-compilation_cache.repair_when_unreadable()
+import contextlib, acmekit.cli
+with contextlib.suppress(SystemExit):
+    acmekit.cli.entry_point()  # Sets the process up as for any command.
 import glob, os, jax
 def entry_after_compiling():
     jax.clear_caches()
@@ -121,8 +122,10 @@ def test_the_cache_drops_its_oldest_entries_and_no_other_files(tmp_path, monkeyp
         path.touch()
         os.truncate(path, 100 * 2**20)  # Sparse, so it takes no room.
         os.utime(path, (1000 - age, 1000 - age))
-    monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
-    compilation_cache.turn_on()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    with started("--version") as process:
+        assert process.wait() == 0
     assert {path.name for path in tmp_path.glob("acmekit/*/*")} == {"new-cache", "middle-cache", "notes"}
 
 

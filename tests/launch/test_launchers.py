@@ -4,7 +4,7 @@ import socket
 
 import numpy as np
 import pytest
-from helpers import MATCH, TINY, TINY_FLAGS, needs_reverb, read, rows, started, tiny, train, wait_until
+from helpers import TINY, TINY_FLAGS, needs_reverb, read, rows, started, tiny, train, wait_until
 from nodes import HAS_LAUNCHPAD, LAUNCHERS, not_on_3_10
 
 from acmekit import UsageError
@@ -16,6 +16,14 @@ from acmekit.runs import RunDirectory
 from acmekit.testing import Match, Recall
 
 pytestmark = [pytest.mark.timeout(300), needs_reverb]
+MATCH_OF_ANY_LENGTH = """
+from acmekit.testing import Match
+
+def make(length=5):
+    task = Match()
+    task.length = length
+    return task
+"""
 
 
 def lockstep_dqn():
@@ -70,9 +78,11 @@ def test_two_runs_side_by_side_reach_their_budgets_and_learn(tmp_path):
 @pytest.mark.slow
 def test_nodes_started_by_hand_in_any_order_survive_a_requeue_of_replay(tmp_path):
     out, steps = tmp_path / "run", lambda: read(tmp_path / "run", "status").get("actor_steps", 0)
-    learn = ["learn", "dqn", MATCH, *TINY_FLAGS, "--out", out, "--steps", 3000, "--save-replay"]
+    (tmp_path / "task.py").write_text(MATCH_OF_ANY_LENGTH)
+    task = ["dqn", f"{tmp_path}/task.py:make"]
+    learn = ["learn", *task, "--env-arg", "length=7", *TINY_FLAGS, "--out", out, "--steps", 3000, "--save-replay"]
     with (
-        started("act", "dqn", MATCH, "--run", out) as actor,
+        started("act", *task, "--run", out) as actor,
         started("serve", out) as first,
         started(*learn) as learner,
     ):
@@ -85,6 +95,7 @@ def test_nodes_started_by_hand_in_any_order_survive_a_requeue_of_replay(tmp_path
             outputs = [process.communicate()[1] for process in (learner, actor, second)]
     assert [process.returncode for process in (learner, actor, second)] == [0, 0, 0], outputs
     assert "replay has moved" in outputs[0] and "restored" in outputs[2]
+    assert {row["episode_length"] for row in rows(out, "episodes")} == {"7"}  # The actor took the learner's argument.
     assert (
         read(out, "summary")["status"] == "finished" and read(out, "summary")["tables"]["priority_table"]["size"] > 2500
     )

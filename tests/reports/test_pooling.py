@@ -6,7 +6,7 @@ import json
 
 import gymnasium
 import pytest
-from helpers import read, tiny
+from helpers import read, tiny, train
 
 from acmekit import UsageError
 from acmekit.builders import DQNBuilder, SecondTableBuilder
@@ -71,8 +71,8 @@ def test_a_seed_from_before_fingerprints_pools_if_its_file_is_the_same(tmp_path)
 
 
 def test_environments_built_by_lambdas_have_their_own_sections(tmp_path):
-    record(tmp_path / "a", tiny(lambda: gymnasium.make("CartPole-v1")))
-    record(tmp_path / "b", tiny(lambda: gymnasium.make("Acrobot-v1")))
+    train(tiny(lambda: gymnasium.make("CartPole-v1"), 1), tmp_path / "a", replay="memory", eval_episodes=0)
+    train(tiny(lambda: gymnasium.make("Acrobot-v1"), 1), tmp_path / "b", replay="memory", eval_episodes=0)
     assert list(group_runs(find_runs([tmp_path]))) == ["Acrobot-v1", "CartPole-v1"]
 
 

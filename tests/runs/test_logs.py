@@ -1,5 +1,6 @@
 import concurrent.futures
 import logging
+import re
 import threading
 
 import pytest
@@ -23,28 +24,37 @@ class Kept(logging.Handler):
         self.messages.append(record.getMessage())
 
 
-def test_threads_keep_their_own_notices_and_the_users_handlers_stay(caplog):
-    logger, users, together = logging.getLogger("acmekit"), Kept(), threading.Barrier(2, timeout=30)
+def test_runs_in_threads_keep_their_own_notices_and_the_users_handlers_stay(tmp_path, caplog):
+    logger, users, together = logging.getLogger("acmekit"), Kept(), threading.Barrier(2, timeout=60)
 
     def work(name):
-        handler, helper = Kept(), Worker()
-        with logging_to(handler):
-            together.wait()
-            LOG.warning(name)
-            helper.submit(lambda: LOG.info(f"{name}'s helper")).result()
-            together.wait()
-        helper.close()
-        return handler.messages
+        class Talking(Match):
+            def step(self, action):
+                together.wait()
+                LOG.warning(f"said by {name}")
+                together.wait()
+                return super().step(action)
+
+        train(tiny(Talking, 1), tmp_path / name, replay="memory", eval_episodes=0)
+        return re.findall("said by (.)", (tmp_path / name / "logs/run.log").read_text())
 
     logger.addHandler(users)
     try:
         with concurrent.futures.ThreadPoolExecutor(2) as pool:
-            assert list(pool.map(work, "ab")) == [["a", "a's helper"], ["b", "b's helper"]]
+            assert list(pool.map(work, "ab")) == [["a"], ["b"]]
         assert (logger.handlers, logger.level, logger.propagate) == ([users], logging.NOTSET, True)
     finally:
         logger.removeHandler(users)
-    assert {"a", "b"} <= set(users.messages)
-    assert sorted(caplog.messages) == ["a", "b"]  # The root logger's handlers get what their level asks for.
+    assert {"said by a", "said by b"} <= set(users.messages) & set(caplog.messages)
+    assert {record.levelname for record in caplog.records} == {"WARNING"}  # What the root logger's level asks for.
+
+
+def test_a_helper_thread_logs_where_the_thread_that_it_serves_does():
+    handler, helper = Kept(), Worker()
+    with logging_to(handler):
+        helper.submit(lambda: LOG.info("helping")).result()
+    helper.close()
+    assert handler.messages == ["helping"]
 
 
 def test_a_warning_while_the_environment_is_probed_reaches_each_runs_log_once(tmp_path, capsys):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 import runpy
 import shutil
@@ -15,7 +16,7 @@ from acmekit import UsageError, references
 from acmekit.builders import DQNBuilder
 from acmekit.cli import main
 from acmekit.runs import RunDirectory, changes
-from acmekit.runs.code import scripts, sources
+from acmekit.runs.code import scripts
 from acmekit.runs.config import Change
 from acmekit.runs.identity import Difference
 from acmekit.testing import Match
@@ -84,6 +85,10 @@ def project(tmp_path, forget):
     return tmp_path / "project"
 
 
+def sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 def train_in(project, steps, out="runs/a"):
     own = [f"{project}/agent.py:Mine", f"{project}/agent.py:make"]
     assert main(["train", *own, *QUICK_FLAGS, "--steps", str(steps), "--out", str(project / out), "--resume"]) == 0
@@ -91,10 +96,10 @@ def train_in(project, steps, out="runs/a"):
 
 
 def test_an_edit_is_warned_of_once_and_both_hashes_are_kept(project, forget, capsys):
-    run, hashes = train_in(project, 4), [sources.file_hash(project / "agent.py")]
+    run, hashes = train_in(project, 4), [sha256(project / "agent.py")]
     for boldness, resume in [(2, lambda: train_in(project, 8)), (3, lambda: main(["resume", str(run), "--steps=12"]))]:
         (project / "agent.py").write_text(AGENT.replace("boldness = 1", f"boldness = {boldness}"))
-        hashes.append(sources.file_hash(project / "agent.py"))
+        hashes.append(sha256(project / "agent.py"))
         forget()
         resume()
         assert capsys.readouterr().err.count("agent.py has changed since this run was trained") == 1
@@ -104,7 +109,7 @@ def test_an_edit_is_warned_of_once_and_both_hashes_are_kept(project, forget, cap
         (4, *hashes[:2]),
         (8, *hashes[1:]),
     ]
-    assert sorted(map(sources.file_hash, run.glob("code/*/agent.py"))) == sorted(hashes)
+    assert sorted(map(sha256, run.glob("code/*/agent.py"))) == sorted(hashes)
 
 
 def test_a_change_that_never_trained_leaves_no_history():
@@ -126,6 +131,10 @@ def test_a_moved_project_uses_its_own_files_and_a_run_alone_its_copy(project, tm
 
     train_in(project, 4)
     moved = shutil.copytree(project, tmp_path / "moved")
+    hidden = project.rename(tmp_path / "hidden")
+    forget()
+    assert main(["eval", str(moved / "runs/a"), "--episodes", "1"]) == 0
+    hidden.rename(project)
     assert files_used(moved / "runs/a") == files_in(moved)
     shutil.rmtree(project)
     older = shutil.copytree(moved / "runs/a", moved / "older", ignore=shutil.ignore_patterns("code"))
@@ -200,6 +209,13 @@ def test_an_id_that_a_script_registers_as_it_runs_is_warned_of(tmp_path, caplog)
     assert "the script registers Late-v0 as it runs" in caplog.text
 
 
+def test_a_sweep_does_not_take_a_finished_run_of_another_agent_for_its_own(project, capsys):
+    flags = [MATCH, *QUICK_FLAGS, "--steps", "4"]
+    assert main(["train", "dqn", *flags, "--out", str(project / "s/default/seed0")]) == 0
+    assert main(["sweep", f"{project}/agent.py:Mine", *flags, "--seeds", "0", "--out", str(project / "s")]) == 2
+    assert "Mine" in capsys.readouterr().err
+
+
 def test_a_sweep_refuses_other_code_and_agrees_with_train_after_an_early_stop(project, forget, capsys):
     def sweep(agent, *more):
         forget()
@@ -207,7 +223,7 @@ def test_a_sweep_refuses_other_code_and_agrees_with_train_after_an_early_stop(pr
 
     (project / "agent.py").write_text(AGENT.replace("Mine", "DQNBuilder"))
     own, run = f"{project}/agent.py:DQNBuilder", project / "s/default/seed0"
-    flags = [*TINY_FLAGS, "--replay", "memory", "--eval-every", "5", "--eval-episodes", "1"]
+    flags = [*TINY_FLAGS, "--replay", "memory", "--steps", "20", "--eval-every", "5", "--eval-episodes", "1"]
     train = ["train", own, MATCH, *flags, "--resume", "--out", str(run)]
     assert main([*train, "--stop-at-return", "-1"]) == main(train) == sweep(own) == 0
     assert read(run, "summary")["actor_steps"] == 5 and "of which 1 are finished" in capsys.readouterr().out

@@ -1,12 +1,15 @@
 import json
+import shutil
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import rows
+from helpers import FIXTURES, rows
 
 from acmekit import UsageError
-from acmekit.runs import Checkpoints, Metrics, RunDirectory, files
+from acmekit.cli import main
+from acmekit.runs import Checkpoints, Metrics, RunDirectory
 
 
 @pytest.fixture
@@ -49,16 +52,16 @@ def test_a_newer_format_is_refused_rather_than_skipped(checkpoints):
 
 
 def test_a_checkpoint_that_a_live_run_replaces_after_the_listing_is_not_taken_for_damaged(tmp_path, monkeypatch):
-    best, read_json = Checkpoints(tmp_path, keep=1), files.read_json
-    best.save({"actor_steps": 1}, {})
+    run, read_bytes = shutil.copytree(FIXTURES / "dqn", tmp_path / "run"), Path.read_bytes
+    (listed,) = run.glob("checkpoints/best/*")
 
     def read_after_a_save(path):
-        if best.count() == 1:
-            best.save({"actor_steps": 2}, {})
-        return read_json(path)
+        if path.parent == listed and listed.exists():
+            listed.rename(listed.with_name("999999"))
+        return read_bytes(path)
 
-    monkeypatch.setattr(files, "read_json", read_after_a_save)
-    assert best.latest().progress == {"actor_steps": 2}
+    monkeypatch.setattr(Path, "read_bytes", read_after_a_save)
+    assert main(["eval", str(run), "--best", "--episodes", "1"]) == 0 and not listed.exists()
 
 
 def test_metrics_grow_columns_keep_names_as_text_and_drop_what_followed_the_checkpoint(tmp_path):

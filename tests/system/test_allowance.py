@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from helpers import tiny, train
 
 from acmekit.distributed import placement
 from acmekit.system import allowance
@@ -63,3 +64,9 @@ def test_slurms_grant_holds_where_the_kernel_does_not_enforce_it(tmp_path, monke
     monkeypatch.delenv("NPROC")
     assert allowance.cores(tmp_path) == 1 and allowance.available_memory(tmp_path) <= 10 * MIB
     assert placement.node_environment("learner", local_actors=0)["NPROC"] == "1"
+
+
+def test_a_run_warns_of_a_table_that_fits_the_host_but_not_the_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1")
+    train(tiny(steps=1), tmp_path, replay="memory", eval_episodes=0)
+    assert "when full, replay needs" in (tmp_path / "logs/run.log").read_text()
