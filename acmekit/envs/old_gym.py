@@ -33,9 +33,7 @@ def modernise(environment: object) -> None:
 def modernise_copies(vector: gymnasium.vector.VectorEnv) -> None:
     """Adapts the environments of a vector, if they run in this process."""
     innermost = vector.unwrapped
-    if not isinstance(innermost, gymnasium.vector.SyncVectorEnv):
-        return
-    copies: list[Any] = innermost.envs
+    copies: list[Any] = getattr(innermost, "envs", [])
     for index, copy in enumerate(copies):
         modernise(copy)
         methods = [name for name in _METHODS if _is_new(innermost, name) and not _is_new(copy, name)]

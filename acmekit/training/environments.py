@@ -85,11 +85,11 @@ def settle_spaces(experiment: Experiment, batch: EnvironmentBatch, seek_masks: b
     that is resumed keeps what it began with.
     """
     registry.check_fit(experiment.builder, batch.spaces.environment_spec(), batch.spaces.action.description)
+    warn_of_pitfalls(batch.originals[0])  # Before a reset, whose failure would end an asynchronous vector's processes.
     if seek_masks and acme_compat.obeys_action_masks(experiment.builder) and _offers_masks(batch):
         batch.use_spaces(batch.spaces.with_masks())
     if batch.spaces.has_masks:
         _log.info("the environment's action masks are obeyed")
-    warn_of_pitfalls(batch.originals[0])
     return batch.spaces
 
 

@@ -275,6 +275,23 @@ def test_an_old_environment_bare_inside_a_vector_is_adapted():
     assert step.last.all() and step.discount.tolist() == [0, 1]
 
 
+@left_to_3_13
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*ERROR")
+def test_an_old_environment_in_another_process_is_refused_with_the_cause(tmp_path):
+    def vector():
+        class Unported(gymnasium.Env):  # Local, so that the new process need not import this file.
+            observation_space = action_space = spaces.Discrete(4)
+
+            def reset(self):
+                return 0
+
+        return gymnasium.vector.AsyncVectorEnv([Unported], context="spawn")
+
+    with pytest.raises(RunError, match=r"(?s)unexpected keyword argument 'seed'.*SyncVectorEnv"):
+        train(tiny(vector), tmp_path, replay="memory", eval_episodes=0)
+
+
 def test_an_old_observation_that_is_a_pair_is_not_taken_for_one_with_an_info():
     class Paired(gymnasium.Env):
         observation_space = spaces.Tuple([spaces.Discrete(4), spaces.Dict(a=spaces.Discrete(4))])
