@@ -14,15 +14,20 @@ Result = TypeVar("Result")
 _UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 
+def is_jit_off() -> bool:
+    """Whether `jax.disable_jit` or JAX_DISABLE_JIT is in force."""
+    return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
+
+
 def compiled_for_few_calls(function: Callable[..., Result], *example: Nest) -> Callable[..., Result]:
     """The function, compiled without XLA's optimisations. For a network's initialiser that takes half the time.
 
     Args:
         function: A function that `jax.jit` can trace.
         example: Arguments with the shapes and dtypes of the later calls. If they are being traced, as inside another
-            `jax.jit`, the function is returned as it is.
+            `jax.jit`, or if jit is off, the function is returned as it is.
     """
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(example)):
+    if is_jit_off() or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(example)):
         return function
     return jax.jit(function).lower(*example).compile(_UNOPTIMISED)
 

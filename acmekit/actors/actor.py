@@ -55,8 +55,8 @@ class Actor(acme.Actor):
         places = np.arange(size) * num_actors + index
         last_place = max(1, num_actors * max(size, num_envs) - 1)
         self._rank = jax.device_put(np.minimum(1, places / last_place).astype(np.float32))
-        self._notes = make_notes(size, self._spec.rewards.shape)
-        self._counts, self._first, self._reward = notes_of(self._notes)
+        self._policy_notes = make_notes(size, self._spec.rewards.shape)
+        self._noted_counts, self._first, self._reward = notes_of(self._policy_notes)
         self._first.fill(1)
         self._state = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], size, 0), self.policy.initial_state)
 
@@ -77,10 +77,10 @@ class Actor(acme.Actor):
             self.update()
         if not len(self._first):
             self._allocate(len(jax.tree.leaves(observation)[0]))
-        self._counts[0], self._counts[1] = acme_compat.counts_of(self._source, self._steps)
+        self._noted_counts[0], self._noted_counts[1] = acme_compat.counts_of(self._source, self._steps)
         try:
             self._state, self._key, action, extras = self.policy.compiled_actor_step(
-                self._params, self._state, self._key, observation, self._rank, self._notes
+                self._params, self._state, self._key, observation, self._rank, self._policy_notes
             )
         except KeyError as error:
             if not isinstance(self._params, dict):

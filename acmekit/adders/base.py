@@ -11,6 +11,8 @@ from acmekit import replay
 from acmekit.adders.history import Events, History, not_started
 from acmekit.types import BatchStep, Nest, batch_of_one
 
+_WRITING_METHODS = ("add_first", "add", "add_first_batch", "add_batch", "reset", "write")
+
 
 class BatchAdder(adders.Adder):
     """An Acme adder whose methods are the batch-of-one case of `add_first_batch` and `add_batch`."""
@@ -61,51 +63,55 @@ class WindowAdder(BatchAdder):
 
     def __init__(self, client: replay.ReplayClient, table: str, span: int) -> None:
         super().__init__(client, table)
-        self._span = span
-        self._history: History | None = None
+        self._item_span = span
+        self._step_history: History | None = None
         self._writes_in_chunks = False
 
-    def write_in_chunks(self) -> None:
+    def write_in_chunks(self) -> bool:
         """From now on, keeps finished items until `write_held` or `reset` is called, or it has no more room.
 
-        An adder with its own `write` goes on writing after each step, since that may look at more than the items.
+        An adder that overrides a method of writing goes on as before, since that may count on when items are written.
+
+        Returns:
+            Whether it will.
         """
-        self._writes_in_chunks = getattr(self.write, "__func__", None) is BatchAdder.write
+        self._writes_in_chunks = all(
+            getattr(getattr(self, name), "__func__", None) is getattr(WindowAdder, name) for name in _WRITING_METHODS
+        )
+        return self._writes_in_chunks
 
     @property
-    def held_items(self) -> float:
-        """About how many items `write_held` would write."""
-        if self._writes_in_chunks and self._history:
-            return self._estimate_items(self._history)
-        return 0
+    def held_items(self) -> int:
+        """The most items that `write_held` could write, unless an episode has been abandoned."""
+        return self._most_items(self._step_history) if self._step_history else 0
 
     def write_held(self) -> None:
         """Writes the items that the steps so far complete."""
-        if self._history and self._history.calls:
-            self._write_items(self._history, self._history.take_events())
+        if self._step_history and self._step_history.calls:
+            self._write_items(self._step_history, self._step_history.take_events())
 
     def add_first_batch(self, observation: Nest, first: np.ndarray) -> None:
         """Starts an episode where `first` is true, after writing what is left of an abandoned one."""
-        if self._history is None or len(first) != self._history.size:
+        if self._step_history is None or len(first) != self._step_history.size:
             self.reset()
-            self._history = History(observation, len(first), self._span)
-        self._history.add_first(observation, first)
-        if self._history.is_full or not self._writes_in_chunks:
+            self._step_history = History(observation, len(first), self._item_span)
+        self._step_history.add_first(observation, first)
+        if self._step_history.is_full or not self._writes_in_chunks:
             self.write_held()
 
     def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
         """Records one step of each environment, and writes the items that it completes."""
-        history = self._history
+        history = self._step_history
         if history is None:
             raise not_started()
         history.add_step(action, step, extras, self._boundaries(step))
-        if history.is_full or (not self._writes_in_chunks and self._may_have_items(history)):
+        if history.is_full or (not self._writes_in_chunks and self._most_items(history)):
             self.write_held()
 
     def reset(self) -> None:
         """Writes the unfinished items, as if a time limit had ended every episode, and flushes the client."""
-        if self._history:
-            self._history.abandon()
+        if self._step_history:
+            self._step_history.abandon()
             self.write_held()
         self.client.flush()
 
@@ -113,13 +119,9 @@ class WindowAdder(BatchAdder):
         """The environments in which no window may go past this step."""
         return step.last
 
-    def _may_have_items(self, history: History) -> bool:
-        """False if the held steps are sure to complete no item."""
-        return True
-
-    def _estimate_items(self, history: History) -> float:
-        """About how many items the held steps complete. It is above 0 if there are any such steps."""
-        return history.steps
+    @abc.abstractmethod
+    def _most_items(self, history: History) -> int:
+        """An upper bound on the items that the held steps complete."""
 
     @abc.abstractmethod
     def _write_items(self, history: History, events: Events) -> None:

@@ -72,8 +72,18 @@ class Store:
         leaves, structure = jax.tree_util.tree_flatten(value)
         if structure != self._structure:
             raise UsageError(f"the {self._name} had the fields {self._names}, and now has {list(named_leaves(value))}.")
-        for held, leaf in zip(self._held, leaves, strict=True):
-            held[call] = leaf
+        for index, leaf in enumerate(map(np.asarray, leaves)):
+            if leaf.dtype != self._held[index].dtype:
+                self._make_room_for(leaf.dtype, index)
+            self._held[index][call] = leaf
+
+    def _make_room_for(self, dtype: np.dtype, index: int) -> None:
+        """Widens a leaf, so that a first value such as the integer 0 does not round the later ones."""
+        if not np.can_cast(dtype, self._held[index].dtype):
+            wider = np.promote_types(dtype, self._held[index].dtype)
+            self._held[index] = self._held[index].astype(wider)
+            self._rings[index] = self._rings[index].astype(wider)
+            self.rings = self._structure.unflatten(self._rings)
 
     def keep(self, calls: np.ndarray, environments: np.ndarray, rows: np.ndarray) -> None:
         """Moves what these calls gave for these environments to those rows."""
@@ -97,8 +107,9 @@ class History:
 
     Attributes:
         calls: The number of calls that are held.
+        step_calls: How many of them gave steps.
         steps: The environment steps among them.
-        endings: The episodes that end among them.
+        boundaries: How many of those steps reach a boundary.
         latest: Each environment's newest row, apart from those calls.
         start: The row of each environment's latest boundary, apart from those calls.
     """
@@ -110,7 +121,7 @@ class History:
         self._most_calls = 1
         """How many calls can be held. Only the first step shows how large they are."""
         self.choices: Store | None = None
-        self.calls = self.steps = self.endings = 0
+        self.calls = self.step_calls = self.steps = self.boundaries = 0
         self.latest = np.zeros(size, int)
         self.start = np.zeros(size, int)
         self._is_step = np.zeros(_MOST_CALLS, bool)
@@ -143,15 +154,15 @@ class History:
             raise not_started()
         choice = Choice(action, step.reward, step.discount, extras)
         if self.choices is None:
-            example = choice._replace(reward=_as_floats(step.reward), discount=_as_floats(step.discount))
-            self.choices = Store("step", example, self.size, self._span)
+            self.choices = Store("step", choice, self.size, self._span)
             self._most_calls = min(self.observations.most_calls, self.choices.most_calls)
         self.choices.hold(self.calls, choice)
         self.observations.hold(self.calls, step.observation)
         self._note_call(True, step.valid, is_boundary)
         self.steps += count_true(step.valid)
-        if endings := count_true(step.last):
-            self.endings += endings
+        self.step_calls += 1
+        if boundaries := count_true(is_boundary):
+            self.boundaries += boundaries
             self._has_ended |= step.last
             self._has_any_ended = True
 
@@ -165,7 +176,7 @@ class History:
         """Works the held calls into the rings. The rows of their events' items can be read until the next time."""
         is_given = self._is_given[: self.calls]
         is_boundary = self._is_boundary[: self.calls] & is_given
-        self.calls = self.steps = self.endings = 0
+        self.calls = self.step_calls = self.steps = self.boundaries = 0
         rows = self.latest + is_given.cumsum(0)
         starts = np.maximum.accumulate(np.concatenate([self.start[None], rows * is_boundary]))
         self.latest = rows[-1]
@@ -179,11 +190,6 @@ class History:
             self.choices.keep(calls, environments, before)
         is_step = self._is_step[calls]
         return Events(environments, starts[calls, environments], before + is_step, is_step, is_boundary[is_given])
-
-
-def _as_floats(values: np.ndarray) -> np.ndarray:
-    """So that a first reward which happens to be an integer does not round the later ones."""
-    return np.asarray(values, np.result_type(values, np.float32))
 
 
 def not_started() -> UsageError:

@@ -46,6 +46,9 @@ class NStepAdder(WindowAdder):
         observation, action, reward, discount = environment_spec
         return replay.signature(Transition(observation, action, reward, discount, observation, extras_spec))
 
+    def _most_items(self, history: History) -> int:
+        return history.steps + (self._n - 1) * history.boundaries
+
     def _write_items(self, history: History, events: Events) -> None:
         environments, start, end = self._closed_windows(events)
         if not len(environments) or history.choices is None:
@@ -75,7 +78,8 @@ class NStepAdder(WindowAdder):
             end = events.end[events.is_step]
             return events.environment[events.is_step], end - 1, end
         # A step has just opened a window. Where an episode is abandoned, that of n steps was closed before.
-        open_windows = np.minimum(events.end - events.start, events.is_step + (self._n - 1))
+        most_open = np.where(events.is_step, self._n, self._n - 1)
+        open_windows = np.minimum(events.end - events.start, most_open)
         # A boundary closes all of an environment's windows. Elsewhere the oldest closes once it spans n steps.
         closing = np.where(events.is_boundary, open_windows, open_windows == self._n)
         event, nth = (np.arange(self._n) < closing[:, None]).nonzero()

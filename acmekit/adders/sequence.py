@@ -1,5 +1,6 @@
 """Fixed-length sequences, and whole episodes."""
 
+import bisect
 from collections.abc import Callable, Mapping
 
 import jax
@@ -47,8 +48,8 @@ class SequenceAdder(WindowAdder):
         self._lead = lead
         self._first_full = most
         """The steps after which an episode's first sequence is full."""
-        self._steps_until_full = 0
-        """The steps after which the next sequence of any environment is full, apart from those that are held."""
+        self._soonest_full: list[int] = []
+        """The fewest held steps that could fill each environment's next sequence, from 1 to `period`, sorted."""
 
     @classmethod
     def signature(cls, environment_spec: specs.EnvironmentSpec, extras_spec: Nest = (), length: int = 2) -> Nest:
@@ -60,14 +61,15 @@ class SequenceAdder(WindowAdder):
         rows = over_time(Sequence._make([*environment_spec, specs.Array((), bool), extras_spec]))
         return replay.signature(_with_core_state(rows, lambda _: extras_spec[CORE_STATE]))
 
-    def _may_have_items(self, history: History) -> bool:
-        return history.endings > 0 or history.calls >= self._steps_until_full
-
-    def _estimate_items(self, history: History) -> float:
-        return history.steps / self._period + history.endings
+    def _most_items(self, history: History) -> int:
+        periods, rest = divmod(history.step_calls, self._period)
+        return periods * history.size + bisect.bisect_right(self._soonest_full, rest) + history.boundaries
 
     def _write_items(self, history: History, events: Events) -> None:
-        self._steps_until_full = int(self._steps_missing(history.latest - history.start + 1).min()) + 1
+        steps_so_far = history.latest - history.start
+        until_full = self._period - (steps_so_far - self._first_full) % self._period
+        self._soonest_full = sorted(until_full.tolist())
+
         steps = events.end - events.start
         missing = self._steps_missing(steps)
         is_full = missing == 0

@@ -26,6 +26,8 @@ RUN_FIELDS = {
     **settings.describe(RunOptions),
 }
 """The settings that every agent has."""
+# Agents that were written for the first release may have fields of these names.
+_LATER_OPTIONS = frozenset({"name", "share_environment", "overlap", "compress_replay"})
 _EPILOG = "A switch is turned off with --no-, as in --no-dueling. Name an agent before --help to list its settings."
 
 
@@ -71,8 +73,9 @@ def make_parser(command: str) -> Parser:
 
 
 def run_fields_beside(agent_fields: Collection[str]) -> dict[str, settings.Field]:
-    """The settings that every agent has. An agent whose config has a `name` keeps that flag for itself."""
-    return {name: field for name, field in RUN_FIELDS.items() if name != "name" or name not in agent_fields}
+    """The settings that every agent has. An agent's own field keeps its flag from an option that came later."""
+    taken = _LATER_OPTIONS.intersection(agent_fields)
+    return {name: field for name, field in RUN_FIELDS.items() if name not in taken}
 
 
 def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] = ()) -> Request:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmekit import protocols, replay
+from acmekit.compiling import is_jit_off
 from acmekit.errors import RunError, UsageError
 from acmekit.learners import convolutions, jaxprs, precision, products
 from acmekit.learners.metric_names import PER_LOSS_METRICS, logged_names
@@ -79,8 +80,8 @@ class Learner(acme.Learner):
         self._update_priorities = update_priorities
         self._logger = logger
         self._counter = counter
-        self._under_way: Future[_Outcome] | None = None
-        self._unsent: list[tuple[np.ndarray, Sequence[jax.Array | None], range]] = []
+        self._step_under_way: Future[_Outcome] | None = None
+        self._unsent_priorities: list[tuple[np.ndarray, Sequence[jax.Array | None], range]] = []
         self._acting = [name for name, part in parts.items() if part.acts]
         self._groups = loss_groups(parts, losses)
         edits: list[jaxprs.Edit] = []
@@ -153,38 +154,43 @@ class Learner(acme.Learner):
         self.finish_step()
         sample = next(self._dataset)
         data, keys, probability = jax.tree.map(np.asarray, (sample.data, sample.info.key, sample.info.probability))
-        compute = functools.partial(self._compute, keys, Batch(data, probability.astype(np.float32)))
+        compute = functools.partial(self._compute_outcome, keys, Batch(data, probability.astype(np.float32)))
         if worker:
-            self._under_way = worker.submit(compute)
+            self._step_under_way = worker.submit(compute)
         else:
             done: Future[_Outcome] = Future()
             done.set_result(compute())
-            self._under_way = done
+            self._step_under_way = done
 
-    def _compute(self, keys: np.ndarray, batch: Batch) -> _Outcome:
-        self._state, policy, values, priorities = self._compiled(self._state, batch)
+    def _compute_outcome(self, keys: np.ndarray, batch: Batch) -> _Outcome:
+        learn: Callable[..., Nest] = self._compiled
+        if is_jit_off():  # Someone is debugging, and wants a loss to see real arrays.
+            if self.mixed_precision:
+                raise UsageError("mixed precision edits a traced program, so it needs jit.\nTurn one of the two off.")
+            learn = self._learn
+        self._state, policy, values, priorities = learn(self._state, batch)
         return _Outcome(keys, policy, np.asarray(values), priorities)
 
     def finish_step(self) -> None:
         """Waits for the step that has begun, if there is one, and checks, counts and logs it."""
-        under_way = self._under_way
+        under_way = self._step_under_way
         if under_way is None:
             return
-        self._under_way = None
+        self._step_under_way = None
         keys, policy, values, priorities = under_way.result()
         self._require_finite(values)
         self._policy = policy
         numbers = range(self.updates + 1, self.updates + 1 + len(values))
         self.updates += len(values)
-        self._unsent.append((keys, priorities, numbers))
+        self._unsent_priorities.append((keys, priorities, numbers))
         counts = self._counter.increment(steps=len(values)) if self._counter else {}
         if self._logger and (means := self._means(values, numbers)):
             self._logger.write(means | counts)
 
     def send_priorities(self) -> None:
         """The last part of `step`: gives replay the priorities from the steps that have finished."""
-        while self._unsent:
-            self._send_priorities(*self._unsent.pop(0))
+        while self._unsent_priorities:
+            self._send_priorities(*self._unsent_priorities.pop(0))
 
     def _send_priorities(self, keys: np.ndarray, priorities: Sequence[jax.Array | None], numbers: range) -> None:
         """Gives each item the priority from the last loss that set one, in the update whose batch held the item."""

@@ -85,7 +85,7 @@ class TableInfo:
     @property
     def is_queue(self) -> bool:
         """Whether the limiter is a `Queue` or a `Stack`, which is how an agent that needs fresh items asks for them."""
-        return self.rate_limiter[:3] == (1, 1, 0)
+        return self.samples_per_insert == 1 and self.min_size == 1 and self.min_diff == 0
 
     @property
     def limiter(self) -> str:

@@ -96,7 +96,9 @@ class RunConfig:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "RunConfig":
         """Reads what `to_json` gave. An option that did not exist when it was written is as it was then."""
-        unrecorded = {"overlap": content["options"].get("launcher", "single") != "single"}
+        # Before `overlap` was an option, acting and learning overlapped only across processes.
+        is_distributed = content["options"].get("launcher", "single") != "single"
+        unrecorded = {"overlap": is_distributed}
         return cls(
             builder=files.from_json(BuilderRecord, content["builder"]),
             environment=files.from_json(FactoryRecord, content["environment"]),

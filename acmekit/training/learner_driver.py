@@ -42,6 +42,7 @@ class LearnerDriver(acme.VariableSource):
         """The gradient updates in one `step`."""
         self.is_mid_update = False
         """Whether a step has begun and not ended, so that the learner's state must not be saved."""
+        self._latest_updates = self.updates_per_step
         self._updates_before: int | None = None
         self._overlapped: OverlappedLearner | None = None
 
@@ -95,11 +96,12 @@ class LearnerDriver(acme.VariableSource):
     def _step(self) -> None:
         if self._overlapped is None:
             self._counted(self.learner.original.step)
-            return
-        with self._stop.protected():
-            self.is_mid_update = True
-            self._overlapped.begin_step(self._counters.learner_steps)
-            self.is_mid_update = False
+        else:
+            with self._stop.protected():
+                self.is_mid_update = True
+                self._overlapped.begin_step(self._counters.learner_steps)
+                self.is_mid_update = False
+        self.updates_per_step = self._latest_updates  # Only here, as pacing must not notice when a step was finished.
 
     def _counted(self, step: Callable[[], None]) -> None:
         """Calls something that completes one of the learner's steps."""
@@ -108,8 +110,8 @@ class LearnerDriver(acme.VariableSource):
             step()
             updates = self.learner.updates
             if updates is not None and self._updates_before is not None:
-                self.updates_per_step = updates - self._updates_before
-            self._counters.learner_steps += self.updates_per_step
+                self._latest_updates = updates - self._updates_before
+            self._counters.learner_steps += self._latest_updates
             self.is_mid_update = False
 
     def finish_step(self) -> None:

@@ -121,8 +121,8 @@ class LocalExperience:
         # Updates that could not be made for want of data are not made up for later.
         self._unlearned_batches = min(self._unlearned_batches, self._learner.updates_per_step) + 1
         # The first step is written at once, so that items which do not fit their table are refused at once.
-        held = self._rollout.held_items
-        self._is_holding = held > 0 and self._has_acted and not self._is_update_due(held)
+        may_hold = self._rollout.writes_in_chunks and self._has_acted and not self._counters.has_all_steps
+        self._is_holding = may_hold and not self._is_update_due(self._rollout.held_items)
         if not self._is_holding:
             self._rollout.write_held()
         self._has_acted = True
@@ -171,9 +171,9 @@ class LocalExperience:
         else:  # Another reader may take the samples first, and this call would then wait for more.
             self._discarders[name].submit(functools.partial(self._client.discard, name, count))
 
-    def _is_update_due(self, held: float = 0) -> bool:
+    def _is_update_due(self, held: int = 0) -> bool:
         table = self._tables[self._experience_table]
-        written = table.inserts + self._waiting(table) + int(held)
+        written = table.inserts + self._waiting(table) + held
         if written < table.min_size:
             self._unlearned_batches = 0
             return False

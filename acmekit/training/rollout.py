@@ -9,7 +9,7 @@ import dm_env
 from acme.adders import Adder
 
 from acmekit import protocols, replay, specs
-from acmekit.actors import EnvironmentLoop
+from acmekit.actors import Actor, EnvironmentLoop
 from acmekit.adders import BatchAdder
 from acmekit.adders.base import WindowAdder
 from acmekit.envs.inspection.normalisers import Statistics
@@ -50,7 +50,6 @@ class RolloutWorker:
         self._agent = agent
         self._client = client
         self._own_adders: list[BatchAdder] = []
-        self._holding_adders: list[WindowAdder] = []
         self._other_adders: list[protocols.Adder] = []
         self._background = Worker()
 
@@ -67,15 +66,18 @@ class RolloutWorker:
             actor_context = ActorContext(index, context.options.num_actors, self.environments.size)
             actor = agent.make_actor(own_seeds[0], actor_context, source, self._make_adder)
             self._closing = closing.pop_all()
+        self._holding_adders: list[WindowAdder] = []
+        if type(actor) is Actor:  # Another may change an adder's tables from one step to the next.
+            windowed = [adder for adder in self._own_adders if isinstance(adder, WindowAdder)]
+            self._holding_adders = [adder for adder in windowed if adder.write_in_chunks()]
+        self.writes_in_chunks = bool(self._holding_adders)
+        """Whether items wait in the adders until `write_held` is called."""
         self._loop = EnvironmentLoop(self.environments, actor, lambda: f"at step {source.counts().actor_steps + 1:,}")
 
     def _make_adder(self) -> protocols.Adder | None:
         adder = self._agent.make_adder(self._client)
         if isinstance(adder, BatchAdder) and adder.client is self._client:
             self._own_adders.append(adder)
-            if isinstance(adder, WindowAdder):
-                adder.write_in_chunks()
-                self._holding_adders.append(adder)
             return adder
         if not self._client.is_local:
             self.has_foreign_adder = True
@@ -89,9 +91,9 @@ class RolloutWorker:
         return self._loop.step()
 
     @property
-    def held_items(self) -> float:
-        """About how many items the adders hold back, so as to write them together."""
-        count = 0.0
+    def held_items(self) -> int:
+        """An upper bound on the items that the adders hold back, so as to write them together."""
+        count = 0
         for adder in self._holding_adders:
             count += adder.held_items
         return count

@@ -1,5 +1,7 @@
 """Writing in chunks changes when items arrive, and nothing else."""
 
+import functools
+
 import hypothesis
 import hypothesis.strategies as st
 import jax
@@ -41,7 +43,7 @@ def play(adder, size, steps, seed, width=1):
     adder.reset()
 
 
-def written(make, in_chunks, *game):
+def written(make, in_chunks, game):
     """The batches that an adder gives to its client."""
     batches = []
     with client_of([queue()], "memory") as client:
@@ -49,7 +51,7 @@ def written(make, in_chunks, *game):
         adder = make(client)
         if in_chunks:
             adder.write_in_chunks()
-        play(adder, *game)
+        game(adder)
     return batches
 
 
@@ -61,21 +63,51 @@ def joined(batches):
 @hypothesis.given(st.sampled_from(ADDERS), st.integers(1, 3), st.integers(0, 999), st.sampled_from([1, 4_000]))
 def test_chunks_hold_the_same_items_in_the_same_order(make, size, seed, width):
     hypothesis.assume(width == 1 or make is not ADDERS[-1])
-    game = size, 600 if width == 1 else 150, seed, width
-    singly, together = written(make, False, *game), written(make, True, *game)
+    game = functools.partial(play, size=size, steps=600 if width == 1 else 150, seed=seed, width=width)
+    singly, together = written(make, False, game), written(make, True, game)
     assert len(together) < len(singly)
     jax.tree.map(np.testing.assert_array_equal, joined(together), joined(singly))
 
 
-@pytest.mark.parametrize("has_own_write", [False, True])
-def test_an_adder_with_its_own_write_holds_nothing_back(has_own_write):
-    class Own(NStepAdder):
-        def write(self, items):
-            super().write(items)
-
+@pytest.mark.parametrize("make", ADDERS)
+@pytest.mark.parametrize("size", [1, 3])
+def test_no_more_items_are_held_than_the_adder_says(make, size):
+    """Otherwise an on-policy agent would act on with old weights, when its update was due."""
+    random, counts = np.random.default_rng(size), []
     with client_of([queue()], "memory") as client:
-        adder = Own(client) if has_own_write else NStepAdder(client)
+        adder, ones, every = make(client), np.ones(size), np.ones(size, bool)
+        adder.write_in_chunks()
+        adder.add_first_batch(ones, every)
+        for _ in range(400):
+            last = random.random(size) < 0.08
+            adder.add_batch(ones, BatchStep(ones, ones, ones, last, every))
+            adder.add_first_batch(ones, last)
+            if random.random() < 0.3:
+                said, before = adder.held_items, client.written["priority_table"]
+                adder.write_held()
+                counts.append((client.written["priority_table"] - before, said))
+    assert all(written <= said for written, said in counts) and any(0 < written == said for written, said in counts)
+
+
+@pytest.mark.parametrize("method", [None, "write", "add_batch", "reset"])
+def test_an_adder_that_overrides_a_method_of_writing_holds_nothing_back(method):
+    own = {method: lambda *arguments: getattr(NStepAdder, method)(*arguments)} if method else {}
+    with client_of([queue()], "memory") as client:
+        adder = type("Own", (NStepAdder,), own)(client)
         adder.write_in_chunks()
         adder.add_first_batch(np.zeros(2), np.ones(2, bool))
         adder.add_batch(np.zeros(2), BatchStep(*[np.ones(2)] * 3, np.zeros(2, bool), np.ones(2, bool)))
-        assert (adder.held_items, client.written["priority_table"]) == ((0, 2) if has_own_write else (2, 0))
+        assert (adder.held_items, client.written["priority_table"]) == ((0, 2) if method else (2, 0))
+
+
+@pytest.mark.parametrize("n_step", [1, 2])
+def test_a_first_value_that_is_an_integer_does_not_round_the_later_ones(n_step):
+    def bonuses(adder):
+        adder.add_first_batch(np.zeros(1), np.ones(1, bool))
+        for bonus in (0, 0.5, 0.75):
+            step = BatchStep(np.zeros(1), np.array([bonus]), np.ones(1), np.zeros(1, bool), np.ones(1, bool))
+            adder.add_batch(np.zeros(1), step, {"bonus": np.array([bonus])})
+        adder.reset()
+
+    items = joined(written(lambda client: NStepAdder(client, n_step, 0.0), False, bonuses))
+    assert items.extras["bonus"].tolist() == items.reward.tolist() == [0, 0.5, 0.75]

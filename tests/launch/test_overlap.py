@@ -6,11 +6,12 @@ import time
 import jax
 import numpy as np
 import pytest
-from helpers import FIXTURES, TINY, left_to_3_13, queue, rows, tiny, train
+from helpers import FIXTURES, MATCH, TINY, TINY_FLAGS, left_to_3_13, queue, rows, tiny, train
 
 import acmekit
 from acmekit.actors import Actor
 from acmekit.builders import DQNBuilder, DQNConfig
+from acmekit.cli import main
 from acmekit.learners import LearnerWrapper
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
@@ -137,3 +138,44 @@ def test_a_run_from_before_the_option_goes_on_taking_turns():
 def test_it_cannot_be_turned_off_across_processes():
     with pytest.raises(acmekit.UsageError, match="always overlaps"):
         acmekit.run(acmekit.Experiment(DQNBuilder(), Match, 1), "unused", launcher="processes", overlap=False)
+
+
+def test_checkpoints_change_nothing_without_a_ratio_when_elements_are_not_of_the_configs_size(tmp_path):
+    class Larger(DQNBuilder):
+        def make_dataset_iterator(self, replay_client):
+            return replay_client.dataset("priority_table", 8 * TINY["batch_size"])
+
+    def weights(out, **options):
+        run(Larger(DQNConfig(**TINY | {"samples_per_insert": None})), out, **options)
+        return RunDirectory(out).checkpoints.latest().contents["learner.safetensors"]
+
+    assert weights(tmp_path / "a") == weights(tmp_path / "b", checkpoint_minutes=1e-9)
+
+
+def test_a_loss_can_look_at_its_batch_when_jit_is_off(tmp_path):
+    rewards = []
+
+    class Looking(DQNBuilder):
+        def make_loss(self, networks, environment_spec):
+            own = super().make_loss(networks, environment_spec)
+            return lambda *arguments: rewards.append(float(arguments[1].data.reward.sum())) or own(*arguments)
+
+    with jax.disable_jit():
+        result = train(tiny(builder=Looking(DQNConfig(**TINY)), steps=52), tmp_path, replay="memory", eval_episodes=0)
+    assert len(rewards) == result.learner_steps > UPDATES_PER_STEP
+
+
+def test_an_agents_own_field_keeps_the_flag(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import dataclasses\nfrom acmekit.builders import DQNBuilder, DQNConfig\n"
+        "@dataclasses.dataclass(frozen=True)\nclass Config(DQNConfig):\n    overlap: int = 1\n"
+        "class Own(DQNBuilder):\n    config_class = Config\n"
+    )
+    out = str(tmp_path / "run")
+    assert (
+        main(["train", f"{tmp_path}/own.py:Own", MATCH, *TINY_FLAGS, "--steps", "50", "--overlap", "7", "--out", out])
+        == 0
+    )
+    assert main(["resume", out, "--steps", "60"]) == 0
+    config = RunConfig.read(RunDirectory(out))
+    assert (config.builder.config["overlap"], config.options.overlap, config.steps) == (7, True, 60)

@@ -4,7 +4,7 @@ import re
 import threading
 
 import pytest
-from helpers import left_to_3_13, tiny, train
+from helpers import tiny, train
 
 from acmekit import UsageError
 from acmekit.runs.logs import logging_to
@@ -24,7 +24,6 @@ class Kept(logging.Handler):
         self.messages.append(record.getMessage())
 
 
-@left_to_3_13
 def test_runs_in_threads_keep_their_own_notices_and_the_users_handlers_stay(tmp_path, caplog):
     logger, users, together = logging.getLogger("acmekit"), Kept(), threading.Barrier(2, timeout=60)
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from types import ModuleType
 
@@ -17,6 +18,7 @@ NOT_INSTALLED = "Reverb is not installed; its wheels exist only for Python 3.11 
 # Each Reverb wheel links against one TensorFlow. Beside another it fails on a missing symbol, or segfaults.
 _TENSORFLOW_FOR_REVERB = {"0.7": "2.8", "0.14": "2.15"}
 _EAGER_KERAS_IMPORTS = ["keras.src.optimizers", "keras.api._v2.keras"]  # In TensorFlow 2.15, and in 2.8.
+_LOADING = threading.Lock()  # Runs may start in several threads, and loading changes what the whole process shares.
 
 GRPC_GUARD = LibraryGuard("Reverb, which the parent process has started,")
 """Knows every client and server. In a process that is forked while one exists, any call to Reverb would hang."""
@@ -54,7 +56,7 @@ def load_reverb() -> ModuleType:
     # gRPC would send even a connection to localhost through http_proxy, and then retry for ever.
     os.environ.setdefault("grpc_proxy", "")
     try:
-        with native_output_to(os.devnull), _keras_left_for_later():
+        with _LOADING, native_output_to(os.devnull), _keras_left_for_later():
             import reverb
             import tensorflow as tf
 
