@@ -29,7 +29,14 @@ def batched(adder: Any, size: int) -> None:
     adder.add_first_batch(observation, every)
     for step in range(1, EPISODE + 1):
         adder.add_batch(np.zeros(size, np.int32), BatchStep(observation, ones, ones, every & (step == EPISODE), every))
+    adder.write_held()
     adder.client.flush()
+
+
+def in_chunks(adder: Any, size: int) -> None:
+    """As in a run."""
+    adder.write_in_chunks()
+    batched(adder, size)
 
 
 def speeds(make_adder: Callable[[Any], Any], signature: Any, play: Any, size: int, engine: str) -> list[float]:
@@ -73,9 +80,10 @@ def main() -> None:
         baseline = speeds(*acmes, one_at_a_time, 1, "reverb")
         print_row(name, "acme", 1, spread(baseline), "")
         for engine, size in [("reverb", 1), ("reverb", 16), ("memory", 16)]:
-            found = speeds(*ours, batched, size, engine)
-            ratio = statistics.median(found) / statistics.median(baseline)
-            print_row(name, f"acmekit on {engine}", size, spread(found), f"{ratio:.1f}×")
+            for play, manner in [(batched, "at once"), (in_chunks, "in chunks")]:
+                found = speeds(*ours, play, size, engine)
+                ratio = statistics.median(found) / statistics.median(baseline)
+                print_row(name, f"acmekit on {engine}, {manner}", size, spread(found), f"{ratio:.1f}×")
 
 
 if __name__ == "__main__":

@@ -57,25 +57,28 @@ class Store:
         leaves, self._structure = jax.tree.flatten(jax.tree.map(np.asarray, example))
         call_bytes = max(1, sum(leaf.nbytes for leaf in leaves))
         self.most_calls = max(1, min(_MOST_CALLS, _MOST_HELD_BYTES // call_bytes))
+        self._size = size
         self._length = span + self.most_calls
-        self._held = [np.zeros((self.most_calls, *leaf.shape), leaf.dtype) for leaf in leaves]
+        self._ring_starts = self._length * np.arange(size)
+        self._held = [np.zeros((self.most_calls * size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
         self._rings = [np.zeros((size * self._length, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
         self.rings = self._structure.unflatten(self._rings)
         """The values at all places, `[place, ...]`."""
 
     def places(self, environments: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Where in the rings these rows of these environments are."""
-        return environments * self._length + rows % self._length
+        return self._ring_starts[environments] + rows % self._length
 
     def hold(self, call: int, value: Nest) -> None:
         """Copies the value that a call gave, `[environment, ...]`."""
         leaves, structure = jax.tree_util.tree_flatten(value)
         if structure != self._structure:
             raise UsageError(f"the {self._name} had the fields {self._names}, and now has {list(named_leaves(value))}.")
+        sources = slice(call * self._size, (call + 1) * self._size)
         for index, leaf in enumerate(map(np.asarray, leaves)):
             if leaf.dtype != self._held[index].dtype:
                 self._make_room_for(leaf.dtype, index)
-            self._held[index][call] = leaf
+            self._held[index][sources] = leaf
 
     def _make_room_for(self, dtype: np.dtype, index: int) -> None:
         """Widens a leaf, so that a first value such as the integer 0 does not round the later ones."""
@@ -85,11 +88,11 @@ class Store:
             self._rings[index] = self._rings[index].astype(wider)
             self.rings = self._structure.unflatten(self._rings)
 
-    def keep(self, calls: np.ndarray, environments: np.ndarray, rows: np.ndarray) -> None:
-        """Moves what these calls gave for these environments to those rows."""
+    def keep(self, sources: np.ndarray, environments: np.ndarray, rows: np.ndarray) -> None:
+        """Moves held values to these rows of these environments. A source is call × environments + environment."""
         places = self.places(environments, rows)
         for ring, held in zip(self._rings, self._held, strict=True):
-            ring[places] = held[calls, environments]
+            ring[places] = held.take(sources, 0)
 
     def get(self, environments: np.ndarray, rows: np.ndarray) -> Nest:
         """A copy of these rows of these environments, whose shape becomes the leading axes."""
@@ -174,22 +177,45 @@ class History:
 
     def take_events(self) -> Events:
         """Works the held calls into the rings. The rows of their events' items can be read until the next time."""
+        is_one_step = self.calls == self.step_calls == 1
+        events = self._take_one_step() if is_one_step else self._take_calls()
+        self.calls = self.step_calls = self.steps = self.boundaries = 0
+        return events
+
+    def _take_calls(self) -> Events:
         is_given = self._is_given[: self.calls]
         is_boundary = self._is_boundary[: self.calls] & is_given
-        self.calls = self.step_calls = self.steps = self.boundaries = 0
         rows = self.latest + is_given.cumsum(0)
         starts = np.maximum.accumulate(np.concatenate([self.start[None], rows * is_boundary]))
         self.latest = rows[-1]
         self.start = starts[-1]
 
-        calls, environments = is_given.nonzero()
-        reached = rows[is_given]
+        sources = is_given.ravel().nonzero()[0]
+        calls, environments = np.divmod(sources, self.size)
+        reached = rows.take(sources)
         before = reached - 1
-        self.observations.keep(calls, environments, reached)
-        if self.choices:  # A call that starts an episode leaves rubbish in the row before, on which nobody acted.
-            self.choices.keep(calls, environments, before)
+        self._keep(sources, environments, before, reached)
         is_step = self._is_step[calls]
-        return Events(environments, starts[calls, environments], before + is_step, is_step, is_boundary[is_given])
+        end = np.where(is_step, reached, before)
+        return Events(environments, starts.take(sources), end, is_step, is_boundary.take(sources))
+
+    def _take_one_step(self) -> Events:
+        """What `_take_calls` would do, in half the time, for an adder that writes after every step."""
+        environments = self._is_given[0].nonzero()[0]
+        before = self.latest[environments]
+        reached = before + 1
+        self._keep(environments, environments, before, reached)
+        is_step = self._is_given[0][environments]
+        events = Events(environments, self.start[environments], reached, is_step, self._is_boundary[0][environments])
+        self.latest[environments] = reached
+        if self.boundaries:
+            self.start[environments[events.is_boundary]] = reached[events.is_boundary]
+        return events
+
+    def _keep(self, sources: np.ndarray, environments: np.ndarray, before: np.ndarray, reached: np.ndarray) -> None:
+        self.observations.keep(sources, environments, reached)
+        if self.choices:  # A call that starts an episode leaves rubbish in the row before, on which nobody acted.
+            self.choices.keep(sources, environments, before)
 
 
 def not_started() -> UsageError:

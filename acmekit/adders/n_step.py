@@ -8,7 +8,7 @@ from acmekit.adders.base import WindowAdder
 from acmekit.adders.history import Events, History
 from acmekit.errors import UsageError
 from acmekit.specs import EnvironmentSpec
-from acmekit.types import Nest
+from acmekit.types import Nest, count_true
 
 
 class NStepAdder(WindowAdder):
@@ -74,12 +74,14 @@ class NStepAdder(WindowAdder):
 
     def _closed_windows(self, events: Events) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The environment, first row and last row of each window that the events close, oldest first."""
-        if self._n == 1:
-            end = events.end[events.is_step]
-            return events.environment[events.is_step], end - 1, end
+        spans = events.end - events.start
+        if not count_true(events.is_boundary):  # Then each is a step, which closes at most the window of n steps.
+            is_closing = spans >= self._n
+            end = events.end[is_closing]
+            return events.environment[is_closing], end - self._n, end
         # A step has just opened a window. Where an episode is abandoned, that of n steps was closed before.
         most_open = np.where(events.is_step, self._n, self._n - 1)
-        open_windows = np.minimum(events.end - events.start, most_open)
+        open_windows = np.minimum(spans, most_open)
         # A boundary closes all of an environment's windows. Elsewhere the oldest closes once it spans n steps.
         closing = np.where(events.is_boundary, open_windows, open_windows == self._n)
         event, nth = (np.arange(self._n) < closing[:, None]).nonzero()
@@ -93,8 +95,8 @@ class NStepAdder(WindowAdder):
         weights = np.ones(discounts.shape)
         weights[:, 1:] = (self._gamma * discounts[:, :-1].astype(float)).cumprod(1)
         returns = (weights * self._clipped(rewards)).cumsum(1)
-        windows = np.arange(len(last))
-        return returns[windows, last], weights[windows, last] * discounts[windows, last]
+        at_last = np.arange(len(last)), last
+        return returns[at_last], (weights * discounts)[at_last]
 
     def _clipped(self, reward: np.ndarray) -> np.ndarray:
         return reward if self._max_abs_reward is None else reward.clip(-self._max_abs_reward, self._max_abs_reward)
