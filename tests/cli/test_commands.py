@@ -90,7 +90,8 @@ def test_a_users_builder_and_factory_train_resume_and_evaluate_from_elsewhere(tm
         process.returncode == 0 and output.endswith(f"run: {tmp_path / 'my run'}\n") and "evaluation return" in output
     )
     assert all(
-        line.startswith(("training", "widening", "replay is in")) or "steps/s" in line for line in errors.splitlines()
+        line.startswith(("training", "widening", "replay is in", "when full")) or "steps/s" in line
+        for line in errors.splitlines()
     ), errors
 
     out = (tmp_path / "my run").rename(tmp_path / "moved")
