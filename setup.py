@@ -28,13 +28,13 @@ STACKS = {
     ],
     'python_version >= "3.12" or sys_platform != "linux" or platform_machine != "x86_64"': [
         "dm-acme==0.2.4",
-        "jax>=0.6.2",
-        "dm-haiku>=0.0.17",
+        "jax>=0.6.2,<=0.12.2",
+        "dm-haiku==0.0.17",
     ],
 }
 
 CORE = [
-    "chex>=0.1.87",
+    "chex>=0.1.87,<=0.1.92",
     "cloudpickle>=3",
     "dm-env>=1.6,<2",
     "dm-tree>=0.1.8",
@@ -45,12 +45,13 @@ CORE = [
     "lz4>=4.3",
     "matplotlib>=3.8",
     "mpe2>=1.1",
-    "numpy>=1.26",
-    "optax>=0.2.4",
+    "numpy>=1.26,<2.6",
+    "optax>=0.2.4,<=0.2.9",
     "packaging",
     "pettingzoo>=1.25",
     "psutil>=5.9",
     "pyyaml>=6",
+    "pyzmq>=26,<28",
     "rich>=13",
     "safetensors>=0.4",
     "tensorboardX>=2.6",

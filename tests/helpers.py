@@ -17,6 +17,9 @@ import acmekit
 from acmekit import replay
 from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.envs import adapt
+from acmekit.replay.served.client import ServedClient
+from acmekit.replay.served.link import Endpoint
+from acmekit.replay.served.server import MemoryServer
 from acmekit.runs.metrics import read_rows
 from acmekit.testing import Match
 from acmekit.types import Parameters
@@ -41,6 +44,9 @@ TINY_FLAGS = [
     "4",
 ]
 ENGINES = ["reverb", "memory"] if replay.has_reverb() else ["memory"]
+# Each way in which tables are run.
+SERVERS = [*ENGINES[:-1], "served"]
+CLIENTS = [*ENGINES, "served"]
 needs_reverb = pytest.mark.skipif(not replay.has_reverb(), reason="this stack has no Reverb")
 # For slow tests that have nothing to do with the engine. The stack without Reverb has the time for them.
 left_to_3_13 = pytest.mark.skipif(replay.has_reverb(), reason="the 3.13 stack runs this")
@@ -76,12 +82,18 @@ def queue(name="priority_table", signature=None):
 
 
 @contextlib.contextmanager
-def client_of(tables, engine=ENGINES[0]):
-    if engine == "memory":
-        yield replay.MemoryClient(tables)
-    else:
-        with replay.Server(tables) as server:
+def client_of(tables, engine=ENGINES[0], folder=None):
+    """With a folder, it saves its snapshots there, and starts from them."""
+    if engine == "reverb":
+        with replay.Server(tables, snapshots=folder) as server:
             yield server.client()
+        return
+    own = replay.MemoryClient(tables, snapshot=folder and folder / "memory.zip")
+    if engine == "memory":
+        yield own
+        return
+    with MemoryServer(own) as server, contextlib.closing(ServedClient(Endpoint(server.endpoint.address))) as client:
+        yield client
 
 
 def drain(client, table="priority_table"):

@@ -25,7 +25,7 @@ class ActorStates:
     """The last report of each actor process. An actor that was restarted has had several processes."""
 
     def __init__(self, num_actors: int) -> None:
-        self._num_actors = num_actors
+        self.expected = num_actors
         self._by_process: dict[str, _Heard] = {}
 
     def hear(self, report: ActorReport) -> None:
@@ -61,7 +61,7 @@ class ActorStates:
         """What each of the first few actors was last doing, for a message about a stall."""
         latest = self._by_actor()
         phrases = []
-        for index in sorted({*latest, *range(self._num_actors)})[:_MOST_DESCRIBED]:
+        for index in sorted({*latest, *range(self.expected)})[:_MOST_DESCRIBED]:
             if heard := latest.get(index):
                 phrases.append(f"actor {index} was {heard.report.doing} {heard.age:,.0f} s ago")
             else:

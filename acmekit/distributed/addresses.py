@@ -7,7 +7,7 @@ import time
 
 import psutil
 
-from acmekit.replay.addresses import is_listening, unreachable
+from acmekit.replay.addresses import engine_at, unreachable
 from acmekit.runs import RunDirectory, summary
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.options import RunOptions
@@ -55,15 +55,15 @@ class AddressResolver:
         """Whether the run directory, if there is one, says that the run has finished."""
         return self.directory is not None and summary.is_finished(self.directory)
 
-    def resolve(self, stop: Stop) -> str:
-        """Waits until replay answers, and returns its address. Raises `RunFinished` if the run ends first."""
+    def resolve(self, stop: Stop) -> tuple[str, str]:
+        """Waits until replay answers, and returns its address and engine. Raises `RunFinished` if the run ends."""
         deadline = time.monotonic() + self.seconds
         report = Interval(_REPORT_SECONDS)
         while True:
             candidates = self.candidates()
             for address in candidates:
-                if is_listening(address):
-                    return address
+                if engine := engine_at(address):
+                    return address, engine
             if self.run_is_finished():
                 raise RunFinished
             place = " or ".join(candidates) or f"the address that `acmekit serve` writes into {self.directory}"

@@ -1,5 +1,6 @@
-"""A node's connection to the replay server."""
+"""A node's connection to the replay server, on either engine."""
 
+import abc
 import contextlib
 import logging
 import time
@@ -9,8 +10,12 @@ from acmekit import replay
 from acmekit.distributed.addresses import AddressResolver, RunFinished
 from acmekit.distributed.control import ControlPlane
 from acmekit.distributed.control_tables import TableTransport
+from acmekit.distributed.served_transport import ServedTransport
 from acmekit.errors import RunError
-from acmekit.replay.addresses import is_listening, unreachable
+from acmekit.replay.addresses import ServerGone, is_listening, unreachable
+from acmekit.replay.reverb.loading import load_reverb
+from acmekit.replay.served.client import ServedClient
+from acmekit.replay.served.link import Endpoint, Link
 from acmekit.system.periodic import PeriodicTask
 from acmekit.system.stopping import Stop
 
@@ -19,44 +24,105 @@ _log = logging.getLogger(__name__)
 _WATCH_SECONDS = 0.5
 # Clients outwait the connection's own watch, which gives the better message.
 _CLIENT_MARGIN_SECONDS = 5
+# At the end of a run, replay may be gone this long before the other nodes are told to stop.
+_QUIET_SECONDS = 1.0
+_ATTEMPTS = 3
 
 
 class ReplayMoved(Exception):
     """Replay now runs at another address."""
 
 
-class Connection:
+class Connection(abc.ABC):
     """Makes clients that give up waiting when the node is stopped, or when replay has gone or moved."""
 
-    def __init__(self, resolver: AddressResolver, stop: Stop) -> None:
-        self.address = resolver.resolve(stop)
-        self._resolver = resolver
+    engine: str
+
+    def __init__(self, address: str, stop: Stop) -> None:
+        self.address = address
         self._stop = stop
-        self._clients: list[replay.ReplayClient] = []
+        self._closing = contextlib.ExitStack()
+
+    @abc.abstractmethod
+    def replay_client(self, on_wait: Callable[[], None] | None = None) -> replay.ReplayClient:
+        """A new client of the builder's tables. While one of its calls waits, it calls `on_wait`, or else `check`."""
+
+    @abc.abstractmethod
+    def control_plane(self, poll_seconds: float = 0.1) -> ControlPlane:
+        """A new access to the control plane. Reverb cannot announce news, so it is asked every `poll_seconds`."""
+
+    @abc.abstractmethod
+    def is_connected(self) -> bool:
+        """Whether it is worth asking replay anything."""
+
+    def check(self) -> None:
+        """Raises if the node should stop, or if the connection is known to be lost."""
+        self._stop.check()
+
+    def close(self) -> None:
+        """Closes every client that it made."""
+        self._closing.close()
+
+
+class ServedConnection(Connection):
+    """A connection to the memory engine. It needs no watch, as each call raises `ServerGone` once it is lost."""
+
+    engine = "memory"
+
+    def __init__(self, endpoint: Endpoint, stop: Stop) -> None:
+        super().__init__(endpoint.address, stop)
+        self._endpoint = endpoint
+
+    def replay_client(self, on_wait: Callable[[], None] | None = None) -> replay.ReplayClient:
+        """A new client of the builder's tables."""
+        client = self._closing.enter_context(contextlib.closing(ServedClient(self._endpoint)))
+        client.on_wait = on_wait or self.check
+        return client
+
+    def control_plane(self, poll_seconds: float = 0.1) -> ControlPlane:
+        """A new access to the control plane."""
+        link = self._closing.enter_context(contextlib.closing(Link(self._endpoint)))
+        return ControlPlane(ServedTransport(link, self.check))
+
+    def is_connected(self) -> bool:
+        """Always, since a question to a server that has gone fails at once."""
+        return True
+
+
+class ReverbConnection(Connection):
+    """A connection to Reverb. Its calls retry for ever, so a thread watches whether the server is still there."""
+
+    engine = "reverb"
+
+    def __init__(self, address: str, resolver: AddressResolver, stop: Stop) -> None:
+        super().__init__(address, stop)
+        with stop.protected():  # An exception in the middle of TensorFlow's import can abort the process.
+            load_reverb()
+        self._resolver = resolver
         self._fault: Exception | None = None
         self._was_up = True
         self._heard_at = time.monotonic()
         self._watch = PeriodicTask("connection", _WATCH_SECONDS, self._look)
 
     def replay_client(self, on_wait: Callable[[], None] | None = None) -> replay.ReplayClient:
-        """A new client of the builder's tables. While one of its calls waits, it calls `on_wait`, or else `check`."""
+        """A new client of the builder's tables."""
         return self._connect(on_wait or self.check)
 
-    def control_plane(self) -> ControlPlane:
+    def control_plane(self, poll_seconds: float = 0.1) -> ControlPlane:
         """A new access to the control plane."""
-        return ControlPlane(TableTransport(self._connect(self.check)))
+        return ControlPlane(TableTransport(self._connect(self.check), poll_seconds))
 
     def _connect(self, on_wait: Callable[[], None]) -> "replay.Client":
         client = replay.Client(self.address, self._resolver.seconds + _CLIENT_MARGIN_SECONDS)
         client.on_wait = on_wait
-        self._clients.append(client)
+        self._closing.callback(client.close)
         return client
 
     def check(self) -> None:
         """Raises if the connection is lost, or if the node should stop."""
         if self._fault:
             raise self._fault
-        self._stop.check()
+        super().check()
 
     def is_connected(self) -> bool:
         """Whether replay answers now. Once it has moved, whatever answers at its old address is something else."""
@@ -86,18 +152,36 @@ class Connection:
         """Closes every client that it made."""
         self._watch.close(timeout=0)
         self._fault = self._fault or RunError("the connection to replay is closed")
-        for client in self._clients:
-            client.close()
+        super().close()
+
+
+def _connect(resolver: AddressResolver, stop: Stop) -> Connection:
+    for _ in range(_ATTEMPTS):
+        address, engine = resolver.resolve(stop)
+        if engine == "reverb":
+            return ReverbConnection(address, resolver, stop)
+        # A first question, so that a wrong token or version is refused before the node builds anything.
+        with contextlib.closing(Link(Endpoint(address))) as link, contextlib.suppress(ServerGone):
+            ServedTransport(link, stop.check).traffic()
+            return ServedConnection(Endpoint(address), stop)
+        stop.sleep(_QUIET_SECONDS)
+    raise RunError(f"the server at {address} keeps closing the connection.\nCheck that it is `acmekit serve`.")
 
 
 def while_connected(resolver: AddressResolver, stop: Stop, work: Callable[[Connection], None]) -> None:
-    """Does the work, and starts it again whenever replay moves. It also returns if the run turns out to be finished."""
+    """Does the work, and starts it again whenever replay moves or comes back. It also returns if the run finishes."""
     while True:
         try:
-            with contextlib.closing(Connection(resolver, stop)) as connection:
+            with contextlib.closing(_connect(resolver, stop)) as connection:
                 work(connection)
             return
         except ReplayMoved:
             _log.info("replay has moved; connecting again")
+        except ServerGone as error:
+            stop.sleep(_QUIET_SECONDS)
+            stop.check()
+            if resolver.run_is_finished():
+                return
+            _log.warning(f"{error}; waiting up to {resolver.seconds:g} s to connect again")
         except RunFinished:
             return

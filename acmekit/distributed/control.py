@@ -1,14 +1,18 @@
 """The control plane: typed channels between nodes, over any transport of bytes."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Collection
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from acmekit.distributed import messages
+from acmekit.replay.served.channels import ChannelSpec
 from acmekit.runs.options import RunOptions
 from acmekit.training.weights import HeldVariables
 
 PREFIX = "acmekit/"
+
+_MOST_WAITING_REPORTS = 10_000
+_MOST_MESSAGES_PER_SECOND = 400
 
 Message = TypeVar("Message", bound=messages.Message)
 
@@ -44,6 +48,18 @@ def channel_names(options: RunOptions) -> list[str]:
     return names
 
 
+def spec_of(name: str) -> ChannelSpec:
+    """How the channel of this name keeps its messages."""
+    if name in (VARIABLES.name, STATUS.name, EVALUATION.name):
+        return ChannelSpec(name, is_read_once=name == EVALUATION.name)
+    return ChannelSpec(name, queue_size=_MOST_WAITING_REPORTS if name == REPORTS.name else 1)
+
+
+def pause_seconds(shortest: float, num_actors: int) -> float:
+    """The pause between messages that every actor sends or gets. It keeps each kind to 400 a second in all."""
+    return max(shortest, num_actors / _MOST_MESSAGES_PER_SECOND)
+
+
 class Traffic(NamedTuple):
     """The messages that a channel holds, and how many it has ever been sent and has handed out."""
 
@@ -63,6 +79,9 @@ class Transport(Protocol):
 
     def receive(self, channel: str, count: int) -> list[bytes]:
         """Waits for this many messages, and returns them."""
+
+    def news(self, channels: Collection[str], seconds: float) -> dict[str, bytes]:
+        """A message of each of these channels that this method has not yet given, after waiting up to `seconds`."""
 
 
 class ControlPlane:
@@ -86,3 +105,8 @@ class ControlPlane:
     def receive_many(self, channel: Channel[Message], count: int) -> list[Message]:
         """Waits for this many messages, and returns them."""
         return [channel.decode(content) for content in self._transport.receive(channel.name, count)]
+
+    def news(self, channels: Collection[Channel[Any]], seconds: float) -> dict[Channel[Any], Any]:
+        """A message of each of these channels that this method has not yet given, after waiting up to `seconds`."""
+        found = self._transport.news([channel.name for channel in channels], seconds)
+        return {channel: channel.decode(found[channel.name]) for channel in channels if channel.name in found}

@@ -35,6 +35,8 @@ class Exchange:
         self._actors = actors
         self._variables = variables
         self._interval = Interval(_EXCHANGE_SECONDS, starts_due=True)
+        self._status_interval = Interval(control.pause_seconds(0, actors.expected))
+        self._last_status: RunStatus | None = None
         self._row_intervals = collections.defaultdict[int, Interval](
             lambda: Interval(_ACTOR_ROW_SECONDS, starts_due=True)
         )
@@ -54,7 +56,9 @@ class Exchange:
                 else:
                     self._trainer.scores.record(report.result, report.weights)
         self._actors.forget_the_departed()
-        self.send_status()
+        is_urgent = counters.has_all_steps or not traffic[control.STATUS.name].held
+        if is_urgent or (self._status() != self._last_status and self._status_interval.is_due()):
+            self.send_status()
 
     def _hear_actor(self, report: ActorReport) -> None:
         counters, metrics = self._trainer.counters, self._trainer.metrics
@@ -73,15 +77,18 @@ class Exchange:
             }
             metrics.write("actors", row)
 
-    def send_status(self) -> None:
-        """Tells the actors how far the run is."""
+    def _status(self) -> RunStatus:
         counters = self._trainer.counters
-        status = RunStatus(
+        return RunStatus(
             identity=self._identity,
             actor_steps=counters.actor_steps,
             counted=self._actors.counted_steps(),
-            max_priorities=self._client.max_priorities,
+            max_priorities=dict(self._client.max_priorities),
             stopped_early=counters.stopped_early,
         )
-        self._plane.send(control.STATUS, status)
-        self._has_sent_the_end = counters.has_all_steps
+
+    def send_status(self) -> None:
+        """Tells the actors how far the run is."""
+        self._last_status = self._status()
+        self._plane.send(control.STATUS, self._last_status)
+        self._has_sent_the_end = self._trainer.counters.has_all_steps

@@ -19,9 +19,14 @@ def has_evaluator(context: RunContext) -> bool:
     return is_wanted and options.launcher != "manual"
 
 
+def has_replay_node(options: RunOptions) -> bool:
+    """Whether replay has a process of its own. The memory engine is faster in a thread of the learner's."""
+    return options.replay == "reverb"
+
+
 def node_names(context: RunContext) -> list[str]:
     """The run's nodes, each before those that depend on it."""
-    names = ["replay", "learner"]
+    names = ["replay", "learner"] if has_replay_node(context.options) else ["learner"]
     names += [f"actor_{index}" for index in range(context.options.num_actors)]
     if has_evaluator(context):
         names.append("evaluator")

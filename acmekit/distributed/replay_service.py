@@ -37,11 +37,11 @@ def open_replay(
         context: The run.
         tables: What its builder declared.
         port: Where Reverb listens; by default, on a free port.
-        fallback: A Reverb checkpoint to start from while the run has no snapshot of its own.
+        fallback: A snapshot of the same engine to start from while the run has no snapshot of its own.
     """
     _announce_memory(context, [replay.describe(table) for table in tables])
     if context.options.replay == "memory":
-        return _open_memory(context, tables)
+        return _open_memory(context, tables, fallback)
     return _open_reverb(context, tables, port, fallback)
 
 
@@ -60,15 +60,25 @@ def _announce_memory(context: RunContext, tables: Sequence[replay.TableInfo]) ->
 
 
 @contextlib.contextmanager
-def _open_memory(context: RunContext, tables: Sequence["replay.Table"]) -> Iterator[replay.ReplayClient]:
+def _open_memory(
+    context: RunContext, tables: Sequence["replay.Table"], fallback: Path | None
+) -> Iterator[replay.ReplayClient]:
     snapshot = context.directory.memory_snapshot
+    source = snapshot if snapshot.exists() else fallback
     (seed,) = seeds.derive(context.experiment.seed, seeds.SAMPLER, start=context.directory.checkpoints.count())
     is_outdated = bool(snapshot_notes.changes(context))
-    compress = context.options.compress_replay
-    engine = open_engine("memory", tables, seed=seed, snapshots=snapshot, start_empty=is_outdated, compress=compress)
+    engine = open_engine(
+        "memory",
+        tables,
+        seed=seed,
+        snapshots=snapshot,
+        fallback=fallback,
+        start_empty=is_outdated,
+        compress=context.options.compress_replay,
+    )
     with engine as client:
-        if snapshot.exists() and not is_outdated:
-            _log_restored(client, snapshot)
+        if source and not is_outdated:
+            _log_restored(client, source)
         yield client
 
 

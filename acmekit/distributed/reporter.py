@@ -4,13 +4,14 @@ import math
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from acmekit.distributed import control
-from acmekit.distributed.control import ControlPlane, Traffic
+from acmekit.distributed.control import ControlPlane
 from acmekit.distributed.messages import ActorReport, RunStatus
 from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.runs import status
+from acmekit.system.periodic import Stopwatch
 from acmekit.system.watchdog import place_of_thread
 
 _REPORT_SECONDS = 0.1
@@ -18,13 +19,11 @@ _IDLE_REPORT_SECONDS = 1.0
 
 
 class Reporter:
-    """Keeps one actor's account. The thread that makes it acts, and another calls `fetch` and `report_if_due`."""
+    """One actor's account. The thread that makes it acts, and another sets `status` and calls `report_if_due`."""
 
     def __init__(self, plane: ControlPlane, index: int, num_actors: int) -> None:
         self.status: RunStatus | None = None
         """The learner's latest."""
-        self.waiting_for: str | None = "waiting for the first weights"
-        """Why the actor is not stepping, if it is not."""
         self.normalisers: Callable[[], Statistics] = list
         """Gives the statistics of the actor's environments."""
         self._plane = plane
@@ -32,15 +31,20 @@ class Reporter:
         self._num_actors = num_actors
         self._id = uuid.uuid4().hex
         self._acting_thread = threading.get_ident()
-        self._statuses_seen: int | None = None
+        self._pause = control.pause_seconds(_REPORT_SECONDS, num_actors)
         self._lock = threading.Lock()
         self._steps = 0
         self._episodes: list[dict[str, float]] = []
         self._first_step_at: float | None = None
         self._reported_steps = 0
         self._reported_at = 0.0
-        self._glances = 0
-        self._glances_while_waiting = 0
+        self._waiting_for: str | None = "waiting for the first weights"
+        self._waiting = Stopwatch()
+
+    def note_waiting(self, reason: str | None) -> None:
+        """Notes why the actor is not stepping or, with None, that it is."""
+        self._waiting_for = reason
+        self._waiting.note(reason is not None and self._steps > 0)
 
     def record(self, steps: int, episodes: Iterable[dict[str, float]]) -> None:
         """Adds to the next report."""
@@ -70,24 +74,14 @@ class Reporter:
         run = self.status
         return run is not None and not run.steps_left
 
-    def fetch(self, traffic: Mapping[str, Traffic]) -> RunStatus | None:
-        """Takes and returns a new status, if this traffic shows that there is one."""
-        statuses = traffic[control.STATUS.name]
-        is_new = statuses.held and statuses.sent != self._statuses_seen
-        self._statuses_seen = statuses.sent
-        if not is_new:
-            return None
-        self.status = self._plane.receive(control.STATUS)
-        return self.status
+    def seconds_to_report(self) -> float:
+        """How long the next report can wait. While the actor steps, it is due ten times a second."""
+        pause = self._pause if self._steps > self._reported_steps else max(self._pause, _IDLE_REPORT_SECONDS)
+        return min(self._pause, self._reported_at + pause - time.monotonic())
 
     def report_if_due(self, version: int, versions_read: int) -> None:
-        """Notes whether the actor is waiting, and reports ten times a second while it steps."""
-        if self._steps:
-            self._glances += 1
-            if self.waiting_for:
-                self._glances_while_waiting += 1
-        pause = _REPORT_SECONDS if self._steps > self._reported_steps else _IDLE_REPORT_SECONDS
-        if time.monotonic() - self._reported_at > pause:
+        """Sends a report, if it is time for one."""
+        if self.seconds_to_report() <= 0:
             self._reported_at = time.monotonic()
             self._plane.send(control.REPORTS, self._take_report(version, versions_read))
 
@@ -97,7 +91,8 @@ class Reporter:
             self._episodes = []
         new_steps = steps - self._reported_steps
         self._reported_steps = steps
-        doing = self.waiting_for
+        seconds = time.monotonic() - self._first_step_at if self._first_step_at else 0.0
+        doing = self._waiting_for
         if doing is None:
             doing = status.ACTING if new_steps else status.ACTING + place_of_thread(self._acting_thread)
         return ActorReport(
@@ -108,8 +103,8 @@ class Reporter:
             episodes=episodes,
             version=version,
             versions_read=versions_read,
-            seconds=time.monotonic() - self._first_step_at if self._first_step_at else 0.0,
-            waiting_share=round(self._glances_while_waiting / max(1, self._glances), 3),
+            seconds=seconds,
+            waiting_share=round(min(1.0, self._waiting.seconds() / seconds), 3) if seconds else 0.0,
             doing=doing,
             normalisers=self.normalisers() if new_steps else [],
         )

@@ -2,12 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import acme
 
 from acmekit.distributed import control
-from acmekit.distributed.control import Channel, ControlPlane, Traffic
+from acmekit.distributed.control import ControlPlane
 from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.errors import UsageError
 from acmekit.runs.options import RunOptions
@@ -15,7 +15,7 @@ from acmekit.training.trainer import Trainer
 from acmekit.training.weights import HeldVariables
 from acmekit.types import Counts, Nest
 
-_PUBLISH_SECONDS = 0.02
+PUBLISH_SECONDS = 0.02
 
 
 class VariableServer:
@@ -26,7 +26,7 @@ class VariableServer:
         self._trainer = trainer
         self._period = period
         self._lockstep_actors = options.num_actors if options.lockstep else 0
-        self._pause = 0.0 if options.lockstep else _PUBLISH_SECONDS
+        self._pause = 0.0 if options.lockstep else control.pause_seconds(PUBLISH_SECONDS, options.num_actors)
         self._version = 0
         self._not_before = 0.0
 
@@ -53,28 +53,27 @@ class VariableServer:
 
 
 class VariableClient(acme.VariableSource):
-    """An actor's end: a variable source that answers at once, from the weights that another thread has fetched.
+    """An actor's end: a variable source that answers at once, from the weights that another thread has given it.
 
     Args:
-        plane: The fetching thread's control plane.
         options: The run's options.
         index: The actor's number.
         run_steps: Estimates the environment steps of the whole run.
     """
 
-    def __init__(self, plane: ControlPlane, options: RunOptions, index: int, run_steps: Callable[[], int]) -> None:
+    def __init__(self, options: RunOptions, index: int, run_steps: Callable[[], int]) -> None:
         self.version = 0
         """The learner's updates behind the weights."""
         self.versions_read = 0
         self.normalisers: Statistics = []
         """The statistics that came with the weights."""
-        self._plane = plane
+        self.channel = control.lockstep_channel(index) if options.lockstep else control.VARIABLES
+        """Where its weights come from."""
         self._is_lockstep = options.lockstep
         self._index = index
         self._run_steps = run_steps
         self._policy: Nest = None
         self._is_unread = False
-        self._publications_seen: int | None = None
         self._lock = threading.Lock()
 
     def has_weights(self) -> bool:
@@ -93,28 +92,22 @@ class VariableClient(acme.VariableSource):
         """The whole run's environment steps, and the updates behind the weights."""
         return Counts(self._run_steps(), self.version)
 
-    def fetch(self, traffic: Mapping[str, Traffic]) -> None:
-        """Takes new weights, if this traffic shows that there are any."""
-        if self._is_lockstep:
-            self._fetch_in_lockstep(traffic)
+    def join(self, plane: ControlPlane) -> None:
+        """In lockstep, takes the current version if the actor that this one replaces has taken it from the queue."""
+        if not self._is_lockstep:
             return
-        published = traffic[control.VARIABLES.name]
-        if published.held and published.sent != self._publications_seen:
-            self._take(control.VARIABLES)
-        self._publications_seen = published.sent
-
-    def _fetch_in_lockstep(self, traffic: Mapping[str, Traffic]) -> None:
-        channel = control.lockstep_channel(self._index)
-        if channel.name not in traffic:
+        queue = plane.traffic().get(self.channel.name)
+        if queue is None:
             raise UsageError(f"this lockstep run has no actor {self._index}.\nGive an --index below its --num-actors.")
-        queue = traffic[channel.name]
-        if queue.held and not self._is_unread:
-            self._take(channel)
-        elif queue.received and not self.has_weights():  # The actor that this one replaces took the current version.
-            self._take(control.VARIABLES)
+        if queue.received and not queue.held:
+            self.take(plane.receive(control.VARIABLES))
 
-    def _take(self, channel: Channel[HeldVariables]) -> None:
-        weights = self._plane.receive(channel)
+    def wants_weights(self) -> bool:
+        """Whether it would take new ones. In lockstep, the actor must have read those before."""
+        return not (self._is_lockstep and self._is_unread)
+
+    def take(self, weights: HeldVariables) -> None:
+        """Holds these weights from now on."""
         with self._lock:
             self.normalisers = weights.normalisers
             self._policy = weights.policy

@@ -12,13 +12,14 @@ from acmekit.distributed.connection import Connection, while_connected
 from acmekit.distributed.nodes import actor, learner, replay
 from acmekit.errors import RunError, UsageError
 from acmekit.replay import ReplayClient
+from acmekit.replay.engine import default_engine
 from acmekit.replay.reverb.checkpoints import newest_checkpoint
-from acmekit.replay.reverb.loading import load_reverb
+from acmekit.replay.served import access
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity
 from acmekit.runs.nodes import NodeFiles
-from acmekit.runs.options import RunOptions
+from acmekit.runs.options import RunOptions, for_resuming
 from acmekit.runs.status import Status
 from acmekit.runs.summary import RunResult, is_finished, read_summary
 from acmekit.system.output import native_output_to
@@ -38,43 +39,62 @@ _LINGER_SECONDS = 2.0
 def launch(context: RunContext, stop: Stop) -> None:
     """Runs the learner."""
     with native_output_to(context.directory.log("learner")):
-        with stop.protected():
-            load_reverb()
         resolver = AddressResolver.of(context.options, context.directory)
         while_connected(resolver, stop, lambda connection: learner.learn(context, connection, stop))
 
 
-def serve(directory: RunDirectory, stop: Stop, port: int | None, fallback: Path | None, listen_all: bool) -> None:
+def serve(
+    directory: RunDirectory, stop: Stop, port: int | None, fallback: Path | None, listen_all: bool, engine: str | None
+) -> None:
     """Serves the run's tables until it finishes or fails. It outlasts a learner that is stopped and requeued."""
     if is_finished(directory):
         _log.info(f"the run in {directory} is already finished; to extend it, start `acmekit learn` first")
         return
-    fallback = fallback and newest_checkpoint(fallback)
+    # What is wrong whatever the run's engine turns out to be is refused before the wait for the learner.
+    if listen_all and (engine or default_engine()) == "memory":
+        access.require_token()
+    if fallback and not _memory_snapshot_in(fallback):
+        newest_checkpoint(fallback)
     with directory.lock("nodes/.serve.lock"):
         _wait_until(directory.holds_run, f"`acmekit learn` to write its settings into {directory}", stop)
         earlier_summary = read_summary(directory)
-        context = _recorded_context(directory, listen_all)
-        with stop.protected(), replay.serving(context, port, fallback) as client:
-            _log.info(f"serving replay on port {replay.port_of(client)}")
+        context = _recorded_context(directory, listen_all, engine)
+        fallback = fallback and _snapshot_in(fallback, context.options.replay)
+        with stop.protected(), replay.serving(context, port, fallback) as (port, client):
+            _log.info(f"serving replay on port {port}")
             _wait_for_the_end(directory, earlier_summary, stop)
             time.sleep(_LINGER_SECONDS)
             if stop and context.options.save_replay:  # Last of all, since the actors write for as long as they can.
-                _save_snapshot(directory, client)
+                _save_snapshot(context, client)
         stop.check()
 
 
-def _save_snapshot(directory: RunDirectory, client: ReplayClient) -> None:
-    with NodeFiles(directory).saving_replay():
+def _memory_snapshot_in(path: Path) -> Path | None:
+    """The memory engine's snapshot that is at this path, or in the run directory there."""
+    return next((each for each in (path, RunDirectory(path).memory_snapshot) if each.is_file()), None)
+
+
+def _snapshot_in(path: Path, engine: str) -> Path:
+    if engine == "reverb":
+        return newest_checkpoint(path)
+    if snapshot := _memory_snapshot_in(path):
+        return snapshot
+    raise UsageError(f"{path} has no snapshot of the memory engine.\nGive a run that used it with --save-replay.")
+
+
+def _save_snapshot(context: RunContext, client: ReplayClient) -> None:
+    with NodeFiles(context.directory).saving_replay():
         client.snapshot()
-        status = Status.read(directory)
-        snapshot_notes.write(directory, "reverb", status.actor_steps if status else 0)
+        status = Status.read(context.directory)
+        snapshot_notes.write(context.directory, context.options.replay, status.actor_steps if status else 0)
 
 
-def _recorded_context(directory: RunDirectory, listen_all: bool) -> RunContext:
+def _recorded_context(directory: RunDirectory, listen_all: bool, engine: str | None) -> RunContext:
+    """The context that `learn` has recorded or, if this is an earlier launch's, the one that it is about to."""
     config = RunConfig.read(directory)
     values = dataclasses.asdict(config.options)
-    # Only Reverb can be served, whatever engine the run last had.
-    values |= {"replay": "reverb", "listen_all": listen_all or config.options.listen_all}
+    values["replay"] = engine or for_resuming(config.options, {"launcher": "manual"})["replay"]
+    values["listen_all"] = listen_all or config.options.listen_all
     values["pack_replay"] = bool(config.options.pack_replay)  # Any client may come, so only on request.
     experiment = recording.rebuild(directory, needs_environment=False)
     return RunContext(experiment, RunOptions(**values), recording.spaces_of(config), directory)
@@ -100,9 +120,7 @@ def act(resolver: AddressResolver, stop: Stop, index: int, make_context: Callabl
             connection.check()
             statuses = plane.traffic().get(control.STATUS.name)
             if statuses is None:
-                raise UsageError(
-                    f"the Reverb server at {connection.address} is not a run's.\nStart it with `acmekit serve`."
-                )
+                raise UsageError(f"the server at {connection.address} is not a run's.\nStart it with `acmekit serve`.")
             return statuses.held > 0
 
         _wait_until(has_status, f"the learner to join replay at {connection.address}", stop)
@@ -113,8 +131,6 @@ def act(resolver: AddressResolver, stop: Stop, index: int, make_context: Callabl
             actor.act(context, connection, index)
 
     if not resolver.run_is_finished():
-        with stop.protected():
-            load_reverb()
         while_connected(resolver, stop, work)
     _log.info("the run has all its steps")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from acmekit import acme_compat, settings, specs
 from acmekit.errors import UsageError
 from acmekit.launch.probing import probe
+from acmekit.replay.served import access
 from acmekit.runs import RunDirectory, changes
 from acmekit.runs.code import scripts
 from acmekit.runs.config import RunConfig
@@ -38,6 +39,8 @@ def prepare(
     require_free(directory, resume)
     saved = RunConfig.read(directory) if directory.holds_run() else None
     options = parse_options(values, saved)
+    if options.listen_all and options.replay == "memory" and options.launcher != "single":
+        access.require_token()
     if options.init_from and not directory.checkpoints.folder.exists():
         RunDirectory(options.init_from).required_checkpoint()
         experiment = recording.as_trained(experiment, RunDirectory(options.init_from))

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import importlib.util
 import logging
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -20,6 +21,7 @@ from acmekit.distributed.supervisor import Supervisor
 from acmekit.errors import UsageError, missing_extra
 from acmekit.launch import ray_cluster
 from acmekit.replay.reverb.loading import load_reverb
+from acmekit.replay.served import access
 from acmekit.runs import RunDirectory
 from acmekit.runs.logs import logging_to_run
 from acmekit.runs.nodes import NodeFiles, NodeRecord, Outcome
@@ -33,6 +35,7 @@ from acmekit.training.context import RunContext
 _log = logging.getLogger(__name__)
 
 _MOST_WORDS_OF_AN_ERROR = 400
+_WHO_MAY_CONNECT = {"reverb": "Reverb has no authentication.", "memory": f"It needs {access.TOKEN_VARIABLE}."}
 
 
 def launch(context: RunContext, stop: Stop) -> None:
@@ -44,7 +47,7 @@ def launch(context: RunContext, stop: Stop) -> None:
 
     def start(name: str) -> NodeHandle:
         if name.startswith("actor"):
-            return _RayHandle(context.directory, name, supervisor.packed, sources)
+            return _RayHandle(context, name, supervisor.packed, sources)
         return supervisor.spawn(name)
 
     with (
@@ -66,7 +69,7 @@ def _check_cluster(options: RunOptions) -> None:
     if others and not options.listen_all:
         raise UsageError(
             f"the Ray cluster has other hosts ({', '.join(others[:3])}), and replay is closed to them.\n"
-            "On a network that you trust, add --listen-all. Reverb has no authentication."
+            f"On a network that you trust, add --listen-all. {_WHO_MAY_CONNECT[options.replay]}"
         )
     cpus = ray.cluster_resources().get("CPU", 0)
     if cpus < options.num_actors:
@@ -85,16 +88,16 @@ class _News(NamedTuple):
 class _RayHandle:
     """The supervisor's hold on one Ray actor."""
 
-    def __init__(self, directory: RunDirectory, name: str, packed: bytes, sources: dict[str, bytes]) -> None:
+    def __init__(self, context: RunContext, name: str, packed: bytes, sources: dict[str, bytes]) -> None:
         import ray
 
-        self._directory = directory
-        self._files = NodeFiles(directory)
+        self._directory = context.directory
+        self._files = NodeFiles(context.directory)
         self._name = name
         self._packed = packed
         # Three calls run at once: the work, a question for news, and a request to stop.
         remote_class = ray.remote(num_cpus=1, max_concurrency=3, scheduling_strategy="SPREAD")(_RemoteActor)
-        self._actor = remote_class.remote(name, sources)
+        self._actor = remote_class.remote(name, sources, context.options.replay)
         self._work: object = None
         self._news = self._actor.news.remote()
         self._record: NodeRecord | None = None
@@ -105,7 +108,7 @@ class _RayHandle:
         import ray
 
         if self._work is None and (addresses := self._files.addresses()):
-            self._work = self._actor.work.remote(self._packed, addresses)
+            self._work = self._actor.work.remote(self._packed, addresses, access.token())
         if self._outcome is None and ray.wait([self._news], timeout=0)[0]:
             try:
                 self._take(ray.get(self._news))
@@ -137,7 +140,7 @@ class _RayHandle:
 class _RemoteActor:
     """An actor node on a host that may see none of the driver's files. `sources` are the user's modules."""
 
-    def __init__(self, name: str, sources: dict[str, bytes]) -> None:
+    def __init__(self, name: str, sources: dict[str, bytes], engine: str) -> None:
         placement.confine(name)
         dispatch_synchronously()
         self._name = name
@@ -148,10 +151,12 @@ class _RemoteActor:
         self._logs = {log: self._directory.log(log).open("a+b") for log in (name, "run")}
         self._outcome: Outcome | None = None
         send_all_output_to(self._directory.log(name))
-        load_reverb()
+        if engine == "reverb":
+            load_reverb()
 
-    def work(self, packed: bytes, addresses: list[str]) -> None:
-        """Acts until the run has all its steps."""
+    def work(self, packed: bytes, addresses: list[str], token: str) -> None:
+        """Acts until the run has all its steps. `token` is the driver's, for replay."""
+        os.environ[access.TOKEN_VARIABLE] = token
 
         def act() -> None:
             self._install_sources()

@@ -52,7 +52,8 @@ def open_engine(
         compress: Has the memory engine compress images, as Reverb always does.
     """
     if engine == "memory":
-        with contextlib.closing(MemoryClient(tables, seed, snapshots or fallback, start_empty, compress)) as client:
+        client = MemoryClient(tables, seed, snapshots or fallback, start_empty, compress, fallback=fallback)
+        with contextlib.closing(client):
             yield client
     else:
         names = [table.name for table in tables]

@@ -61,7 +61,7 @@ class ReplayClient(Protocol):
 
     @property
     def server_address(self) -> str:
-        """Where other processes connect. A client with local tables raises `UsageError`."""
+        """Where Reverb listens. On the memory engine this raises `UsageError`."""
 
     @property
     def datasets(self) -> Sequence[Dataset[ReplaySample]]:

@@ -63,9 +63,9 @@ class TableInfo:
     inserts: int = dataclasses.field(default=0, compare=False)
     samples: int = dataclasses.field(default=0, compare=False)
     inserts_waited: float = dataclasses.field(default=0.0, compare=False)
-    """Seconds for which Reverb has held inserts back, waiting for samples."""
+    """Seconds for which a server has held inserts back, waiting for samples."""
     samples_waited: float = dataclasses.field(default=0.0, compare=False)
-    """Seconds for which Reverb has held samples back, waiting for inserts."""
+    """Seconds for which a server has held samples back, waiting for inserts."""
 
     @functools.cached_property
     def rate_limiter(self) -> RateLimiter:

@@ -178,8 +178,9 @@ def _verdict_on_one_process(shares: dict[str, float], options: Options) -> _Verd
     if waiting > max(acting, learning):
         return _Verdict("replay", f"It waits for samples {waiting:.0%} of the time. {_quicker_replay(options)}")
     if acting > learning:
-        more = ", or use --launcher processes" if options.replay == "reverb" else ""
-        return _Verdict("actors", f"Acting takes {acting:.0%} of the time. Raise --num-envs{more}.")
+        return _Verdict(
+            "actors", f"Acting takes {acting:.0%} of the time. Raise --num-envs, or use --launcher processes."
+        )
     return _Verdict("learner", f"Learning takes {learning:.0%} of the time. {_LIGHTER_LEARNER}")
 
 
@@ -200,5 +201,5 @@ def _verdict_on_several_processes(shares: dict[str, float], status: Status, opti
 
 def _quicker_replay(options: Options) -> str:
     if options.replay == "reverb" and not options.pack_replay:
-        return "Try --pack-replay, or in one process --replay memory."
+        return "Try --pack-replay, or --replay memory."
     return "Store smaller items."

@@ -11,6 +11,9 @@ from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
 from acmekit.settings import Settings, setting
 
 MAX_ENVS = 4096
+LISTEN_ALL_HELP = (
+    "Open replay to other hosts. The memory engine then needs ACMEKIT_REPLAY_TOKEN; Reverb lets anyone in."
+)
 _OF_ONE_LAUNCH = ("max_hours", "progress")
 
 
@@ -27,7 +30,7 @@ class Options:
         None, "Environments that each actor steps together. With none, the agent chooses.", minimum=1, maximum=MAX_ENVS
     )
     replay: EngineName = setting(
-        default_engine(), "The replay engine. With memory, one process is faster and repeatable."
+        default_engine(), "The replay engine. Memory is faster and, in one process, repeatable."
     )
     pack_replay: bool | None = setting(
         None,
@@ -47,7 +50,7 @@ class Options:
     save_replay: bool = setting(False, "Save the replay tables with each checkpoint.")
     max_hours: float | None = setting(None, "Save and stop after this long. Resuming starts the count again.", above=0)
     init_from: str | None = setting(None, "A run whose latest weights this one starts from.")
-    listen_all: bool = setting(False, "Open replay to other hosts. Reverb has no authentication.")
+    listen_all: bool = setting(False, LISTEN_ALL_HELP)
     lockstep: bool = setting(False, "Each actor reads every version of the weights exactly once.")
     max_restarts: int = setting(3, "Restarts of one actor within five minutes, after which the run fails.", minimum=0)
     ray_address: str | None = setting(None, "The Ray cluster to join. With none, a local one is started.")
@@ -73,7 +76,8 @@ class RunOptions(Options, Settings):
                 f"under the {self.launcher} launcher, acting always overlaps with learning.\n"
                 "Leave out --no-overlap. --lockstep has each actor read every version of the weights."
             )
-        self._check_engine()
+        if self.replay == "reverb" and not has_reverb():
+            raise UsageError(f"{NOT_INSTALLED}.\nInstall acmekit on one of those, or use --replay memory.")
         if self.launcher == "single" and self.num_actors > 1:
             raise UsageError(
                 f"the single launcher has one actor, but num_actors is {self.num_actors}.\n"
@@ -93,33 +97,28 @@ class RunOptions(Options, Settings):
         if self.address and not _is_host_and_port(self.address):
             raise UsageError(f"address must be HOST:PORT, but it is {self.address!r:.80}.\nChange --address.")
 
-    def _check_engine(self) -> None:
-        if not has_reverb() and (self.launcher != "single" or self.replay == "reverb"):
-            what = "--replay reverb" if self.launcher == "single" else f"the {self.launcher} launcher"
-            raise UsageError(
-                f"{what} needs a replay server, but {NOT_INSTALLED}.\n"
-                "Install acmekit on one of those, or train in one process with --replay memory."
-            )
-        if self.replay == "memory" and self.launcher != "single":
-            raise UsageError(
-                f"the memory engine serves one process, but the launcher is {self.launcher}.\nUse --replay reverb."
-            )
-
 
 def lasting(saved: Options) -> dict[str, object]:
     """Those of a run's options that outlast a launch."""
     return {name: value for name, value in dataclasses.asdict(saved).items() if name not in _OF_ONE_LAUNCH}
 
 
+def leaves_reverb(saved: Options, given: Mapping[str, object]) -> bool:
+    """Whether a run on Reverb is resumed on the memory engine. Unless told otherwise, it goes on in one process."""
+    return saved.replay == "reverb" and (not has_reverb() or given.get("replay") == "memory")
+
+
 def for_resuming(saved: Options, given: Mapping[str, object]) -> dict[str, object]:
     """The given options over the saved ones, without those saved ones that belong to another launcher or engine."""
     values = lasting(saved)
-    if not has_reverb() or given.get("replay") == "memory":
+    if leaves_reverb(saved, given):
         given = {"launcher": "single", "replay": "memory", **given}
     elif saved.launcher == "manual":  # It would wait for nodes that nobody has started.
         given = {"launcher": "single", **given}
     if given.get("launcher", saved.launcher) != saved.launcher:
-        values |= {"ray_address": None, "address": None, "replay": "reverb", "overlap": True}
+        values |= {"ray_address": None, "address": None, "overlap": True}
+        if saved.launcher == "single":
+            values["replay"] = default_engine()
     if given.get("launcher") == "single":
         values |= {"num_actors": 1, "lockstep": False}
     return {**values, **given}

@@ -1,4 +1,4 @@
-"""Work that recurs, either in the caller's own loop or in a thread."""
+"""Work that recurs, either in the caller's own loop or in a thread, and the time that it takes."""
 
 import threading
 import time
@@ -21,6 +21,24 @@ class Interval:
             return False
         self._due_at = now + self._seconds
         return True
+
+
+class Stopwatch:
+    """Adds up the time for which something was so."""
+
+    def __init__(self) -> None:
+        self._state: tuple[float, float | None] = (0.0, None)
+        """The time up to the last change, and since when it has been so. One value, as another thread may read it."""
+
+    def note(self, is_so: bool) -> None:
+        """Takes note of how it is from now on."""
+        if is_so != (self._state[1] is not None):
+            self._state = (self.seconds(), time.monotonic() if is_so else None)
+
+    def seconds(self) -> float:
+        """The time so far."""
+        total, since = self._state
+        return total if since is None else total + time.monotonic() - since
 
 
 class PeriodicTask:

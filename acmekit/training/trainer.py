@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from acmekit import replay
 from acmekit.envs import EnvironmentBatch
 from acmekit.errors import UsageError
+from acmekit.replay.addresses import ServerGone
 from acmekit.runs import status
 from acmekit.system.stopping import Stop
 from acmekit.training import seeds
@@ -159,6 +160,7 @@ class Trainer:
 
     def _write_status(self) -> None:
         if self._is_connected():
-            tables = self._client.tables()
-            self._status.note_tables([tables[name] for name in self._table_names])
+            with contextlib.suppress(ServerGone):  # The training loop meets that too, and a save must go on.
+                tables = self._client.tables()
+                self._status.note_tables([tables[name] for name in self._table_names])
         self._status.write()

@@ -1,25 +1,44 @@
-"""Typed messages through the control tables of a real server."""
+"""Typed messages over the control plane of each engine's real server."""
+
+import concurrent.futures
+import contextlib
 
 import numpy as np
 import pytest
-from helpers import FIXTURES, client_of, needs_reverb
+from helpers import FIXTURES, SERVERS, wait_until
 
+from acmekit import replay
 from acmekit.distributed import control, messages
+from acmekit.distributed.connection import ServedConnection
 from acmekit.distributed.control_tables import TableTransport, make_control_table
+from acmekit.replay.served.link import Endpoint
+from acmekit.replay.served.server import MemoryServer
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity
 from acmekit.runs.options import RunOptions
+from acmekit.system.stopping import Stop
 from acmekit.training.weights import HeldVariables
 from acmekit.types import Counts
 
-pytestmark = needs_reverb
+
+@pytest.fixture(params=SERVERS)
+def connect(request):
+    """A function that gives a new access to the channels of a lockstep run."""
+    names = control.channel_names(RunOptions(launcher="processes", lockstep=True))
+    with contextlib.ExitStack() as stack:
+        if request.param == "reverb":
+            server = stack.enter_context(replay.Server([make_control_table(name) for name in names]))
+            yield lambda: control.ControlPlane(TableTransport(server.client(), 0.01))
+        else:
+            server = stack.enter_context(MemoryServer(replay.MemoryClient([]), list(map(control.spec_of, names))))
+            connection = ServedConnection(Endpoint(server.endpoint.address), Stop())
+            yield stack.enter_context(contextlib.closing(connection)).control_plane
 
 
 @pytest.fixture
-def plane():
-    with client_of([make_control_table(name) for name in control.channel_names(RunOptions())]) as client:
-        yield control.ControlPlane(TableTransport(client))
+def plane(connect):
+    return connect()
 
 
 def weights(version):
@@ -63,3 +82,24 @@ def test_the_status_says_which_run_it_is_and_how_many_steps_are_left(plane):
     received = plane.receive(control.STATUS)
     assert received == status
     assert received.steps_left == 7
+
+
+def test_weights_travel_to_each_actor_only_when_they_have_changed(connect):
+    learner, actors = connect(), [connect(), connect()]
+    for version in (1, 2):
+        assert not any(actor.news([control.VARIABLES], 0.05) for actor in actors)
+        learner.send(control.VARIABLES, weights(version))
+        for actor in actors:
+            assert_is_version(actor.news([control.STATUS, control.VARIABLES], 20)[control.VARIABLES], version)
+    assert learner.traffic()[control.VARIABLES.name] == control.Traffic(held=1, sent=2, received=4)
+
+
+def test_in_lockstep_the_learner_waits_until_the_version_before_is_taken(connect):
+    learner, actor, channel = connect(), connect(), control.lockstep_channel(0)
+    learner.send(channel, weights(1))
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        sending = pool.submit(learner.send, channel, weights(2))
+        is_held_up = not concurrent.futures.wait([sending], 0.2).done
+        for version in (1, 2):
+            assert_is_version(wait_until(lambda: actor.news([channel], 1))[channel], version)
+    assert is_held_up

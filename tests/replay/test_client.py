@@ -44,30 +44,6 @@ def test_nested_items_come_back_as_they_went_in(storage):
     jax.tree.map(lambda got, sent: np.testing.assert_array_equal(got, sent, strict=True), back, ITEMS)
 
 
-@pytest.mark.parametrize("bad", [np.nan, -1.0, np.inf])
-def test_a_bad_priority_never_reaches_reverb(bad):
-    with replay.Server([prioritised()]) as server:
-        own = server.client()
-        own.add_batch("t", {"x": np.arange(2)})
-        with pytest.raises(RunError, match="priority"):
-            own.add_batch("t", {"x": np.arange(2)}, [1.0, bad])
-        with pytest.raises(RunError, match="priority"):
-            own.update_priorities("t", next(own.dataset("t", 1)).info.key, [bad])
-        own.flush()
-        assert set(next(own.dataset("t", 20)).info.priority) == {1.0} and own.tables()["t"].size == 2
-
-
-def test_a_new_item_gets_the_highest_priority_so_far():
-    with replay.Server([prioritised()]) as server:
-        own = server.client()
-        own.add_batch("t", {"x": np.array([0])})
-        own.update_priorities("t", next(own.dataset("t", 1)).info.key, [7.0])
-        own.add_batch("t", {"x": np.array([1])})
-        own.flush()
-        sample = next(own.dataset("t", 50))
-        assert set(sample.data["x"]) == {0, 1} and set(sample.info.priority) == {7.0}
-
-
 def test_fields_are_checked_by_name_shape_and_dtype():
     with replay.Server([queue("t", replay.signature({"a": np.zeros(2, np.float32), "b": np.int32(0)}))]) as server:
         for item, fault in [

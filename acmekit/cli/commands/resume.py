@@ -6,10 +6,9 @@ from acmekit.builders.registry import config_fields
 from acmekit.cli.layering import RUN_FIELDS, apply_settings, run_fields_beside
 from acmekit.cli.parser import Parser
 from acmekit.cli.training import train
-from acmekit.replay import has_reverb
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
-from acmekit.runs.options import lasting
+from acmekit.runs.options import lasting, leaves_reverb
 from acmekit.training import recording
 
 
@@ -30,6 +29,6 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_settings("run", run_fields_beside(agent_fields), saved)
     parser.add_settings(config.builder.name, agent_fields, config.builder.config)
     experiment, given = apply_settings(experiment, parser.parse(arguments).given)
-    if config.options.launcher == "manual" and has_reverb() and given.get("replay") != "memory":
+    if config.options.launcher == "manual" and not leaves_reverb(config.options, given):
         given.setdefault("launcher", "manual")
     return train(experiment, directory.path, True, given)

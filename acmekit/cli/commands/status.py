@@ -47,8 +47,9 @@ def _as_text(run: Diagnosis) -> str:
     lines.append("")
     for name, node in run.nodes.items():
         lines.append(f"{name:10} {_node_text(node)}")
+    is_served = run.replay == "reverb" or run.launcher != "single"
     for name, table in run.tables.items():
-        lines += ["", f"table {name}: {_table_text(table, run.replay)}"]
+        lines += ["", f"table {name}: {_table_text(table, is_served)}"]
     lines += ["", f"bottleneck: {run.bottleneck or 'none found'}. {run.verdict}"]
     return "\n".join(lines)
 
@@ -64,7 +65,7 @@ def _node_text(node: NodeView) -> str:
     return ", ".join(parts)
 
 
-def _table_text(table: Mapping[str, float | None], engine: str) -> str:
+def _table_text(table: Mapping[str, float | None], is_served: bool) -> str:
     text = f"{table['size']:,} items"
     if "max_size" in table:
         text += f" of {table['max_size']:,}"
@@ -72,7 +73,7 @@ def _table_text(table: Mapping[str, float | None], engine: str) -> str:
         text += f", {measured:,.2f} samples per insert"
         if declared := table.get("samples_per_insert"):
             text += f" (declared {declared:g})"
-    if engine == "reverb" and "inserts_waited" in table:
+    if is_served and "inserts_waited" in table:
         inserts, samples = table["inserts_waited"], table["samples_waited"]
         text += f"\n  inserts have waited {inserts:,.1f} s, and samples {samples:,.1f} s"
     return text

@@ -1,23 +1,29 @@
 """The actor node."""
 
 import contextlib
-import time
+import threading
 
+from acmekit.distributed import control
 from acmekit.distributed.connection import Connection
 from acmekit.distributed.reporter import Reporter
-from acmekit.distributed.variables import VariableClient
+from acmekit.distributed.variables import PUBLISH_SECONDS, VariableClient
 from acmekit.runs.options import RunOptions
-from acmekit.system.periodic import Interval, PeriodicTask
+from acmekit.system.periodic import Interval
 from acmekit.system.stopping import Stopped
+from acmekit.system.threads import start_thread
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
 from acmekit.training.rollout import RolloutWorker
 
-_WAIT_SECONDS = 0.005
+# News ends a wait at once. Without any, the actor looks this often at whether it should stop.
+_WAIT_SECONDS = 0.1
+_WRITE_SECONDS = 0.005
+_LOCKSTEP_SECONDS = 0.002
 # Items are written in chunks, which stay small so that the actor does not run far ahead of a table's limiter.
 _CHUNK_SECONDS = 0.01
 _CHUNK_ITEMS = 32
 _LAST_ITEMS_SECONDS = 0.2
+_CLOSE_SECONDS = 1.0
 
 
 class _RunHasAllSteps(Exception):
@@ -39,19 +45,22 @@ class _ActorNode:
         self._connection = connection
         self._index = index
         self._client = connection.replay_client(on_wait=self._while_waiting)
-        self._plane = connection.control_plane()
+        self._plane = connection.control_plane(_poll_seconds(context.options))
         self._reporter = Reporter(self._plane, index, context.options.num_actors)
-        self._variables = VariableClient(self._plane, context.options, index, self._reporter.run_steps)
+        self._variables = VariableClient(context.options, index, self._reporter.run_steps)
+        self._variables.join(self._plane)
         self._rollout: RolloutWorker | None = None
         self._error: BaseException | None = None
-        self._talking = PeriodicTask("control", _poll_seconds(context.options), self._talk)
+        self._has_news = threading.Event()
+        self._is_closed = False
+        self._talking = start_thread("control", self._talk)
 
     def run(self, agent: BoundBuilder) -> None:
         """Acts until an exception ends it."""
         reporter = self._reporter
         while not (self._variables.has_weights() and reporter.status):
             self._check()
-            time.sleep(_WAIT_SECONDS)
+            self._wait_for_news()
         rollout = RolloutWorker(
             self._context, agent, self._client, self._variables, self._variables.normalisers, self._index
         )
@@ -60,7 +69,7 @@ class _ActorNode:
         writing = Interval(0 if self._context.options.lockstep else _CHUNK_SECONDS, starts_due=True)
         while True:
             self._check()
-            reporter.waiting_for = None
+            reporter.note_waiting(None)
             steps, episodes = rollout.step()
             if not reporter.may_step(unrecorded_steps=steps):  # The run may end as soon as it hears of these steps.
                 rollout.write_held()
@@ -68,17 +77,21 @@ class _ActorNode:
             elif writing.is_due() or rollout.held_items >= _CHUNK_ITEMS:
                 rollout.write_held()
             reporter.record(steps, episodes.values())
-            while rollout.is_writing(_WAIT_SECONDS):
+            while rollout.is_writing(_WRITE_SECONDS):
                 self._while_waiting()
             while not reporter.may_step():
                 rollout.write_held()
                 self._while_waiting("waiting for the learner to count its steps")
-                time.sleep(_WAIT_SECONDS)
+                self._wait_for_news()
+
+    def _wait_for_news(self) -> None:
+        self._has_news.wait(_WAIT_SECONDS)
+        self._has_news.clear()
 
     def _while_waiting(self, reason: str = "waiting to insert into replay") -> None:
         self._check()
         if self._rollout:
-            self._reporter.waiting_for = reason
+            self._reporter.note_waiting(reason)
             self._rollout.fetch_weights()  # In lockstep, the learner goes on only once this version is read.
 
     def _check(self) -> None:
@@ -89,16 +102,28 @@ class _ActorNode:
         self._connection.check()
 
     def _talk(self) -> None:
-        if self._error:
-            return
         try:
-            traffic = self._plane.traffic()
-            if status := self._reporter.fetch(traffic):
-                self._client.max_priorities.update(status.max_priorities)
-            self._variables.fetch(traffic)
-            self._reporter.report_if_due(self._variables.version, self._variables.versions_read)
+            while not self._is_closed:
+                self._listen()
+                self._reporter.report_if_due(self._variables.version, self._variables.versions_read)
         except (Exception, Stopped) as error:
             self._error = error
+            self._has_news.set()
+
+    def _listen(self) -> None:
+        """Waits for the learner's next message, or until a report is due."""
+        variables = self._variables
+        if variables.wants_weights():
+            news = self._plane.news([control.STATUS, variables.channel], self._reporter.seconds_to_report())
+        else:
+            news = self._plane.news([control.STATUS], _LOCKSTEP_SECONDS)
+        if status := news.get(control.STATUS):
+            self._client.max_priorities.update(status.max_priorities)
+            self._reporter.status = status
+        if weights := news.get(variables.channel):
+            variables.take(weights)
+        if news:
+            self._has_news.set()
 
     def close(self) -> None:
         """Closes the environments, and ends the second thread."""
@@ -106,9 +131,10 @@ class _ActorNode:
             if self._rollout:
                 self._rollout.close()
         finally:
-            self._talking.close()
+            self._is_closed = True
+            self._talking.join(_CLOSE_SECONDS)
 
 
 def _poll_seconds(options: RunOptions) -> float:
-    """Many actors ask less often, so that the server gets at most 400 questions a second. Lockstep cannot wait."""
-    return 0.002 if options.lockstep else 0.02 * max(1, options.num_actors / 8)
+    """How often to ask Reverb for news: as often as there may be new weights."""
+    return _LOCKSTEP_SECONDS if options.lockstep else control.pause_seconds(PUBLISH_SECONDS, options.num_actors)

@@ -1,7 +1,6 @@
 """The evaluator node."""
 
 import contextlib
-import time
 
 from acmekit.distributed import control
 from acmekit.distributed.connection import Connection
@@ -12,7 +11,7 @@ from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
 from acmekit.training.evaluator import Evaluator
 
-_POLL_SECONDS = 0.1
+_WAIT_SECONDS = 0.1
 
 
 def evaluate(context: RunContext, connection: Connection) -> None:
@@ -23,9 +22,6 @@ def evaluate(context: RunContext, connection: Connection) -> None:
     with contextlib.closing(Evaluator.of(context, agent, seeds.EVALUATOR, status.actor_steps)) as evaluator:
         while True:
             connection.check()
-            if plane.traffic()[control.EVALUATION.name].held:
-                weights = plane.receive(control.EVALUATION)
+            for weights in plane.news([control.EVALUATION], _WAIT_SECONDS).values():
                 result = evaluator.evaluate(weights, context.options.eval_episodes, connection.check)
                 plane.send(control.REPORTS, EvaluationReport(result, weights))
-            else:
-                time.sleep(_POLL_SECONDS)

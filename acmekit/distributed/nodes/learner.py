@@ -37,6 +37,11 @@ def learn(context: RunContext, connection: Connection, stop: Stop) -> None:
         declared = [replay.describe(table) for table in agent.make_tables()]
     place = f"replay at {connection.address}"
     way_out = "Start `acmekit serve` again on this run's directory."
+    if connection.engine != context.options.replay:
+        raise UsageError(
+            f"{place} has the {connection.engine} engine, but this run has {context.options.replay}.\n"
+            "Give `acmekit serve` and `acmekit learn` the same --replay."
+        )
     require_as_declared(client, declared, place, way_out)
     if not plane.traffic().keys() >= set(control.channel_names(context.options)):
         raise UsageError(f"{place} was started for another run, or another --lockstep.\n{way_out}")

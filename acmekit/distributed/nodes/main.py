@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from acmekit.distributed import pickling, placement
 from acmekit.distributed.addresses import AddressResolver
-from acmekit.distributed.connection import while_connected
+from acmekit.distributed.connection import ServedConnection, while_connected
 from acmekit.distributed.nodes import actor, evaluator, learner, replay
 from acmekit.errors import AcmekitError, EnvironmentExited, FactoryError, UsageError, one_line
 from acmekit.replay.reverb.loading import load_reverb
@@ -81,18 +81,27 @@ def _work(name: str, packed: bytes, stop: Stop) -> None:
         context = pickling.unpack(packed)
         placement.confine(name, placement.count_local_actors(context.options))
         dispatch_synchronously()
-        load_reverb()
+        if context.options.replay == "reverb":
+            load_reverb()
     stop.check()
     resolver = AddressResolver.of(context.options, context.directory)
     if name == "replay":
         _serve(context, stop)
     elif name == "learner":
         with context.directory.lock(LEARNER_LOCK, patience=1.0):
-            while_connected(resolver, stop, lambda connection: learner.learn(context, connection, stop))
+            if placement.has_replay_node(context.options):
+                while_connected(resolver, stop, lambda connection: learner.learn(context, connection, stop))
+            else:
+                _learn_beside_replay(context, stop)
     elif name == "evaluator":
         while_connected(resolver, stop, lambda connection: evaluator.evaluate(context, connection))
     else:
         while_connected(resolver, stop, lambda connection: actor.act(context, connection, placement.actor_index(name)))
+
+
+def _learn_beside_replay(context: RunContext, stop: Stop) -> None:
+    with replay.serving_memory(context) as server, contextlib.closing(ServedConnection(server.endpoint, stop)) as own:
+        learner.learn(context, own, stop)
 
 
 def _serve(context: RunContext, stop: Stop) -> None:

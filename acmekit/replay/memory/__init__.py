@@ -1,1 +1,1 @@
-"""The memory engine: a builder's tables as NumPy arrays in the training process, with seeded sampling."""
+"""The memory engine: a builder's tables as NumPy arrays in one process, with seeded sampling."""

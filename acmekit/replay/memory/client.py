@@ -28,8 +28,8 @@ _REVERB_ONLY = ("server_address", "server_info", "trajectory_writer", "structure
 class MemoryClient(BaseClient):
     """Runs the declared tables in this process.
 
-    With `snapshot`, it saves to that file and, unless `start_empty`, starts from it if it exists. With `compress`, it
-    keeps the frames of images compressed.
+    With `snapshot`, it saves to that file and, unless `start_empty`, starts from it, or from `fallback` while it does
+    not exist. With `compress`, it keeps the frames of images compressed.
     """
 
     is_local = True
@@ -41,6 +41,8 @@ class MemoryClient(BaseClient):
         snapshot: Path | None = None,
         start_empty: bool = False,
         compress: bool = False,
+        *,
+        fallback: Path | None = None,
     ) -> None:
         super().__init__()
         specs = [tables.spec_of(table) for table in declared]
@@ -53,16 +55,15 @@ class MemoryClient(BaseClient):
         for spec in specs:
             if spec.signature is not None:
                 self._declare(spec.name, spec.signature)
-        if snapshot and snapshot.exists() and not start_empty:
-            snapshots.load(snapshot, self._tables, self._declare)
+        source = snapshot if snapshot and snapshot.exists() else fallback
+        if source and not start_empty:
+            snapshots.load(source, self._tables, self._declare)
         self._counting = contextlib.ExitStack()
         for table in declared:
             self._counting.enter_context(tables.counted_by(table, self._tables[table.name].info))
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name in _REVERB_ONLY:
-            raise _needs_reverb(f"the client's {name} was asked for")
-        raise AttributeError(f"the memory engine's client has no attribute {name!r}")
+        refuse_attribute(name)
 
     def _make_signature(self, spec: Nest) -> Nest:
         return tables.signature(spec)
@@ -70,9 +71,7 @@ class MemoryClient(BaseClient):
     def _declare(self, table: str, signature: Nest) -> None:
         signature = signatures.with_own_types(signature)
         columns = signatures.columns(signature)
-        signatures.require_storable(columns)
-        if any(dtype.kind not in "biufc" for _, dtype in columns.values()):
-            raise _needs_reverb(f"table {table!r} holds something other than numbers")
+        require_numbers(table, columns)
         self._tables[table].allocate(columns)
         self._unflatten[table] = trees.unflattener(signature)
         super()._declare(table, signature)
@@ -127,6 +126,22 @@ class MemoryClient(BaseClient):
         with self._lock:
             found = self._table(table)
             return found.size >= min_size and found.samples_allowed() >= count
+
+    def can_wait_for_all(self, table: str, count: int) -> bool:
+        """Whether fewer than `count` items may be drawn now, and leaving them holds up no insert and loses none."""
+        with self._lock:
+            found = self._table(table)
+            if found.settings.max_times_sampled or found.samples_allowed() >= count:
+                return False
+            return found.settings.rate_limiter.can_insert(1, found.size, found.inserts, found.samples)
+
+    def blocked_batches(self, table: str) -> int:
+        """How many of the latest batches have items that the limiter has not let in."""
+        return len(self._table(table).waiting)
+
+    def item_bytes(self, table: str) -> int:
+        """The size of one item's fields."""
+        return self._table(table).settings.item_bytes
 
     def draw(self, table: str, count: int) -> list[ReplaySample]:
         """As many items as the limiter allows, up to `count`, in parts."""
@@ -198,6 +213,20 @@ def require_no_extensions(specs: Sequence[TableSpec]) -> None:
     for spec in specs:
         if spec.has_extensions:
             raise _needs_reverb(f"table {spec.name!r} has extensions")
+
+
+def require_numbers(table: str, columns: dict[str, signatures.Column]) -> None:
+    """Refuses fields that the memory engine cannot hold."""
+    signatures.require_storable(columns)
+    if any(dtype.kind not in "biufc" for _, dtype in columns.values()):
+        raise _needs_reverb(f"table {table!r} holds something other than numbers")
+
+
+def refuse_attribute(name: str) -> NoReturn:
+    """Raises the error for an attribute that a client of the memory engine lacks."""
+    if name in _REVERB_ONLY:
+        raise _needs_reverb(f"the client's {name} was asked for")
+    raise AttributeError(f"the memory engine's client has no attribute {name!r}")
 
 
 def _needs_reverb(reason: str) -> UsageError:

@@ -1,0 +1,48 @@
+"""A small table of numbered items, for tests of the engines."""
+
+import hypothesis.strategies as st
+import numpy as np
+from helpers import wait_until
+
+from acmekit import replay
+from acmekit.replay import declarations, signatures
+from acmekit.replay.samples import concatenate
+
+SPEC = {"id": np.int64(0), "payload": np.zeros(2, np.float32)}
+ORDERED = ["Fifo", "Lifo", "MinHeap", "MaxHeap"]
+PRIORITIES = st.sampled_from([0.0, 0.5, 1.0, 1.0, 4.0])
+LIMITERS = st.one_of(
+    st.tuples(st.just("MinSize"), st.integers(1, 4)),
+    st.tuples(st.just("Queue"), st.integers(1, 6)),
+    st.tuples(st.just("SampleToInsertRatio"), st.sampled_from([0.3, 1, 2.5]), st.integers(1, 4), st.just(3.0)),
+)
+
+
+def table(sampler, remover="Fifo", size=100, limiter=("MinSize", 1), times=0, module=replay):
+    def selector(name):
+        return module.selectors.Prioritized(0.7) if name == "Prioritized" else getattr(module.selectors, name)()
+
+    signature = signatures.build(SPEC) if module is declarations else replay.signature(SPEC)
+    limit = getattr(module.rate_limiters, limiter[0])(*limiter[1:])
+    return module.Table("t", selector(sampler), selector(remover), size, limit, times, signature=signature)
+
+
+def insert(client, priorities):
+    ids = client.written["t"] + np.arange(len(priorities))
+    client.add_batch("t", {"id": ids, "payload": np.float32(ids[:, None] * [1, -1])}, priorities)
+
+
+def settled(client):
+    """The table, once it has let in all that it will."""
+    client.push()
+    return wait_until(
+        lambda: (t := client.tables()["t"]) and (t.inserts == client.written["t"] or not t.can_insert()) and t
+    )
+
+
+def draw(client, count):
+    parts = []
+    while count:
+        parts += (new := client.draw("t", count))
+        count -= sum(len(part.info.key) for part in new)
+    return concatenate(parts)
