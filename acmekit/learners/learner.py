@@ -14,9 +14,18 @@ import numpy as np
 from acmekit import protocols, replay
 from acmekit.compiling import is_jit_off, options_for_learning
 from acmekit.errors import RunError, UsageError
-from acmekit.learners import convolutions, jaxprs, precision, products
+from acmekit.learners import convolutions, jaxprs, precision, products, sharding
 from acmekit.learners.metric_names import PER_LOSS_METRICS, logged_names
-from acmekit.learners.update import Losses, Part, State, initial_state, loss_groups, update, with_reward_statistics
+from acmekit.learners.update import (
+    Losses,
+    Part,
+    State,
+    UpdateOutput,
+    initial_state,
+    loss_groups,
+    update,
+    with_reward_statistics,
+)
 from acmekit.system.worker import Worker
 from acmekit.types import Batch, Nest
 
@@ -43,6 +52,8 @@ class _Outcome(NamedTuple):
 
 class Learner(acme.Learner):
     """The learner that every agent shares: it trains named parts on their losses.
+
+    With several local devices, it splits each update's batch over them.
 
     Args:
         random_key: The source of the keys that the losses are given.
@@ -95,13 +106,25 @@ class Learner(acme.Learner):
         self._update = functools.partial(update, parts, self._groups)
         self._metric_periods: dict[str, int] = {}
         """The period of each metric's loss, in the order of the compiled call's columns."""
+        self._sharding = sharding.over_local_devices(batch_size)
+        self._uncompiled: Callable[..., Nest] = self._learn
+        options = options_for_learning()
+        if self._sharding:
+            self._uncompiled = self._learn_sharded
+            # A state that came back sharded in another way could not be donated, and would compile the step again.
+            options = options | {"out_shardings": self._sharding.replicated}
         # The inner `jit` makes the jaxpr one equation, so that running the edited one traces nothing again.
-        self._compiled = jax.jit(jaxprs.edited(jax.jit(self._learn), edits), donate_argnums=0, **options_for_learning())
+        self._compiled = jax.jit(jaxprs.edited(jax.jit(self._uncompiled), edits), donate_argnums=0, **options)
         self._set_state(initial_state(parts, random_key))
 
     def _set_state(self, state: State) -> None:
         # Through NumPy, which drops weak types that would make the second step compile again.
-        self._state, self._policy = _owned(jax.tree.map(np.array, (state, self._policy_of(state))))
+        state, policy = jax.tree.map(np.array, (state, self._policy_of(state)))
+        if self._sharding:
+            self._state = _owned(self._sharding.replicate(state))
+            self._policy = self._sharding.on_first_device(policy)
+        else:
+            self._state, self._policy = _owned((state, policy))
 
     def _policy_of(self, state: State) -> Nest:
         held = state.parameters.online | state.parameters.statistics
@@ -115,7 +138,23 @@ class Learner(acme.Learner):
         else:
             batches = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]), batch)
             state, outputs = jax.lax.scan(self._update, state, batches)
+        values = self._metric_table(outputs, count)
+        policy = self._copy_for_actors(state)
+        priorities = jax.tree.map(jnp.ravel, [output.priorities for output in outputs])
+        return state, policy, values, priorities
 
+    def _learn_sharded(self, state: State, batches: Batch) -> tuple[State, Nest, jax.Array, list[jax.Array | None]]:
+        """As `_learn`, for `[update, batch, ...]`. Priorities keep those axes, as merging them would move items."""
+        count = len(batches.probability)
+        if count == 1:
+            state, outputs = self._update(state, jax.tree.map(lambda leaf: leaf[0], batches))
+        else:
+            state, outputs = jax.lax.scan(self._update, state, batches)
+        values = self._metric_table(outputs, count)
+        return state, self._copy_for_actors(state), values, [output.priorities for output in outputs]
+
+    def _metric_table(self, outputs: Sequence[UpdateOutput], count: int) -> jax.Array:
+        """The metrics of `count` updates as `[update, metric]`. Notes the columns in `_metric_periods`."""
         all_names = logged_names([group.names for group in self._groups], [output.metrics for output in outputs])
         columns = {}
         periods = {}
@@ -126,12 +165,11 @@ class Learner(acme.Learner):
         # learner.csv has the losses first. The rest keep their order after one update, and are sorted after several.
         order = sorted(columns if count == 1 else sorted(columns), key=lambda name: not name.endswith("loss"))
         self._metric_periods = {name: periods[name] for name in order}
-        values = jnp.stack([columns[name] for name in order], axis=1)
+        return jnp.stack([columns[name] for name in order], axis=1)
 
-        # The actors' copy, which outlives the donation of the state.
-        policy = jax.tree.map(jnp.copy, self._policy_of(state))
-        priorities = jax.tree.map(jnp.ravel, [output.priorities for output in outputs])
-        return state, policy, values, priorities
+    def _copy_for_actors(self, state: State) -> Nest:
+        """The actors' weights, in buffers that outlive the donation of the state."""
+        return jax.tree.map(jnp.copy, self._policy_of(state))
 
     def _updates_in(self, items: int) -> int:
         if items > self._batch_size and items % self._batch_size:
@@ -168,8 +206,12 @@ class Learner(acme.Learner):
         if is_jit_off():  # Someone is debugging, and wants a loss to see real arrays.
             if self.mixed_precision:
                 raise UsageError("mixed precision edits a traced program, so it needs jit.\nTurn one of the two off.")
-            learn = self._learn
+            learn = self._uncompiled
+        if self._sharding:
+            batch = self._sharding.split(batch, self._updates_in(len(batch.probability)))
         self._state, policy, values, priorities = learn(self._state, batch)
+        if self._sharding:
+            policy = self._sharding.on_first_device(policy)
         return _Outcome(keys, policy, np.asarray(values), priorities)
 
     def finish_step(self) -> None:
@@ -198,7 +240,7 @@ class Learner(acme.Learner):
         if self._update_priorities is None:
             return
         given = [
-            (group.period, np.asarray(values))
+            (group.period, np.asarray(values).ravel())
             for group, values in zip(self._groups, priorities, strict=True)
             if values is not None
         ]
