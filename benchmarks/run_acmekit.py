@@ -55,6 +55,7 @@ def measure(library: str, agent: str, seed: int) -> dict[str, Any]:
         result = acmekit.run(
             experiment,
             out,
+            **({"launcher": "processes", "num_actors": 2} if "processes" in library else {}),
             num_envs=work.get("num_envs", 1),
             replay="memory" if "memory" in library else "reverb",
             pack_replay=False if "unpacked" in library else None,

@@ -1,4 +1,7 @@
-"""Steps per second against the number of actors, on an environment that waits 10 ms a step."""
+"""Steps per second against the number of actors, on an environment that waits 10 ms a step.
+
+It uses the default engine of the Python that runs it.
+"""
 
 import tempfile
 import time
@@ -36,7 +39,8 @@ def measure(num_actors: int) -> tuple[float, float, int]:
 
 if __name__ == "__main__":
     print("| Actors | Steps/s, second half | Steps/s, with start-up | Updates |\n|---|---|---|---|")
-    alone = measure(1)
-    for count, (steady, overall, updates) in ((1, alone), (8, measure(8))):
-        speeds = f"{steady:,.0f} ({steady / alone[0]:.1f}×) | {overall:,.0f} ({overall / alone[1]:.1f}×)"
+    results = {count: measure(count) for count in (1, 4, 16)}
+    steady_alone, overall_alone, _ = results[1]
+    for count, (steady, overall, updates) in results.items():
+        speeds = f"{steady:,.0f} ({steady / steady_alone:.1f}×) | {overall:,.0f} ({overall / overall_alone:.1f}×)"
         print(f"| {count} | {speeds} | {updates:,} |")

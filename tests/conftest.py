@@ -14,6 +14,7 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 os.environ.setdefault("NPROC", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.pop("ACMEKIT_REPLAY_TOKEN", None)
 
 # Tracing makes many small objects, and each full collection goes over all of JAX's and TensorFlow's too.
 gc.set_threshold(100_000)

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import left_to_3_13, needs_reverb, read, started
+from helpers import left_to_3_13, read, started
 from nodes import HAS_LAUNCHPAD
 
 from acmekit.cli import main
@@ -23,7 +23,6 @@ def test_a_script_runs_and_its_run_can_be_evaluated(name, tmp_path, monkeypatch)
 
 
 @pytest.mark.timeout(300)
-@needs_reverb
 def test_the_distributed_script_of_this_stack_runs(tmp_path):
     script = SCRIPTS / ("run_launchpad.py" if HAS_LAUNCHPAD else "run_apex.py")
     with started("--steps", 1500, "--out", tmp_path, program=[script]) as process:

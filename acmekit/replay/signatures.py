@@ -179,12 +179,13 @@ def mismatches(declared: dict[str, Column], written: dict[str, Column]) -> str:
     if not problems and list(written) != list(declared):
         problems.append(f"the fields are declared in the order {list(declared)} but written as {list(written)}")
     for name, column in declared.items():
-        if name in written and not _fits(column, written[name]):
+        if name in written and not fits(column, written[name]):
             problems.append(f"{name} is declared as {in_words(column)} but is {in_words(written[name])}")
     return "; ".join(problems)
 
 
-def _fits(declared: Column, written: Column) -> bool:
+def fits(declared: Column, written: Column) -> bool:
+    """Whether a written column has the declared shape, and a dtype of the same kind."""
     shape, dtype = declared
     written_shape, written_dtype = written
     if len(shape) != len(written_shape) or not np.can_cast(written_dtype, dtype, "same_kind"):

@@ -4,15 +4,17 @@ import jax
 import jax.export
 import numpy as np
 import pytest
-from helpers import ENGINES, left_to_3_13, needs_reverb, rows, train
+from helpers import ENGINES, left_to_3_13, rows, train
 from nodes import not_on_3_10
 from tiny_tasks import CASES, experiment, share_of_the_gap
 
 import acmekit
+from acmekit.replay import has_reverb
 from acmekit.testing import check_builder
 
 # Each agent has one case on the default engine. These further ones use the memory engine, and are marked slow.
 VARIANTS = ["impala box", "maddpg recurrent"]
+TWO_ACTORS = {"launcher": "processes", "num_actors": 2, "num_envs": 4}
 
 
 @pytest.mark.parametrize(
@@ -57,15 +59,18 @@ def test_the_agent_learns_in_mixed_precision(name, tmp_path):
     assert share_of_the_gap(result.eval_return, task()) > 0.75
 
 
-@needs_reverb
 @not_on_3_10
 @pytest.mark.slow
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("name", ["sac", "r2d2", "maddpg"])
+@pytest.mark.parametrize(
+    "name",
+    ["sac", "r2d2", "maddpg", pytest.param("dqn", marks=left_to_3_13), pytest.param("impala", marks=left_to_3_13)],
+)
 def test_the_agent_learns_across_processes(name, tmp_path):
-    """DQN and IMPALA do so in tests/launch/test_launchers.py."""
+    """On Reverb, DQN and IMPALA do so in tests/launch/test_launchers.py."""
     agent, config, task, steps = CASES[name]
-    result = train(experiment(agent, config, task, steps), tmp_path, launcher="processes", num_envs=8, eval_episodes=40)
+    options = {"launcher": "processes", "num_envs": 8} if has_reverb() else TWO_ACTORS
+    result = train(experiment(agent, config, task, steps), tmp_path, eval_episodes=40, **options)
     assert (result.status, result.launcher) == ("finished", "processes")
     assert share_of_the_gap(result.eval_return, task()) > 0.75
 

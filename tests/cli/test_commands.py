@@ -12,7 +12,6 @@ from acmekit.builders.presets import presets_of
 from acmekit.cli import main
 from acmekit.cli.layering import make_parser, read_request
 from acmekit.cli.training import read_training_request
-from acmekit.replay import has_reverb
 from acmekit.testing import Match
 
 OWN_CODE = """
@@ -60,8 +59,8 @@ def request(*arguments):
         ("train dqn CartPole-v1 --init-from nowhere", "holds no run"),
         ("train r2d2 CartPole-v1 --trace-length 4 --sequence-period 5", "sequence_period (5)"),
         ("train impala CartPole-v1 --sequence-length 1", "sequence_length must be at least 2"),
-        ("learn dqn CartPole-v1 --out run --address nowhere", "HOST:PORT" if has_reverb() else "needs a replay server"),
-        ("train dqn CartPole-v1 --replay memory --launcher ray", "one process"),
+        ("learn dqn CartPole-v1 --out run --address nowhere", "HOST:PORT"),
+        ("train dqn CartPole-v1 --replay memory --launcher ray --listen-all", "ACMEKIT_REPLAY_TOKEN"),
         ("train dqn CartPole-v1 --stop-at-return 1 --eval-every 0", "needs evaluations"),
         ("sweep dqn CartPole-v1 --out s --grid lerning_rate=1,2", "Did you mean --learning-rate?"),
         ("sweep dqn CartPole-v1 --out s --grid discount=0.9,2", "at most 1"),

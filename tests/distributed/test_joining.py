@@ -1,7 +1,6 @@
 """An actor that is started by hand, and the status that it gets from the learner."""
 
 import pytest
-from helpers import needs_reverb
 
 from acmekit import UsageError
 from acmekit.cli.commands.act import HandStartedActor
@@ -11,7 +10,6 @@ from acmekit.launch.preparation import prepare
 from acmekit.runs.identity import Identity
 from acmekit.training import recording
 
-pytestmark = needs_reverb
 TASKS = """
 from acmekit.testing import Corridor
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from awkward import Lamps
 from gymnasium import spaces, wrappers
-from helpers import left_to_3_13, needs_reverb, read, rows, tiny, train, wait_until
+from helpers import left_to_3_13, read, rows, tiny, train, wait_until
 
 import acmekit
 from acmekit import RunError, UsageError
@@ -113,7 +113,6 @@ def test_normalisers_reach_evaluation_checkpoints_and_loaded_policies_and_return
     assert "restore_normalisers" in caplog.text
 
 
-@needs_reverb
 @pytest.mark.slow
 def test_an_actors_normalisers_reach_the_other_processes(tmp_path):
     train(tiny(normalised, 100), tmp_path, launcher="processes")

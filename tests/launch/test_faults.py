@@ -5,15 +5,19 @@ import signal
 
 import psutil
 import pytest
-from helpers import needs_reverb, read, wait_until
+from helpers import ENGINES, needs_reverb, read, wait_until
 from nodes import HAS_LAUNCHPAD, assert_gone, family, kill, pid_of, training
 
 from acmekit.cli import main
+from acmekit.replay import has_reverb
 from acmekit.runs import RunDirectory
 
-# The two stacks with Reverb share the launchers out, so that each launcher meets every fault once.
-FAULTY = ["launchpad", "ray"] if HAS_LAUNCHPAD else ["processes"]
-pytestmark = [pytest.mark.parametrize("launcher", FAULTY), needs_reverb, pytest.mark.slow, pytest.mark.timeout(300)]
+# The two stacks with Reverb share the launchers out, so that each launcher meets every fault once on each engine.
+if HAS_LAUNCHPAD:
+    FAULTY = ["launchpad", "ray"]
+else:
+    FAULTY = ["processes"] if has_reverb() else ["processes", "ray"]
+pytestmark = [pytest.mark.parametrize("launcher", FAULTY), pytest.mark.slow, pytest.mark.timeout(300)]
 
 
 def saved_steps(out):
@@ -38,7 +42,7 @@ def test_a_stall_is_reported_a_killed_actor_restarts_and_a_signal_saves(launcher
         listening = [
             ipaddress.ip_address(each.laddr.ip)
             for node in nodes
-            if node.pid != pid_of(out, "replay")  # Its socket is tied to the loopback device instead.
+            if node.pid != pid_of(out, "replay")  # Reverb's socket is tied to the loopback device instead.
             for each in node.net_connections()
             if each.status == psutil.CONN_LISTEN
         ]
@@ -48,7 +52,7 @@ def test_a_stall_is_reported_a_killed_actor_restarts_and_a_signal_saves(launcher
         assert_gone(nodes)
         errors = process.communicate()[1]
     assert process.returncode == 128 + number and read(out, "summary")["status"] == "stopped"
-    assert saved_steps(out) > steps and RunDirectory(out).has_snapshot()
+    assert saved_steps(out) > steps and RunDirectory(out).has_snapshot(ENGINES[0])
     assert "the learner is waiting for samples; actor 0 was stepping its environments" in errors
     assert "blocks samples" in errors and "restarting actor 0" in errors
     first, second = (line.split() for line in (out / "logs/actor_0.log").read_text().splitlines() if "seed" in line)
@@ -74,6 +78,7 @@ def test_a_killed_launcher_leaves_no_node_and_the_resumed_run_stops_when_its_lea
     assert process.returncode == 1 and read(out, "summary")["status"] == "failed"
 
 
+@needs_reverb  # The memory engine has no process of its own.
 def test_the_run_stops_and_saves_when_replay_dies(launcher, tmp_path):
     with training(tmp_path, launcher) as process:
         nodes = family(process)

@@ -6,19 +6,20 @@ import socket
 
 import numpy as np
 import pytest
-from helpers import TINY, TINY_FLAGS, needs_reverb, read, rows, started, tiny, train, wait_until
+from helpers import TINY, TINY_FLAGS, read, rows, started, tiny, train, wait_until
 from nodes import HAS_LAUNCHPAD, LAUNCHERS, errors_once_ended, not_on_3_10
 
 from acmekit import UsageError
 from acmekit.actors import Actor
 from acmekit.builders import DQNBuilder, DQNConfig, IMPALABuilder, IMPALAConfig
 from acmekit.launch import ray_cluster
+from acmekit.replay import has_reverb
 from acmekit.replay.reverb import loading
 from acmekit.reports.diagnosis import diagnose
 from acmekit.runs import RunDirectory
 from acmekit.testing import Match, Recall
 
-pytestmark = [pytest.mark.timeout(300), needs_reverb]
+pytestmark = pytest.mark.timeout(300)
 MATCH_OF_ANY_LENGTH = """
 from acmekit.testing import Match
 
@@ -97,7 +98,7 @@ def test_nodes_started_by_hand_in_any_order_survive_a_requeue_of_replay(tmp_path
         with socket.create_server(("127.0.0.1", old_port)), started("serve", out) as second:  # A stranger takes it.
             actor.send_signal(signal.SIGCONT)
             outputs = errors_once_ended(out, learner, actor, second)
-    assert "replay has moved" in outputs[0] and "restored" in outputs[2]
+    assert ("replay has moved" if has_reverb() else "to connect again") in outputs[0] and "restored" in outputs[2]
     assert "from step 0" not in outputs[0]
     assert {row["episode_length"] for row in rows(out, "episodes")} == {"7"}  # The actor took the learner's argument.
     assert (
@@ -112,7 +113,7 @@ def test_an_actor_sends_its_last_items_before_it_reports_their_steps(tmp_path):
     test_process = os.getpid()
 
     def task():
-        if os.getpid() != test_process:  # Leaves an unfinished chunk to the actor, as the timer would come too late.
+        if has_reverb() and os.getpid() != test_process:  # Leaves a chunk unfinished, as its timer comes too late.
             loading.load_reverb()
             importlib.import_module("acmekit.replay.reverb.writer")._LONGEST_DELAY_SECONDS = 600
         return Match()

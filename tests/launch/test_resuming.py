@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from helpers import FIXTURES, MATCH, TINY_FLAGS, needs_reverb, read, rows, tiny
+from helpers import ENGINES, FIXTURES, MATCH, TINY_FLAGS, read, rows, tiny
 
 import acmekit
 from acmekit import UsageError
@@ -27,11 +27,18 @@ def test_a_preset_does_not_replace_a_saved_option(tmp_path):
     assert read(tmp_path, "config")["options"]["num_envs"] == 1
 
 
-@needs_reverb
 def test_a_run_of_nodes_started_by_hand_goes_on_in_one_process_unless_told_otherwise():
     saved = Options(launcher="manual", num_actors=8, address="host:1")
     assert for_resuming(saved, {}).items() >= {"launcher": "single", "num_actors": 1, "address": None}.items()
     assert for_resuming(saved, {"launcher": "manual"}).items() >= {"num_actors": 8, "address": "host:1"}.items()
+
+
+def test_a_run_on_the_served_memory_engine_keeps_its_launcher_and_under_another_its_engine():
+    saved = Options(launcher="processes", num_actors=8, replay="memory")
+    for given in ({}, {"replay": "memory"}):
+        assert for_resuming(saved, given).items() >= {"launcher": "processes", "num_actors": 8}.items()
+    assert {for_resuming(saved, {"launcher": name})["replay"] for name in ("single", "ray", "manual")} == {"memory"}
+    assert for_resuming(Options(replay="memory"), {"launcher": "ray"})["replay"] == ENGINES[0]
 
 
 def test_a_run_whose_checkpoints_were_deleted_keeps_its_metrics(tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from gymnasium import spaces
-from helpers import ENGINES, TINY, Sampled, needs_reverb, read, rows, tiny, train
+from helpers import ENGINES, TINY, Sampled, read, rows, tiny, train
 
 import acmekit
 from acmekit import Interrupted, RunError, UsageError, builders
@@ -172,7 +172,6 @@ def test_an_undeclared_extra_is_named_and_leaves_no_run(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@needs_reverb
 def test_a_factory_that_cannot_be_pickled_is_named_before_anything_starts(tmp_path):
     lock = threading.Lock()
     with pytest.raises(UsageError, match="environment_factory cannot be pickled"):

@@ -11,12 +11,13 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import MATCH, TINY_FLAGS, needs_reverb, read, started, wait_until
+from helpers import MATCH, TINY_FLAGS, read, started, wait_until
 from nodes import errors_once_ended, not_on_3_10, task_in
+
+from acmekit.replay import has_reverb
 
 DRIVER, WORKER = "10.213.0.1", "10.213.0.2"
 pytestmark = [
-    needs_reverb,
     pytest.mark.slow,
     pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2"),
     pytest.mark.timeout(300),
@@ -53,7 +54,17 @@ def hosts(tmp_path):
         yield ["ip", "netns", "exec", names[0]], ["ip", "netns", "exec", names[1], *hide]
 
 
-def test_act_trains_from_another_host_only_with_listen_all(hosts, tmp_path):
+@pytest.fixture
+def token(monkeypatch):
+    monkeypatch.setenv("ACMEKIT_REPLAY_TOKEN", secrets.token_hex())
+    return os.environ["ACMEKIT_REPLAY_TOKEN"]
+
+
+def assert_is_in_no_file(token, out):
+    assert not [path for path in out.rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
+
+
+def test_act_trains_from_another_host_only_with_listen_all(hosts, token, tmp_path):
     (here, there), out = hosts, tmp_path / "run"
     knock = f"import socket; socket.create_connection(({DRIVER!r}, 7000), 5)"
     with started("learn", "dqn", MATCH, *TINY_FLAGS, "--out", out, "--steps", 500, prefix=here) as learner:
@@ -64,12 +75,15 @@ def test_act_trains_from_another_host_only_with_listen_all(hosts, tmp_path):
                 in subprocess.run([*there, sys.executable, "-c", knock], capture_output=True, text=True).stderr
             )
         act = ["act", "dqn", MATCH, "--address", f"{DRIVER}:7000", "--connect-seconds", 200]
-        with (
-            started("serve", out, "--port", 7000, "--listen-all", prefix=here) as server,
-            started(*act, prefix=there) as actor,
-        ):
-            outputs = errors_once_ended(out, learner, actor, server)
-    assert "no authentication" in outputs[2] and read(out, "summary")["learner_steps"] > 50
+        with started("serve", out, "--port", 7000, "--listen-all", prefix=here) as server:
+            if not has_reverb():
+                with started(*act, prefix=there, env=os.environ | {"ACMEKIT_REPLAY_TOKEN": "another"}) as stranger:
+                    assert "refused this node's token" in stranger.communicate()[1] and stranger.returncode == 2
+            with started(*act, prefix=there) as actor:
+                outputs = errors_once_ended(out, learner, actor, server)
+    assert ("no authentication" if has_reverb() else f"refused a connection from {WORKER}") in outputs[2]
+    assert read(out, "summary")["learner_steps"] > 50
+    assert_is_in_no_file(token, out)
 
 
 @not_on_3_10
@@ -104,7 +118,9 @@ def test_ray_carries_the_users_files_to_a_host_that_cannot_see_them(hosts, tmp_p
                 assert any("runtime started" in line for line in node.stdout), node.stderr.read()
             with started(*train, prefix=here, **options) as refused:
                 assert "add --listen-all" in refused.communicate()[1] and refused.returncode == 2
+            token = options["env"]["ACMEKIT_REPLAY_TOKEN"] = secrets.token_hex()  # Only the driver has it.
             with started(*train, "--listen-all", prefix=here, **options) as driver:
                 errors = driver.communicate()[1]
     assert driver.returncode == 0, errors
     assert read(out, "summary")["learner_steps"] > 50 and "sees False" in (out / "logs/actor_0.log").read_text()
+    assert_is_in_no_file(token, out)

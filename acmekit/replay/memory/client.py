@@ -16,6 +16,7 @@ from acmekit.replay.client import BaseClient, unknown_table
 from acmekit.replay.declarations import Table
 from acmekit.replay.memory import snapshots
 from acmekit.replay.memory.datasets import InTurns, OnDemand
+from acmekit.replay.memory.images import NewRows
 from acmekit.replay.memory.table import MemoryTable, SideTable
 from acmekit.replay.protocols import Element
 from acmekit.replay.samples import ReplaySample, concatenate
@@ -96,8 +97,12 @@ class MemoryClient(BaseClient):
         return f"the memory engine, where {self._table(table).info()}"
 
     def _write(self, table: str, leaves: list[np.ndarray], priorities: np.ndarray) -> None:
+        self.insert_checked(table, leaves, priorities)
+
+    def insert_checked(self, table: str, rows: NewRows, priorities: np.ndarray) -> None:
+        """Inserts items that are known to fit the table, as columns in the signature's order."""
         with self._lock:
-            self._table(table).insert(leaves, priorities)
+            self._table(table).insert(rows, priorities)
 
     def update_priorities(self, table: str, keys: np.ndarray, priorities: npt.ArrayLike) -> None:
         """Gives sampled items new priorities. Items that have left the table are skipped."""

@@ -5,7 +5,7 @@ import contextlib
 import math
 import mmap
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import lz4.block
 import numpy as np
@@ -61,6 +61,20 @@ class FrameStore(abc.ABC):
 
     def add(self, frames: np.ndarray) -> np.ndarray:
         """Adds a reference to each row of `frames`, which must be contiguous, and returns their numbers."""
+        numbers = self._find_or_put(frames)
+        np.add.at(self._references, numbers, 1)
+        return numbers
+
+    def add_numbered(self, frames: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """As `add` of `frames[rows]`, but it looks at each frame only once. The numbers have the shape of `rows`."""
+        used = list(set(rows.ravel().tolist()))
+        number_of_row = np.empty(len(frames), FRAME_NUMBER)
+        number_of_row[used] = self._find_or_put(frames[row] for row in used)
+        numbers = number_of_row[rows]
+        np.add.at(self._references, numbers.ravel(), 1)
+        return numbers
+
+    def _find_or_put(self, frames: Iterable[np.ndarray]) -> np.ndarray:
         found = []
         for frame in frames:
             frame_hash = frame_digest(frame)
@@ -69,9 +83,7 @@ class FrameStore(abc.ABC):
                 number = self._free.pop() if self._free else len(self._hashes)
                 self._put(number, frame_hash, frame)
             found.append(number)
-        numbers = np.array(found, FRAME_NUMBER)
-        np.add.at(self._references, numbers, 1)
-        return numbers
+        return np.array(found, FRAME_NUMBER)
 
     def _put(self, number: int, frame_hash: int, frame: np.ndarray) -> None:
         if number >= len(self._references):

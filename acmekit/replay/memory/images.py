@@ -1,7 +1,8 @@
 """A table's images, which its columns hold as the numbers of their frames."""
 
+import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +16,27 @@ _SPLIT_BYTES = 2**18
 
 Rows = list[np.ndarray]
 """An array for each column, with a row for each item."""
+
+
+@dataclasses.dataclass(frozen=True)
+class NumberedImages:
+    """A column of images that is already split into frames. A table takes it in place of an array."""
+
+    numbers: np.ndarray
+    """For each item, the rows of `frames` that make its image."""
+    frames: np.ndarray
+    """Contiguous rows of bytes."""
+
+    def __getitem__(self, items: slice) -> "NumberedImages":
+        return NumberedImages(self.numbers[items], self.frames)
+
+    def copy(self) -> "NumberedImages":
+        """The same images, since nobody changes their arrays."""
+        return self
+
+
+NewRows = Sequence[np.ndarray | NumberedImages]
+"""The `Rows` of items that are yet to be stored."""
 
 
 class Images:
@@ -50,18 +72,18 @@ class Images:
         """The memory that the frames take, with their bookkeeping."""
         return sum(store.data_bytes + len(store) * MEMORY_BYTES_PER_FRAME for store in self.stores.values())
 
-    def add(self, rows: Rows) -> Rows:
+    def add(self, rows: NewRows) -> Rows:
         """Stores the frames of some items, and returns their rows as the table keeps them."""
-        stored = list(rows)
-        for index, layout in self._layouts.items():
-            images, store = rows[index], self.stores[layout.frame_bytes]
-            numbers = np.empty(layout.outer_shape(images.shape), FRAME_NUMBER)
-            step = max(1, _SPLIT_BYTES // max(1, math.prod(numbers.shape[1:]) * layout.frame_bytes))
-            for start in range(0, len(images), step):
-                part = slice(start, start + step)
-                numbers[part].flat[:] = store.add(_frames_of(images[part], layout))
-            stored[index] = numbers
-        return stored
+        return [self._add(index, column) for index, column in enumerate(rows)]
+
+    def _add(self, index: int, column: np.ndarray | NumberedImages) -> np.ndarray:
+        layout = self._layouts.get(index)
+        if isinstance(column, NumberedImages):
+            return self.stores[column.frames.shape[1]].add_numbered(column.frames, column.numbers)
+        if layout is None:
+            return column
+        numbers = [self.stores[layout.frame_bytes].add(frames) for frames in frames_in_parts(column, layout)]
+        return np.concatenate(numbers).reshape(layout.outer_shape(column.shape))
 
     def read(self, stored: Rows) -> Rows:
         """The rows that were given to `add`. A channels-last image keeps each channel together in memory."""
@@ -85,8 +107,14 @@ class Images:
                 self.stores[layout.frame_bytes].release(each.ravel())
 
 
+def frames_in_parts(images: np.ndarray, layout: FrameLayout) -> Iterator[np.ndarray]:
+    """The frames of a batch of images, in order, as contiguous rows of bytes."""
+    step = max(1, _SPLIT_BYTES // max(1, math.prod(images.shape[1:]) * layout.dtype.itemsize))
+    for start in range(0, len(images), step):
+        yield _frames_of(images[start : start + step], layout)
+
+
 def _frames_of(images: np.ndarray, layout: FrameLayout) -> np.ndarray:
-    """The frames of some images, as contiguous rows of bytes."""
     if layout.channels == (4,) and layout.dtype == np.uint8:
         frames = _four_channels(images, layout.frame_bytes)
     else:

@@ -11,7 +11,7 @@ import numpy as np
 from acmekit.errors import UsageError
 from acmekit.replay.footprint import data_bytes
 from acmekit.replay.memory.frame_stores import FrameStore
-from acmekit.replay.memory.images import Images, Rows
+from acmekit.replay.memory.images import Images, NewRows, Rows
 from acmekit.replay.memory.items import Items
 from acmekit.replay.memory.selectors import make_selector
 from acmekit.replay.samples import SampleInfo
@@ -43,7 +43,7 @@ class MemoryTable:
         # Reverb's keys are random, so a priority sent to the wrong table is skipped. This makes that so here too.
         self._salt = zlib.crc32(spec.name.encode()) << 31
         self.inserts = self.samples = 0
-        self.waiting: collections.deque[tuple[Rows, np.ndarray]] = collections.deque()
+        self.waiting: collections.deque[tuple[NewRows, np.ndarray]] = collections.deque()
         """Items, with their priorities, that the limiter has not let in."""
         # Items that the limiter has let in. They are stored together, when there are many or the table is read.
         self._admitted: list[Rows] = []
@@ -94,13 +94,13 @@ class MemoryTable:
         """The table's settings and counts."""
         return dataclasses.replace(self.settings, size=self.size, inserts=self.inserts, samples=self.samples)
 
-    def insert(self, rows: Rows, priorities: np.ndarray) -> None:
+    def insert(self, rows: NewRows, priorities: np.ndarray) -> None:
         """Stores the items that the limiter lets in, and queues the rest."""
         count = 0 if self.waiting else self._admit(rows, priorities)
         if count < len(priorities):  # Copies, as the caller may fill its arrays again.
             self.waiting.append(([column[count:].copy() for column in rows], priorities[count:].copy()))
 
-    def _admit(self, rows: Rows, priorities: np.ndarray) -> int:
+    def _admit(self, rows: NewRows, priorities: np.ndarray) -> int:
         """Stores as many as the limiter lets in, and returns how many."""
         count = self._limiter.inserts_allowed(len(priorities), self.size, self.inserts, self.samples)
         if self._forecast_size and self.size >= self._forecast_size:
@@ -306,7 +306,7 @@ class SideTable(MemoryTable):
         """Settles the main table."""
         self._main.settle()
 
-    def insert(self, rows: Rows, priorities: np.ndarray) -> None:
+    def insert(self, rows: NewRows, priorities: np.ndarray) -> None:
         """Refuses the items, which belong in the main table."""
         raise UsageError(f"table {self.settings.name!r} follows another.\nInsert into {self._main.settings.name!r}.")
 

@@ -98,7 +98,7 @@ class ServedClient(BaseClient):
         with self._lock:
             if table not in self._writers:
                 columns = signatures.columns(self._signatures[table]).values()
-                self._writers[table] = Writer(self._new_link(), table, [dtype for _, dtype in columns])
+                self._writers[table] = Writer(self._new_link(), table, columns)
         self._writers[table].write(leaves, priorities)
 
     def _new_link(self) -> Link:

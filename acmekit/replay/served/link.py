@@ -87,7 +87,7 @@ class Link:
             request = next(self._ids)
             frames = wire.to_frames({"protocol": wire.PROTOCOL, "id": request, "kind": kind, **fields}, arrays)
             try:
-                self._socket.send_multipart(frames, zmq.NOBLOCK)
+                wire.send(self._socket, frames, copy=True)
             except zmq.Again:  # It has no connection any more, and the monitor says why.
                 self._end(self._read_ending() if self._monitor.poll(1000) else self._gone())
         return request
@@ -109,7 +109,7 @@ class Link:
         """Takes in one reply, and returns False if none came in time."""
         ready = dict(self._poller.poll(max(0, math.ceil(1000 * seconds))))
         if self._socket in ready:
-            header, *frames = self._socket.recv_multipart(copy=False)
+            header, *frames = wire.receive(self._socket)
             fields = wire.read_fields(header)
             self._replies[fields["id"]] = Message(fields, wire.read_arrays(fields, frames))
         elif ready:

@@ -28,7 +28,7 @@ class Request:
         """Replies, and returns False if the client has gone. The arrays are not copied, so they must not change."""
         frames = wire.to_frames({"id": self.fields.get("id"), **(fields or {})}, arrays)
         try:
-            self._socket.send_multipart([self.peer, *frames], copy=False)
+            wire.send(self._socket, [self.peer, *frames], copy=False)
         except zmq.ZMQError as error:
             if error.errno != zmq.EHOSTUNREACH:
                 raise

@@ -88,7 +88,7 @@ class MemoryServer:
                     _log.warning(f"replay refused a connection from {stranger}, which lacked the right token")
 
     def _take_request(self) -> None:
-        peer, header, *frames = self._socket.recv_multipart(copy=False)
+        peer, header, *frames = wire.receive(self._socket)
         request = Request(self._socket, peer.bytes)
         try:
             request.fields = wire.read_fields(header)

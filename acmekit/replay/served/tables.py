@@ -7,14 +7,13 @@ from collections.abc import Callable
 import numpy as np
 import tree
 
-from acmekit import trees
 from acmekit.replay import signatures
 from acmekit.replay.memory.client import MemoryClient
 from acmekit.replay.samples import ReplaySample, concatenate, count_items
 from acmekit.replay.served import wire
+from acmekit.replay.served.repeats import Repeats
 from acmekit.replay.served.requests import Request
 from acmekit.system.periodic import Stopwatch
-from acmekit.trees import Nest
 
 
 class _Reader:
@@ -42,7 +41,7 @@ class ServedTables:
     def __init__(self, tables: MemoryClient) -> None:
         self._tables = tables
         self._waiting = {name: _Waiting() for name in tables.tables()}
-        self._unflatten: dict[str, Callable[[list[np.ndarray]], Nest]] = {}
+        self._repeats: dict[str, Repeats] = {}
         self.handlers: dict[str, Callable[[Request], None]] = {
             "tables": self._describe,
             "signature": self._signature,
@@ -75,13 +74,14 @@ class ServedTables:
 
     def _insert(self, request: Request) -> None:
         table = request.fields["table"]
-        priorities, *leaves = request.arrays
-        if table not in self._unflatten:
+        priorities, *arrays = request.arrays
+        if table not in self._repeats:
             signature = self._tables.signature(table)
             if signature is None:
                 raise ValueError("an insert came before the table's signature")
-            self._unflatten[table] = trees.unflattener(signature)
-        self._tables.add_batch(table, self._unflatten[table](leaves), priorities)
+            self._repeats[table] = Repeats(signatures.columns(signature).values())
+        rows = self._repeats[table].read(arrays, len(priorities))
+        self._tables.insert_checked(table, rows, self._tables.checked_priorities(table, priorities, len(priorities)))
         request.arrays = ()
         self._waiting[table].writers.append(request)
         self._advance()

@@ -17,6 +17,8 @@ MAX_MESSAGE_BYTES = 2**29
 MAX_HEADER_BYTES = 2**22
 
 _INFO_BYTES = 32
+_LAST = int(zmq.NOBLOCK)
+_MORE_TO_COME = int(zmq.NOBLOCK | zmq.SNDMORE)
 
 
 class Message(NamedTuple):
@@ -24,6 +26,21 @@ class Message(NamedTuple):
 
     fields: dict[str, Any]
     arrays: Sequence[np.ndarray] = ()
+
+
+def send(socket: zmq.Socket, frames: Sequence[Any], copy: bool) -> None:
+    """As `send_multipart`, in half the time. It never blocks."""
+    for frame in frames[:-1]:
+        socket.send(frame, _MORE_TO_COME, copy)
+    socket.send(frames[-1], _LAST, copy)
+
+
+def receive(socket: zmq.Socket) -> list[zmq.Frame]:
+    """As `recv_multipart` without copies, in half the time."""
+    frames = [socket.recv(copy=False)]
+    while frames[-1].more:
+        frames.append(socket.recv(copy=False))
+    return frames
 
 
 def to_frames(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -> list[Any]:

@@ -2,21 +2,24 @@
 
 import collections
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from acmekit.replay.served import wire
 from acmekit.replay.served.link import Link
+from acmekit.replay.served.repeats import Repeats
+from acmekit.replay.signatures import Column
 
 
 class Writer:
-    """Writes to `table`, whose fields have these `dtypes`, over a link of its own."""
+    """Writes to `table`, whose fields are `columns`, over a link of its own."""
 
-    def __init__(self, link: Link, table: str, dtypes: Sequence[np.dtype]) -> None:
+    def __init__(self, link: Link, table: str, columns: Collection[Column]) -> None:
         self.table = table
         self._link = link
-        self._dtypes = dtypes
+        self._dtypes = [dtype for _, dtype in columns]
+        self._repeats = Repeats(columns)
         self._requests: collections.deque[tuple[int, int]] = collections.deque()
         """The id and the number of items of each insert that has no answer yet, oldest first."""
         self._unconfirmed = 0
@@ -27,10 +30,11 @@ class Writer:
         leaves = [leaf.astype(dtype, copy=False) for leaf, dtype in zip(leaves, self._dtypes, strict=True)]
         item_bytes = wire.sample_bytes(sum(leaf.nbytes for leaf in leaves) // len(priorities))
         wire.require_within_limit(item_bytes, f"one item of table {self.table!r}")
-        step = wire.MAX_MESSAGE_BYTES // item_bytes
+        step = max(1, wire.MAX_MESSAGE_BYTES // 2 // item_bytes)  # With room to spare for the frames' numbers.
         with self._lock:
             for start in range(0, len(priorities), step):
-                arrays = [array[start : start + step] for array in (priorities, *leaves)]
+                part = slice(start, start + step)
+                arrays = [priorities[part], *self._repeats.remove([leaf[part] for leaf in leaves])]
                 self._requests.append((self._link.post("insert", arrays, table=self.table), len(arrays[0])))
                 self._unconfirmed += len(arrays[0])
 
