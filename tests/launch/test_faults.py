@@ -1,6 +1,7 @@
 """Faults, with real processes under each launcher. Starting nodes is slow, so a test puts one run through several."""
 
 import ipaddress
+import re
 import signal
 
 import psutil
@@ -13,10 +14,9 @@ from acmekit.replay import has_reverb
 from acmekit.runs import RunDirectory
 
 # The two stacks with Reverb share the launchers out, so that each launcher meets every fault once on each engine.
-if HAS_LAUNCHPAD:
-    FAULTY = ["launchpad", "ray"]
-else:
-    FAULTY = ["processes"] if has_reverb() else ["processes", "ray"]
+FAULTY = ["launchpad", "ray"] if HAS_LAUNCHPAD else ["processes"]
+if not has_reverb():
+    FAULTY.append("ray")
 pytestmark = [pytest.mark.parametrize("launcher", FAULTY), pytest.mark.slow, pytest.mark.timeout(300)]
 
 
@@ -54,7 +54,7 @@ def test_a_stall_is_reported_a_killed_actor_restarts_and_a_signal_saves(launcher
     assert process.returncode == 128 + number and read(out, "summary")["status"] == "stopped"
     assert saved_steps(out) > steps and RunDirectory(out).has_snapshot(ENGINES[0])
     assert "the learner is waiting for samples; actor 0 was stepping its environments" in errors
-    assert "blocks samples" in errors and "restarting actor 0" in errors
+    assert re.search("blocks samples|allows samples, but only", errors) and "restarting actor 0" in errors
     first, second = (line.split() for line in (out / "logs/actor_0.log").read_text().splitlines() if "seed" in line)
     assert first[1] != second[1] and first[3] == "''"
 

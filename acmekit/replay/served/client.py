@@ -3,23 +3,22 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NoReturn
 
 import numpy as np
 import numpy.typing as npt
 
-from acmekit import trees
 from acmekit.errors import RunError
-from acmekit.replay import footprint, signatures
+from acmekit.replay import signatures
 from acmekit.replay.addresses import ServerGone
 from acmekit.replay.client import BaseClient
 from acmekit.replay.memory.client import refuse_attribute, require_numbers
 from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
 from acmekit.replay.protocols import Element
-from acmekit.replay.samples import ReplaySample, SampleInfo, concatenate
-from acmekit.replay.served import wire
+from acmekit.replay.samples import ReplaySample
 from acmekit.replay.served.link import WAIT_SECONDS, Endpoint, Link
+from acmekit.replay.served.reader import SampleFormat, read_batches
 from acmekit.replay.served.wire import Message
 from acmekit.replay.served.writer import Writer
 from acmekit.replay.spec import TableInfo
@@ -28,10 +27,7 @@ from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)
 
-# As on Reverb. An actor goes on with its next chunk while the last one travels.
-_MAX_UNCONFIRMED = 32
 _PRIORITY_SECONDS = 3.0
-_CANCEL_SECONDS = 1.0
 
 
 class ServedClient(BaseClient):
@@ -47,7 +43,7 @@ class ServedClient(BaseClient):
         self._endpoint = endpoint
         self._link = Link(endpoint)
         self._writers: dict[str, Writer] = {}
-        self._unflatten: dict[str, Callable[[Sequence[np.ndarray]], Nest]] = {}
+        self._formats: dict[str, SampleFormat] = {}
         self._unconfirmed_update: int | None = None
         self._lock = threading.RLock()
         self._is_closed = False
@@ -77,12 +73,15 @@ class ServedClient(BaseClient):
             require_numbers(table, signatures.columns(signature))
         reply = self._ask("signature", table=table, proposal=signatures.to_json(signature))
         if (declared := signatures.from_json(reply.fields["signature"])) is not None:
-            self._unflatten[table] = trees.unflattener(declared)
+            self._formats[table] = SampleFormat(declared)
             self._signatures[table] = declared
 
     def explain(self, table: str) -> str:
         """Where a table is, what it holds and what its limiter allows, for a message about a wait."""
-        return f"replay at {self.address}, where {self.tables()[table]}"
+        info = self.tables()[table]
+        # The server leaves items in the table until a whole batch may be drawn.
+        how_many = f", but only {info.samples_allowed:,} more" if info.has_ratio and info.can_sample() else ""
+        return f"replay at {self.address}, where {info}{how_many}"
 
     def add_batch(self, table: str, items: Nest, priorities: npt.ArrayLike | None = None) -> None:
         """Inserts one item for each row of `items`. Unless `blocking` is off, it waits while the limiter blocks."""
@@ -90,7 +89,7 @@ class ServedClient(BaseClient):
         if table not in self._writers:
             return
         if self.blocking:
-            self._wait_for(self._writers[table], _MAX_UNCONFIRMED)
+            self._wait_for(self._writers[table], self._writers[table].window)
         else:
             self._writers[table].wait(0, 0.0)
 
@@ -98,7 +97,8 @@ class ServedClient(BaseClient):
         with self._lock:
             if table not in self._writers:
                 columns = signatures.columns(self._signatures[table]).values()
-                self._writers[table] = Writer(self._new_link(), table, columns)
+                can_block = self.tables()[table].has_ratio
+                self._writers[table] = Writer(self._new_link(), table, columns, can_block)
         self._writers[table].write(leaves, priorities)
 
     def _new_link(self) -> Link:
@@ -170,20 +170,12 @@ class ServedClient(BaseClient):
         """Up to `count` items, in parts, without waiting for the limiter and without reading ahead."""
         if self.signature(table) is None or count < 1:
             return []
-        reply = self._ask("draw", table=table, count=min(count, self._items_per_reply(table)))
-        return [self._sample_in(reply, table)] if reply.arrays else []
+        reply = self._ask("draw", table=table, count=min(count, self._formats[table].most_items))
+        return [self._formats[table].sample_in(reply)] if reply.arrays else []
 
     def discard(self, table: str, count: int) -> None:
         """Draws items that nobody will read, so that a rate-limited table takes inserts again."""
         self.draw(table, count)
-
-    def _items_per_reply(self, table: str) -> int:
-        item_bytes = footprint.data_bytes(signatures.columns(self._signatures[table]).values())
-        return max(1, wire.MAX_MESSAGE_BYTES // wire.sample_bytes(item_bytes))
-
-    def _sample_in(self, reply: Message, table: str) -> ReplaySample:
-        split = len(SampleInfo._fields)
-        return ReplaySample(SampleInfo(*reply.arrays[:split]), self._unflatten[table](reply.arrays[split:]))
 
     def dataset(self, table: str, batch_size: int) -> Prefetcher[ReplaySample]:
         """Endless samples of `batch_size` items each, as NumPy arrays, read one ahead in a thread."""
@@ -200,18 +192,9 @@ class ServedClient(BaseClient):
             while self.signature(table) is None:
                 if closed.wait(WAIT_SECONDS):
                     return
-            most = self._items_per_reply(table)
-            counts = [min(most, batch_size - start) for start in range(0, batch_size, most)]
-            while True:
-                parts = []
-                for count in counts:
-                    request = link.post("sample", table=table, count=count)
-                    while not (replies := link.wait([request], WAIT_SECONDS)):
-                        if closed.is_set():
-                            link.wait([link.post("cancel")], _CANCEL_SECONDS)
-                            return
-                    parts.append(self._sample_in(replies[request], table))
-                yield concatenate(parts)
+            # Reading ahead hides the network's delay, but would make the items of a queue older.
+            reads_ahead = self._endpoint.context is None and not self.tables()[table].max_times_sampled
+            yield from read_batches(link, table, self._formats[table], batch_size, reads_ahead, closed)
 
     def prefetch(self, source: Iterable[Element]) -> Prefetcher[Element]:
         """Reads any iterable over this client's datasets ahead in a thread."""

@@ -6,17 +6,29 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from acmekit.replay import footprint
 from acmekit.replay.served import wire
 from acmekit.replay.served.link import Link
 from acmekit.replay.served.repeats import Repeats
 from acmekit.replay.signatures import Column
 
+# As on Reverb. An actor goes on with its next chunk while one travels, but does not run far ahead of a limiter.
+_WINDOW = 32
+_WIDEST_WINDOW = 256
+_WINDOW_BYTES = 2**24
+
 
 class Writer:
-    """Writes to `table`, whose fields are `columns`, over a link of its own."""
+    """Writes to `table`, whose fields are `columns`, over a link of its own. `can_block` says if its limiter can.
 
-    def __init__(self, link: Link, table: str, columns: Collection[Column]) -> None:
+    Attributes:
+        window: How many items may be unconfirmed before their writer should wait.
+    """
+
+    def __init__(self, link: Link, table: str, columns: Collection[Column], can_block: bool) -> None:
         self.table = table
+        affordable = _WINDOW_BYTES // wire.sample_bytes(footprint.data_bytes(columns))
+        self.window = _WINDOW if can_block else max(_WINDOW, min(_WIDEST_WINDOW, affordable))
         self._link = link
         self._dtypes = [dtype for _, dtype in columns]
         self._repeats = Repeats(columns)
