@@ -45,6 +45,7 @@ CORE = [
     "lz4>=4.3",
     "matplotlib>=3.8",
     "mpe2>=1.1",
+    "msgpack>=1.0.5",
     "numpy>=1.26,<2.6",
     "optax>=0.2.4,<=0.2.9",
     "packaging",

@@ -82,13 +82,13 @@ def queue(name="priority_table", signature=None):
 
 
 @contextlib.contextmanager
-def client_of(tables, engine=ENGINES[0], folder=None):
+def client_of(tables, engine=ENGINES[0], folder=None, compress=False):
     """With a folder, it saves its snapshots there, and starts from them."""
     if engine == "reverb":
         with replay.Server(tables, snapshots=folder) as server:
             yield server.client()
         return
-    own = replay.MemoryClient(tables, snapshot=folder and folder / "memory.zip")
+    own = replay.MemoryClient(tables, snapshot=folder and folder / "memory.zip", compress=compress)
     if engine == "memory":
         yield own
         return

@@ -138,14 +138,31 @@ def test_nested_items_come_back_as_they_went_in(engine, is_declared):
 
 
 @on_each
-def test_stacks_of_frames_come_back_whole_from_any_layout_in_memory(engine):
+@pytest.mark.parametrize("compress", [False, True])
+def test_stacks_of_frames_come_back_whole_from_any_layout_in_memory(engine, compress):
     images = np.random.default_rng(0).integers(0, 256, (3, 32, 40, 4), np.uint8)
     layouts = [images, np.asfortranarray(images), images[::-1, :, ::-1], np.broadcast_to(images[0], images.shape)]
-    with client_of([queue("t", replay.signature(images[0]))], engine) as client:
+    with client_of([queue("t", replay.signature(images[0]))], engine, compress=compress) as client:
         dataset = client.dataset("t", 3)
         for layout in layouts:
             client.add_batch("t", layout)
             np.testing.assert_array_equal(next(dataset).data, layout, strict=True)
+
+
+@on_each
+@pytest.mark.parametrize("compress", [False, True])
+def test_frames_that_items_share_survive_a_blocking_limiter_and_the_leaving_of_other_items(engine, compress):
+    frames = np.random.default_rng(0).integers(0, 3, (44, 24, 24), np.uint8)
+    stacks = np.stack([frames[age : age + 41] for age in range(4)], axis=-1)
+    items = {"now": stacks[:-1], "next": stacks[1:], "depth": np.float32(frames[:40]), "id": np.arange(40)}
+    declared = recipes.queue("t", 7, jax.tree.map(lambda leaf: leaf[0], items))
+    with client_of([declared], engine, compress=compress) as client:
+        client.blocking = False
+        for part in (slice(0, 25), slice(25, 40)):
+            client.add_batch("t", jax.tree.map(lambda leaf, part=part: leaf[part], items))
+        client.push()
+        back = next(client.dataset("t", 40)).data
+    jax.tree.map(lambda got, sent: np.testing.assert_array_equal(got, sent, strict=True), back, items)
 
 
 @on_each

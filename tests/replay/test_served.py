@@ -1,12 +1,12 @@
 """The served memory engine among bad requests, strangers and clients that leave."""
 
 import contextlib
-import json
 import pickle
 import socket
 import threading
 import time
 
+import msgpack
 import numpy as np
 import psutil
 import pytest
@@ -24,7 +24,11 @@ from acmekit.replay.served.server import MemoryServer
 
 
 def serve(**options):
-    tables = [recipes.queue("t", 1000, np.int64(0)), queue("free")]
+    tables = [
+        recipes.queue("t", 1000, np.int64(0)),
+        queue("free"),
+        recipes.queue("images", 9, np.zeros((32, 32), np.uint8)),
+    ]
     return MemoryServer(replay.MemoryClient(tables), [ChannelSpec("mail", 1)], **options)
 
 
@@ -49,8 +53,8 @@ def raw_socket(server):
 
 
 def header(kind, *arrays, **fields):
-    layouts = [(dtype, shape, None) for dtype, shape in arrays]
-    return json.dumps({"protocol": wire.PROTOCOL, "id": 0, "kind": kind, "arrays": layouts, **fields}).encode()
+    layouts = [(dtype, shape, None, None) for dtype, shape in arrays]
+    return msgpack.packb({"protocol": wire.PROTOCOL, "id": 0, "kind": kind, "arrays": layouts, **fields})
 
 
 def test_it_listens_on_loopback_and_beyond_it_only_with_a_token(monkeypatch):
@@ -80,8 +84,8 @@ def test_a_wrong_token_is_refused(token, cause, monkeypatch, caplog):
 
 def test_another_version_is_told_both_versions():
     with serve() as server, raw_socket(server) as raw:
-        raw.send(json.dumps({"protocol": "acmekit 9.0, protocol 7", "id": 3, "new": "layout"}).encode())
-        reply = raw.recv_json()
+        raw.send(msgpack.packb({"protocol": "acmekit 9.0, protocol 7", "id": 3, "new": "layout"}))
+        reply = msgpack.unpackb(raw.recv())
         assert reply["id"] == 3 and wire.PROTOCOL in reply["error"] and "acmekit 9.0, protocol 7" in reply["error"]
         assert_carries_on(server)
 
@@ -94,8 +98,8 @@ def test_malformed_requests_are_refused_and_nothing_is_unpickled(tmp_path):
     one, pickled = np.ones(1).tobytes(), pickle.dumps(Touch())
     requests = [
         [pickled],
-        [b"[" * 100_000],
-        [b"[1, 2]"],
+        [b"\x91" * 100_000],
+        [msgpack.packb([1, 2])],
         [header("no such kind")],
         [header("insert", ("<f8", [1]), ("O", [1]), table="t"), one, pickled.ljust(800)],
         [header("insert", ("<f8", [1]), ("<i8", [2**40]), table="t"), one, one],
@@ -103,6 +107,13 @@ def test_malformed_requests_are_refused_and_nothing_is_unpickled(tmp_path):
         [header("insert", ("<f8", [1]), ("<i8", [1]), table="t"), np.array([np.nan]).tobytes(), one],
         [header("insert", ("<f8", [1]), table="t"), one],
         [header("insert", ("<f8", [1]), ("<i8", [1]), table="free"), one, one],
+        [header("insert", ("<f8", [1]), ("<i8", [2]), table="t"), one, 2 * one],
+        [
+            header("insert", ("<f8", [1]), ("<i4", [1]), ("u1", [1, 1024]), table="images"),
+            one,
+            b"\1\0\0\0",
+            bytes(1024),
+        ],
         [header("sample", table="t", count=-1)],
         [header("sample", table="t", count=10**12)],
         [header("sample", table="none", count=1)],
@@ -117,7 +128,7 @@ def test_malformed_requests_are_refused_and_nothing_is_unpickled(tmp_path):
             stranger.sendall(b"GET / HTTP/1.1\r\n\r\n" * 100)
         for frames in requests:
             raw.send_multipart(frames)
-            assert raw.recv_json()["error"]
+            assert msgpack.unpackb(raw.recv())["error"]
         assert_carries_on(server)
     assert not list(tmp_path.iterdir())
 
@@ -132,7 +143,7 @@ def test_a_batch_past_the_size_limit_is_split_and_an_item_or_a_message_past_it_i
         with pytest.raises(UsageError, match=r"one item of table 'free' would take 4,032 bytes.*at most 2,000"):
             client.add_batch("free", np.zeros((1, 1000), np.float32))
         raw.send_multipart([header("send", ("u1", [3000]), channel="mail"), bytes(3000)])
-        assert "at most 2,000" in raw.recv_json()["error"]
+        assert "at most 2,000" in msgpack.unpackb(raw.recv())["error"]
         with raw.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
             raw.send(bytes(5000))  # This is not even read.
             assert monitor.poll(20_000)

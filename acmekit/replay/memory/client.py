@@ -16,10 +16,10 @@ from acmekit.replay.client import BaseClient, unknown_table
 from acmekit.replay.declarations import Table
 from acmekit.replay.memory import snapshots
 from acmekit.replay.memory.datasets import InTurns, OnDemand
-from acmekit.replay.memory.images import NewRows
+from acmekit.replay.memory.images import NewRows, Rows
 from acmekit.replay.memory.table import MemoryTable, SideTable
 from acmekit.replay.protocols import Element
-from acmekit.replay.samples import ReplaySample, concatenate
+from acmekit.replay.samples import ReplaySample, SampleInfo, concatenate
 from acmekit.replay.spec import TableInfo, TableSpec, side_tables
 from acmekit.trees import Nest
 
@@ -150,9 +150,12 @@ class MemoryClient(BaseClient):
 
     def draw(self, table: str, count: int) -> list[ReplaySample]:
         """As many items as the limiter allows, up to `count`, in parts."""
+        return [ReplaySample(info, self._unflatten[table](rows)) for info, rows in self.draw_columns(table, count)]
+
+    def draw_columns(self, table: str, count: int, packed: bool = False) -> list[tuple[SampleInfo, Rows]]:
+        """As `draw`, but each part has its columns in the signature's order or, if `packed`, as `Images.pack` has."""
         with self._lock:
-            parts = list(self._table(table).sample(count))
-        return [ReplaySample(info, self._unflatten[table](rows)) for info, rows in parts]
+            return list(self._table(table).sample(count, packed))
 
     def dataset(self, table: str, batch_size: int) -> OnDemand[ReplaySample]:
         """Endless samples of `batch_size` items each, which are drawn only when they are asked for."""

@@ -2,10 +2,12 @@
 
 import abc
 import contextlib
+import itertools
 import math
 import mmap
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import lz4.block
 import numpy as np
@@ -18,6 +20,24 @@ _FIRST_CAPACITY = 16
 _GROWTH = 1.25
 _HUGE_PAGE_BYTES = 2**21
 _EXPORT_BYTES = 2**22
+
+
+class KeptFrames(NamedTuple):
+    """Some frames in the form in which a store keeps them, which may be much the smaller."""
+
+    data: np.ndarray
+    """A row of bytes for each frame, or their LZ4 blocks one after another."""
+    block_sizes: np.ndarray
+    """Empty if they are not compressed."""
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """A new array with the bytes of the frame at each index."""
+        if not len(self.block_sizes):
+            return self.data.take(indices, 0)
+        bounds = itertools.pairwise([0, *self.block_sizes.cumsum().tolist()])
+        blocks = self.data.data
+        frames = [lz4.block.decompress(blocks[start:end]) for start, end in bounds]
+        return np.frombuffer(bytearray().join([frames[index] for index in indices.tolist()]), np.uint8)
 
 
 class FrameStore(abc.ABC):
@@ -46,6 +66,10 @@ class FrameStore(abc.ABC):
     @abc.abstractmethod
     def read(self, numbers: np.ndarray) -> np.ndarray:
         """A new array with a row for the frame of each number."""
+
+    @abc.abstractmethod
+    def read_as_kept(self, numbers: np.ndarray) -> KeptFrames:
+        """The frames of these numbers, still compressed if they are kept so."""
 
     @abc.abstractmethod
     def _write(self, number: int, frame: np.ndarray) -> None:
@@ -141,6 +165,10 @@ class PlainFrames(FrameStore):
         """A new array with a row for the frame of each number."""
         return self._as_array().take(numbers, 0)
 
+    def read_as_kept(self, numbers: np.ndarray) -> KeptFrames:
+        """The frames of these numbers, as rows."""
+        return KeptFrames(self.read(numbers), np.zeros(0, np.int64))
+
     def _as_array(self) -> np.ndarray:
         """A view that must not be kept, as the memory cannot be enlarged while there is one."""
         capacity = len(self._memory) // self.frame_bytes
@@ -183,6 +211,11 @@ class CompressedFrames(FrameStore):
         unpacked = {number: lz4.block.decompress(self._blocks[number]) for number in set(wanted)}
         joined = bytearray().join([unpacked[number] for number in wanted])
         return np.frombuffer(joined, np.uint8).reshape(len(wanted), self.frame_bytes)
+
+    def read_as_kept(self, numbers: np.ndarray) -> KeptFrames:
+        """The frames of these numbers, as their blocks."""
+        blocks = [self._blocks[number] for number in numbers.tolist()]
+        return KeptFrames(np.frombuffer(b"".join(blocks), np.uint8), np.fromiter(map(len, blocks), np.int64))
 
     def _write(self, number: int, frame: np.ndarray) -> None:
         self._blocks[number] = lz4.block.compress(frame)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from acmekit.replay.frames import FrameLayout, frame_layout
-from acmekit.replay.memory.frame_stores import FRAME_NUMBER, CompressedFrames, FrameStore, PlainFrames
+from acmekit.replay.memory.frame_stores import FRAME_NUMBER, CompressedFrames, FrameStore, KeptFrames, PlainFrames
 from acmekit.replay.signatures import Column
 from acmekit.replay.sizing import MEMORY_BYTES_PER_FRAME
 
@@ -90,13 +90,35 @@ class Images:
         rows = list(stored)
         for frame_bytes, indices in self._indices.items():
             # In one array: malloc gives several large ones back to the system, and each batch then faults them in.
-            frames = self.stores[frame_bytes].read(np.concatenate([stored[index] for index in indices], axis=None))
-            start = 0
+            self._join(self.stores[frame_bytes].read(_numbers_in(stored, indices)), indices, rows)
+        return rows
+
+    def _join(self, frames: np.ndarray, indices: list[int], rows: Rows) -> None:
+        """Replaces the frame numbers of these columns by images, which are views of `frames`."""
+        start = 0
+        for index in indices:
+            layout = self._layouts[index]
+            own: np.ndarray = np.ndarray(rows[index].shape + layout.frame_shape, layout.dtype, frames, start)
+            rows[index] = layout.join(own)
+            start += own.nbytes
+
+    def pack(self, stored: Rows) -> list[np.ndarray]:
+        """What `read` gives, in fewer bytes: the rows, and then each store's `KeptFrames`, to which they refer."""
+        arrays = list(stored)
+        for frame_bytes, indices in self._indices.items():
+            distinct = np.unique(_numbers_in(stored, indices))
             for index in indices:
-                layout, numbers = self._layouts[index], stored[index]
-                own: np.ndarray = np.ndarray(numbers.shape + layout.frame_shape, layout.dtype, frames, start)
-                rows[index] = layout.join(own)
-                start += own.nbytes
+                arrays[index] = distinct.searchsorted(stored[index]).astype(FRAME_NUMBER)
+            arrays += self.stores[frame_bytes].read_as_kept(distinct)
+        return arrays
+
+    def unpack(self, arrays: Sequence[np.ndarray]) -> Rows:
+        """The rows for what `pack` gave, in any process that has declared the same fields."""
+        count = len(arrays) - len(KeptFrames._fields) * len(self.stores)
+        rows, kept = list(arrays[:count]), iter(arrays[count:])
+        for indices in self._indices.values():
+            frames = KeptFrames(next(kept), next(kept)).take(_numbers_in(rows, indices))
+            self._join(frames, indices, rows)
         return rows
 
     def release(self, columns: Rows, slots: np.ndarray) -> None:
@@ -105,6 +127,10 @@ class Images:
             numbers = columns[index][slots]
             for each in numbers if numbers.dtype.hasobject else [numbers]:
                 self.stores[layout.frame_bytes].release(each.ravel())
+
+
+def _numbers_in(stored: Rows, indices: list[int]) -> np.ndarray:
+    return np.concatenate([stored[index] for index in indices], axis=None)
 
 
 def frames_in_parts(images: np.ndarray, layout: FrameLayout) -> Iterator[np.ndarray]:

@@ -173,17 +173,17 @@ class MemoryTable:
         """How many items are sure to be drawn with no further insert."""
         return self._limiter.samples_allowed(self.size, self.inserts, self.samples, self.settings.max_times_sampled > 0)
 
-    def sample(self, wanted: int) -> Iterator[tuple[SampleInfo, Rows]]:
-        """Draws, in one or more parts, as many of the wanted items as the limiter allows."""
+    def sample(self, wanted: int, packed: bool = False) -> Iterator[tuple[SampleInfo, Rows]]:
+        """Draws, in parts, as many of the wanted items as the limiter allows. `packed` asks for `Images.pack`."""
         while wanted > 0 and (count := min(wanted, self.samples_allowed())):
             self.settle()
-            info, rows = self._draw(count)
+            info, rows = self._draw(count, packed)
             self.samples += len(info.key)
             wanted -= len(info.key)
             self._admit_waiting()
             yield info, rows
 
-    def _draw(self, count: int) -> tuple[SampleInfo, Rows]:
+    def _draw(self, count: int, packed: bool) -> tuple[SampleInfo, Rows]:
         """At least one item and at most `count`, each as if it had been drawn after the one before."""
         items, sampler = self._items, self._sampler
         limit = self.settings.max_times_sampled
@@ -199,7 +199,7 @@ class MemoryTable:
         keys = items.keys[slots] ^ self._salt
         priorities = items.priorities[slots]
         weights = sampler.weights(slots)
-        rows = self.images.read(self._rows(slots))
+        rows = self.images.pack(self._rows(slots)) if packed else self.images.read(self._rows(slots))
         if limit:
             np.add.at(self._times_sampled, slots, 1)
             self._remove(slots[is_last_draw])

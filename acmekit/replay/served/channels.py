@@ -81,8 +81,8 @@ class ServedChannels:
     def _send(self, request: Request) -> None:
         """Takes one message, and answers once the channel holds it."""
         channel = self._channel(request)
-        (content,) = request.arrays
-        request.arrays = [content.copy()]  # A small frame would keep all of ZeroMQ's buffer alive.
+        if len(request.arrays) != 1:
+            raise ValueError(f"a message is one array, not {len(request.arrays)}")
         channel.senders.append(request)
         channel.advance()
 

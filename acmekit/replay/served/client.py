@@ -73,7 +73,7 @@ class ServedClient(BaseClient):
             require_numbers(table, signatures.columns(signature))
         reply = self._ask("signature", table=table, proposal=signatures.to_json(signature))
         if (declared := signatures.from_json(reply.fields["signature"])) is not None:
-            self._formats[table] = SampleFormat(declared)
+            self._formats[table] = SampleFormat(declared, is_packed=self._endpoint.is_remote)
             self._signatures[table] = declared
 
     def explain(self, table: str) -> str:
@@ -170,8 +170,9 @@ class ServedClient(BaseClient):
         """Up to `count` items, in parts, without waiting for the limiter and without reading ahead."""
         if self.signature(table) is None or count < 1:
             return []
-        reply = self._ask("draw", table=table, count=min(count, self._formats[table].most_items))
-        return [self._formats[table].sample_in(reply)] if reply.arrays else []
+        sample_format = self._formats[table]
+        count = min(count, sample_format.most_items)
+        return sample_format.parts_in(self._ask("draw", table=table, count=count, packed=sample_format.is_packed))
 
     def discard(self, table: str, count: int) -> None:
         """Draws items that nobody will read, so that a rate-limited table takes inserts again."""
@@ -193,7 +194,7 @@ class ServedClient(BaseClient):
                 if closed.wait(WAIT_SECONDS):
                     return
             # Reading ahead hides the network's delay, but would make the items of a queue older.
-            reads_ahead = self._endpoint.context is None and not self.tables()[table].max_times_sampled
+            reads_ahead = self._endpoint.is_remote and not self.tables()[table].max_times_sampled
             yield from read_batches(link, table, self._formats[table], batch_size, reads_ahead, closed)
 
     def prefetch(self, source: Iterable[Element]) -> Prefetcher[Element]:

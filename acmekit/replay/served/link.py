@@ -44,9 +44,14 @@ class Endpoint(NamedTuple):
     """That of a server in this process, which is then reached through memory."""
 
     @property
+    def is_remote(self) -> bool:
+        """Whether messages go through a network socket."""
+        return self.context is None
+
+    @property
     def url(self) -> str:
         """The address in ZeroMQ's terms."""
-        return "inproc://replay" if self.context else f"tcp://{self.address}"
+        return f"tcp://{self.address}" if self.is_remote else "inproc://replay"
 
 
 class Link:

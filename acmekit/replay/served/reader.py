@@ -2,15 +2,15 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-
-import numpy as np
+from collections.abc import Iterator
 
 from acmekit import trees
 from acmekit.errors import AcmekitError
 from acmekit.replay import footprint, signatures
+from acmekit.replay.memory.images import Images
 from acmekit.replay.samples import ReplaySample, SampleInfo, concatenate
 from acmekit.replay.served import wire
 from acmekit.replay.served.link import WAIT_SECONDS, Link
@@ -21,21 +21,31 @@ _CANCEL_SECONDS = 1.0
 
 
 class SampleFormat:
-    """How replies hold the items of a table with this signature.
+    """How to ask for the items of a table with this signature, and how replies hold them.
 
     Attributes:
         most_items: As many as one reply can hold.
+        is_packed: Whether each frame of the images comes only once, and compressed if the table keeps it so.
     """
 
-    def __init__(self, signature: Nest) -> None:
-        item_bytes = footprint.data_bytes(signatures.columns(signature).values())
-        self.most_items = max(1, wire.MAX_MESSAGE_BYTES // wire.sample_bytes(item_bytes))
-        self._unflatten: Callable[[Sequence[np.ndarray]], Nest] = trees.unflattener(signature)
+    def __init__(self, signature: Nest, is_packed: bool) -> None:
+        columns = signatures.columns(signature).values()
+        self.most_items = max(1, wire.MAX_MESSAGE_BYTES // wire.sample_bytes(footprint.data_bytes(columns)))
+        self.is_packed = is_packed
+        self._images = Images(compress=False)
+        self._images.declare(columns)
+        self._unflatten = trees.unflattener(signature)
 
-    def sample_in(self, reply: Message) -> ReplaySample:
-        """The items of a reply."""
-        split = len(SampleInfo._fields)
-        return ReplaySample(SampleInfo(*reply.arrays[:split]), self._unflatten(reply.arrays[split:]))
+    def parts_in(self, reply: Message) -> list[ReplaySample]:
+        """The items of a reply, in the parts in which they were drawn."""
+        count, split = reply.fields["parts"], len(SampleInfo._fields)
+        parts = []
+        for number in range(count):
+            size = len(reply.arrays) // count
+            arrays = reply.arrays[number * size : (number + 1) * size]
+            rows = self._images.unpack(arrays[split:]) if self.is_packed else arrays[split:]
+            parts.append(ReplaySample(SampleInfo(*arrays[:split]), self._unflatten(rows)))
+        return parts
 
 
 def read_batches(
@@ -44,7 +54,8 @@ def read_batches(
     """Batches, until `closed` is set. With `reads_ahead`, the server draws the next while one is on its way."""
     most = sample_format.most_items
     counts = [min(most, batch_size - start) for start in range(0, batch_size, most)]
-    requests = (link.post("sample", table=table, count=count) for count in itertools.cycle(counts))
+    ask = functools.partial(link.post, "sample", table=table, packed=sample_format.is_packed)
+    requests = (ask(count=count) for count in itertools.cycle(counts))
     under_way = collections.deque([next(requests)] if reads_ahead else [])
     try:
         while True:
@@ -55,7 +66,7 @@ def read_batches(
                 while not (replies := link.wait([request], WAIT_SECONDS)):
                     if closed.is_set():
                         return
-                parts.append(sample_format.sample_in(replies[request]))
+                parts += sample_format.parts_in(replies[request])
             yield concatenate(parts)
     finally:
         with contextlib.suppress(AcmekitError):

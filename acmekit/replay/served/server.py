@@ -91,10 +91,11 @@ class MemoryServer:
         peer, header, *frames = wire.receive(self._socket)
         request = Request(self._socket, peer.bytes)
         try:
+            wire.require_small_header(header)
             request.fields = wire.read_fields(header)
             _require_same_protocol(request.fields.get("protocol"))
-            wire.require_within_limit(sum(map(len, frames)), "this request")
             request.arrays = wire.read_arrays(request.fields, frames)
+            wire.require_within_limit(sum(array.nbytes for array in request.arrays), "this request")
             self._handlers[request.fields["kind"]](request)
         except Exception as error:  # Whatever one client sends, the others are still served.
             request.refuse(error)

@@ -4,12 +4,10 @@ import collections
 import dataclasses
 from collections.abc import Callable
 
-import numpy as np
-import tree
-
 from acmekit.replay import signatures
 from acmekit.replay.memory.client import MemoryClient
-from acmekit.replay.samples import ReplaySample, concatenate, count_items
+from acmekit.replay.memory.images import Rows
+from acmekit.replay.samples import SampleInfo
 from acmekit.replay.served import wire
 from acmekit.replay.served.repeats import Repeats
 from acmekit.replay.served.requests import Request
@@ -22,7 +20,19 @@ class _Reader:
     def __init__(self, request: Request, count: int) -> None:
         self.request = request
         self.missing = count
-        self.parts: list[ReplaySample] = []
+        self._parts: list[tuple[SampleInfo, Rows]] = []
+
+    def draw(self, tables: MemoryClient) -> None:
+        """Takes as many of the missing items as the limiter allows."""
+        fields = self.request.fields
+        for info, rows in tables.draw_columns(fields["table"], self.missing, bool(fields.get("packed"))):
+            self._parts.append((info, rows))
+            self.missing -= len(info.key)
+
+    def answer(self) -> None:
+        """Replies with the items that it has."""
+        arrays = [array for info, rows in self._parts for array in (*info, *rows)]
+        self.request.answer({"parts": len(self._parts)}, arrays)
 
 
 class _Waiting:
@@ -109,9 +119,10 @@ class ServedTables:
 
     def _draw(self, request: Request) -> None:
         """Answers at once, with as many of the items as the limiter allows."""
-        parts = self._tables.draw(request.fields["table"], self._count(request))
+        reader = _Reader(request, self._count(request))
+        reader.draw(self._tables)
         self._advance()
-        request.answer(arrays=_arrays_of(parts) if parts else ())
+        reader.answer()
 
     def _update(self, request: Request) -> None:
         keys, priorities = request.arrays
@@ -151,17 +162,10 @@ class ServedTables:
         if self._tables.can_wait_for_all(table, reader.missing):  # One draw costs far less than many small ones.
             return False
         try:
-            parts = self._tables.draw(table, reader.missing)
-            reader.parts += parts
-            reader.missing -= count_items(parts)
-            if reader.missing:
-                return False
-            reader.request.answer(arrays=_arrays_of(reader.parts))
+            reader.draw(self._tables)
         except (ValueError, MemoryError) as error:  # As for items of different lengths. It is this reader's to hear.
             reader.request.refuse(error)
-        return True
-
-
-def _arrays_of(parts: list[ReplaySample]) -> list[np.ndarray]:
-    info, data = concatenate(parts)
-    return [*info, *tree.flatten(data)]
+            return True
+        if not reader.missing:
+            reader.answer()
+        return not reader.missing

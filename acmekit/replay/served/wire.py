@@ -1,9 +1,12 @@
-"""Requests and replies as ZeroMQ messages: a frame of JSON, then one frame for each array. Nothing is pickled."""
+"""Requests and replies as ZeroMQ messages: a MessagePack header, then one frame for each large array.
 
-import json
+An array is its raw bytes, with a dtype and a shape. Nothing is pickled.
+"""
+
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgpack
 import numpy as np
 import zmq
 
@@ -17,12 +20,15 @@ MAX_MESSAGE_BYTES = 2**29
 MAX_HEADER_BYTES = 2**22
 
 _INFO_BYTES = 32
+# Small arrays go into the header, since each frame costs a turn at the interpreter's lock.
+_MOST_INLINE_BYTES = 2**16
+_MOST_INLINE_TOTAL = MAX_HEADER_BYTES // 4
 _LAST = int(zmq.NOBLOCK)
 _MORE_TO_COME = int(zmq.NOBLOCK | zmq.SNDMORE)
 
 
 class Message(NamedTuple):
-    """Values that JSON can hold, and arrays of numbers."""
+    """Plain values, and arrays of numbers."""
 
     fields: dict[str, Any]
     arrays: Sequence[np.ndarray] = ()
@@ -45,7 +51,9 @@ def receive(socket: zmq.Socket) -> list[zmq.Frame]:
 
 def to_frames(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -> list[Any]:
     """The frames of a message. They share the arrays' memory where they can."""
-    layouts, frames = [], []
+    described: list[tuple[object, ...]] = []
+    frames = []
+    room = _MOST_INLINE_TOTAL
     for array in arrays:
         axes = None
         if not array.flags.c_contiguous:
@@ -53,25 +61,34 @@ def to_frames(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -
             order = np.argsort(np.negative(array.strides), kind="stable")
             axes = order.argsort().tolist()
             array = np.ascontiguousarray(array.transpose(order))
-        layouts.append((array.dtype.str, array.shape, axes))
-        frames.append(array)
-    return [json.dumps({**fields, "arrays": layouts}).encode(), *frames]
+        if array.nbytes < min(_MOST_INLINE_BYTES, room):
+            described.append((array.dtype.str, array.shape, axes, array.tobytes()))
+            room -= array.nbytes
+        else:
+            described.append((array.dtype.str, array.shape, axes, None))
+            frames.append(array)
+    return [msgpack.packb({**fields, "arrays": described}, unicode_errors="replace"), *frames]
 
 
 def read_fields(header: zmq.Frame) -> dict[str, Any]:
     """The fields in a message's first frame."""
+    return dict(msgpack.unpackb(header.buffer))
+
+
+def read_arrays(fields: dict[str, Any], frames: Sequence[zmq.Frame]) -> list[np.ndarray]:
+    """Takes the arrays out of a message's fields. The large ones are views of its other frames."""
+    arrays, unread = [], list(frames)
+    for dtype, shape, axes, inline in fields.pop("arrays"):
+        # `frombuffer` refuses Python objects. The copy can be written to, as a frame can.
+        flat = np.frombuffer(unread.pop(0).buffer, dtype) if inline is None else np.frombuffer(inline, dtype).copy()
+        arrays.append(flat.reshape(shape).transpose(axes) if axes else flat.reshape(shape))
+    return arrays
+
+
+def require_small_header(header: zmq.Frame) -> None:
+    """Refuses a request whose header is too large to be read."""
     if len(header) > MAX_HEADER_BYTES:
         raise RunError(f"a message to replay has a header of {len(header):,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
-    return dict(json.loads(header.bytes))
-
-
-def read_arrays(fields: Mapping[str, Any], frames: Sequence[zmq.Frame]) -> list[np.ndarray]:
-    """The arrays that a message's fields describe, as views of its other frames."""
-    arrays = []
-    for (dtype, shape, axes), frame in zip(fields["arrays"], frames, strict=True):
-        array = np.frombuffer(frame.buffer, dtype).reshape(shape)  # It refuses Python objects.
-        arrays.append(array.transpose(axes) if axes else array)
-    return arrays
 
 
 def sample_bytes(item_bytes: int) -> int:
