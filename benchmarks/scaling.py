@@ -23,10 +23,14 @@ class Slow(gymnasium.Wrapper):
         return super().step(action)
 
 
+def make_task() -> gymnasium.Env:
+    return Slow(gymnasium.make("CartPole-v1"))
+
+
 def measure(num_actors: int) -> tuple[float, float, int]:
     """The speed over the second half of the steps, the speed with start-up included, and the updates."""
     builder = DQNBuilder(DQNConfig(samples_per_insert=8, variable_update_period=32))
-    experiment = acmekit.Experiment(builder, lambda: Slow(gymnasium.make("CartPole-v1")), STEPS_PER_ACTOR * num_actors)
+    experiment = acmekit.Experiment(builder, make_task, STEPS_PER_ACTOR * num_actors)
     with tempfile.TemporaryDirectory() as out:
         result = acmekit.run(
             experiment, out, launcher="processes", num_actors=num_actors, eval_episodes=0, progress=False

@@ -10,9 +10,9 @@ from acmekit.runs.options import RunOptions
 from acmekit.training.weights import HeldVariables
 
 PREFIX = "acmekit/"
+SHORTEST_WEIGHTS_PAUSE = 0.02
 
 _MOST_WAITING_REPORTS = 10_000
-_MOST_MESSAGES_PER_SECOND = 400
 
 Message = TypeVar("Message", bound=messages.Message)
 
@@ -55,9 +55,14 @@ def spec_of(name: str) -> ChannelSpec:
     return ChannelSpec(name, queue_size=_MOST_WAITING_REPORTS if name == REPORTS.name else 1)
 
 
-def pause_seconds(shortest: float, num_actors: int) -> float:
-    """The pause between messages that every actor sends or gets. It keeps each kind to 400 a second in all."""
-    return max(shortest, num_actors / _MOST_MESSAGES_PER_SECOND)
+def weights_pause(num_actors: int) -> float:
+    """The least time between versions of the weights. All actors together are sent at most 400 a second."""
+    return max(SHORTEST_WEIGHTS_PAUSE, num_actors / 400)
+
+
+def status_pause(num_actors: int) -> float:
+    """The time between statuses, and between an actor's reports. Up to 160 actors, each kind comes to 80 a second."""
+    return min(max(0.1, num_actors / 80), 2.0)
 
 
 class Traffic(NamedTuple):

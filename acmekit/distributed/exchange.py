@@ -35,7 +35,7 @@ class Exchange:
         self._actors = actors
         self._variables = variables
         self._interval = Interval(_EXCHANGE_SECONDS, starts_due=True)
-        self._status_interval = Interval(control.pause_seconds(0, actors.expected))
+        self._status_interval = Interval(control.status_pause(actors.expected) - _EXCHANGE_SECONDS)
         self._last_status: RunStatus | None = None
         self._row_intervals = collections.defaultdict[int, Interval](
             lambda: Interval(_ACTOR_ROW_SECONDS, starts_due=True)

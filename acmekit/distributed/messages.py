@@ -71,7 +71,8 @@ def encode(message: Message) -> bytes:
     if isinstance(message, EvaluationReport):
         note = _note_of(message.weights) | {"evaluation": message.result}
         return packing.pack_with_structure(message.weights.policy, note)
-    return packing.pack_with_structure(None, dataclasses.asdict(message))
+    note = vars(message) | {"identity": vars(message.identity)} if isinstance(message, RunStatus) else vars(message)
+    return packing.pack_with_structure(None, note)
 
 
 def _note_of(weights: HeldVariables) -> dict[str, object]:

@@ -14,7 +14,6 @@ from acmekit.runs import status
 from acmekit.system.periodic import Stopwatch
 from acmekit.system.watchdog import place_of_thread
 
-_REPORT_SECONDS = 0.1
 _IDLE_REPORT_SECONDS = 1.0
 
 
@@ -31,9 +30,10 @@ class Reporter:
         self._num_actors = num_actors
         self._id = uuid.uuid4().hex
         self._acting_thread = threading.get_ident()
-        self._pause = control.pause_seconds(_REPORT_SECONDS, num_actors)
+        self._pause = control.status_pause(num_actors)
         self._lock = threading.Lock()
         self._steps = 0
+        self._turns = 0
         self._episodes: list[dict[str, float]] = []
         self._first_step_at: float | None = None
         self._reported_steps = 0
@@ -50,9 +50,16 @@ class Reporter:
         """Adds to the next report."""
         with self._lock:
             self._steps += steps
+            self._turns += 1
             self._episodes += episodes
         if self._first_step_at is None:
             self._first_step_at = time.monotonic()
+
+    def step_seconds(self) -> float:
+        """The mean time that it has taken to step the environments once, or 0 until that is known."""
+        if self._first_step_at is None:
+            return 0.0
+        return (time.monotonic() - self._first_step_at - self._waiting.seconds()) / self._turns
 
     def _uncounted_steps(self, run: RunStatus) -> int:
         return self._steps - run.counted.get(self._id, 0)
@@ -75,7 +82,7 @@ class Reporter:
         return run is not None and not run.steps_left
 
     def seconds_to_report(self) -> float:
-        """How long the next report can wait. While the actor steps, it is due ten times a second."""
+        """How long the next report can wait. They are rarer while the actor does not step."""
         pause = self._pause if self._steps > self._reported_steps else max(self._pause, _IDLE_REPORT_SECONDS)
         return min(self._pause, self._reported_at + pause - time.monotonic())
 

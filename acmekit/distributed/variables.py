@@ -15,7 +15,10 @@ from acmekit.training.trainer import Trainer
 from acmekit.training.weights import HeldVariables
 from acmekit.types import Counts, Nest
 
-PUBLISH_SECONDS = 0.02
+_LOCKSTEP_SECONDS = 0.002
+# Taking weights costs as much as several steps, so an actor with slow environments keeps them for a while.
+_STEPS_PER_VERSION = 8
+_LONGEST_KEPT_SECONDS = 0.1
 
 
 class VariableServer:
@@ -26,7 +29,7 @@ class VariableServer:
         self._trainer = trainer
         self._period = period
         self._lockstep_actors = options.num_actors if options.lockstep else 0
-        self._pause = 0.0 if options.lockstep else control.pause_seconds(PUBLISH_SECONDS, options.num_actors)
+        self._pause = 0.0 if options.lockstep else control.weights_pause(options.num_actors)
         self._version = 0
         self._not_before = 0.0
 
@@ -74,6 +77,7 @@ class VariableClient(acme.VariableSource):
         self._run_steps = run_steps
         self._policy: Nest = None
         self._is_unread = False
+        self._taken_at = 0.0
         self._lock = threading.Lock()
 
     def has_weights(self) -> bool:
@@ -102,9 +106,12 @@ class VariableClient(acme.VariableSource):
         if queue.received and not queue.held:
             self.take(plane.receive(control.VARIABLES))
 
-    def wants_weights(self) -> bool:
-        """Whether it would take new ones. In lockstep, the actor must have read those before."""
-        return not (self._is_lockstep and self._is_unread)
+    def seconds_until_wanted(self, step_seconds: float) -> float:
+        """How long to leave new weights with the server, if a step takes this long. In lockstep, until it has read."""
+        if self._is_lockstep:
+            return _LOCKSTEP_SECONDS if self._is_unread else 0.0
+        keep = min(_STEPS_PER_VERSION * step_seconds, _LONGEST_KEPT_SECONDS)
+        return max(0.0, self._taken_at + keep - time.monotonic()) if keep > control.SHORTEST_WEIGHTS_PAUSE else 0.0
 
     def take(self, weights: HeldVariables) -> None:
         """Holds these weights from now on."""
@@ -113,3 +120,9 @@ class VariableClient(acme.VariableSource):
             self._policy = weights.policy
             self.version = weights.taken_at.learner_steps
             self._is_unread = True
+        self._taken_at = time.monotonic()
+
+
+def poll_seconds(options: RunOptions) -> float:
+    """How often an actor asks Reverb for news: as often as there may be new weights."""
+    return _LOCKSTEP_SECONDS if options.lockstep else control.weights_pause(options.num_actors)

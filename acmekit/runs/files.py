@@ -1,5 +1,6 @@
 """Writes that leave either the old file or the new one, and the format's version."""
 
+import functools
 import inspect
 import json
 import os
@@ -65,5 +66,10 @@ def require_known_format(content: Mapping[str, object], path: Path) -> None:
 
 def from_json(cls: type[Record], values: Mapping[str, object]) -> Record:
     """A dataclass from a JSON object. Keys that it lacks are ignored, and fields that are absent keep their default."""
-    names = inspect.signature(cls).parameters
+    names = _field_names(cls)
     return cls(**{name: value for name, value in values.items() if name in names})
+
+
+@functools.cache
+def _field_names(cls: type) -> frozenset[str]:
+    return frozenset(inspect.signature(cls).parameters)

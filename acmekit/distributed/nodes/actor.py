@@ -2,13 +2,12 @@
 
 import contextlib
 import threading
+import time
 
 from acmekit.distributed import control
 from acmekit.distributed.connection import Connection
 from acmekit.distributed.reporter import Reporter
-from acmekit.distributed.variables import PUBLISH_SECONDS, VariableClient
-from acmekit.runs.options import RunOptions
-from acmekit.system.periodic import Interval
+from acmekit.distributed.variables import VariableClient, poll_seconds
 from acmekit.system.stopping import Stopped
 from acmekit.system.threads import start_thread
 from acmekit.training.bound_builder import BoundBuilder
@@ -18,10 +17,12 @@ from acmekit.training.rollout import RolloutWorker
 # News ends a wait at once. Without any, the actor looks this often at whether it should stop.
 _WAIT_SECONDS = 0.1
 _WRITE_SECONDS = 0.005
-_LOCKSTEP_SECONDS = 0.002
 # Items are written in chunks, which stay small so that the actor does not run far ahead of a table's limiter.
-_CHUNK_SECONDS = 0.01
 _CHUNK_ITEMS = 32
+_CHUNK_SECONDS = 0.01
+# A write costs as much as a step, so slow environments get longer for their chunk.
+_CHUNK_STEPS = 8
+_LONGEST_CHUNK_SECONDS = 0.1
 _LAST_ITEMS_SECONDS = 0.2
 _CLOSE_SECONDS = 1.0
 
@@ -45,7 +46,7 @@ class _ActorNode:
         self._connection = connection
         self._index = index
         self._client = connection.replay_client(on_wait=self._while_waiting)
-        self._plane = connection.control_plane(_poll_seconds(context.options))
+        self._plane = connection.control_plane(poll_seconds(context.options))
         self._reporter = Reporter(self._plane, index, context.options.num_actors)
         self._variables = VariableClient(context.options, index, self._reporter.run_steps)
         self._variables.join(self._plane)
@@ -66,7 +67,7 @@ class _ActorNode:
         )
         self._rollout = rollout
         reporter.normalisers = rollout.environments.normalisers.statistics
-        writing = Interval(0 if self._context.options.lockstep else _CHUNK_SECONDS, starts_due=True)
+        written_at = 0.0
         while True:
             self._check()
             reporter.note_waiting(None)
@@ -74,7 +75,8 @@ class _ActorNode:
             if not reporter.may_step(unrecorded_steps=steps):  # The run may end as soon as it hears of these steps.
                 rollout.write_held()
                 self._client.push(_LAST_ITEMS_SECONDS)
-            elif writing.is_due() or rollout.held_items >= _CHUNK_ITEMS:
+            elif time.monotonic() >= written_at + self._chunk_seconds() or rollout.held_items >= _CHUNK_ITEMS:
+                written_at = time.monotonic()
                 rollout.write_held()
             reporter.record(steps, episodes.values())
             while rollout.is_writing(_WRITE_SECONDS):
@@ -83,6 +85,11 @@ class _ActorNode:
                 rollout.write_held()
                 self._while_waiting("waiting for the learner to count its steps")
                 self._wait_for_news()
+
+    def _chunk_seconds(self) -> float:
+        if self._context.options.lockstep:
+            return 0.0
+        return min(max(_CHUNK_SECONDS, _CHUNK_STEPS * self._reporter.step_seconds()), _LONGEST_CHUNK_SECONDS)
 
     def _wait_for_news(self) -> None:
         self._has_news.wait(_WAIT_SECONDS)
@@ -113,10 +120,11 @@ class _ActorNode:
     def _listen(self) -> None:
         """Waits for the learner's next message, or until a report is due."""
         variables = self._variables
-        if variables.wants_weights():
-            news = self._plane.news([control.STATUS, variables.channel], self._reporter.seconds_to_report())
+        seconds = self._reporter.seconds_to_report()
+        if pause := variables.seconds_until_wanted(self._reporter.step_seconds()):
+            news = self._plane.news([control.STATUS], min(seconds, pause))
         else:
-            news = self._plane.news([control.STATUS], _LOCKSTEP_SECONDS)
+            news = self._plane.news([control.STATUS, variables.channel], seconds)
         if status := news.get(control.STATUS):
             self._client.max_priorities.update(status.max_priorities)
             self._reporter.status = status
@@ -133,8 +141,3 @@ class _ActorNode:
         finally:
             self._is_closed = True
             self._talking.join(_CLOSE_SECONDS)
-
-
-def _poll_seconds(options: RunOptions) -> float:
-    """How often to ask Reverb for news: as often as there may be new weights."""
-    return _LOCKSTEP_SECONDS if options.lockstep else control.pause_seconds(PUBLISH_SECONDS, options.num_actors)
