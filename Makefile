@@ -39,6 +39,7 @@ bench: $(PEERS)/.installed
 	.venv-3.11/bin/python benchmarks/frames.py $(PYTHONS)
 	.venv-3.10/bin/python benchmarks/adders.py
 	.venv-3.11/bin/python benchmarks/sampling.py $(PYTHONS)
+	.venv-3.11/bin/python benchmarks/served.py --memory-python .venv-3.13/bin/python
 
 core: $(VENV)/.core
 

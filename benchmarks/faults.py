@@ -30,6 +30,7 @@ CAMPAIGN = [
     ("impala", "ray", "reverb"),
     ("r2d2", "launchpad", "reverb"),
 ]
+SERVED_CAMPAIGN = [(agent, launcher, "memory") for launcher in ("processes", "ray") for agent in TASKS]
 KILLS = 5
 
 
@@ -97,6 +98,7 @@ def campaign(agent: str, launcher: str, engine: str, python: str) -> list[object
         directory = RunDirectory(out)
         flags = f"--launcher {launcher} --replay {engine} --hidden-sizes 32 --batch-size 16 --checkpoint-minutes 0.004"
         flags += f" --eval-every {0 if launcher in ('ray', 'launchpad') else 100} --eval-episodes 2 --resume"
+        flags += " --num-actors 2" * (launcher != "single" and engine == "memory")
         flags += " --min-replay-size 50" * (agent != "impala")
         flags += " --save-replay" * (agent in ("dqn", "r2d2"))
         command = [
@@ -125,13 +127,16 @@ def campaign(agent: str, launcher: str, engine: str, python: str) -> list[object
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--launchpad-python", required=True, help="a Python 3.10 with acmekit")
+    choice = parser.add_mutually_exclusive_group(required=True)
+    choice.add_argument("--launchpad-python", help="a Python 3.10 with acmekit")
+    choice.add_argument("--served", action="store_true", help="kill runs on the served memory engine instead")
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
     print_head("Agent", "Launcher", "Engine", "Kills", "Inside a checkpoint", "Resumed", "Metrics rows checked")
     with concurrent.futures.ThreadPoolExecutor(arguments.jobs) as pool:
-        pythons = [arguments.launchpad_python if each[1] == "launchpad" else sys.executable for each in CAMPAIGN]
-        for row in pool.map(campaign, *zip(*CAMPAIGN, strict=True), pythons):
+        runs = SERVED_CAMPAIGN if arguments.served else CAMPAIGN
+        pythons = [arguments.launchpad_python if each[1] == "launchpad" else sys.executable for each in runs]
+        for row in pool.map(campaign, *zip(*runs, strict=True), pythons):
             print_row(*row)
 
 

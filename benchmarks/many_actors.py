@@ -135,7 +135,7 @@ def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     head = ["Actors", "Items from each", "Heard from", "Inserts/s", "Of those offered", "Age of weights, s"]
     print_head(*head, "Cores: server", "learner", "actors")
-    for work in [(16, 0.1, 8), (64, 0.1, 8), (256, 0.1, 8), (256, 0.05, 4), (256, 0.01, 1)]:
+    for work in [(16, 0.5, 16), (64, 0.5, 16), (256, 0.5, 16), (256, 0.1, 16)]:
         measure(*work)
 
 

@@ -61,9 +61,20 @@ def no_action(spec: specs.Array) -> np.ndarray:
 
 def over_time(function: Callable[..., Nest], *arguments: Nest) -> Nest:
     """Applies a function of `[batch, ...]` arrays to `[time, batch, ...]` ones."""
+    if jax.local_device_count() == 1:
+        return _over_two_axes(function, arguments)
+    # The learner shards the batch over the devices, which only the first of two merged axes survives.
+    return _swapped(_over_two_axes(function, _swapped(arguments)))
+
+
+def _over_two_axes(function: Callable[..., Nest], arguments: Nest) -> Nest:
     leading = jax.tree.leaves(arguments)[0].shape[:2]
     outputs = function(*jax.tree.map(lambda leaf: leaf.reshape(leading[0] * leading[1], *leaf.shape[2:]), arguments))
     return jax.tree.map(lambda leaf: leaf.reshape(*leading, *leaf.shape[1:]), outputs)
+
+
+def _swapped(nest: Nest) -> Nest:
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), nest)
 
 
 def with_history(spec: specs.Array, features: jax.Array, inputs: StepInputs) -> jax.Array:
