@@ -60,11 +60,6 @@ def weights_pause(num_actors: int) -> float:
     return max(SHORTEST_WEIGHTS_PAUSE, num_actors / 400)
 
 
-def status_pause(num_actors: int) -> float:
-    """The time between statuses, and between an actor's reports. Up to 160 actors, each kind comes to 80 a second."""
-    return min(max(0.1, num_actors / 80), 2.0)
-
-
 class Traffic(NamedTuple):
     """The messages that a channel holds, and how many it has ever been sent and has handed out."""
 

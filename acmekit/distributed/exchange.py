@@ -1,6 +1,7 @@
 """The learner's dealings with the other nodes: it takes in their reports, and tells them how far the run is."""
 
 import collections
+import time
 
 from acmekit import replay
 from acmekit.distributed import control, joining
@@ -14,6 +15,9 @@ from acmekit.training.trainer import Trainer
 
 _EXCHANGE_SECONDS = 0.1
 _ACTOR_ROW_SECONDS = 1.0
+_MESSAGES_PER_SECOND = 20
+_LONGEST_PAUSE_SECONDS = 2.0
+_LAST_PAUSES = 4
 
 
 class Exchange:
@@ -35,7 +39,7 @@ class Exchange:
         self._actors = actors
         self._variables = variables
         self._interval = Interval(_EXCHANGE_SECONDS, starts_due=True)
-        self._status_interval = Interval(control.status_pause(actors.expected) - _EXCHANGE_SECONDS)
+        self._sent_at = 0.0
         self._last_status: RunStatus | None = None
         self._row_intervals = collections.defaultdict[int, Interval](
             lambda: Interval(_ACTOR_ROW_SECONDS, starts_due=True)
@@ -57,7 +61,8 @@ class Exchange:
                     self._trainer.scores.record(report.result, report.weights)
         self._actors.forget_the_departed()
         is_urgent = counters.has_all_steps or not traffic[control.STATUS.name].held
-        if is_urgent or (self._status() != self._last_status and self._status_interval.is_due()):
+        is_due = time.monotonic() >= self._sent_at + self._pause() - _EXCHANGE_SECONDS
+        if is_urgent or (is_due and self._status() != self._last_status):
             self.send_status()
 
     def _hear_actor(self, report: ActorReport) -> None:
@@ -77,6 +82,15 @@ class Exchange:
             }
             metrics.write("actors", row)
 
+    def _pause(self) -> float:
+        """The time between statuses, and between an actor's reports. Both are dear when there are many actors."""
+        counters, actors = self._trainer.counters, self._actors.expected
+        usual = min(actors / _MESSAGES_PER_SECOND, _LONGEST_PAUSE_SECONDS)
+        seconds_left = counters.seconds * (self._identity.steps / max(1, counters.actor_steps) - 1)
+        if seconds_left < _LAST_PAUSES * usual:  # Now actors that have taken their share wait for each new count.
+            return max(_EXCHANGE_SECONDS, control.weights_pause(actors))
+        return max(_EXCHANGE_SECONDS, usual)
+
     def _status(self) -> RunStatus:
         counters = self._trainer.counters
         return RunStatus(
@@ -85,10 +99,12 @@ class Exchange:
             counted=self._actors.counted_steps(),
             max_priorities=dict(self._client.max_priorities),
             stopped_early=counters.stopped_early,
+            pause=self._pause(),
         )
 
     def send_status(self) -> None:
         """Tells the actors how far the run is."""
         self._last_status = self._status()
+        self._sent_at = time.monotonic()
         self._plane.send(control.STATUS, self._last_status)
         self._has_sent_the_end = self._trainer.counters.has_all_steps

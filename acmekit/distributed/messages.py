@@ -21,6 +21,8 @@ class RunStatus:
     """How many of its steps are in `actor_steps`, by the id of each actor process."""
     max_priorities: dict[str, float]
     stopped_early: bool
+    pause: float = 0.1
+    """The seconds that each actor should leave between its reports."""
 
     @property
     def steps_left(self) -> int:

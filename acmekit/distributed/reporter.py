@@ -30,7 +30,6 @@ class Reporter:
         self._num_actors = num_actors
         self._id = uuid.uuid4().hex
         self._acting_thread = threading.get_ident()
-        self._pause = control.status_pause(num_actors)
         self._lock = threading.Lock()
         self._steps = 0
         self._turns = 0
@@ -83,8 +82,9 @@ class Reporter:
 
     def seconds_to_report(self) -> float:
         """How long the next report can wait. They are rarer while the actor does not step."""
-        pause = self._pause if self._steps > self._reported_steps else max(self._pause, _IDLE_REPORT_SECONDS)
-        return min(self._pause, self._reported_at + pause - time.monotonic())
+        shortest = self.status.pause if self.status else _IDLE_REPORT_SECONDS
+        pause = shortest if self._steps > self._reported_steps else max(shortest, _IDLE_REPORT_SECONDS)
+        return min(shortest, self._reported_at + pause - time.monotonic())
 
     def report_if_due(self, version: int, versions_read: int) -> None:
         """Sends a report, if it is time for one."""
