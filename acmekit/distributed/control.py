@@ -75,7 +75,7 @@ class Transport(Protocol):
         """The counts of every channel that exists, by name."""
 
     def send(self, channel: str, content: bytes) -> None:
-        """Sends one message, and waits until it can be received."""
+        """Sends one message. It waits while the channel is a full queue."""
 
     def receive(self, channel: str, count: int) -> list[bytes]:
         """Waits for this many messages, and returns them."""
@@ -95,7 +95,7 @@ class ControlPlane:
         return self._transport.traffic()
 
     def send(self, channel: Channel[Message], message: Message) -> None:
-        """Sends a message, and waits until it can be received."""
+        """Sends a message. It waits while the channel is a full queue."""
         self._transport.send(channel.name, messages.encode(message))
 
     def receive(self, channel: Channel[Message]) -> Message:

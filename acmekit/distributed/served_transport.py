@@ -20,18 +20,23 @@ class ServedTransport:
         self._seen = collections.defaultdict[str, int](int)
         self._requests: dict[str, int] = {}
         """For each channel, the request that stands at the server until there is news."""
+        self._weights_request: int | None = None
 
-    def _ask(self, kind: str, *arrays: np.ndarray, **fields: object) -> Message:
-        return self._link.reply_to(self._link.post(kind, arrays, **fields), self._on_wait)
+    def _ask(self, kind: str, **fields: object) -> Message:
+        return self._link.reply_to(self._link.post(kind, **fields), self._on_wait)
 
     def traffic(self) -> dict[str, control.Traffic]:
         """The counts of every channel that exists, by name."""
         return {name: control.Traffic(*counts) for name, counts in self._ask("traffic").fields["traffic"].items()}
 
     def send(self, channel: str, content: bytes) -> None:
-        """Sends one message, and waits until the channel holds it."""
+        """Sends one message, and waits until the channel holds it. For weights, it waits only for those before."""
         wire.require_within_limit(len(content), f"a message on {channel}")
-        self._ask("send", np.frombuffer(content, np.uint8), channel=channel)
+        request: int | None = self._link.post("send", [np.frombuffer(content, np.uint8)], channel=channel)
+        if channel == control.VARIABLES.name:  # The learner sends them after nearly every step.
+            request, self._weights_request = self._weights_request, request
+        if request is not None:
+            self._link.reply_to(request, self._on_wait)
 
     def receive(self, channel: str, count: int) -> list[bytes]:
         """Waits for this many messages, and returns them."""
