@@ -10,6 +10,7 @@ from acmekit.training.context import RunContext
 
 # NPROC sizes XLA's pool.
 _THREAD_POOLS = ("NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+_MULTI_THREAD_FLAG = "--xla_cpu_multi_thread_eigen"
 
 
 def has_evaluator(context: RunContext) -> bool:
@@ -47,6 +48,10 @@ def node_environment(name: str, local_actors: int) -> dict[str, str]:
     """The variables that keep the GPU for the learner, and leave it the cores that the actors do not need."""
     threads = max(1, allowance.cores() - local_actors) if name == "learner" else 1
     environment = {pool: os.environ.get(pool, str(threads)) for pool in _THREAD_POOLS}
+    flags = os.environ.get("XLA_FLAGS", "")
+    if environment["NPROC"] == "1" and _MULTI_THREAD_FLAG not in flags:
+        # Or XLA would hand its products to a pool of one thread, and wait each time for a core to be free for it.
+        environment["XLA_FLAGS"] = f"{flags} {_MULTI_THREAD_FLAG}=false".strip()
     if name != "learner":
         environment |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
     return environment
