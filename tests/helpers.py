@@ -44,9 +44,9 @@ TINY_FLAGS = [
     "4",
 ]
 ENGINES = ["reverb", "memory"] if replay.has_reverb() else ["memory"]
-# Each way in which tables are run.
-SERVERS = [*ENGINES[:-1], "served"]
-CLIENTS = [*ENGINES, "served"]
+# Each way in which tables are run. The memory engine is served over a network, or beside the learner in its process.
+SERVERS = [*ENGINES[:-1], "served", "beside"]
+CLIENTS = [*ENGINES, "served", "beside"]
 needs_reverb = pytest.mark.skipif(not replay.has_reverb(), reason="this stack has no Reverb")
 # For slow tests that have nothing to do with the engine. The stack without Reverb has the time for them.
 left_to_3_13 = pytest.mark.skipif(replay.has_reverb(), reason="the 3.13 stack runs this")
@@ -93,7 +93,7 @@ def client_of(tables, engine=ENGINES[0], folder=None, compress=False):
         yield own
         return
     with MemoryServer(own) as server, contextlib.closing(ServedClient(Endpoint(server.endpoint.address))) as client:
-        yield client
+        yield server.client() if engine == "beside" else client
 
 
 def drain(client, table="priority_table"):

@@ -34,6 +34,8 @@ class AddressResolver:
     """How long replay may stay silent before a node gives up."""
     fixed: tuple[str, ...] = ()
     directory: RunDirectory | None = None
+    seconds_once_reached: float | None = None
+    """Takes the place of `seconds` once the node has lost a connection, if it is given."""
 
     @classmethod
     def of(cls, options: RunOptions, directory: RunDirectory) -> "AddressResolver":
@@ -46,6 +48,16 @@ class AddressResolver:
     def at(cls, options: RunOptions, addresses: list[str]) -> "AddressResolver":
         """The resolver for fixed addresses."""
         return cls(options.connect_seconds or _SECONDS_AT_AN_ADDRESS, tuple(addresses))
+
+    @classmethod
+    def under_supervisor(cls, options: RunOptions, addresses: list[str]) -> "AddressResolver":
+        """As `at`, but patient with a server that it has reached, since the supervisor notices if that has died."""
+        patience = options.connect_seconds or _SECONDS_THROUGH_A_DIRECTORY
+        return dataclasses.replace(cls.at(options, addresses), seconds_once_reached=patience)
+
+    def after_a_loss(self) -> "AddressResolver":
+        """The resolver with which to connect again."""
+        return dataclasses.replace(self, seconds=self.seconds_once_reached or self.seconds)
 
     def candidates(self) -> list[str]:
         """The addresses to try now."""

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from acmekit import replay
 from acmekit.distributed.addresses import AddressResolver, RunFinished
@@ -16,6 +16,7 @@ from acmekit.replay.addresses import ServerGone, is_listening, unreachable
 from acmekit.replay.reverb.loading import load_reverb
 from acmekit.replay.served.client import ServedClient
 from acmekit.replay.served.link import Endpoint, Link
+from acmekit.replay.tables import spec_of
 from acmekit.system.periodic import PeriodicTask
 from acmekit.system.stopping import Stop
 
@@ -55,6 +56,10 @@ class Connection(abc.ABC):
     def is_connected(self) -> bool:
         """Whether it is worth asking replay anything."""
 
+    def learner_client(self, tables: Sequence["replay.Table"]) -> replay.ReplayClient:
+        """A `replay_client` for the process that has declared these tables."""
+        return self.replay_client()
+
     def check(self) -> None:
         """Raises if the node should stop, or if the connection is known to be lost."""
         self._stop.check()
@@ -73,10 +78,16 @@ class ServedConnection(Connection):
         super().__init__(endpoint.address, stop)
         self._endpoint = endpoint
 
-    def replay_client(self, on_wait: Callable[[], None] | None = None) -> replay.ReplayClient:
+    def replay_client(self, on_wait: Callable[[], None] | None = None) -> ServedClient:
         """A new client of the builder's tables."""
         client = self._closing.enter_context(contextlib.closing(ServedClient(self._endpoint)))
         client.on_wait = on_wait or self.check
+        return client
+
+    def learner_client(self, tables: Sequence["replay.Table"]) -> replay.ReplayClient:
+        """A client whose samples have the containers of these tables' signatures, as in one process."""
+        client = self.replay_client()
+        client.own_signatures = {table.name: spec_of(table).signature for table in tables}
         return client
 
     def control_plane(self, poll_seconds: float = 0.1) -> ControlPlane:
@@ -182,6 +193,7 @@ def while_connected(resolver: AddressResolver, stop: Stop, work: Callable[[Conne
             stop.check()
             if resolver.run_is_finished():
                 return
+            resolver = resolver.after_a_loss()
             _log.warning(f"{error}; waiting up to {resolver.seconds:g} s to connect again")
         except RunFinished:
             return

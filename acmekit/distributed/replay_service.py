@@ -76,7 +76,14 @@ def _open_memory(
         start_empty=is_outdated,
         compress=context.options.compress_replay,
     )
-    with engine as client:
+    with contextlib.ExitStack() as stack:
+        try:
+            client = stack.enter_context(engine)
+        except UsageError as error:
+            if source is None or source != fallback or "snapshot" not in str(error):
+                raise
+            cause = str(error).splitlines()[0]  # Its advice is to delete the file, which is another run's.
+            raise UsageError(f"{cause}\nTo start with empty tables, leave out --fallback.") from None
         if source and not is_outdated:
             _log_restored(client, source)
         yield client

@@ -23,7 +23,7 @@ class ServedTransport:
         self._weights_request: int | None = None
 
     def _ask(self, kind: str, **fields: object) -> Message:
-        return self._link.reply_to(self._link.post(kind, **fields), self._on_wait)
+        return self._link.reply_to(self._link.post(kind, (), **fields), self._on_wait)
 
     def traffic(self) -> dict[str, control.Traffic]:
         """The counts of every channel that exists, by name."""
@@ -32,10 +32,12 @@ class ServedTransport:
     def send(self, channel: str, content: bytes) -> None:
         """Sends one message, and waits until the channel holds it. For weights, it waits only for those before."""
         wire.require_within_limit(len(content), f"a message on {channel}")
-        request: int | None = self._link.post("send", [np.frombuffer(content, np.uint8)], channel=channel)
+        request = self._link.post("send", [np.frombuffer(content, np.uint8)], channel=channel)
         if channel == control.VARIABLES.name:  # The learner sends them after nearly every step.
-            request, self._weights_request = self._weights_request, request
-        if request is not None:
+            if self._weights_request is not None:
+                self._link.reply_to(self._weights_request, self._on_wait)
+            self._weights_request = request
+        else:
             self._link.reply_to(request, self._on_wait)
 
     def receive(self, channel: str, count: int) -> list[bytes]:

@@ -107,6 +107,8 @@ def _wait_for_the_end(directory: RunDirectory, earlier_summary: RunResult | None
             return
         if summary and summary.status == "failed" and summary != earlier_summary:
             raise RunError(f"the learner has failed: {summary.error}")
+        if not (directory.holds_run() or NodeFiles(directory).addresses()):
+            raise RunError(f"the learner was refused, and has removed {directory}.\nCorrect it, and start both again.")
         time.sleep(0.2)
 
 

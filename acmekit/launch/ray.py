@@ -162,7 +162,7 @@ class _RemoteActor:
             self._install_sources()
             context = pickling.unpack(packed)
             index = placement.actor_index(self._name)
-            resolver = AddressResolver.at(context.options, addresses)
+            resolver = AddressResolver.under_supervisor(context.options, addresses)
             while_connected(resolver, self._stop, lambda connection: actor.act(context, connection, index))
 
         with logging_to_run(self._directory):

@@ -4,7 +4,7 @@ import functools
 import inspect
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +13,8 @@ from acmekit.errors import UsageError
 FORMAT_VERSION = 1
 
 Record = TypeVar("Record")
+
+_signature: Callable[[type], inspect.Signature] = functools.cache(inspect.signature)
 
 
 def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
@@ -66,10 +68,5 @@ def require_known_format(content: Mapping[str, object], path: Path) -> None:
 
 def from_json(cls: type[Record], values: Mapping[str, object]) -> Record:
     """A dataclass from a JSON object. Keys that it lacks are ignored, and fields that are absent keep their default."""
-    names = _field_names(cls)
+    names = _signature(cls).parameters
     return cls(**{name: value for name, value in values.items() if name in names})
-
-
-@functools.cache
-def _field_names(cls: type) -> frozenset[str]:
-    return frozenset(inspect.signature(cls).parameters)

@@ -32,7 +32,8 @@ def connect(request):
             yield lambda: control.ControlPlane(TableTransport(server.client(), 0.01))
         else:
             server = stack.enter_context(MemoryServer(replay.MemoryClient([]), list(map(control.spec_of, names))))
-            connection = ServedConnection(Endpoint(server.endpoint.address), Stop())
+            endpoint = server.endpoint if request.param == "beside" else Endpoint(server.endpoint.address)
+            connection = ServedConnection(endpoint, Stop())
             yield stack.enter_context(contextlib.closing(connection)).control_plane
 
 

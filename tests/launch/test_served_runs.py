@@ -1,8 +1,11 @@
 """Runs on the served memory engine. Where it is the default, the other tests of this folder use it too."""
 
 import contextlib
+import os
 import threading
 
+import chex
+import numpy as np
 import pytest
 from helpers import MATCH, TINY_FLAGS, left_to_3_13, needs_reverb, read, started, tiny, train, wait_until
 from nodes import HAS_LAUNCHPAD, errors_once_ended
@@ -73,6 +76,36 @@ def test_nodes_follow_a_killed_server_to_its_successor_and_leave_with_a_message_
             assert node.returncode == 1 and errors.count("to connect again") == 2 and "Traceback" not in errors
             assert f"error: the replay server at {address} did not answer within 20 s" in errors
     assert read(out, "summary")["actor_steps"] > before + 200
+
+
+@left_to_3_13
+def test_the_learners_samples_have_the_classes_of_its_signatures():
+    @chex.dataclass
+    class Item:
+        x: object
+
+    table = replay.recipes.queue("t", 9, Item(x=np.int64(0)))
+    with (
+        MemoryServer(replay.MemoryClient([table])) as server,
+        contextlib.closing(ServedConnection(Endpoint(server.endpoint.address), Stop())) as connection,
+    ):
+        connection.replay_client().add_batch("t", Item(x=np.array([4])))
+        assert next(connection.learner_client([table]).dataset("t", 1)).data.x.tolist() == [4]
+
+
+@left_to_3_13
+@pytest.mark.slow
+def test_serve_says_so_when_a_refused_learner_has_removed_its_address_or_its_fallback_does_not_fit(tmp_path):
+    out = tmp_path / "run"
+    with started("learn", "dqn", MATCH, *TINY_FLAGS, "--out", out) as learner:
+        wait_until(lambda: read(out, "config"))
+        (tmp_path / "notes.txt").write_text("The user's own.")
+        with started("serve", out, "--fallback", tmp_path / "notes.txt") as server:
+            errors = server.communicate()[1]
+            assert server.returncode == 2 and "leave out --fallback" in errors and "delete" not in errors
+        with started("serve", out, env=os.environ | {"ACMEKIT_REPLAY_TOKEN": "another"}) as server:
+            assert "demands a token" in learner.communicate()[1] and learner.returncode == 2
+            assert "start both again" in server.communicate()[1] and server.returncode == 1
 
 
 @left_to_3_13

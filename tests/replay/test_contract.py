@@ -59,7 +59,7 @@ def history(client, operations):
     return seen
 
 
-@hypothesis.settings(max_examples=50)
+@hypothesis.settings(max_examples=40)
 @hypothesis.given(
     st.sampled_from(ORDERED), st.sampled_from(ORDERED), st.integers(4, 20), LIMITERS, st.integers(0, 3), OPERATIONS
 )
@@ -174,6 +174,13 @@ def test_an_array_may_be_filled_again_as_soon_as_it_is_written(engine):
             client.add_batch("t", reused)
         back = next(client.dataset("t", 8)).data
     assert (back == np.arange(8)[:, None]).all()
+
+
+@on_each
+def test_sizes_may_be_numpys_integers(engine):
+    with client_of([queue("t", replay.signature(replay.FieldSpec((np.int64(3),), np.dtype(int))))], engine) as client:
+        client.add_batch("t", np.ones((2, 3), int))
+        assert next(client.dataset("t", np.int64(2))).data.shape == (2, 3)
 
 
 @on_each

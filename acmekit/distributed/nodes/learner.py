@@ -30,11 +30,12 @@ _LAST_DATA_SECONDS = 1.0
 
 def learn(context: RunContext, connection: Connection, stop: Stop) -> None:
     """Learns from what the actors write, until they have taken all the run's steps."""
-    client, plane = connection.replay_client(), connection.control_plane()
     started = time.monotonic()
     agent = BoundBuilder(context.experiment, context.spaces)
     with logging_to(logging.NullHandler()):  # The replay node has said what there is to say about these.
-        declared = [replay.describe(table) for table in agent.make_tables()]
+        tables = agent.make_tables()
+    declared = [replay.describe(table) for table in tables]
+    client, plane = connection.learner_client(tables), connection.control_plane()
     place = f"replay at {connection.address}"
     way_out = "Start `acmekit serve` again on this run's directory."
     if connection.engine != context.options.replay:

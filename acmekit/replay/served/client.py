@@ -40,6 +40,8 @@ class ServedClient(BaseClient):
         super().__init__()
         self.address = endpoint.address
         self.datasets: list[Prefetcher[ReplaySample]] = []
+        self.own_signatures: Mapping[str, Nest] = {}
+        """Those that this process has declared. One from the server has only dictionaries, tuples and lists."""
         self._endpoint = endpoint
         self._link = Link(endpoint)
         self._writers: dict[str, Writer] = {}
@@ -72,9 +74,14 @@ class ServedClient(BaseClient):
         if signature is not None:
             require_numbers(table, signatures.columns(signature))
         reply = self._ask("signature", table=table, proposal=signatures.to_json(signature))
-        if (declared := signatures.from_json(reply.fields["signature"])) is not None:
-            self._formats[table] = SampleFormat(declared, is_packed=self._endpoint.is_remote)
-            self._signatures[table] = declared
+        declared = signatures.from_json(reply.fields["signature"])
+        if declared is None:
+            return
+        own = self.own_signatures.get(table)
+        if own is not None and list(signatures.columns(own).items()) == list(signatures.columns(declared).items()):
+            declared = signatures.with_own_types(own)
+        self._formats[table] = SampleFormat(declared, is_packed=self._endpoint.is_remote)
+        self._signatures[table] = declared
 
     def explain(self, table: str) -> str:
         """Where a table is, what it holds and what its limiter allows, for a message about a wait."""

@@ -30,7 +30,7 @@ HANDSHAKE_SECONDS = 3600
 
 # ZeroMQ's own thread answers heartbeats, so a server that is busy with a snapshot does not count as gone.
 _HEARTBEAT_SECONDS = 2
-_SILENCE_SECONDS = 20
+_SILENCE_SECONDS = 60  # A heartbeat waits behind a message, so this also bounds the time that one may take.
 _PATIENT_SECONDS = 1.0
 _ENDINGS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 
@@ -97,15 +97,19 @@ class Link:
                 self._end(self._read_ending() if self._monitor.poll(1000) else self._gone())
         return request
 
-    def wait(self, requests: Collection[int], seconds: float) -> dict[int, Message]:
-        """The replies to these requests that have come, after waiting up to `seconds` for one. A refusal is raised."""
+    def replies(self, requests: Collection[int], seconds: float) -> dict[int, Message]:
+        """The replies to these requests that have come, after waiting up to `seconds` for one."""
         self._check()
         with self._lock:
             self._check()
             deadline = time.monotonic() + seconds
             while self._replies.keys().isdisjoint(requests) and self._receive(deadline - time.monotonic()):
                 pass
-            replies = {request: self._replies.pop(request) for request in requests if request in self._replies}
+            return {request: self._replies.pop(request) for request in requests if request in self._replies}
+
+    def wait(self, requests: Collection[int], seconds: float) -> dict[int, Message]:
+        """As `replies`, but a refusal is raised."""
+        replies = self.replies(requests, seconds)
         for reply in replies.values():
             wire.raise_if_refused(reply)
         return replies

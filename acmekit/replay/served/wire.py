@@ -67,7 +67,9 @@ def to_frames(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -
         else:
             described.append((array.dtype.str, array.shape, axes, None))
             frames.append(array)
-    return [msgpack.packb({**fields, "arrays": described}, unicode_errors="replace"), *frames]
+    # A size or a key may be one of NumPy's numbers.
+    header = msgpack.packb({**fields, "arrays": described}, default=np.generic.item, unicode_errors="replace")
+    return [header, *frames]
 
 
 def read_fields(header: zmq.Frame) -> dict[str, Any]:

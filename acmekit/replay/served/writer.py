@@ -54,12 +54,13 @@ class Writer:
         """Whether at most this many items are still to be let in, after waiting up to `seconds` for each answer."""
         with self._lock:
             while self._unconfirmed > unconfirmed:
-                request, count = self._requests.popleft()
-                self._unconfirmed -= count  # Now, as a refusal is raised.
-                if not self._link.wait([request], seconds):
-                    self._requests.appendleft((request, count))
-                    self._unconfirmed += count
+                request, count = self._requests[0]
+                replies = self._link.replies([request], seconds)
+                if not replies:
                     return False
+                self._requests.popleft()
+                self._unconfirmed -= count
+                wire.raise_if_refused(replies[request])
         return True
 
     def close(self) -> None:
