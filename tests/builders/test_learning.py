@@ -69,7 +69,8 @@ def test_the_agent_learns_in_mixed_precision(name, tmp_path):
 def test_the_agent_learns_across_processes(name, tmp_path):
     """On Reverb, DQN and IMPALA do so in tests/launch/test_launchers.py."""
     agent, config, task, steps = CASES[name]
-    options = {"launcher": "processes", "num_envs": 8} if has_reverb() else TWO_ACTORS
+    # With two actors, MADDPG's tiny settings have ended near chance.
+    options = {"launcher": "processes", "num_envs": 8} if has_reverb() or name == "maddpg" else TWO_ACTORS
     result = train(experiment(agent, config, task, steps), tmp_path, eval_episodes=40, **options)
     assert (result.status, result.launcher) == ("finished", "processes")
     assert share_of_the_gap(result.eval_return, task()) > 0.75
