@@ -1,7 +1,8 @@
-"""A small table of numbered items, for tests of the engines."""
+"""A small table of numbered items, and two items with many types of field, for tests of the engines."""
 
 import hypothesis.strategies as st
 import numpy as np
+from acme.types import Transition
 from helpers import wait_until
 
 from acmekit import replay
@@ -9,6 +10,13 @@ from acmekit.replay import declarations, signatures
 from acmekit.replay.samples import concatenate
 
 SPEC = {"id": np.int64(0), "payload": np.zeros(2, np.float32)}
+ITEMS = Transition(
+    {"image": np.arange(24, dtype=np.uint8).reshape(2, 3, 4), "joints": {10: np.int8([1, 2]), 9: np.int8([3, 4])}},
+    np.int32([1, 2]),
+    np.float32([0.5, 1]),
+    np.array([True, False]),
+    (np.float64([3, 4]),),
+)
 ORDERED = ["Fifo", "Lifo", "MinHeap", "MaxHeap"]
 PRIORITIES = st.sampled_from([0.0, 0.5, 1.0, 1.0, 4.0])
 LIMITERS = st.one_of(

@@ -12,6 +12,7 @@ from acmekit.distributed.control_tables import make_control_table
 from acmekit.distributed.replay_privacy import packs_replay, would_pack
 from acmekit.errors import AcmekitError, UsageError
 from acmekit.replay.engine import open_engine
+from acmekit.replay.memory.snapshots import UnusableSnapshot
 from acmekit.replay.signatures import columns
 from acmekit.replay.sizing import Storage
 from acmekit.replay.spec import differences, total_estimate, warn_unless_memory_suffices
@@ -79,8 +80,8 @@ def _open_memory(
     with contextlib.ExitStack() as stack:
         try:
             client = stack.enter_context(engine)
-        except UsageError as error:
-            if source is None or source != fallback or "snapshot" not in str(error):
+        except UnusableSnapshot as error:
+            if source != fallback:
                 raise
             cause = str(error).splitlines()[0]  # Its advice is to delete the file, which is another run's.
             raise UsageError(f"{cause}\nTo start with empty tables, leave out --fallback.") from None

@@ -15,6 +15,8 @@ from acmekit.system.periodic import Stopwatch
 from acmekit.system.watchdog import place_of_thread
 
 _IDLE_REPORT_SECONDS = 1.0
+_FEW_STEPS = 8
+_LONGEST_FEW_STEPS_SECONDS = 0.1
 
 
 class Reporter:
@@ -54,11 +56,15 @@ class Reporter:
         if self._first_step_at is None:
             self._first_step_at = time.monotonic()
 
-    def step_seconds(self) -> float:
-        """The mean time that it has taken to step the environments once, or 0 until that is known."""
+    def few_steps_seconds(self) -> float:
+        """The time of eight steps, up to 0.1 s. It is 0 before the first step.
+
+        A write or new weights cost as much as a step or more, so an actor with slow environments spaces them by this.
+        """
         if self._first_step_at is None:
             return 0.0
-        return (time.monotonic() - self._first_step_at - self._waiting.seconds()) / self._turns
+        step_seconds = (time.monotonic() - self._first_step_at - self._waiting.seconds()) / self._turns
+        return min(_FEW_STEPS * step_seconds, _LONGEST_FEW_STEPS_SECONDS)
 
     def _uncounted_steps(self, run: RunStatus) -> int:
         return self._steps - run.counted.get(self._id, 0)

@@ -16,9 +16,6 @@ from acmekit.training.weights import HeldVariables
 from acmekit.types import Counts, Nest
 
 _LOCKSTEP_SECONDS = 0.002
-# Taking weights costs as much as several steps, so an actor with slow environments keeps them for a while.
-_STEPS_PER_VERSION = 8
-_LONGEST_KEPT_SECONDS = 0.1
 
 
 class VariableServer:
@@ -106,12 +103,13 @@ class VariableClient(acme.VariableSource):
         if queue.received and not queue.held:
             self.take(plane.receive(control.VARIABLES))
 
-    def seconds_until_wanted(self, step_seconds: float) -> float:
-        """How long to leave new weights with the server, if a step takes this long. In lockstep, until it has read."""
+    def seconds_until_wanted(self, keep_seconds: float) -> float:
+        """How long to leave new weights with the server, if each version is kept this long. In lockstep, until read."""
         if self._is_lockstep:
             return _LOCKSTEP_SECONDS if self._is_unread else 0.0
-        keep = min(_STEPS_PER_VERSION * step_seconds, _LONGEST_KEPT_SECONDS)
-        return max(0.0, self._taken_at + keep - time.monotonic()) if keep > control.SHORTEST_WEIGHTS_PAUSE else 0.0
+        if keep_seconds <= control.SHORTEST_WEIGHTS_PAUSE:
+            return 0.0
+        return max(0.0, self._taken_at + keep_seconds - time.monotonic())
 
     def take(self, weights: HeldVariables) -> None:
         """Holds these weights from now on."""

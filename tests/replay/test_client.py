@@ -9,20 +9,13 @@ import psutil
 import pytest
 from acme.types import Transition
 from helpers import drain, needs_reverb, queue, wait_until
+from tables import ITEMS
 
 from acmekit import RunError, UsageError, replay
 from acmekit.replay.reverb import loading
 from acmekit.replay.tables import packed_table
 
 pytestmark = needs_reverb
-
-ITEMS = Transition(
-    {"image": np.arange(24, dtype=np.uint8).reshape(2, 3, 4), "joints": {10: np.int8([1, 2]), 9: np.int8([3, 4])}},
-    np.int32([1, 2]),
-    np.float32([0.5, 1]),
-    np.array([True, False]),
-    (np.float64([3, 4]),),
-)
 
 
 def prioritised(size=10, limiter=None):

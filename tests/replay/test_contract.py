@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from acme.types import Transition
 from helpers import CLIENTS, SERVERS, client_of, queue, wait_until
-from tables import LIMITERS, ORDERED, PRIORITIES, draw, insert, settled, table
+from tables import ITEMS, LIMITERS, ORDERED, PRIORITIES, draw, insert, settled, table
 
 from acmekit import RunError, UsageError, replay
 from acmekit.replay import recipes
@@ -19,13 +19,6 @@ on_each = pytest.mark.parametrize("engine", CLIENTS)
 # A client with tables of its own never waits.
 on_each_server = pytest.mark.parametrize("engine", SERVERS)
 
-ITEMS = Transition(
-    {"image": np.arange(24, dtype=np.uint8).reshape(2, 3, 4), "joints": {10: np.int8([1, 2]), 9: np.int8([3, 4])}},
-    np.int32([1, 2]),
-    np.float32([0.5, 1]),
-    np.array([True, False]),
-    (np.float64([3, 4]),),
-)
 OPERATIONS = st.lists(
     st.one_of(
         st.tuples(st.just("insert"), st.lists(PRIORITIES, min_size=1, max_size=9)),
@@ -59,7 +52,7 @@ def history(client, operations):
     return seen
 
 
-@hypothesis.settings(max_examples=40)
+@hypothesis.settings(max_examples=60)
 @hypothesis.given(
     st.sampled_from(ORDERED), st.sampled_from(ORDERED), st.integers(4, 20), LIMITERS, st.integers(0, 3), OPERATIONS
 )

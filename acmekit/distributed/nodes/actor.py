@@ -20,9 +20,6 @@ _WRITE_SECONDS = 0.005
 # Items are written in chunks, which stay small so that the actor does not run far ahead of a table's limiter.
 _CHUNK_ITEMS = 32
 _CHUNK_SECONDS = 0.01
-# A write costs as much as a step, so slow environments get longer for their chunk.
-_CHUNK_STEPS = 8
-_LONGEST_CHUNK_SECONDS = 0.1
 _LAST_ITEMS_SECONDS = 0.2
 _CLOSE_SECONDS = 1.0
 
@@ -89,7 +86,7 @@ class _ActorNode:
     def _chunk_seconds(self) -> float:
         if self._context.options.lockstep:
             return 0.0
-        return min(max(_CHUNK_SECONDS, _CHUNK_STEPS * self._reporter.step_seconds()), _LONGEST_CHUNK_SECONDS)
+        return max(_CHUNK_SECONDS, self._reporter.few_steps_seconds())
 
     def _wait_for_news(self) -> None:
         self._has_news.wait(_WAIT_SECONDS)
@@ -121,7 +118,7 @@ class _ActorNode:
         """Waits for the learner's next message, or until a report is due."""
         variables = self._variables
         seconds = self._reporter.seconds_to_report()
-        if pause := variables.seconds_until_wanted(self._reporter.step_seconds()):
+        if pause := variables.seconds_until_wanted(self._reporter.few_steps_seconds()):
             news = self._plane.news([control.STATUS], min(seconds, pause))
         else:
             news = self._plane.news([control.STATUS, variables.channel], seconds)

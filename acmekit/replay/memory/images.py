@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -58,14 +58,9 @@ class Images:
 
     def declare(self, columns: Iterable[Column]) -> list[Column]:
         """Takes note of the table's fields, and returns the columns that the table must keep for them."""
-        stored = list(columns)
-        for index, (shape, dtype) in enumerate(stored):
-            if layout := frame_layout((shape, dtype)):
-                self._layouts[index] = layout
-                stored[index] = (layout.outer_shape(shape), FRAME_NUMBER)
-                if layout.frame_bytes not in self.stores:
-                    self.stores[layout.frame_bytes] = self._store_type(layout.frame_bytes)
-                self._indices.setdefault(layout.frame_bytes, []).append(index)
+        stored, self._layouts = numbered_columns(columns)
+        self._indices = indices_by_frame_bytes(self._layouts)
+        self.stores = {frame_bytes: self._store_type(frame_bytes) for frame_bytes in self._indices}
         return stored
 
     def bytes_in_use(self) -> int:
@@ -127,6 +122,25 @@ class Images:
             numbers = columns[index][slots]
             for each in numbers if numbers.dtype.hasobject else [numbers]:
                 self.stores[layout.frame_bytes].release(each.ravel())
+
+
+def numbered_columns(columns: Iterable[Column]) -> tuple[list[Column], dict[int, FrameLayout]]:
+    """The columns with the numbers of frames in place of images, and the layouts of those images by their index."""
+    numbered = list(columns)
+    layouts = {}
+    for index, (shape, dtype) in enumerate(numbered):
+        if layout := frame_layout((shape, dtype)):
+            layouts[index] = layout
+            numbered[index] = (layout.outer_shape(shape), FRAME_NUMBER)
+    return numbered, layouts
+
+
+def indices_by_frame_bytes(layouts: Mapping[int, FrameLayout]) -> dict[int, list[int]]:
+    """For each size of frame, the columns that have it."""
+    indices: dict[int, list[int]] = {}
+    for index, layout in layouts.items():
+        indices.setdefault(layout.frame_bytes, []).append(index)
+    return indices
 
 
 def _numbers_in(stored: Rows, indices: list[int]) -> np.ndarray:

@@ -28,6 +28,10 @@ _ARRAYS_PER_FRAME_PART = 3
 _DAMAGE = (OSError, EOFError, KeyError, ValueError, TypeError, NotImplementedError, zipfile.BadZipFile)
 
 
+class UnusableSnapshot(UsageError):
+    """A snapshot that is damaged, or holds other tables. The message's first line is the cause."""
+
+
 class SavedTable(NamedTuple):
     """One table's entry in a snapshot."""
 
@@ -138,12 +142,14 @@ def _read_parts(archive: zipfile.ZipFile, folder: str, count: int, arrays_per_pa
             yield [np.lib.format.read_array(member) for _ in range(arrays_per_part)]
 
 
-def _other_settings(path: Path, name: str, changes: str) -> UsageError:
-    return UsageError(
+def _other_settings(path: Path, name: str, changes: str) -> UnusableSnapshot:
+    return UnusableSnapshot(
         f"table {name!r} has other settings in the replay snapshot: {changes}.\n"
         f"Go back to those settings. To start with empty tables, delete {path}."
     )
 
 
-def _unreadable(path: Path, error: Exception) -> UsageError:
-    return UsageError(f"the replay snapshot {path} does not load: {error}\nTo start with empty tables, delete it.")
+def _unreadable(path: Path, error: Exception) -> UnusableSnapshot:
+    return UnusableSnapshot(
+        f"the replay snapshot {path} does not load: {error}\nTo start with empty tables, delete it."
+    )

@@ -3,14 +3,13 @@
 Consecutive Atari transitions hold each frame eight times, so this spares the network and the server most of their work.
 """
 
-import collections
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from acmekit.replay.frames import FrameLayout, frame_digest, frame_layout
+from acmekit.replay.frames import FrameLayout, frame_digest
 from acmekit.replay.memory.frame_stores import FRAME_NUMBER
-from acmekit.replay.memory.images import NumberedImages, frames_in_parts
+from acmekit.replay.memory.images import NumberedImages, frames_in_parts, indices_by_frame_bytes, numbered_columns
 from acmekit.replay.signatures import Column, fits, in_words
 
 
@@ -18,22 +17,17 @@ class Repeats:
     """Takes the repeated frames out of batches whose fields are `columns`, and reads what is left."""
 
     def __init__(self, columns: Collection[Column]) -> None:
-        self._sent_columns = list(columns)
-        self._layouts = collections.defaultdict[int, dict[int, FrameLayout]](dict)
-        """For each size of frame, the layouts of the fields that have it, by their place."""
-        for place, (shape, dtype) in enumerate(columns):
-            if layout := frame_layout((shape, dtype)):
-                self._layouts[layout.frame_bytes][place] = layout
-                self._sent_columns[place] = (layout.outer_shape(shape), FRAME_NUMBER)
-        self._sent_columns += [((frame_bytes,), np.dtype(np.uint8)) for frame_bytes in self._layouts]
+        self._sent_columns, self._layouts = numbered_columns(columns)
+        self._indices = indices_by_frame_bytes(self._layouts)
+        self._sent_columns += [((frame_bytes,), np.dtype(np.uint8)) for frame_bytes in self._indices]
 
     def remove(self, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The leaves with the numbers of frames in place of images, followed by the distinct frames of each size."""
         arrays = list(leaves)
-        for frame_bytes, layouts in self._layouts.items():
+        for frame_bytes, indices in self._indices.items():
             distinct = _DistinctFrames()
-            for place, layout in layouts.items():
-                arrays[place] = distinct.add(leaves[place], layout)
+            for index in indices:
+                arrays[index] = distinct.add(leaves[index], self._layouts[index])
             arrays.append(np.frombuffer(distinct.data, np.uint8).reshape(-1, frame_bytes))
         return arrays
 
@@ -42,15 +36,15 @@ class Repeats:
         for array, column in zip(arrays, self._sent_columns, strict=True):
             if array.dtype != column[1] or not fits(column, (array.shape[1:], array.dtype)):
                 raise ValueError(f"a field of {in_words(column)} came as {in_words((array.shape[1:], array.dtype))}")
-        leaves = arrays[: len(arrays) - len(self._layouts)]
+        leaves = arrays[: len(arrays) - len(self._indices)]
         if any(len(leaf) != count for leaf in leaves):
             raise ValueError("a field has another number of rows than there are priorities")
         rows: list[np.ndarray | NumberedImages] = list(leaves)
-        for layouts, frames in zip(self._layouts.values(), arrays[len(leaves) :], strict=True):
-            for place in layouts:
-                if not ((leaves[place] >= 0) & (leaves[place] < len(frames))).all():
+        for indices, frames in zip(self._indices.values(), arrays[len(leaves) :], strict=True):
+            for index in indices:
+                if not ((leaves[index] >= 0) & (leaves[index] < len(frames))).all():
                     raise ValueError("an image refers to a frame that did not come")
-                rows[place] = NumberedImages(leaves[place], frames)
+                rows[index] = NumberedImages(leaves[index], frames)
         return rows
 
 
