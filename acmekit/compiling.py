@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 from acmekit.system.devices import cpu_flags
 from acmekit.trees import Nest
@@ -53,6 +54,12 @@ def _if_accepted(**options: str | int) -> dict[str, Any]:
     except (TypeError, jax.errors.JaxRuntimeError):
         return {}
     return keywords
+
+
+@jax.jit
+def copied_to_device(nest: Nest) -> Nest:
+    """Copies that XLA allocated, and so may be donated. For many leaves, it takes half the time of `jax.device_put`."""
+    return jax.tree.map(jnp.copy, nest)
 
 
 def compiled_for_few_calls(function: Callable[..., Result], *example: Nest) -> Callable[..., Result]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from acmekit import acme_compat, protocols, specs
 from acmekit.actors.policy import Policy, make_notes, notes_of
+from acmekit.compiling import copied_to_device
 from acmekit.errors import UsageError, one_line
 from acmekit.trees import named_leaves
 from acmekit.types import ActorContext, BatchStep, Nest, batch_of_one, count_true, row
@@ -129,7 +130,7 @@ class Actor(acme.Actor):
         if fetched is not self._fetched:
             on_device = all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(fetched))
             self._fetched = fetched
-            self._params = fetched if on_device else jax.device_put(fetched)
+            self._params = fetched if on_device else copied_to_device(fetched)
 
     def _first_priorities(self, items: Nest) -> np.ndarray:
         # Padded to a power of two, or every new count would compile again.

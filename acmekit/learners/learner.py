@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmekit import protocols, replay
-from acmekit.compiling import is_jit_off, options_for_learning
+from acmekit.compiling import copied_to_device, is_jit_off, options_for_learning
 from acmekit.errors import RunError, UsageError
 from acmekit.learners import convolutions, jaxprs, precision, products, sharding
 from acmekit.learners.metric_names import PER_LOSS_METRICS, logged_names
@@ -28,12 +28,6 @@ from acmekit.learners.update import (
 )
 from acmekit.system.worker import Worker
 from acmekit.types import Batch, Nest
-
-
-@jax.jit
-def _owned(nest: Nest) -> Nest:
-    """Copies that XLA allocated. Donating a buffer that borrows NumPy's memory can corrupt the heap."""
-    return jax.tree.map(jnp.copy, nest)
 
 
 def _applied(period: int, numbers: range) -> list[bool]:
@@ -120,11 +114,12 @@ class Learner(acme.Learner):
     def _set_state(self, state: State) -> None:
         # Through NumPy, which drops weak types that would make the second step compile again.
         state, policy = jax.tree.map(np.array, (state, self._policy_of(state)))
+        # Donating a buffer that borrows NumPy's memory can corrupt the heap.
         if self._sharding:
-            self._state = _owned(self._sharding.replicate(state))
+            self._state = copied_to_device(self._sharding.replicate(state))
             self._policy = self._sharding.on_first_device(policy)
         else:
-            self._state, self._policy = _owned((state, policy))
+            self._state, self._policy = copied_to_device((state, policy))
 
     def _policy_of(self, state: State) -> Nest:
         held = state.parameters.online | state.parameters.statistics
