@@ -78,7 +78,7 @@ def test_the_agent_learns_across_processes(name, tmp_path):
         assert (result.status, result.launcher) == ("finished", "processes")
         return share_of_the_gap(result.eval_return, CASES[name][2]())
 
-    # On Relay about one run in twenty settles on one word for both goals, in one process too.
+    # On Relay about one run in twenty ends without a working signal, in one process too.
     seeds = range(3) if name == "maddpg" else [0]
     assert any(score(seed) > 0.75 for seed in seeds)
 
