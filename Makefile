@@ -56,7 +56,7 @@ $(VENV)/.core: setup.py
 	touch $@
 
 $(VENV)/.dev: setup.py
-	scripts/make-env $(VERSION) $(VENV) -e '.[dev,ray,envs]'
+	scripts/make-env $(VERSION) $(VENV) -e '.[dev,ray,envs,data]'
 	touch $@ $(VENV)/.core
 
 # With pip, which finds torch's CPU build where its configuration offers one.

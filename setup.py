@@ -60,10 +60,11 @@ CORE = [
     "xxhash>=3.4",
 ]
 
-AGENTS = ["DQN", "R2D2", "SAC", "IMPALA", "MADDPG", "Rainbow", "TQC", "DroQ", "CrossQ", "SimBa"]
+AGENTS = ["DQN", "R2D2", "SAC", "IMPALA", "MADDPG", "Rainbow", "TQC", "DroQ", "CrossQ", "SimBa", "PPO", "BC", "CQL"]
 
 EXTRAS = {
     "cuda": ["jax[cuda12]"],
+    "data": ["minari[hdf5]>=0.5.3,<0.6", "pillow"],
     "ray": ["ray>=2.60,<3"],
     "envs": [
         "ale-py>=0.11.2",

@@ -74,6 +74,11 @@ def uses_state(builder: protocols.Builder) -> bool:
     return getattr(builder, "uses_state", False)
 
 
+def is_on_policy(builder: protocols.Builder) -> bool:
+    """Whether a builder's data must come from the current weights."""
+    return getattr(builder, "on_policy", False) is True
+
+
 def with_settings(builder: protocols.Builder, changes: Mapping[str, object]) -> protocols.Builder:
     """A builder of the same class, whose config has these changes."""
     builder_class: type = type(builder)
@@ -298,6 +303,16 @@ def batched_actor(
         index = number * context.num_actors + context.index
         _set_context(actor, ActorContext(index, context.num_actors * context.num_envs, num_envs=1))
     return _OnePerEnvironment(actors)
+
+
+def restart_adders(adders: Sequence[protocols.Adder], observation: Nest, size: int) -> None:
+    """Starts an episode from these observations, in the one batched adder or in that of each environment."""
+    first: Any = adders[0]
+    if len(adders) == 1 and _is_batched(first, "add_first", "add"):
+        first.add_first_batch(observation, np.ones(size, bool))
+        return
+    for index, adder in enumerate(adders):
+        adder.add_first(dm_env.restart(row(observation, index)))
 
 
 def _set_context(actor: object, context: ActorContext) -> None:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from acmekit.trees import Nest
 
-__all__ = ["ActorContext", "Batch", "BatchStep", "Counts", "LossOutput", "Nest", "Parameters", "Sequence"]
+__all__ = ["ActorContext", "Batch", "BatchStep", "Counts", "LossOutput", "Nest", "Parameters", "Sequence", "Unroll"]
 
 CORE_STATE = "core_state"
 """The extra that holds a recurrent state. A sequence stores it once, as it was before its first real step."""
@@ -58,6 +58,23 @@ class Sequence(NamedTuple):
     discount: Any
     mask: Any
     """True on real steps. The rest is padding, apart from that one observation."""
+    extras: Nest = ()
+
+
+class Unroll(NamedTuple):
+    """Consecutive steps of one environment, across the ends of its episodes. Every leaf is `[time, ...]`."""
+
+    observation: Nest
+    action: Nest
+    reward: Any
+    discount: Any
+    """0 on termination. A time limit leaves it at 1."""
+    next_observation: Nest
+    """Where an episode ended, its true final observation."""
+    last: Any
+    """True where an episode ended, for whatever reason."""
+    mask: Any
+    """True on real steps. The rest are padding, or were spent by a vector environment on a reset."""
     extras: Nest = ()
 
 

@@ -86,6 +86,11 @@ class EnvironmentLoop:
         self._returns = np.zeros((environments.size, *spec.rewards.shape))
         self._bounds = BoundsWatch(spec, environments.size)
 
+    @property
+    def observation(self) -> Nest:
+        """What the actor will act on next, or None if the next step begins with a reset."""
+        return self._observation
+
     def restart(self) -> None:
         """Abandons the running episodes."""
         self._observation = None

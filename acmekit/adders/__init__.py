@@ -4,6 +4,16 @@ from acmekit.adders.base import BatchAdder
 from acmekit.adders.joint import JointNStepAdder
 from acmekit.adders.n_step import NStepAdder
 from acmekit.adders.sequence import EpisodeAdder, SequenceAdder
-from acmekit.types import Sequence
+from acmekit.adders.unroll import UnrollAdder
+from acmekit.types import Sequence, Unroll
 
-__all__ = ["BatchAdder", "EpisodeAdder", "JointNStepAdder", "NStepAdder", "Sequence", "SequenceAdder"]
+__all__ = [
+    "BatchAdder",
+    "EpisodeAdder",
+    "JointNStepAdder",
+    "NStepAdder",
+    "Sequence",
+    "SequenceAdder",
+    "Unroll",
+    "UnrollAdder",
+]

@@ -6,6 +6,7 @@ from acmekit.builders.dqn import DQNBuilder, DQNConfig
 from acmekit.builders.dqn.rainbow import RainbowBuilder, RainbowConfig
 from acmekit.builders.impala import IMPALABuilder, IMPALAConfig
 from acmekit.builders.maddpg import MADDPGBuilder, MADDPGConfig
+from acmekit.builders.ppo import PPOBuilder, PPOConfig
 from acmekit.builders.r2d2 import R2D2Builder, R2D2Config
 from acmekit.builders.sac import SACBuilder, SACConfig
 from acmekit.builders.sac.variants import (
@@ -35,6 +36,8 @@ __all__ = [
     "MADDPGBuilder",
     "MADDPGConfig",
     "NormalisingConfig",
+    "PPOBuilder",
+    "PPOConfig",
     "R2D2Builder",
     "R2D2Config",
     "RainbowBuilder",

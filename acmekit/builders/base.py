@@ -15,7 +15,7 @@ from acmekit.actors import Actor
 from acmekit.builders.config import LearnerConfig, NormalisingConfig
 from acmekit.compiling import split_once
 from acmekit.errors import UsageError, one_line
-from acmekit.learners import Learner, Losses, Part
+from acmekit.learners import Learner, Losses, MakeMinibatches, Part
 from acmekit.settings import describe, spelled
 from acmekit.specs import EnvironmentSpec, without_masks
 from acmekit.system.notices import warn_once
@@ -48,6 +48,11 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     """Whether it reads `networks.action_mask(observation)`. Masks given in other ways are then put there.
 
     A subclass with its own policy, actor, parts, loss or learner has to say so again.
+    """
+    on_policy: bool = False
+    """Whether its data must come from the current weights. Acting and learning then take turns.
+
+    Each element that `make_dataset_iterator` reads from the experience table, which must be a queue, is one rollout.
     """
 
     def __init__(self, config: object = None) -> None:
@@ -94,6 +99,13 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
         """`loss(parameters, batch, key) -> LossOutput`, or such functions by the name of the part that each trains."""
         raise UsageError(f"{type(self).__name__} must define make_parts and make_loss, or else make_learner.")
 
+    def make_minibatches(self, networks: NetworksT, environment_spec: EnvironmentSpec) -> MakeMinibatches | None:
+        """`(parameters, items, key) -> Minibatches`, which runs once on each dataset element and makes its batches.
+
+        With None, an element is cut into batches of `batch_size` items.
+        """
+        return None
+
     def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
         """Elements of `batch_size × num_sgd_steps_per_step` items, on one flat axis."""
         size = self.config.batch_size * acme_compat.updates_per_element(self.config)
@@ -138,6 +150,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
             logger=logger_fn("learner") if logger_fn else None,
             counter=counter,
             mixed_precision=_asks_for_mixed_precision(self.config),
+            minibatches=self.make_minibatches(networks, environment_spec),
         )
 
     def _priority_updater(

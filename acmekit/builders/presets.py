@@ -16,11 +16,12 @@ from acmekit.builders import registry
 from acmekit.builders.dqn import DQNBuilder
 from acmekit.builders.impala import IMPALABuilder
 from acmekit.builders.maddpg import MADDPGBuilder
+from acmekit.builders.ppo import PPOBuilder
 from acmekit.builders.r2d2 import R2D2Builder
 from acmekit.builders.sac import SACBuilder
 from acmekit.builders.wrappers import SecondTableBuilder, WrapperBuilder
 
-_BUILT_IN = (DQNBuilder, IMPALABuilder, MADDPGBuilder, R2D2Builder, SACBuilder)
+_BUILT_IN = (DQNBuilder, IMPALABuilder, MADDPGBuilder, PPOBuilder, R2D2Builder, SACBuilder)
 _ALGORITHM = ("make_networks", "make_policy", "make_parts", "make_loss", "make_learner")
 _ACTING = ("make_policy", "make_actor")
 

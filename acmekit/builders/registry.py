@@ -10,12 +10,16 @@ from acmekit import acme_compat, protocols, references, settings, specs
 from acmekit.errors import UsageError, one_line, suggest
 
 ENTRY_POINT_GROUP = "acmekit.builders"
+# A plugin may have taken any later agent's name before acmekit did.
+_RESERVED_NAMES = ("dqn", "impala", "maddpg", "r2d2", "sac")
 
 
 def registered() -> dict[str, str]:
-    """The reference of each builder that has a name. A plugin cannot take a built-in agent's."""
-    entries = sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.value.startswith("acmekit."))
-    return {entry.name.lower(): entry.value for entry in entries}
+    """The reference of each builder that has a name. A plugin wins over a built-in agent, but for the first five."""
+    entries = metadata.entry_points(group=ENTRY_POINT_GROUP)
+    built_in = {entry.name.lower(): entry.value for entry in entries if entry.value.startswith("acmekit.")}
+    plugins = {entry.name.lower(): entry.value for entry in entries if not entry.value.startswith("acmekit.")}
+    return built_in | plugins | {name: built_in[name] for name in _RESERVED_NAMES if name in built_in}
 
 
 def find(name: str) -> type:

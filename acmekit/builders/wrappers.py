@@ -14,7 +14,7 @@ from acmekit import acme_compat, protocols, replay, specs
 from acmekit.adders import BatchAdder
 from acmekit.builders.base import Builder, NetworksT, PolicyT
 from acmekit.errors import UsageError
-from acmekit.learners import Losses, Part
+from acmekit.learners import Losses, MakeMinibatches, Part
 from acmekit.replay.limiter import RateLimiter
 from acmekit.replay.spec import Selector
 from acmekit.specs import EnvironmentSpec
@@ -36,6 +36,7 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         self.action_kinds = acme_compat.action_kinds_of(builder)
         self.default_num_envs = acme_compat.default_num_envs_of(builder)
         self.uses_state = acme_compat.uses_state(builder)
+        self.on_policy = type(self).on_policy or acme_compat.is_on_policy(builder)
 
     @property
     def obeys_action_masks(self) -> bool:  # type: ignore[override]
@@ -79,6 +80,10 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         """The wrapped builder's loss."""
         return self.builder.make_loss(networks, environment_spec)
 
+    def make_minibatches(self, networks: NetworksT, environment_spec: EnvironmentSpec) -> MakeMinibatches | None:
+        """The wrapped builder's way of making batches, if it has one."""
+        return self.builder.make_minibatches(networks, environment_spec) if isinstance(self.builder, Builder) else None
+
     def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
         """The wrapped builder's dataset."""
         return self.builder.make_dataset_iterator(replay_client)
@@ -108,7 +113,7 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         arguments = (random_key, networks, dataset, logger_fn, environment_spec, replay_client, counter)
         if type(self.builder).make_learner is Builder.make_learner:
             return super().make_learner(*arguments)
-        overridden = [name for name in ("make_parts", "make_loss") if self._overrides(name)]
+        overridden = [name for name in ("make_parts", "make_loss", "make_minibatches") if self._overrides(name)]
         if not overridden:
             return self.builder.make_learner(*arguments)
         called = set()

@@ -7,7 +7,7 @@ from typing import Any
 from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.runs import files, packing
 from acmekit.runs.identity import Identity
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import HeldVariables, RolloutRequest
 from acmekit.types import Counts, Nest
 
 
@@ -78,11 +78,12 @@ def encode(message: Message) -> bytes:
 
 
 def _note_of(weights: HeldVariables) -> dict[str, object]:
-    return {"counts": weights.taken_at._asdict(), "normalisers": weights.normalisers}
+    return {"counts": weights.taken_at._asdict(), "normalisers": weights.normalisers, "request": weights.request}
 
 
 def _weights_of(policy: Nest, note: Mapping[str, Any]) -> HeldVariables:
-    return HeldVariables(policy, Counts(**note["counts"]), note["normalisers"])
+    request = RolloutRequest(*note["request"]) if note.get("request") else None
+    return HeldVariables(policy, Counts(**note["counts"]), note["normalisers"], request)
 
 
 def decode_weights(content: bytes) -> HeldVariables:

@@ -12,7 +12,7 @@ from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.errors import UsageError
 from acmekit.runs.options import RunOptions
 from acmekit.training.trainer import Trainer
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import HeldVariables, RolloutRequest
 from acmekit.types import Counts, Nest
 
 _LOCKSTEP_SECONDS = 0.002
@@ -22,6 +22,8 @@ class VariableServer:
     """The learner's end. It publishes the weights after every `period` updates, at most 50 times a second."""
 
     def __init__(self, plane: ControlPlane, trainer: Trainer, options: RunOptions, period: int) -> None:
+        self.request: RolloutRequest | None = None
+        """In an on-policy run, what goes with the weights."""
         self._plane = plane
         self._trainer = trainer
         self._period = period
@@ -33,6 +35,7 @@ class VariableServer:
     def publish(self) -> None:
         """Sends the current weights. In lockstep, it waits until each actor has read those before."""
         weights = self._trainer.learner.current_weights()
+        weights.request = self.request
         self._plane.send(control.VARIABLES, weights)
         for actor in range(self._lockstep_actors):
             self._trainer.phases.enter(f"waiting for actor {actor} to read its weights (--lockstep)")
@@ -65,6 +68,8 @@ class VariableClient(acme.VariableSource):
         self.version = 0
         """The learner's updates behind the weights."""
         self.versions_read = 0
+        self.latest: HeldVariables | None = None
+        """The message that brought the weights."""
         self.normalisers: Statistics = []
         """The statistics that came with the weights."""
         self.channel = control.lockstep_channel(index) if options.lockstep else control.VARIABLES
@@ -114,6 +119,7 @@ class VariableClient(acme.VariableSource):
     def take(self, weights: HeldVariables) -> None:
         """Holds these weights from now on."""
         with self._lock:
+            self.latest = weights
             self.normalisers = weights.normalisers
             self._policy = weights.policy
             self.version = weights.taken_at.learner_steps

@@ -39,6 +39,7 @@ def prepare(
     require_free(directory, resume)
     saved = RunConfig.read(directory) if directory.holds_run() else None
     options = parse_options(values, saved)
+    _require_fitting_options(experiment, options)
     if options.listen_all and options.replay == "memory" and options.launcher != "single":
         access.require_token()
     if options.init_from and not directory.checkpoints.folder.exists():
@@ -47,6 +48,18 @@ def prepare(
     elif saved:
         experiment = recording.as_trained(experiment, directory)
     return probe(experiment, options, directory, recording.spaces_of(saved) if saved else None)
+
+
+def _require_fitting_options(experiment: Experiment, options: RunOptions) -> None:
+    """Refuses what would be ignored with this kind of agent."""
+    builder = experiment.builder
+    if acme_compat.is_on_policy(builder):
+        has_period = acme_compat.variable_update_period_of(acme_compat.config_of(builder)) != 1
+        if options.lockstep or has_period:
+            raise UsageError(
+                f"{type(builder).__name__} is on-policy, so its actors take new weights for every rollout.\n"
+                f"Leave out {settings.spelled('lockstep' if options.lockstep else 'variable_update_period')}."
+            )
 
 
 def parse_options(values: Mapping[str, object], saved: RunConfig | None = None) -> RunOptions:

@@ -2,8 +2,11 @@
 
 import contextlib
 import time
+from collections.abc import Sequence
 
+from acmekit import replay
 from acmekit.distributed.replay_service import open_replay
+from acmekit.replay.on_policy import FreshClient
 from acmekit.replay.tables import table_module
 from acmekit.system.stopping import Stop
 from acmekit.system.watchdog import Watchdog
@@ -12,6 +15,7 @@ from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
 from acmekit.training.hooks import BetweenEpisodes, Hook
 from acmekit.training.local_experience import LocalExperience
+from acmekit.training.on_policy import LocalRollouts, OnPolicyActor
 from acmekit.training.rollout import RolloutWorker
 from acmekit.training.trainer import Trainer
 
@@ -33,24 +37,54 @@ def launch(context: RunContext, stop: Stop) -> None:
         initial = client.tables()
         trainer = Trainer(context, agent, client, names, stop, started)
 
-        if context.options.overlap and not initial[names[0]].is_queue:
-            trainer.learner.overlap()
-
         def explain() -> str:
             return "; ".join([f"the process is {trainer.phases.phase}", *map(client.explain, names)])
 
         stack.callback(Watchdog(trainer.progress_token, explain, context.options.stall_seconds, stop).close)
-        with trainer.running():
-            rollout = RolloutWorker(context, agent, client, trainer.learner, trainer.counters.normalisers())
-            stack.callback(rollout.close)
-            trainer.counters.normalisers = rollout.environments.normalisers.statistics
-            experience = LocalExperience(trainer, rollout, client, [initial[name] for name in names])
-            stack.callback(experience.close)
-            try:
-                loop.train(experience, trainer.learner, _hooks(context, trainer, rollout))
-            finally:
-                rollout.write_held()  # However the run ends, its snapshot of replay has every item.
-            client.push(_LAST_ITEMS_SECONDS)
+        if trainer.fresh:
+            _take_turns(context, agent, client, trainer, trainer.fresh, stack)
+        else:
+            _keep_the_ratio(context, agent, client, trainer, [initial[name] for name in names], stack)
+
+
+def _keep_the_ratio(
+    context: RunContext,
+    agent: BoundBuilder,
+    client: replay.ReplayClient,
+    trainer: Trainer,
+    initial: Sequence[replay.TableInfo],
+    stack: contextlib.ExitStack,
+) -> None:
+    """Acts and learns at the pace of the experience table's limiter."""
+    if context.options.overlap and not initial[0].is_queue:
+        trainer.learner.overlap()
+    with trainer.running():
+        rollout = RolloutWorker(context, agent, client, trainer.learner, trainer.counters.normalisers())
+        stack.callback(rollout.close)
+        trainer.counters.normalisers = rollout.environments.normalisers.statistics
+        experience = LocalExperience(trainer, rollout, client, initial)
+        stack.callback(experience.close)
+        try:
+            loop.train(experience, trainer.learner, _hooks(context, trainer, rollout))
+        finally:
+            rollout.write_held()  # However the run ends, its snapshot of replay has every item.
+        client.push(_LAST_ITEMS_SECONDS)
+
+
+def _take_turns(
+    context: RunContext,
+    agent: BoundBuilder,
+    client: replay.ReplayClient,
+    trainer: Trainer,
+    fresh: FreshClient,
+    stack: contextlib.ExitStack,
+) -> None:
+    """Makes a rollout with the current weights, learns from it, and so on."""
+    with trainer.running():
+        actor = OnPolicyActor(context, agent, client, trainer.learner, trainer.counters.normalisers())
+        stack.callback(actor.rollout.close)
+        trainer.counters.normalisers = actor.rollout.environments.normalisers.statistics
+        loop.train(LocalRollouts(trainer, fresh, actor), trainer.learner, _hooks(context, trainer, actor.rollout))
 
 
 def _hooks(context: RunContext, trainer: Trainer, rollout: RolloutWorker) -> list[Hook]:

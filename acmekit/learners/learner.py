@@ -16,6 +16,7 @@ from acmekit.compiling import copied_to_device, is_jit_off, options_for_learning
 from acmekit.errors import RunError, UsageError
 from acmekit.learners import convolutions, jaxprs, precision, products, sharding
 from acmekit.learners.metric_names import PER_LOSS_METRICS, logged_names
+from acmekit.learners.minibatches import MakeMinibatches, update_on_minibatches
 from acmekit.learners.update import (
     Losses,
     Part,
@@ -59,6 +60,8 @@ class Learner(acme.Learner):
         logger: Given the mean of each metric after every step, over the updates in which its loss was applied.
         counter: Counts the gradient updates, as `steps`.
         mixed_precision: Whether the losses' products of weights and data, and their gradients, read bfloat16 numbers.
+        minibatches: Makes the batches of each element, in place of cutting it up. The learner then uses one device,
+            and sets no priorities.
     """
 
     def __init__(
@@ -73,6 +76,7 @@ class Learner(acme.Learner):
         logger: protocols.Logger | None = None,
         counter: protocols.Counter | None = None,
         mixed_precision: bool = False,
+        minibatches: MakeMinibatches | None = None,
     ) -> None:
         parts = with_reward_statistics(parts)
         self.updates = 0
@@ -100,8 +104,11 @@ class Learner(acme.Learner):
         self._update = functools.partial(update, parts, self._groups)
         self._metric_periods: dict[str, int] = {}
         """The period of each metric's loss, in the order of the compiled call's columns."""
-        self._sharding = sharding.over_local_devices(batch_size)
+        self._sharding = None if minibatches else sharding.over_local_devices(batch_size)
         self._uncompiled: Callable[..., Nest] = self._learn
+        if minibatches:
+            learn = functools.partial(update_on_minibatches, parts, self._groups, minibatches)
+            self._uncompiled = functools.partial(self._learn_from_minibatches, learn)
         options = options_for_learning()
         if self._sharding:
             self._uncompiled = self._learn_sharded
@@ -148,6 +155,14 @@ class Learner(acme.Learner):
         values = self._metric_table(outputs, count)
         return state, self._copy_for_actors(state), values, [output.priorities for output in outputs]
 
+    def _learn_from_minibatches(
+        self, learn: Callable[[State, Batch], tuple[State, list[UpdateOutput]]], state: State, element: Batch
+    ) -> tuple[State, Nest, jax.Array, list[None]]:
+        """As `_learn`, with as many updates as `learn` makes."""
+        state, outputs = learn(state, element)
+        values = self._metric_table(outputs, len(outputs[0].metrics["loss"]))
+        return state, self._copy_for_actors(state), values, [None] * len(outputs)
+
     def _metric_table(self, outputs: Sequence[UpdateOutput], count: int) -> jax.Array:
         """The metrics of `count` updates as `[update, metric]`. Notes the columns in `_metric_periods`."""
         all_names = logged_names([group.names for group in self._groups], [output.metrics for output in outputs])
@@ -175,7 +190,7 @@ class Learner(acme.Learner):
         return max(1, items // self._batch_size)
 
     def step(self) -> None:
-        """Takes one dataset element and makes an update for every `batch_size` items, in one compiled call."""
+        """Takes one dataset element and makes an update for each of its batches, in one compiled call."""
         self.begin_step()
         self.finish_step()
         self.send_priorities()

@@ -161,10 +161,17 @@ def update(
     Returns:
         The new state and what each loss reports, as `jax.lax.scan` takes them. A loss that was not due reports zeros.
     """
+    parameters, batch = normalised(parts, state.parameters, batch)
+    return apply_losses(parts, groups, state._replace(parameters=parameters), batch)
+
+
+def apply_losses(
+    parts: Mapping[str, Part], groups: Sequence[LossGroup], state: State, batch: Batch
+) -> tuple[State, list[UpdateOutput]]:
+    """`update`, for a batch that the normalisers have seen."""
     key, *keys = jax.random.split(state.key, 1 + len(groups))
-    count = state.parameters.updates + 1
-    parameters, batch = _normalised(parts, state.parameters, batch)
-    state = state._replace(parameters=parameters)
+    parameters = state.parameters
+    count = parameters.updates + 1
     outputs = []
     for group, loss_key in zip(groups, keys, strict=True):
         descend = functools.partial(_descend, parts, group.names, group.loss, batch, loss_key)
@@ -178,7 +185,7 @@ def update(
     return State(parameters, state.optimizers, key), outputs
 
 
-def _normalised(parts: Mapping[str, Part], parameters: Parameters, batch: Batch) -> tuple[Parameters, Batch]:
+def normalised(parts: Mapping[str, Part], parameters: Parameters, batch: Batch) -> tuple[Parameters, Batch]:
     """The parameters with statistics that have taken in the batch, and the batch with its rewards normalised."""
     online, statistics = with_observed((parameters.online, parameters.statistics), batch.data)
     # A target with older statistics would see other inputs than the online network, and at first raw ones.

@@ -1,6 +1,6 @@
 """Losses as pure functions of network outputs, one module per agent."""
 
-from acmekit.losses import distributional, dqn, impala, maddpg, r2d2, sac
+from acmekit.losses import distributional, dqn, impala, maddpg, ppo, r2d2, sac
 from acmekit.losses.returns import masked_mean, n_step_returns
 from acmekit.losses.weights import importance_weights
 
@@ -12,6 +12,7 @@ __all__ = [
     "maddpg",
     "masked_mean",
     "n_step_returns",
+    "ppo",
     "r2d2",
     "sac",
 ]

@@ -7,6 +7,7 @@ from acmekit.networks.impala import make_impala_networks
 from acmekit.networks.layers import batch_renorm, dropout, with_weight_noise
 from acmekit.networks.maddpg import MADDPGNetworks, make_maddpg_networks
 from acmekit.networks.normalisation import normalised
+from acmekit.networks.ppo import make_ppo_networks
 from acmekit.networks.r2d2 import make_r2d2_networks
 from acmekit.networks.recurrent import SequenceNetworks, StepInputs, lstm, lstm_memory, over_time
 from acmekit.networks.sac import SACNetworks, make_sac_networks
@@ -33,6 +34,7 @@ __all__ = [
     "make_dqn_networks",
     "make_impala_networks",
     "make_maddpg_networks",
+    "make_ppo_networks",
     "make_r2d2_networks",
     "make_sac_networks",
     "mask_logits",

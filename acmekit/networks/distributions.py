@@ -3,11 +3,15 @@
 import math
 from typing import NamedTuple
 
+import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from acmekit import specs
+from acmekit.errors import UsageError
+from acmekit.networks.base import action_mask, check_action_mask
+from acmekit.networks.torsos import head
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -108,6 +112,26 @@ class Gaussian(NamedTuple):
 def num_logits(spec: specs.Array) -> int:
     """The outputs that `from_logits` needs: one for each category, or two for each element of a Box."""
     return 2 * math.prod(spec.shape) if specs.action_kind(spec) == "Box" else int(np.sum(spec.num_values))
+
+
+def logits_head(spec: specs.Array, features: jax.Array) -> jax.Array:
+    """The output layer for `from_logits`. A Box's logits are means, then log deviations that no input changes."""
+    size = num_logits(spec)
+    if specs.action_kind(spec) != "Box":
+        return head(features, size, "logits")
+    mean = head(features, size // 2, "mean")
+    log_std = hk.get_parameter("log_std", [size // 2], init=hk.initializers.Constant(-0.5))
+    return jnp.concatenate([mean, jnp.broadcast_to(log_std, mean.shape)], axis=-1)
+
+
+def check_actions(spec: specs.EnvironmentSpec) -> None:
+    """Refuses what `from_logits` cannot serve: an `action_mask` that does not fit the actions, or an unbounded Box."""
+    if specs.action_kind(spec.actions) != "Box":
+        check_action_mask(spec.observations, num_logits(spec.actions))
+    elif action_mask(spec.observations) is not None:
+        raise UsageError("the observation has an action_mask, but Box actions cannot be masked.\nRename that entry.")
+    else:
+        specs.require_finite_bounds(spec.actions)
 
 
 def from_logits(spec: specs.Array, logits: jax.Array) -> Categoricals | Gaussian:

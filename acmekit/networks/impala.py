@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 
 from acmekit import specs
 from acmekit.networks.base import as_network
-from acmekit.networks.distributions import num_logits
+from acmekit.networks.distributions import logits_head
 from acmekit.networks.recurrent import SequenceNetworks, StepInputs, lstm, lstm_memory, over_time, with_history
 from acmekit.networks.torsos import encode, head, mlp
 from acmekit.types import Nest
@@ -35,7 +34,6 @@ def make_impala_networks(
         cnn: The torso for images. See `encode`.
         normalise: Whether observations are normalised.
     """
-    size = num_logits(spec.actions)
 
     def unroll(inputs: StepInputs, memory: Nest) -> tuple[tuple[jax.Array, jax.Array], Nest]:
         features = over_time(lambda seen: encode(spec.observations, seen, cnn, normalise), inputs.observation)
@@ -48,10 +46,6 @@ def make_impala_networks(
         for_policy = mlp(features, sizes)
         for_value = for_policy if shared_torso else mlp(features, sizes)
         value = head(for_value, 1, "value")[..., 0]
-        if specs.action_kind(spec.actions) != "Box":
-            return (head(for_policy, size, "logits"), value), memory
-        mean = head(for_policy, size // 2, "mean")
-        log_std = hk.get_parameter("log_std", [size // 2], init=hk.initializers.Constant(-0.5))
-        return (jnp.concatenate([mean, jnp.broadcast_to(log_std, mean.shape)], axis=-1), value), memory
+        return (logits_head(spec.actions, for_policy), value), memory
 
     return SequenceNetworks(as_network(unroll), lstm_memory(lstm_size) if lstm_size else ())

@@ -14,7 +14,7 @@ from acmekit import specs
 from acmekit.networks.base import Network, Networks
 from acmekit.networks.distributions import from_bounds
 from acmekit.networks.torsos import encode
-from acmekit.types import Nest
+from acmekit.types import Nest, where_rows
 
 
 class StepInputs(NamedTuple):
@@ -42,11 +42,34 @@ class SequenceNetworks(Networks):
     """`(StepInputs, memory) -> (outputs, memory)`"""
     initial_memory: Nest = ()
     """One environment's memory at an episode's start. A feed-forward network has none."""
+    takes_first: bool = False
+    """Whether `unroll` has a third argument, `first=None`: `[time, batch]` flags at which its memory starts afresh.
+
+    Without it, sequences that span episodes are run one step at a time, which is slower.
+    """
 
     @property
     def is_recurrent(self) -> bool:
         """Whether the network has a memory."""
         return bool(jax.tree.leaves(self.initial_memory))
+
+    def train_across_episodes(
+        self, params: Nest, key: jax.Array, inputs: StepInputs, memory: Nest, first: jax.Array
+    ) -> tuple[Nest, Nest]:
+        """The outputs, and the weights as `Network.train` gives them, with the initial memory wherever `first`."""
+        if self.takes_first or not self.is_recurrent:
+            flags = (first,) if self.takes_first else ()
+            (outputs, _), params = self.unroll.train(params, key, inputs, memory, *flags)
+            return outputs, params
+
+        def step(carried: tuple[Nest, Nest], row: tuple[jax.Array, StepInputs, jax.Array]) -> tuple[Nest, Nest]:
+            (params, memory), (key, seen, is_first) = carried, row
+            memory = jax.tree.map(lambda new, old: where_rows(is_first, new, old), self.initial_memory, memory)
+            (outputs, memory), params = self.unroll.train(params, key, jax.tree.map(lambda x: x[None], seen), memory)
+            return (params, memory), jax.tree.map(lambda leaf: leaf[0], outputs)
+
+        (params, _), outputs = jax.lax.scan(step, (params, memory), (jax.random.split(key, len(first)), inputs, first))
+        return outputs, params
 
     def example(self, spec: specs.EnvironmentSpec) -> tuple[StepInputs, Nest]:
         """Arguments for one time step and a batch of two."""
@@ -91,13 +114,16 @@ def lstm_memory(size: int) -> np.ndarray:
     return np.zeros(2 * size, np.float32)
 
 
-def lstm(features: jax.Array, memory: jax.Array, active: jax.Array) -> tuple[jax.Array, jax.Array]:
+def lstm(
+    features: jax.Array, memory: jax.Array, active: jax.Array, first: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
     """An LSTM (Hochreiter and Schmidhuber, 1997) whose input layer runs once for all time steps.
 
     Args:
         features: The inputs, `[time, batch, features]`.
         memory: The output and the cell before the first step, `[batch, 2 × size]`.
         active: False on the steps that leave the memory as it is, `[time, batch]`.
+        first: True on the steps before which the memory is cleared, `[time, batch]`.
 
     Returns:
         The outputs, `[time, batch, size]`, and the memory after the last step.
@@ -105,8 +131,10 @@ def lstm(features: jax.Array, memory: jax.Array, active: jax.Array) -> tuple[jax
     size = memory.shape[-1] // 2
     weights = hk.get_parameter("lstm", (size, 4 * size), init=hk.initializers.VarianceScaling())
 
-    def step(memory: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        from_input, is_active = row
+    def step(memory: jax.Array, row: tuple[jax.Array, jax.Array, jax.Array | None]) -> tuple[jax.Array, jax.Array]:
+        from_input, is_active, is_first = row
+        if is_first is not None:
+            memory = where_rows(is_first, 0.0, memory)
         hidden, cell = jnp.split(memory, 2, axis=-1)
         # Saved weights depend on this order.
         input_gate, cell_candidate, forget_gate, output_gate = jnp.split(from_input + hidden @ weights, 4, axis=-1)
@@ -115,7 +143,7 @@ def lstm(features: jax.Array, memory: jax.Array, active: jax.Array) -> tuple[jax
         return jnp.where(is_active[:, None], jnp.concatenate([hidden, cell], axis=-1), memory), hidden
 
     from_inputs = hk.Linear(4 * size, name="lstm_input")(features)
-    memory, outputs = jax.lax.scan(step, memory, (from_inputs, active))
+    memory, outputs = jax.lax.scan(step, memory, (from_inputs, active, first))
     return outputs, memory
 
 

@@ -3,7 +3,7 @@
 import abc
 import collections
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ import tree
 
 from acmekit.errors import RunError, UsageError, suggest
 from acmekit.replay import signatures
+from acmekit.replay.protocols import ReplayClient
 from acmekit.replay.spec import Selector, TableInfo, side_tables
 from acmekit.trees import Nest, named_leaves
 
@@ -35,6 +36,7 @@ class BaseClient(abc.ABC):
     """The part of `ReplayClient` that does not depend on the engine."""
 
     is_local = False
+    num_environments = 1
 
     def __init__(self) -> None:
         self.blocking = True
@@ -161,6 +163,16 @@ class BaseClient(abc.ABC):
 
     def flush(self) -> None:
         """Waits until the tables have every priority and, unless `blocking` is off, every item so far."""
+
+
+class ClientView:
+    """A client that passes on to another whatever it does not define itself."""
+
+    def __init__(self, client: ReplayClient) -> None:
+        self.client = client
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.client, name)
 
 
 def _flatten(items: Nest) -> tuple[list[np.ndarray], jax.tree_util.PyTreeDef]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, Protocol, TypeGuard
 
 from acmekit.errors import UsageError
-from acmekit.replay.client import BaseClient
+from acmekit.replay.client import BaseClient, ClientView
 from acmekit.replay.declarations import Table
 from acmekit.replay.memory.client import MemoryClient
 from acmekit.replay.protocols import ReplayClient
@@ -86,4 +86,4 @@ def as_client(client: HasServerAddress) -> ReplayClient:
 
 
 def _is_ours(client: object) -> TypeGuard[ReplayClient]:
-    return isinstance(client, BaseClient)
+    return isinstance(client, BaseClient | ClientView)

@@ -54,6 +54,8 @@ class ReplayClient(Protocol):
     """The items handed to `add_batch`, by table, whether or not the limiter has let them in yet."""
     max_priorities: dict[str, float]
     """The highest priority that each table was given."""
+    num_environments: int
+    """In an on-policy agent's `make_dataset_iterator`, the environments of all the run's actors. Elsewhere 1."""
 
     @property
     def is_local(self) -> bool:

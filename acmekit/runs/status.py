@@ -70,6 +70,8 @@ class Status:
     recent_steps_per_second: float = 0.0
     recent_updates_per_second: float = 0.0
     actors: dict[str, ActorStatus] = dataclasses.field(default_factory=dict)
+    on_policy: dict[str, int] | None = None
+    """In an on-policy run, this launch's `rollouts`, their `fresh_items`, and the `dropped_items` that came late."""
 
     @classmethod
     def read(cls, directory: RunDirectory) -> "Status | None":

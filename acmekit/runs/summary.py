@@ -26,6 +26,8 @@ class RunResult(Mapping[str, Any]):
     out: str = ""
     stopped_early: bool = False
     """Whether `stop_at_return` or `on_evaluation` finished the run before its last step."""
+    on_policy: dict[str, int] | None = None
+    """In an on-policy run, the last launch's `rollouts`, their `fresh_items`, and the late `dropped_items`."""
 
     @classmethod
     def of(cls, values: Mapping[str, object]) -> "RunResult":

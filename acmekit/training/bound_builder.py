@@ -8,6 +8,7 @@ from acmekit import acme_compat, protocols, replay, specs
 from acmekit.builders.base import require_precision
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
+from acmekit.replay.on_policy import require_queue
 from acmekit.replay.spec import check_settings
 from acmekit.training.experiment import Experiment
 from acmekit.types import ActorContext
@@ -21,6 +22,7 @@ class BoundBuilder:
         config = acme_compat.config_of(self._builder)
         self.updates_per_element = acme_compat.updates_per_element(config)
         self.variable_update_period = acme_compat.variable_update_period_of(config)
+        self.on_policy = acme_compat.is_on_policy(self._builder)
         self.spec = spaces.environment_spec()
         seen_by_networks = specs.without_masks(self.spec)
         if experiment.network_factory:
@@ -35,6 +37,8 @@ class BoundBuilder:
         if not isinstance(tables, Sequence) or not all(isinstance(table, replay.Table) for table in tables):
             raise UsageError(f"make_replay_tables must return a list of tables, but it returned {tables!r:.80}.")
         check_settings([replay.describe(table) for table in tables])
+        if self.on_policy:
+            require_queue(replay.describe(tables[0]))
         return list(tables)
 
     def make_adder(self, client: replay.ReplayClient) -> protocols.Adder | None:

@@ -18,12 +18,16 @@ from acmekit.types import Counts, Nest
 
 
 class LearnerDriver(acme.VariableSource):
-    """A learner with its datasets. It is also the variable source of an actor in the same process."""
+    """A learner with its datasets. It is also the variable source of an actor in the same process.
+
+    The builder makes its dataset from `dataset_client`, and its learner with `client`.
+    """
 
     def __init__(
         self,
         agent: BoundBuilder,
         client: replay.ReplayClient,
+        dataset_client: replay.ReplayClient,
         seed: int,
         logger_fn: protocols.LoggerFactory,
         counters: Counters,
@@ -33,7 +37,7 @@ class LearnerDriver(acme.VariableSource):
         self._counters = counters
         self._phases = phases
         self._stop = stop
-        self._dataset = agent.make_dataset(client)
+        self._dataset = agent.make_dataset(dataset_client)
         opened_before = list(client.datasets)
         self.learner = agent.make_learner(seed, self._dataset, logger_fn, client, counters.make_learner_counter())
         # The learner may have opened more datasets for itself, and it reads those in each step too.

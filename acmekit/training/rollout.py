@@ -8,7 +8,7 @@ from typing import Any
 import dm_env
 from acme.adders import Adder
 
-from acmekit import protocols, replay, specs
+from acmekit import acme_compat, protocols, replay, specs
 from acmekit.actors import Actor, EnvironmentLoop
 from acmekit.actors.wages import WageWatch
 from acmekit.adders import BatchAdder
@@ -82,7 +82,7 @@ class RolloutWorker:
         if isinstance(adder, BatchAdder) and adder.client is self._client:
             self._own_adders.append(adder)
             return adder
-        if not self._client.is_local:
+        if not (self._client.is_local or self._agent.on_policy):
             self.has_foreign_adder = True
             adder = None if adder is None else _BackgroundAdder(adder, self._background)
         if adder is not None:
@@ -122,6 +122,15 @@ class RolloutWorker:
     def is_between_episodes(self) -> bool:
         """Whether an environment has just been reset."""
         return not self._loop.lengths.all()
+
+    def cut_episodes(self) -> None:
+        """Has the adders write what they hold and start afresh, so that no item spans this moment. Episodes go on."""
+        adders = [*self._own_adders, *self._other_adders]
+        if not adders or self._loop.observation is None:
+            return
+        for adder in adders:
+            adder.reset()
+        acme_compat.restart_adders(adders, self._loop.observation, self.environments.size)
 
     def abandon_episodes(self) -> None:
         """Ends the episodes under way, so that someone else may step the environments. The next step resets them."""

@@ -8,6 +8,7 @@ from acmekit import replay
 from acmekit.envs import EnvironmentBatch
 from acmekit.errors import UsageError
 from acmekit.replay.addresses import ServerGone
+from acmekit.replay.on_policy import FreshClient
 from acmekit.runs import status
 from acmekit.system.stopping import Stop
 from acmekit.training import seeds
@@ -63,7 +64,13 @@ class Trainer:
         self.counters = Counters(context.experiment.max_num_actor_steps, progress_of(checkpoint), started)
         self.metrics = MetricsLogger(context, self.counters)
         (seed,) = seeds.derive(context.experiment.seed, seeds.LEARNER)
-        self.learner = LearnerDriver(agent, client, seed, self.metrics.make_logger, self.counters, self.phases, stop)
+        num_environments = context.options.num_actors * context.num_envs
+        self.fresh = FreshClient(client, table_names[0], num_environments) if agent.on_policy else None
+        """In an on-policy run, what stands between the experience table and the learner's dataset."""
+        dataset_client = replay.as_client(self.fresh or client)
+        self.learner = LearnerDriver(
+            agent, client, dataset_client, seed, self.metrics.make_logger, self.counters, self.phases, stop
+        )
         self._checkpointer = Checkpointer(context, self.learner.learner, client, table_names, self.counters)
         self._checkpointer.restore(checkpoint)
         self.scores = Scores(context, self.counters, self.metrics, self._checkpointer, stop)
@@ -117,8 +124,7 @@ class Trainer:
                 self._save_after(error)
                 raise
             self._save_last()
-            if not self.counters.learner_steps:
-                _log.warning("the run ended before its first update. Raise --steps, or lower --min-replay-size.")
+            self._say_how_it_went()
             self.evaluate(stream)
             finished = True
         finally:
@@ -128,6 +134,17 @@ class Trainer:
                 if self._evaluator:
                     stack.callback(self._evaluator.close)
                 self._status.write(finished, self.counters.stopped_early)
+
+    def _say_how_it_went(self) -> None:
+        report = self.counters.on_policy
+        if not self.counters.learner_steps:
+            way_out = "make its rollouts smaller" if report else "lower --min-replay-size"
+            _log.warning(f"the run ended before its first update. Raise --steps, or {way_out}.")
+        elif report:
+            _log.info(
+                f"on-policy: all {report['fresh_items']:,} items of {report['rollouts']:,} rollouts came from the "
+                f"current weights; {report['dropped_items']:,} more came too late, and were dropped"
+            )
 
     def _save_after(self, error: BaseException) -> None:
         is_refusal = isinstance(error, UsageError)

@@ -2,11 +2,19 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import acme
 
 from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.types import Counts, Nest
+
+
+class RolloutRequest(NamedTuple):
+    """What an on-policy learner asks of all its actors together: this many items in this table."""
+
+    table: str
+    items: int
 
 
 @dataclasses.dataclass(eq=False)
@@ -17,6 +25,8 @@ class HeldVariables(acme.VariableSource):
     taken_at: Counts = dataclasses.field(default_factory=Counts)
     normalisers: Statistics = dataclasses.field(default_factory=list)
     """The statistics with which the environment's wrappers scaled what these weights saw."""
+    request: RolloutRequest | None = None
+    """The rollout that these weights are to make."""
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
         """The policy's weights, whatever the name."""

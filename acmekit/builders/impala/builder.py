@@ -16,8 +16,7 @@ from acmekit.builders.sequences import initial_weights, reward_part
 from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part
 from acmekit.networks import SequenceNetworks, action_mask, make_impala_networks, mask_logits
-from acmekit.networks.base import check_action_mask
-from acmekit.networks.distributions import from_logits, num_logits, to_bounds
+from acmekit.networks.distributions import check_actions, from_logits, num_logits, to_bounds
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
@@ -44,14 +43,7 @@ class IMPALABuilder(Builder[SequenceNetworks, Policy]):
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Refuses an `action_mask` that does not fit the actions, and an unbounded Box."""
-        if specs.action_kind(environment_spec.actions) != "Box":
-            check_action_mask(environment_spec.observations, num_logits(environment_spec.actions))
-        elif action_mask(environment_spec.observations) is not None:
-            raise UsageError(
-                "the observation has an action_mask, but Box actions cannot be masked.\nRename that entry."
-            )
-        else:
-            specs.require_finite_bounds(environment_spec.actions)
+        check_actions(environment_spec)
 
     def make_replay_tables(
         self, environment_spec: EnvironmentSpec, policy: Policy | None = None

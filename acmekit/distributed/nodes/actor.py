@@ -12,6 +12,7 @@ from acmekit.system.stopping import Stopped
 from acmekit.system.threads import start_thread
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
+from acmekit.training.on_policy import OnPolicyActor
 from acmekit.training.rollout import RolloutWorker
 
 # News ends a wait at once. Without any, the actor looks this often at whether it should stop.
@@ -31,15 +32,17 @@ class _RunHasAllSteps(Exception):
 def act(context: RunContext, connection: Connection, index: int) -> None:
     """Steps environments and writes to replay until the run has all its steps."""
     agent = BoundBuilder(context.experiment, context.spaces)
-    with contextlib.closing(_ActorNode(context, connection, index)) as node, contextlib.suppress(_RunHasAllSteps):
-        node.run(agent)
+    node = _ActorNode(context, agent, connection, index)
+    with contextlib.closing(node), contextlib.suppress(_RunHasAllSteps):
+        node.run()
 
 
 class _ActorNode:
     """Acts in the calling thread. A second thread talks to the learner, so that acting waits for no message."""
 
-    def __init__(self, context: RunContext, connection: Connection, index: int) -> None:
+    def __init__(self, context: RunContext, agent: BoundBuilder, connection: Connection, index: int) -> None:
         self._context = context
+        self._agent = agent
         self._connection = connection
         self._index = index
         self._client = connection.replay_client(on_wait=self._while_waiting)
@@ -53,14 +56,47 @@ class _ActorNode:
         self._is_closed = False
         self._talking = start_thread("control", self._talk)
 
-    def run(self, agent: BoundBuilder) -> None:
+    def run(self) -> None:
         """Acts until an exception ends it."""
-        reporter = self._reporter
-        while not (self._variables.has_weights() and reporter.status):
+        while not (self._variables.has_weights() and self._reporter.status):
             self._check()
             self._wait_for_news()
+        if self._agent.on_policy:
+            self._act_when_asked()
+        else:
+            self._act_freely()
+
+    def _act_when_asked(self) -> None:
+        """Writes a share of a rollout for each message of weights that asks for one."""
+        reporter, variables = self._reporter, self._variables
+        actor = OnPolicyActor(self._context, self._agent, self._client, variables, variables.normalisers, self._index)
+        self._rollout = actor.rollout
+        reporter.normalisers = actor.rollout.environments.normalisers.statistics
+        answered = None
+        while True:
+            self._check()
+            weights = variables.latest
+            if weights and weights.request and weights is not answered:
+                answered = weights
+                variables.get_variables(["policy"])  # This counts the version as read.
+                actor.begin(weights, weights.request)
+            if not actor.is_due:
+                reporter.note_waiting("waiting for the weights of the next rollout")
+                self._client.push()
+                self._wait_for_news()
+            elif not reporter.may_step():
+                reporter.note_waiting("waiting for the learner to count its steps")
+                self._wait_for_news()
+            else:
+                reporter.note_waiting(None)
+                steps, episodes = actor.step()
+                reporter.record(steps, episodes.values())
+
+    def _act_freely(self) -> None:
+        """Steps with the newest weights, as fast as replay's limiter allows."""
+        reporter = self._reporter
         rollout = RolloutWorker(
-            self._context, agent, self._client, self._variables, self._variables.normalisers, self._index
+            self._context, self._agent, self._client, self._variables, self._variables.normalisers, self._index
         )
         self._rollout = rollout
         reporter.normalisers = rollout.environments.normalisers.statistics
@@ -118,7 +154,8 @@ class _ActorNode:
         """Waits for the learner's next message, or until a report is due."""
         variables = self._variables
         seconds = self._reporter.seconds_to_report()
-        if pause := variables.seconds_until_wanted(self._reporter.few_steps_seconds()):
+        keep_seconds = 0.0 if self._agent.on_policy else self._reporter.few_steps_seconds()
+        if pause := variables.seconds_until_wanted(keep_seconds):
             news = self._plane.news([control.STATUS], min(seconds, pause))
         else:
             news = self._plane.news([control.STATUS, variables.channel], seconds)

@@ -9,6 +9,7 @@ from acmekit.distributed import control, placement
 from acmekit.distributed.actor_states import ActorStates
 from acmekit.distributed.connection import Connection
 from acmekit.distributed.exchange import Exchange
+from acmekit.distributed.remote_rollouts import RemoteRollouts
 from acmekit.distributed.replay_service import require_as_declared
 from acmekit.distributed.variables import VariableServer
 from acmekit.errors import UsageError
@@ -53,7 +54,14 @@ def learn(context: RunContext, connection: Connection, stop: Stop) -> None:
     variables = VariableServer(plane, trainer, context.options, agent.variable_update_period)
     exchange = Exchange(plane, trainer, client, Identity.of(RunConfig.read(context.directory)), actors, variables)
     evaluate = variables.request_evaluation if placement.has_evaluator(context) else trainer.evaluate
-    hooks: list[Hook] = [connection.check, *trainer.hooks(evaluate), variables.publish_if_due, exchange]
+    hooks: list[Hook] = [connection.check, *trainer.hooks(evaluate)]
+    experience: loop.Experience
+    if trainer.fresh:
+        experience = RemoteRollouts(trainer, trainer.fresh, variables)
+    else:
+        experience = RemoteExperience(trainer, client, names[0])
+        hooks.append(variables.publish_if_due)
+    hooks.append(exchange)
 
     def explain() -> str:
         return "; ".join([f"the learner is {trainer.phases.phase}", *actors.describe(), *map(client.explain, names)])
@@ -64,7 +72,7 @@ def learn(context: RunContext, connection: Connection, stop: Stop) -> None:
         variables.publish()
         for hook in hooks:  # The first update may take long to compile, and actors that outlived a learner are waiting.
             hook()
-        loop.train(RemoteExperience(trainer, client, names[0]), trainer.learner, hooks)
+        loop.train(experience, trainer.learner, hooks)
 
 
 class RemoteExperience:

@@ -28,6 +28,8 @@ class Counters:
         """Whether an evaluation was good enough to finish the run."""
         self.normalisers: Callable[[], Statistics] = lambda: start.normalisers
         """Gives what the environment's normalisers have counted. Whoever has newer statistics replaces it."""
+        self.on_policy: dict[str, int] | None = None
+        """See `Status.on_policy`."""
         self._budget = budget
         self._started = started - start.train_seconds
         self._ended: float | None = None

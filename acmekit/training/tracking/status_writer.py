@@ -68,6 +68,7 @@ class StatusWriter:
             recent_steps_per_second=recent_steps,
             recent_updates_per_second=recent_updates,
             actors=self._actor_statuses(),
+            on_policy=counters.on_policy,
         )
         status.write(self._directory)
 

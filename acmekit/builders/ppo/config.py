@@ -1,0 +1,49 @@
+"""PPO's settings."""
+
+import dataclasses
+from typing import ClassVar, Literal
+
+from acmekit.builders.config import NormalisingConfig
+from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH
+from acmekit.errors import UsageError
+from acmekit.settings import setting, spelled
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPOConfig(NormalisingConfig):
+    """PPO's settings. An item is an unroll, and a rollout is the unrolls that one version of the weights makes."""
+
+    network_settings: ClassVar = ("hidden_sizes", "activation", "recurrent", "lstm_size")
+    item_settings: ClassVar = ("unroll_length",)
+    """The settings that are built into stored items."""
+
+    batch_size: int = setting(128, "Environment steps in each gradient update.", minimum=1)
+    learning_rate: float = 5e-4
+    max_gradient_norm: float | None = 0.5
+    unroll_length: int = setting(
+        128, "Consecutive steps of one environment in an unroll.", minimum=1, maximum=MAX_SEQUENCE_LENGTH
+    )
+    num_unrolls: int = setting(
+        8, "Unrolls in a rollout. It is rounded up to a multiple of the run's environments.", minimum=1, maximum=2**16
+    )
+    num_epochs: int = setting(10, "Passes over each rollout.", minimum=1, maximum=1_000)
+    gae_lambda: float = setting(0.95, "The λ of the advantage estimates.", minimum=0, maximum=1)
+    clip_range: float = setting(0.2, "How far from 1 an action's probability ratio can go and still gain.", above=0)
+    normalise_advantages: bool = setting(True, "Give each rollout's advantages a mean of 0 and a deviation of 1.")
+    baseline_cost: float = setting(0.5, "The weight of the squared error of the values.", minimum=0)
+    entropy_cost: float = setting(0.003, "The weight of the entropy bonus.", minimum=0)
+    adam_eps: float = setting(1e-5, "Adam's ε.", above=0)
+    activation: Literal["tanh", "relu"] = setting("tanh", "What follows the default network's hidden layers.")
+    recurrent: bool = setting(False, "Give the default network an LSTM.")
+    lstm_size: int = setting(64, "Units of that LSTM.", minimum=1, maximum=2**14)
+    sequence_length: int = setting(
+        16, "With memory, the steps that a gradient goes back over. It must divide unroll_length.", minimum=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_sgd_steps_per_step != 1:
+            raise UsageError(
+                "PPO makes all the updates of a rollout in one call, so num_sgd_steps_per_step has no effect.\n"
+                f"Leave it out. {spelled('num_epochs')} and {spelled('batch_size')} set their number."
+            )

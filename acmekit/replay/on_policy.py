@@ -1,0 +1,144 @@
+"""Replay for an agent whose data must come from the current weights.
+
+An actor stamps each item with the version of the weights that made it. The stamp travels as the item's priority, which
+a queue has no other use for, so no signature changes. The learner's end lets only items with the right stamp through.
+"""
+
+import threading
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import numpy.typing as npt
+
+from acmekit.errors import UsageError
+from acmekit.replay.client import ClientView
+from acmekit.replay.memory.datasets import OnDemand
+from acmekit.replay.protocols import Dataset, ReplayClient
+from acmekit.replay.samples import ReplaySample, concatenate
+from acmekit.replay.spec import TableInfo
+from acmekit.trees import Nest
+
+Element = TypeVar("Element")
+
+_REVERBS_OWN_WRITERS = ("insert", "writer", "trajectory_writer", "structured_writer")
+
+
+def _stamp(version: int) -> float:
+    return version + 1.0  # Some selectors never draw an item of priority 0.
+
+
+def require_queue(table: TableInfo) -> None:
+    """Refuses an experience table that could lose an item, hold one back, or give one twice."""
+    limiter = table.rate_limiter
+    gives_all = limiter.samples_per_insert == 1 and limiter.min_size_to_sample == 1 and limiter.min_diff <= 0
+    if not (table.max_times_sampled == 1 and gives_all and limiter.max_diff <= table.max_size):
+        raise UsageError(
+            f"an on-policy agent learns from each item once, but table {table.name!r} is no queue.\n"
+            "Have make_replay_tables return replay.Table.queue(name, max_size, signature=...) first."
+        )
+
+
+class StampingClient(ClientView):
+    """An actor's client, which marks the items of the experience table with `version`."""
+
+    def __init__(self, client: ReplayClient) -> None:
+        super().__init__(client)
+        self.table: str | None = None
+        """The experience table."""
+        self.version = 0
+        """The learner's updates behind the weights that are acting."""
+        self.stamped = 0
+        """The items that it has marked."""
+
+    def add_batch(self, table: str, items: Nest, priorities: npt.ArrayLike | None = None) -> None:
+        """Inserts one item for each row of `items`. Those of the experience table have no priorities of their own."""
+        if table != self.table:
+            self.client.add_batch(table, items, priorities)
+            return
+        before = self.client.written[table]
+        self.client.add_batch(table, items, _stamp(self.version))
+        self.stamped += self.client.written[table] - before
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _REVERBS_OWN_WRITERS:
+            raise UsageError(
+                f"an on-policy agent's adder cannot use Reverb's {name}(), as stale items could not be told apart.\n"
+                "Use an adder of acmekit.adders, such as UnrollAdder, or write with the client's add_batch."
+            )
+        return super().__getattr__(name)
+
+
+class FreshClient(ClientView):
+    """The client from which a builder makes its dataset. An element of the experience table is one rollout.
+
+    The training loop fills that element, by calling `collect` whenever `is_wanted` is true.
+
+    Args:
+        client: The learner's client.
+        table: The experience table.
+        num_environments: Those of all the run's actors.
+
+    Attributes:
+        size: The items of a rollout, or 0 until the builder has opened the dataset.
+        is_wanted: Whether the dataset has been asked for a rollout that is not yet complete.
+        dropped: The items that came too late for their rollout.
+    """
+
+    def __init__(self, client: ReplayClient, table: str, num_environments: int) -> None:
+        super().__init__(client)
+        self.num_environments = num_environments
+        self.table = table
+        self.size = 0
+        self.is_wanted = False
+        self.dropped = 0
+        # One at a time, or the last items of a rollout could wait in a batch that stale ones have left incomplete.
+        self._items = client.dataset(table, 1)
+        self._fresh: list[ReplaySample] = []
+        self._rollout: ReplaySample | None = None
+        self._lock = threading.Lock()  # A builder's generator may ask from a thread that reads ahead.
+
+    def dataset(self, table: str, batch_size: int) -> Dataset[ReplaySample]:
+        """Endless samples of `batch_size` items each. Those of the experience table come from the current weights."""
+        if table != self.table:
+            return self.client.dataset(table, batch_size)
+        if self.size:
+            raise UsageError(
+                f"make_dataset_iterator reads table {table!r} twice.\nAn on-policy agent needs one reader."
+            )
+        self.size = batch_size
+        return OnDemand(self._take_rollout, lambda: f"a rollout of {self.client.explain(table)}")
+
+    def prefetch(self, source: Iterable[Element]) -> Dataset[Element]:
+        """Turns any iterable over this client's datasets into a `Dataset`."""
+        return source if isinstance(source, OnDemand) else self.client.prefetch(source)
+
+    def _take_rollout(self) -> ReplaySample | None:
+        with self._lock:
+            rollout, self._rollout = self._rollout, None
+            self.is_wanted = rollout is None
+        return rollout
+
+    @property
+    def collected(self) -> int:
+        """The items so far of the rollout that is wanted."""
+        return len(self._fresh)
+
+    def collect(self, version: int, timeout: float = 0.0) -> bool:
+        """Reads what has arrived, waiting up to `timeout` seconds for each item, and drops what is not of `version`.
+
+        Returns:
+            Whether the rollout is complete.
+        """
+        while len(self._fresh) < self.size:
+            if not self._items.ready(timeout):
+                return False
+            item = next(self._items)
+            if item.info.priority[0] == _stamp(version):
+                self._fresh.append(item)
+            else:
+                self.dropped += 1
+        with self._lock:
+            self._rollout = concatenate(self._fresh)
+            self.is_wanted = False
+        self._fresh = []
+        return True
