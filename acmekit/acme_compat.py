@@ -79,6 +79,16 @@ def is_on_policy(builder: protocols.Builder) -> bool:
     return getattr(builder, "on_policy", False) is True
 
 
+def is_offline(builder: protocols.Builder) -> bool:
+    """Whether a builder learns from fixed data alone."""
+    return getattr(builder, "offline", False) is True
+
+
+def uses_goals(builder: protocols.Builder) -> bool:
+    """Whether a builder needs a goal environment."""
+    return getattr(builder, "uses_goals", False) is True
+
+
 def with_settings(builder: protocols.Builder, changes: Mapping[str, object]) -> protocols.Builder:
     """A builder of the same class, whose config has these changes."""
     builder_class: type = type(builder)
@@ -129,6 +139,24 @@ def make_adder(
     if hasattr(adder, "_get_signature_timeout_ms"):
         _open_acmes_writer(adder)
     return adder
+
+
+def fill_tables(
+    builder: protocols.Builder, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec, policy: object
+) -> None:
+    """Has the builder write its fixed data, if it has any."""
+    if hasattr(builder, "fill_tables"):
+        builder.fill_tables(replay_client, environment_spec, policy)
+
+
+def set_goals(adder: protocols.Adder | None, goals: Sequence[protocols.Goal], seed: int) -> None:
+    """Gives an adder the goals of its environments, and refuses one that has no use for them."""
+    if adder is None or not hasattr(adder, "set_goals"):
+        raise UsageError(
+            f"hindsight would be ignored by the {type(adder).__name__} of this agent's own make_adder.\n"
+            "Return a HindsightAdder there, or leave out --hindsight."
+        )
+    adder.set_goals(goals, seed)
 
 
 def _open_acmes_writer(adder: object) -> None:

@@ -23,6 +23,7 @@ __all__ = [
     "Builder",
     "CountedVariableSource",
     "Counter",
+    "Goal",
     "Learner",
     "Logger",
     "LoggerFactory",
@@ -113,6 +114,27 @@ class BatchedActor(Protocol):
 
     def update(self) -> None:
         """Fetches new weights from its variable source."""
+
+
+class Goal(Protocol):
+    """One goal environment, as an adder that relabels its steps needs it. Goals are as `decode` gives them."""
+
+    def latest_info(self, is_last: bool) -> Mapping[str, Any]:
+        """A copy of the info of the step just taken."""
+
+    def decode(self, goals: np.ndarray) -> np.ndarray:
+        """Goals as agents see them, `[time, ...]`, in the environment's own dtype and numbering."""
+
+    def reward(self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, Any]) -> float:
+        """What a step earns."""
+
+    def terminates(self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, Any], reward: float) -> bool:
+        """Whether a step that earns this reward terminates its episode."""
+
+    def explains(
+        self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, Any], reward: float, terminated: bool
+    ) -> bool:
+        """Takes note of a real step, and says whether it terminated on account of its goal."""
 
 
 class Logger(Protocol):

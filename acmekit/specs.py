@@ -32,6 +32,10 @@ MASK = "action_mask"
 UNMASKED = "environment_observation"
 """The entry that holds the environment's own observation, where a mask was added beside it."""
 
+# The entries of a goal environment's observation.
+ACHIEVED_GOAL = "achieved_goal"
+DESIRED_GOAL = "desired_goal"
+
 # The values of `presence` in a multi-agent observation.
 ABSENT = 0
 """The agent is not in the environment, and its observation is zeros."""

@@ -92,6 +92,10 @@ class Counts(NamedTuple):
     actor_steps: int = 0
     learner_steps: int = 0
 
+    def position(self, is_offline: bool) -> int:
+        """How far the run is, in the unit of its budget."""
+        return self.learner_steps if is_offline else self.actor_steps
+
 
 class Parameters(NamedTuple):
     """All that a loss may read of the learner's state. The dictionaries are keyed by the name of the part."""

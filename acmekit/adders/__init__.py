@@ -1,6 +1,7 @@
 """Adders turn the steps of one environment, or of a batch, into replay items."""
 
 from acmekit.adders.base import BatchAdder
+from acmekit.adders.hindsight import HindsightAdder
 from acmekit.adders.joint import JointNStepAdder
 from acmekit.adders.n_step import NStepAdder
 from acmekit.adders.sequence import EpisodeAdder, SequenceAdder
@@ -10,6 +11,7 @@ from acmekit.types import Sequence, Unroll
 __all__ = [
     "BatchAdder",
     "EpisodeAdder",
+    "HindsightAdder",
     "JointNStepAdder",
     "NStepAdder",
     "Sequence",

@@ -60,7 +60,8 @@ class NStepAdder(WindowAdder):
             rows = start[:, None] + np.arange(self._n)
             places = history.choices.places(environments[:, None], rows)
             every = history.choices.rings
-            reward, discount = self._accumulate(every.reward[places], every.discount[places], end - start - 1)
+            rewards = self._clipped(every.reward[places])
+            reward, discount = accumulate(rewards, every.discount[places], end - start - 1, self._gamma)
         self.write(
             Transition(
                 observation=history.observations.get(environments, start),
@@ -88,15 +89,16 @@ class NStepAdder(WindowAdder):
         end = events.end[event]
         return events.environment[event], end - open_windows[event] + nth, end
 
-    def _accumulate(
-        self, rewards: np.ndarray, discounts: np.ndarray, last: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each window's discounted reward and its discount, from `[window, n, ...]` arrays that count up to `last`."""
-        weights = np.ones(discounts.shape)
-        weights[:, 1:] = (self._gamma * discounts[:, :-1].astype(float)).cumprod(1)
-        returns = (weights * self._clipped(rewards)).cumsum(1)
-        at_last = np.arange(len(last)), last
-        return returns[at_last], (weights * discounts)[at_last]
-
     def _clipped(self, reward: np.ndarray) -> np.ndarray:
         return reward if self._max_abs_reward is None else reward.clip(-self._max_abs_reward, self._max_abs_reward)
+
+
+def accumulate(
+    rewards: np.ndarray, discounts: np.ndarray, last: np.ndarray, gamma: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's discounted reward and its discount, from `[window, n, ...]` arrays that count up to `last`."""
+    weights = np.ones(discounts.shape)
+    weights[:, 1:] = (gamma * discounts[:, :-1].astype(float)).cumprod(1)
+    returns = (weights * rewards).cumsum(1)
+    at_last = np.arange(len(last)), last
+    return returns[at_last], (weights * discounts)[at_last]

@@ -1,11 +1,14 @@
 """A builder is a whole algorithm: its tables, adder, dataset, learner, policy and actor."""
 
 from acmekit.builders.base import Builder
+from acmekit.builders.bc import BCBuilder, BCConfig
 from acmekit.builders.config import LearnerConfig, NormalisingConfig, ReplayConfig
+from acmekit.builders.cql import CQLBuilder, CQLConfig
 from acmekit.builders.dqn import DQNBuilder, DQNConfig
 from acmekit.builders.dqn.rainbow import RainbowBuilder, RainbowConfig
 from acmekit.builders.impala import IMPALABuilder, IMPALAConfig
 from acmekit.builders.maddpg import MADDPGBuilder, MADDPGConfig
+from acmekit.builders.offline import OfflineBuilder, OfflineConfig
 from acmekit.builders.ppo import PPOBuilder, PPOConfig
 from acmekit.builders.r2d2 import R2D2Builder, R2D2Config
 from acmekit.builders.sac import SACBuilder, SACConfig
@@ -23,7 +26,11 @@ from acmekit.builders.wrappers import SecondTableBuilder, WrapperBuilder
 from acmekit.settings import setting
 
 __all__ = [
+    "BCBuilder",
+    "BCConfig",
     "Builder",
+    "CQLBuilder",
+    "CQLConfig",
     "CrossQBuilder",
     "CrossQConfig",
     "DQNBuilder",
@@ -36,6 +43,8 @@ __all__ = [
     "MADDPGBuilder",
     "MADDPGConfig",
     "NormalisingConfig",
+    "OfflineBuilder",
+    "OfflineConfig",
     "PPOBuilder",
     "PPOConfig",
     "R2D2Builder",

@@ -12,11 +12,11 @@ import numpy as np
 
 from acmekit import acme_compat, protocols, replay
 from acmekit.actors import Actor
-from acmekit.builders.config import LearnerConfig, NormalisingConfig
+from acmekit.builders.config import LearnerConfig, NormalisingConfig, means_the_same
 from acmekit.compiling import split_once
 from acmekit.errors import UsageError, one_line
 from acmekit.learners import Learner, Losses, MakeMinibatches, Part
-from acmekit.settings import describe, spelled
+from acmekit.settings import spelled
 from acmekit.specs import EnvironmentSpec, without_masks
 from acmekit.system.notices import warn_once
 from acmekit.types import Nest
@@ -54,6 +54,10 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
 
     Each element that `make_dataset_iterator` reads from the experience table, which must be a queue, is one rollout.
     """
+    offline: bool = False
+    """Whether it learns only from what `fill_tables` writes. No actor then trains, and a run is counted in updates."""
+    uses_goals: bool = False
+    """Whether it needs a goal environment. Its adder's `set_goals` is then given a `protocols.Goal` for each."""
 
     def __init__(self, config: object = None) -> None:
         if config is None and self.config_class:
@@ -80,6 +84,11 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
         policy: PolicyT | None = None,
     ) -> protocols.Adder | None:
         """Writes an actor's experience to the tables."""
+
+    def fill_tables(
+        self, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec, policy: PolicyT
+    ) -> None:
+        """Writes fixed data to the tables. The learner's process calls it at each launch, before the first update."""
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> Any:
         """The networks to use when the experiment has no `network_factory`."""
@@ -181,11 +190,8 @@ def require_precision(config: object, learner: object) -> None:
 
 
 def _asks_for_mixed_precision(config: object) -> bool:
-    if not isinstance(config, LearnerConfig) or config.mixed_precision is not True:
-        return False
-    # An agent for the first release may have a setting of that name, which then has its own help text.
-    field = describe(type(config)).get("mixed_precision")
-    return field is not None and field.metadata == describe(LearnerConfig)["mixed_precision"].metadata
+    is_on = isinstance(config, LearnerConfig) and config.mixed_precision is True
+    return is_on and means_the_same(config, LearnerConfig, "mixed_precision")
 
 
 def _warn_unless_normalised(parts: Mapping[str, Part]) -> None:

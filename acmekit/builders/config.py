@@ -7,10 +7,16 @@ import optax
 
 from acmekit.errors import UsageError
 from acmekit.learners import RewardNormaliser, adam
-from acmekit.settings import Settings, setting, spelled
+from acmekit.settings import Settings, describe, setting, spelled
 
 MAX_ITEMS_PER_ELEMENT = 2**20
 MAX_TABLE_SIZE = 2**31 - 1  # Reverb's limit.
+
+
+def means_the_same(config: object, base: type, name: str) -> bool:
+    """Whether a setting is still `base`'s. An agent for the first release may have declared its own of that name."""
+    own, inherited = describe(type(config)).get(name), describe(base)[name]
+    return own is not None and (own.annotation, own.metadata) == (inherited.annotation, inherited.metadata)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

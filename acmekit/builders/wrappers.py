@@ -7,12 +7,11 @@ from typing import Any
 
 import dm_env
 import jax
-import numpy as np
-import numpy.typing as npt
 
 from acmekit import acme_compat, protocols, replay, specs
 from acmekit.adders import BatchAdder
 from acmekit.builders.base import Builder, NetworksT, PolicyT
+from acmekit.builders.demonstrations import mixed_in
 from acmekit.errors import UsageError
 from acmekit.learners import Losses, MakeMinibatches, Part
 from acmekit.replay.limiter import RateLimiter
@@ -37,6 +36,8 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         self.default_num_envs = acme_compat.default_num_envs_of(builder)
         self.uses_state = acme_compat.uses_state(builder)
         self.on_policy = type(self).on_policy or acme_compat.is_on_policy(builder)
+        self.offline = type(self).offline or acme_compat.is_offline(builder)
+        self.uses_goals = type(self).uses_goals or acme_compat.uses_goals(builder)
 
     @property
     def obeys_action_masks(self) -> bool:  # type: ignore[override]
@@ -61,6 +62,12 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
     ) -> protocols.Adder | None:
         """The wrapped builder's adder."""
         return acme_compat.make_adder(self.builder, replay_client, environment_spec, policy)
+
+    def fill_tables(
+        self, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec, policy: PolicyT
+    ) -> None:
+        """Has the wrapped builder write its fixed data, if it has any."""
+        acme_compat.fill_tables(self.builder, replay_client, environment_spec, policy)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> Any:
         """The wrapped builder's default networks, or None if it makes none."""
@@ -244,23 +251,7 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
 
     def combine(self, first: replay.ReplaySample, second: replay.ReplaySample) -> replay.ReplaySample:
         """Puts the second table's items at the start of each update's batch, with an average importance weight."""
-        count = self._items_per_update()
-        batch_starts = np.arange(acme_compat.updates_per_element(self.config)) * self.config.batch_size
-        rows = (batch_starts[:, None] + np.arange(count)).ravel()
-
-        def replaced(old: npt.ArrayLike, new: npt.ArrayLike) -> np.ndarray:
-            mixed = np.array(old)
-            mixed[rows] = new
-            return mixed
-
-        info = replay.SampleInfo(
-            key=replaced(first.info.key, second.info.key),
-            probability=replaced(first.info.probability, np.mean(first.info.probability)),
-            table_size=replaced(first.info.table_size, second.info.table_size),
-            priority=replaced(first.info.priority, second.info.priority),
-        )
-        leaves, structure = jax.tree.flatten(first.data)
-        return replay.ReplaySample(info, structure.unflatten(map(replaced, leaves, jax.tree.leaves(second.data))))
+        return mixed_in(first, second, self.config.batch_size)
 
     def wrap_learner(
         self, learner: protocols.Learner, second_iterator: Iterator[replay.ReplaySample], networks: NetworksT

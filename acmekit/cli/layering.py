@@ -28,12 +28,13 @@ from acmekit.training.experiment import Experiment
 _EXPERIMENT_FIELDS = settings.describe(Experiment)
 RUN_FIELDS = {
     "steps": _EXPERIMENT_FIELDS["max_num_actor_steps"]._replace(name="steps"),
+    "updates": _EXPERIMENT_FIELDS["updates"],
     "seed": _EXPERIMENT_FIELDS["seed"],
     **settings.describe(RunOptions),
 }
 """The settings that every agent has."""
 # Agents that were written for the first release may have fields of these names.
-_LATER_OPTIONS = frozenset({"name", "share_environment", "overlap", "compress_replay"})
+_LATER_OPTIONS = frozenset({"name", "share_environment", "overlap", "compress_replay", "updates"})
 _EPILOG = "A switch is turned off with --no-, as in --no-dueling. Name an agent before --help to list its settings."
 
 
@@ -128,6 +129,7 @@ def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] 
         environment_factory=NamedEnvironment(parsed.environment, preset_arguments | given_arguments),
         max_num_actor_steps=values.pop("steps", RUN_FIELDS["steps"].default),
         seed=values.pop("seed", RUN_FIELDS["seed"].default),
+        updates=values.pop("updates", None),
     )
     return Request(experiment, values, parsed, preset_name, given, own_values, given_arguments, preset_values)
 
@@ -196,4 +198,6 @@ def apply_settings(experiment: Experiment, values: Mapping[str, Any]) -> tuple[E
         builder = acme_compat.with_settings(builder, changes)
     steps = options.pop("steps", experiment.max_num_actor_steps)
     seed = options.pop("seed", experiment.seed)
-    return dataclasses.replace(experiment, builder=builder, max_num_actor_steps=steps, seed=seed), options
+    updates = options.pop("updates", experiment.updates)
+    changed = dataclasses.replace(experiment, builder=builder, max_num_actor_steps=steps, seed=seed, updates=updates)
+    return changed, options

@@ -4,6 +4,7 @@ COMMANDS = {
     "train": "train an agent on an environment",
     "resume": "continue a run from its latest checkpoint",
     "eval": "play episodes with a run's policy, and record a video",
+    "record": "write episodes of a run's policy as a data set",
     "status": "show what a run is doing, and what holds it back",
     "report": "write the curves of runs as one HTML page",
     "sweep": "train a grid of settings and seeds",

@@ -52,10 +52,13 @@ def train(experiment: Experiment, out: str | Path | None, resume: bool, options:
     except Interrupted as interrupted:
         result = interrupted.result
         exit_status = int(interrupted.code or 1)
-    print(
-        f"{result.status} at {result.actor_steps:,} steps and {result.learner_steps:,} updates, "
-        f"after {result.train_seconds:,.0f} s ({result.steps_per_second:,.0f} steps/s)"
-    )
+    if experiment.is_offline:
+        print(f"{result.status} at {result.learner_steps:,} updates, after {result.train_seconds:,.0f} s")
+    else:
+        print(
+            f"{result.status} at {result.actor_steps:,} steps and {result.learner_steps:,} updates, "
+            f"after {result.train_seconds:,.0f} s ({result.steps_per_second:,.0f} steps/s)"
+        )
     if result.status == "stopped":
         print(f"to continue: acmekit resume {shlex.quote(result.out)}")
     elif result.eval_return is not None:

@@ -67,6 +67,10 @@ class EnvironmentBatch(abc.ABC):
         """What is known of the true return of the episode under way, in the form that `final_info` has."""
         return {}
 
+    def step_info(self, index: int, is_last: bool) -> Mapping[str, object]:
+        """The info of the latest step of environment `index`, given whether that ended an episode."""
+        return self.final_info(index)
+
     def offers_masks(self) -> bool:
         """Whether the environments give masks apart from their observations. Finding out may bring a reset forward."""
         return False
@@ -138,6 +142,10 @@ class Copies(EnvironmentBatch):
         """The return that a wrapper of environment `index` has recorded, if one does."""
         recorded = self._environments[index].recorded_return()
         return {} if recorded is None else {"episode": {"r": recorded}}
+
+    def step_info(self, index: int, is_last: bool) -> Mapping[str, object]:
+        """The info of the latest step of environment `index`, which has been reset since if that step was its last."""
+        return self._final_infos[index] if is_last else self._environments[index].info
 
     def offers_masks(self) -> bool:
         """Whether the first environment does."""

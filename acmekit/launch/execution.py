@@ -38,7 +38,7 @@ def execute(
         require_free(directory, resume)  # Again, now that nobody else can start one.
         directory.wait_for_learner()
         saved = RunConfig.read(directory) if directory.holds_run() else None
-        progress = showing_progress(directory, context.experiment.max_num_actor_steps, context.options.progress)
+        progress = showing_progress(directory, config.steps, context.options.progress, config.offline)
         with stop.on_signals(), progress:
             if saved:
                 wanted = Identity.of(config)
@@ -64,8 +64,9 @@ def _rename(directory: RunDirectory, name: str | None) -> None:
 
 
 def _say_how_to_go_on(summary: RunResult, wanted: Identity) -> None:
-    if summary.actor_steps >= wanted.steps:
-        _log.info(f"this run is already finished, at step {summary.actor_steps:,}; raise --steps to go on")
+    position, unit = summary.counts().position(wanted.offline), "update" if wanted.offline else "step"
+    if position >= wanted.steps:
+        _log.info(f"this run is already finished, at {unit} {position:,}; raise --{unit}s to go on")
     else:
         _log.info("this run has already finished early; to go on, raise --stop-at-return or set it to none")
 
@@ -135,8 +136,8 @@ def _begin(directory: RunDirectory, config: RunConfig) -> None:
     directory.write("config", config.to_json())
     NodeFiles(directory).take_ownership()
     _log.info(
-        f"training {config.builder.name} for {config.steps:,} steps (seed {config.seed}, "
-        f"launcher {config.options.launcher}, replay {config.options.replay}) in {directory}"
+        f"training {config.builder.name} for {config.steps:,} {'updates' if config.offline else 'steps'} "
+        f"(seed {config.seed}, launcher {config.options.launcher}, replay {config.options.replay}) in {directory}"
     )
     if not has_reverb():
         _log.info(f"replay is in memory because {NOT_INSTALLED}")

@@ -53,6 +53,11 @@ def prepare(
 def _require_fitting_options(experiment: Experiment, options: RunOptions) -> None:
     """Refuses what would be ignored with this kind of agent."""
     builder = experiment.builder
+    if experiment.is_offline and options.launcher != "single":
+        raise UsageError(
+            f"{type(builder).__name__} is offline, so it has no actors to put in other processes.\n"
+            "Train it with the single launcher, which is the default."
+        )
     if acme_compat.is_on_policy(builder):
         has_period = acme_compat.variable_update_period_of(acme_compat.config_of(builder)) != 1
         if options.lockstep or has_period:
@@ -135,5 +140,5 @@ def check_resumable(saved: RunConfig, config: RunConfig, context: RunContext) ->
     differences += changes.edited_files(saved, config)
     if not differences:
         return dataclasses.replace(config, changes=saved.changes)
-    actor_steps = progress_of(context.directory.checkpoints.latest()).actor_steps
-    return dataclasses.replace(config, changes=changes.extended(saved.changes, differences, actor_steps))
+    position = progress_of(context.directory.checkpoints.latest()).counts().position(config.offline)
+    return dataclasses.replace(config, changes=changes.extended(saved.changes, differences, position))

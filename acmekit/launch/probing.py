@@ -37,13 +37,13 @@ def probe(experiment: Experiment, options: RunOptions, directory: RunDirectory, 
 def _build(experiment: Experiment, options: RunOptions, saved: Spaces | None, start: int, prebuilt: Prebuilt) -> Spaces:
     size = num_envs_of(experiment, options)
     evaluation_seeds = seeds.derive(experiment.seed, seeds.EVALUATOR, min(size, options.eval_episodes), start)
-    if options.launcher == "single":
+    if options.launcher == "single" and not experiment.is_offline:
         own_seeds = seeds.derive(experiment.seed, 0, size, start)
         spaces = prebuilt.build("training", experiment, own_seeds, saved).spaces
         if evaluation_seeds and not options.share_environment:
             prebuilt.keep("evaluation", environments.beside_training(experiment, evaluation_seeds, spaces))
         return spaces
-    if options.launcher == "manual" and evaluation_seeds and not experiment.eval_environment_factory:
+    if options.launcher in ("single", "manual") and evaluation_seeds and not experiment.eval_environment_factory:
         batch = prebuilt.build("evaluation", experiment, evaluation_seeds, saved)
         batch.seed(evaluation_seeds)  # A reset made by now would lack the normalisers' statistics of training.
         return batch.spaces

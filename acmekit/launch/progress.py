@@ -20,11 +20,13 @@ _LONGEST_ESTIMATE_SECONDS = 1e9
 
 
 @contextlib.contextmanager
-def showing_progress(directory: RunDirectory, total_steps: int, show_progress: bool) -> Iterator[None]:
+def showing_progress(
+    directory: RunDirectory, total_steps: int, show_progress: bool, is_offline: bool = False
+) -> Iterator[None]:
     """A block in which notices go to the run's log, and are shown with its progress. Warnings are always shown."""
     with open(directory.log("run"), "a+", encoding="utf-8", errors="replace") as log, logging_to_run(directory):
         is_terminal = sys.stderr is not None and sys.stderr.isatty()
-        display = _Bar(total_steps) if show_progress and is_terminal else _Lines(total_steps)
+        display = (_Bar if show_progress and is_terminal else _Lines)(total_steps, is_offline)
 
         def show(is_last: bool = False) -> None:
             with contextlib.suppress(OSError, ValueError):  # A closed pipe is no reason to stop training.
@@ -47,8 +49,9 @@ def showing_progress(directory: RunDirectory, total_steps: int, show_progress: b
 class _Lines:
     """Progress as a line every ten seconds, for a file or a pipe."""
 
-    def __init__(self, total_steps: int) -> None:
+    def __init__(self, total_steps: int, is_offline: bool) -> None:
         self._total_steps = total_steps
+        self._is_offline = is_offline
         self._interval = Interval(_PLAIN_LINE_SECONDS)
         self._first: Status | None = None
 
@@ -59,21 +62,25 @@ class _Lines:
     def update(self, status: Status, is_last: bool) -> None:
         """Shows the status, if that is due."""
         text = self._describe(status)
-        if status.actor_steps and (is_last or self._interval.is_due()):
+        if self._position(status) and (is_last or self._interval.is_due()):
             self.say(text)
+
+    def _position(self, status: Status) -> int:
+        return status.learner_steps if self._is_offline else status.actor_steps
 
     def _describe(self, status: Status) -> str:
         self._first = self._first or status
-        steps = status.actor_steps - self._first.actor_steps
+        position, unit = self._position(status), "updates" if self._is_offline else "steps"
+        steps = position - self._position(self._first)
         seconds = status.train_seconds - self._first.train_seconds
-        speed = steps / seconds if steps > 0 and seconds > 0 else status.steps_per_second
-        parts = [f"{status.actor_steps:,}/{self._total_steps:,} steps", f"{speed:,.0f} steps/s"]
+        speed = steps / seconds if steps > 0 and seconds > 0 else position / max(status.train_seconds, 1e-3)
+        parts = [f"{position:,}/{self._total_steps:,} {unit}", f"{speed:,.0f} {unit}/s"]
         if status.episode_return is not None:
             parts.append(f"return {status.episode_return:,.2f}")
         if status.eval_return is not None:
             parts.append(f"eval {status.eval_return:,.2f}")
-        if speed and status.actor_steps < self._total_steps:
-            left = min((self._total_steps - status.actor_steps) / speed, _LONGEST_ESTIMATE_SECONDS)
+        if speed and position < self._total_steps:
+            left = min((self._total_steps - position) / speed, _LONGEST_ESTIMATE_SECONDS)
             parts.append(f"{datetime.timedelta(seconds=round(left))} left")
         return "  ".join(parts)
 
@@ -84,8 +91,8 @@ class _Lines:
 class _Bar(_Lines):
     """Progress as a bar, for a terminal."""
 
-    def __init__(self, total_steps: int) -> None:
-        super().__init__(total_steps)
+    def __init__(self, total_steps: int, is_offline: bool) -> None:
+        super().__init__(total_steps, is_offline)
         columns = rich.progress.BarColumn(20), rich.progress.TextColumn("{task.description}", markup=False)
         console = rich.console.Console(stderr=True)
         self._bar = rich.progress.Progress(*columns, console=console, auto_refresh=False, redirect_stderr=False)
@@ -98,7 +105,7 @@ class _Bar(_Lines):
 
     def update(self, status: Status, is_last: bool) -> None:
         """Draws the bar again."""
-        self._bar.update(self._task, completed=status.actor_steps, description=self._describe(status), refresh=True)
+        self._bar.update(self._task, completed=self._position(status), description=self._describe(status), refresh=True)
 
     def close(self) -> None:
         """Leaves the terminal as it was."""

@@ -15,6 +15,7 @@ from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
 from acmekit.training.hooks import BetweenEpisodes, Hook
 from acmekit.training.local_experience import LocalExperience
+from acmekit.training.offline import FixedExperience
 from acmekit.training.on_policy import LocalRollouts, OnPolicyActor
 from acmekit.training.rollout import RolloutWorker
 from acmekit.training.trainer import Trainer
@@ -41,7 +42,10 @@ def launch(context: RunContext, stop: Stop) -> None:
             return "; ".join([f"the process is {trainer.phases.phase}", *map(client.explain, names)])
 
         stack.callback(Watchdog(trainer.progress_token, explain, context.options.stall_seconds, stop).close)
-        if trainer.fresh:
+        if context.experiment.is_offline:
+            with trainer.running():
+                loop.train(FixedExperience(trainer), trainer.learner, trainer.hooks(trainer.evaluate))
+        elif trainer.fresh:
             _take_turns(context, agent, client, trainer, trainer.fresh, stack)
         else:
             _keep_the_ratio(context, agent, client, trainer, [initial[name] for name in names], stack)

@@ -93,7 +93,8 @@ def read_curves(folder: Path, min_replay_size: float) -> dict[CurveKey, Curve]:
             found[f"Size of {table}", STEPS] = _curve(replay, STEPS, replay[f"{table}/size"])
         if tables:
             found["Measured samples per insert", STEPS] = _samples_per_insert(replay, tables[0], min_replay_size)
-    return {key: curve for key, curve in found.items() if curve is not None}
+    # An offline run takes no environment steps, so its curves against them would be single points.
+    return {key: curve for key, curve in found.items() if curve is not None and (key[1] != STEPS or curve.x.any())}
 
 
 def _speed(replay: Columns) -> Curve | None:

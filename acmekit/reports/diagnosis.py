@@ -52,6 +52,9 @@ class Diagnosis:
     nodes: dict[str, NodeView]
     bottleneck: str | None
     verdict: str
+    offline: bool = False
+    """Whether `steps` counts updates."""
+    on_policy: dict[str, int] | None = None
 
 
 class _Verdict(NamedTuple):
@@ -95,6 +98,8 @@ def diagnose(directory: RunDirectory) -> Diagnosis:
         nodes=_nodes(state, status, config.options, files),
         bottleneck=verdict.bottleneck,
         verdict=verdict.advice,
+        offline=config.offline,
+        on_policy=status.on_policy,
     )
 
 
@@ -168,9 +173,21 @@ def _verdict(state: str, status: Status, options: Options) -> _Verdict:
     evaluating = shares.get(EVALUATING, 0.0)
     if evaluating >= max(_WAITING_SHARE, *shares.values()):
         return _Verdict("evaluation", f"Evaluation takes {evaluating:.0%} of the time. Raise --eval-every.")
+    if status.on_policy or (status.learner_steps and not status.actor_steps):
+        return _verdict_without_a_ratio(shares, bool(status.on_policy))
     if options.launcher == "single":
         return _verdict_on_one_process(shares, options)
     return _verdict_on_several_processes(shares, status, options)
+
+
+def _verdict_without_a_ratio(shares: dict[str, float], is_on_policy: bool) -> _Verdict:
+    """For an on-policy or an offline run, in which nothing overlaps with learning."""
+    learning = shares.get(LEARNING, 0.0)
+    if learning > 0.5:
+        return _Verdict("learner", f"Learning takes {learning:.0%} of the time. Lower --hidden-sizes, or use a GPU.")
+    if is_on_policy:
+        return _Verdict("actors", f"Rollouts take {1 - learning:.0%} of the time. Raise --num-envs or --num-actors.")
+    return _Verdict("replay", f"Samples take {1 - learning:.0%} of the time. Raise --num-sgd-steps-per-step.")
 
 
 def _verdict_on_one_process(shares: dict[str, float], options: Options) -> _Verdict:

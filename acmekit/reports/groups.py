@@ -16,6 +16,7 @@ from acmekit.reports.estimates import Estimate, estimate
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Aspect, Identity
+from acmekit.types import Counts
 
 _log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class Group:
     def counted(self) -> list[Run]:
         """The runs behind the estimates: the longest of each seed and setting, and no failed one unless all failed."""
         sound = [run for run in self.runs if run.summary["status"] != "failed"] or self.runs
-        by_length = sorted(sound, key=lambda run: run.summary.get("actor_steps", 0))
+        by_length = sorted(sound, key=lambda run: [run.summary.get(count, 0) for count in Counts._fields])
         longest = {(run.seed, run.experiment): run for run in by_length}
         return [longest[key] for key in sorted(longest)]
 

@@ -78,6 +78,8 @@ class RunConfig:
     versions: dict[str, str | None]
     changes: list[Change] = dataclasses.field(default_factory=list)
     """What resuming has changed, oldest first."""
+    offline: bool = False
+    """Whether the agent learns from fixed data. `steps`, and those of `changes`, then count updates."""
 
     def code(self) -> dict[str, BuilderRecord | FactoryRecord]:
         """The records of all that may be the user's code, by role. A role that the run lacks has an empty one."""
@@ -111,6 +113,7 @@ class RunConfig:
             specs=content.get("specs", {}),
             versions=content.get("versions", {}),
             changes=[files.from_json(Change, change) for change in content.get("changes", [])],
+            offline=content.get("offline", False),
         )
 
     def to_json(self) -> dict[str, object]:
@@ -135,6 +138,7 @@ class RunConfig:
             "specs": self.specs,
             "versions": self.versions,
             "changes": [dataclasses.asdict(change) for change in self.changes],
+            "offline": self.offline,
         }
 
 

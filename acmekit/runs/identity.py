@@ -78,6 +78,8 @@ class Identity:
     stop_at_return: float | None
     changes: list[str]
     """What resuming has changed of all this, in words."""
+    offline: bool = False
+    """Whether `steps` counts updates."""
 
     @classmethod
     def of(cls, config: RunConfig) -> "Identity":
@@ -104,6 +106,7 @@ class Identity:
             steps=config.steps,
             stop_at_return=config.options.stop_at_return,
             changes=[f"{each.name} was {each.old} until step {each.actor_steps}" for each in changes],
+            offline=config.offline,
         )
 
     def differences(self, new: "Identity", *aspects: Aspect) -> list[Difference]:
@@ -156,7 +159,7 @@ class Identity:
             "eval_environment": self.eval_environment,
             **{f"{role}_code": self._short_hash(role) for role in self.fingerprints},
             "spaces": self.spaces,
-            "steps": self.steps,
+            "updates" if self.offline else "steps": self.steps,
             **self.settings,
             **self.launch,
             "overlap": self.overlap,
@@ -189,6 +192,6 @@ def has_work_left(saved: Identity, summary: RunResult | None, wanted: Identity) 
     """Whether a run that ended with this summary must go on, to become the run that is wanted."""
     if summary is None:
         return True
-    if summary.status == "finished" and summary.actor_steps >= wanted.steps:
+    if summary.status == "finished" and summary.counts().position(wanted.offline) >= wanted.steps:
         return False
     return not summary.stopped_early or bool(saved.differences(wanted, Aspect.BUDGET))

@@ -31,17 +31,21 @@ class Metrics:
 
     Args:
         folder: The run's directory.
-        actor_steps: The environment steps from which the run continues. With 0, no row is kept.
-        learner_steps: The gradient updates from which the run continues.
+        actor_steps: The environment steps from which the run continues.
+        learner_steps: The gradient updates from which the run continues. With neither, no row is kept.
+        is_offline: Whether TensorBoard's charts are against updates, in place of environment steps.
     """
 
-    def __init__(self, folder: Path, actor_steps: int = 0, learner_steps: int = 0) -> None:
+    def __init__(self, folder: Path, actor_steps: int = 0, learner_steps: int = 0, is_offline: bool = False) -> None:
         self._folder = folder / "metrics"
         self._folder.mkdir(exist_ok=True)
         self._tables = {path.stem: _Table(path) for path in self._folder.glob("*.csv")}
         for table in self._tables.values():
             table.rewind(actor_steps, learner_steps)
-        self._tensorboard = TensorBoardWriter(folder / "tensorboard", actor_steps + 1)
+        self._tensorboard = TensorBoardWriter(
+            folder / "tensorboard", (learner_steps if is_offline else actor_steps) + 1
+        )
+        self._axis = "learner_steps" if is_offline else "actor_steps"
         self._episode_charted_at = -math.inf
 
     def last_row(self, label: str) -> dict[str, str] | None:
@@ -75,7 +79,7 @@ class Metrics:
         for name, number in numbers.items():
             if name not in _COUNTS and abs(number) < _TENSORBOARD_LIMIT:
                 scalars[f"{label}/{name}"] = number
-        self._tensorboard.add(numbers["actor_steps"], scalars)
+        self._tensorboard.add(numbers[self._axis], scalars)
 
     def flush(self) -> None:
         """Writes the waiting rows to their files."""
@@ -119,7 +123,7 @@ class _Table:
                 return False
             return (int(steps), int(updates)) <= (actor_steps, learner_steps)
 
-        if actor_steps:
+        if actor_steps or learner_steps:
             with open(self._path, "r+b") as file:
                 self._columns = _cells(file.readline())
                 for line, end in _lines_from_the_end(file):

@@ -6,6 +6,7 @@ from typing import Any
 
 from acmekit.runs import files
 from acmekit.runs.directory import RunDirectory
+from acmekit.types import Counts
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,6 +34,10 @@ class RunResult(Mapping[str, Any]):
     def of(cls, values: Mapping[str, object]) -> "RunResult":
         """The result with these values. Keys that are not its fields are ignored."""
         return files.from_json(cls, values)
+
+    def counts(self) -> Counts:
+        """The steps and the updates."""
+        return Counts(self.actor_steps, self.learner_steps)
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]

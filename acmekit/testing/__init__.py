@@ -2,7 +2,7 @@
 
 from acmekit.testing.checks import CheckFailed
 from acmekit.testing.conformance import check_builder
-from acmekit.testing.tasks import Corridor, Match, Reach, Recall
+from acmekit.testing.tasks import BitFlip, Corridor, Match, Reach, Recall
 from acmekit.testing.team_tasks import Relay, TeamRecall
 
-__all__ = ["CheckFailed", "Corridor", "Match", "Reach", "Recall", "Relay", "TeamRecall", "check_builder"]
+__all__ = ["BitFlip", "CheckFailed", "Corridor", "Match", "Reach", "Recall", "Relay", "TeamRecall", "check_builder"]

@@ -141,11 +141,14 @@ class _Trial:
         """Makes every check."""
         agent, client = self._agent, self._client
         opened_before = list(client.datasets)
+        with _blaming("fill_tables"):
+            agent.fill_tables(client)
         learner = self._make_learner(seed=0)
         self._learners_datasets = [dataset for dataset in client.datasets if dataset not in opened_before]
         source = checks.CountingSource(learner.original)
         with _blaming("make_actor or make_adder"):
-            actor = agent.make_actor(0, ActorContext(0, 1, environments.size), source, lambda: agent.make_adder(client))
+            context, goals = ActorContext(0, 1, environments.size), agent.goals_of(environments)
+            actor = agent.make_actor(0, context, source, lambda: agent.make_adder(client), goals)
         client.push(0.2)
         before_acting = client.tables()
         self._act(EnvironmentLoop(environments, actor))

@@ -1,6 +1,6 @@
 """Tiny tasks for one agent, on which a test can tell whether an agent learns.
 
-Each task has `best`, the mean return of the best policy, and `random`, that of uniformly random actions.
+Each task but `BitFlip` has `best`, the mean return of the best policy, and `random`, that of uniformly random actions.
 """
 
 from collections.abc import Mapping
@@ -134,3 +134,54 @@ class Recall(_Task[np.ndarray, int]):
             return 0.0
         answer = 2 * action - 1
         return float(answer * self._sign)
+
+
+class BitFlip(gymnasium.Env):
+    """A goal environment (Andrychowicz et al., 2017): flip one bit at a time, until they match a random goal.
+
+    Each step that does not reach the goal costs 1. An episode is cut off after as many steps as there are bits, and
+    its last info says whether it `is_success`.
+    """
+
+    def __init__(self, bits: int = 15) -> None:
+        self.bits = bits
+        self.action_space = spaces.Discrete(bits)
+        self.observation_space = spaces.Dict(
+            {key: spaces.MultiBinary(bits) for key in ("observation", "achieved_goal", "desired_goal")}
+        )
+
+    def reset(
+        self, *, seed: int | None = None, options: Mapping[str, object] | None = None
+    ) -> tuple[dict[str, np.ndarray], dict[str, object]]:
+        """Draws the bits and a goal that differs from them."""
+        super().reset(seed=seed)
+        self._time = 0
+        self._state = self._goal = self.np_random.integers(2, size=self.bits, dtype=np.int8)
+        while np.array_equal(self._state, self._goal):
+            self._state = self.np_random.integers(2, size=self.bits, dtype=np.int8)
+        return self._observe(), {}
+
+    def step(self, action: int) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, object]]:
+        """Flips a bit, and returns Gymnasium's observation, reward, terminated, truncated and info."""
+        self._state[action] ^= 1
+        self._time += 1
+        reward = self.compute_reward(self._state, self._goal, {})
+        terminated = self.compute_terminated(self._state, self._goal, {})
+        return self._observe(), reward, terminated, self._time == self.bits, {"is_success": terminated}
+
+    def _observe(self) -> dict[str, np.ndarray]:
+        return {
+            "observation": self._state.copy(),
+            "achieved_goal": self._state.copy(),
+            "desired_goal": self._goal.copy(),
+        }
+
+    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Mapping[str, object]) -> float:
+        """0 at the goal, and otherwise -1."""
+        return float(np.array_equal(achieved_goal, desired_goal)) - 1
+
+    def compute_terminated(
+        self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Mapping[str, object]
+    ) -> bool:
+        """Whether the goal is reached."""
+        return np.array_equal(achieved_goal, desired_goal)

@@ -6,7 +6,8 @@ import jax
 
 from acmekit import acme_compat, protocols, replay, specs
 from acmekit.builders.base import require_precision
-from acmekit.envs import Spaces
+from acmekit.envs import EnvironmentBatch, Spaces
+from acmekit.envs.goals import goals_of
 from acmekit.errors import UsageError
 from acmekit.replay.on_policy import require_queue
 from acmekit.replay.spec import check_settings
@@ -40,6 +41,18 @@ class BoundBuilder:
         if self.on_policy:
             require_queue(replay.describe(tables[0]))
         return list(tables)
+
+    def fill_tables(self, client: replay.ReplayClient) -> None:
+        """Has the builder write its fixed data, if it has any."""
+        was_blocking, client.blocking = client.blocking, True  # Or a whole data set could queue up in the client.
+        try:
+            acme_compat.fill_tables(self._builder, client, self.spec, self.policy)
+        finally:
+            client.blocking = was_blocking
+
+    def goals_of(self, environments: EnvironmentBatch) -> Sequence[protocols.Goal]:
+        """The goal of each environment, if the builder uses goals."""
+        return goals_of(environments) if acme_compat.uses_goals(self._builder) else ()
 
     def make_adder(self, client: replay.ReplayClient) -> protocols.Adder | None:
         """A new adder that writes through this client."""
@@ -77,14 +90,17 @@ class BoundBuilder:
         context: ActorContext,
         source: protocols.VariableSource,
         make_adder: Callable[[], protocols.Adder | None] | None = None,
+        goals: Sequence[protocols.Goal] = (),
     ) -> protocols.BatchedActor:
-        """An actor for a batch of environments. Without `make_adder`, it evaluates."""
+        """An actor for a batch of environments. Without `make_adder`, it evaluates. `goals` are for its adders."""
         policy = self.policy if make_adder else self.make_evaluation_policy()
 
         def make(number: int) -> tuple[protocols.Actor, protocols.Adder | None]:
             # Not the environment's seed itself, or the two would draw the same numbers.
             key = jax.random.fold_in(jax.random.PRNGKey(seed), number)
             adder = make_adder() if make_adder else None
+            if goals:  # The first adder may serve them all, and each later one serves one.
+                acme_compat.set_goals(adder, goals[number:], seed + number)
             return self._builder.make_actor(key, policy, self.spec, source, adder), adder
 
         return acme_compat.batched_actor(make, context)

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Sequence
 
-from acmekit import replay
+from acmekit import acme_compat, replay
 from acmekit.acme_compat import AdaptedLearner
 from acmekit.errors import RunError, UsageError
 from acmekit.replay.addresses import ServerGone
@@ -77,8 +77,12 @@ class Checkpointer:
         elif self._directory.has_snapshot(engine):
             self._client.max_priorities.update(progress.max_priorities)
             self._warn_unless_saved_together(progress.actor_steps)
-        elif not self._counters.has_all_steps:
+        elif not (self._counters.has_all_steps or self._needs_no_replay()):
             _log.info(f"there is no {engine} snapshot (--save-replay), so the restored policy is refilling replay")
+
+    def _needs_no_replay(self) -> bool:
+        experiment = self._context.experiment
+        return experiment.is_offline or acme_compat.is_on_policy(experiment.builder)
 
     def _empty_tables(self) -> None:
         """A server that was started by hand, before this learner changed the settings, has restored the old items."""

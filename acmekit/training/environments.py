@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from acmekit import acme_compat, specs
 from acmekit.builders import registry
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, Spaces, atari, make_batch
+from acmekit.envs.goals import goals_of
 from acmekit.envs.inspection.normalisers import warn_of_pitfalls
 from acmekit.errors import FactoryError
 from acmekit.training import seeds
@@ -85,6 +86,8 @@ def settle_spaces(experiment: Experiment, batch: EnvironmentBatch, seek_masks: b
     that is resumed keeps what it began with.
     """
     registry.check_fit(experiment.builder, batch.spaces.environment_spec(), batch.spaces.action.description)
+    if acme_compat.uses_goals(experiment.builder):
+        goals_of(batch)
     warn_of_pitfalls(batch.originals[0])  # Before a reset, whose failure would end an asynchronous vector's processes.
     if seek_masks and acme_compat.obeys_action_masks(experiment.builder) and _offers_masks(batch):
         batch.use_spaces(batch.spaces.with_masks())

@@ -66,10 +66,10 @@ class EvaluationHook:
     def _next_multiple(self) -> float:
         if not self._every:
             return math.inf
-        return (self._counters.actor_steps // self._every + 1) * self._every
+        return (self._counters.position // self._every + 1) * self._every
 
     def __call__(self) -> None:
-        if self._counters.actor_steps >= self._due_at and not self._counters.has_all_steps:
+        if self._counters.position >= self._due_at and not self._counters.has_all_steps:
             self._due_at = self._next_multiple()
             self._evaluate()
 

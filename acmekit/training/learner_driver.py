@@ -7,6 +7,7 @@ import acme
 
 from acmekit import acme_compat, protocols, replay
 from acmekit.errors import RunError
+from acmekit.replay.samples import rows_of
 from acmekit.runs import status
 from acmekit.system.stopping import Stop
 from acmekit.training.bound_builder import BoundBuilder
@@ -39,7 +40,9 @@ class LearnerDriver(acme.VariableSource):
         self._stop = stop
         self._dataset = agent.make_dataset(dataset_client)
         opened_before = list(client.datasets)
-        self.learner = agent.make_learner(seed, self._dataset, logger_fn, client, counters.make_learner_counter())
+        self._updates_per_element = agent.updates_per_element
+        elements = map(self._within_budget, self._dataset) if counters.is_offline else self._dataset
+        self.learner = agent.make_learner(seed, elements, logger_fn, client, counters.make_learner_counter())
         # The learner may have opened more datasets for itself, and it reads those in each step too.
         self._all_datasets = [self._dataset, *(each for each in client.datasets if each not in opened_before)]
         self.updates_per_step = agent.updates_per_element
@@ -49,6 +52,13 @@ class LearnerDriver(acme.VariableSource):
         self._latest_updates = self.updates_per_step
         self._updates_before: int | None = None
         self._overlapped: OverlappedLearner | None = None
+
+    def _within_budget(self, element: replay.ReplaySample) -> replay.ReplaySample:
+        """An offline run's last element, without the batches for which it has no updates left."""
+        batch_size = acme_compat.element_size(element) // self._updates_per_element
+        if not batch_size or self._counters.left >= self._updates_per_element:
+            return element
+        return rows_of(element, slice(self._counters.left * batch_size))
 
     def overlap(self) -> None:
         """From now on, `step` leaves its computing to another thread, if the learner is one that can be split so."""

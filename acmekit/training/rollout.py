@@ -65,7 +65,8 @@ class RolloutWorker:
             specs.require_same(self.environments.spaces.environment_spec(), agent.spec, "the environment")
             self.environments.normalisers.restore(normalisers)
             actor_context = ActorContext(index, context.options.num_actors, self.environments.size)
-            actor = agent.make_actor(own_seeds[0], actor_context, source, self._make_adder)
+            goals = agent.goals_of(self.environments)
+            actor = agent.make_actor(own_seeds[0], actor_context, source, self._make_adder, goals)
             self._closing = closing.pop_all()
         self._holding_adders: list[WindowAdder] = []
         if type(actor) is Actor:  # Another may change an adder's tables from one step to the next.

@@ -11,6 +11,7 @@ LEARNER = -3
 PROBE = -4
 EVAL_COMMAND = -5
 SAMPLER = -6
+RECORD_COMMAND = -7
 
 
 def derive(seed: int, stream: int, count: int = 1, start: int = 0) -> list[int]:

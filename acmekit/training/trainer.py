@@ -16,6 +16,7 @@ from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.checkpointer import Checkpointer, progress_of
 from acmekit.training.context import RunContext
 from acmekit.training.evaluator import Evaluator
+from acmekit.training.fixed_data import FixedData
 from acmekit.training.hooks import CheckpointHook, EvaluationHook, Heartbeat, Hook
 from acmekit.training.learner_driver import LearnerDriver
 from acmekit.training.scores import Scores
@@ -61,7 +62,10 @@ class Trainer:
 
         self.phases = PhaseTimer()
         checkpoint = context.directory.checkpoints.latest(set_aside=True)
-        self.counters = Counters(context.experiment.max_num_actor_steps, progress_of(checkpoint), started)
+        experiment = context.experiment
+        self.counters = Counters(experiment.budget, progress_of(checkpoint), started, experiment.is_offline)
+        self._first_updates = self.counters.learner_steps
+        self._fixed_data = FixedData(client, table_names)
         self.metrics = MetricsLogger(context, self.counters)
         (seed,) = seeds.derive(context.experiment.seed, seeds.LEARNER)
         num_environments = context.options.num_actors * context.num_envs
@@ -93,7 +97,7 @@ class Trainer:
 
     def progress_token(self) -> object:
         """A value that changes whenever the run moves."""
-        return self.counters.counts(), self._evaluator.steps if self._evaluator else 0
+        return self.counters.counts(), self._evaluator.steps if self._evaluator else 0, self._fixed_data.progress()
 
     def evaluate(self, stream: int = seeds.EVALUATOR) -> None:
         """Evaluates the current weights in this process, unless that has been done. The first call picks the seeds."""
@@ -109,7 +113,7 @@ class Trainer:
 
     @contextlib.contextmanager
     def running(self, stream: int = seeds.EVALUATOR, is_connected: Callable[[], bool] = lambda: True) -> Iterator[None]:
-        """The block in which to train. It saves however the block ends, and evaluates if it ends well.
+        """The block in which to train. It fills any fixed tables, saves however it ends, and evaluates if it ends well.
 
         Args:
             stream: The seeds of the final evaluation.
@@ -119,6 +123,7 @@ class Trainer:
         finished = False
         try:
             try:
+                self._fixed_data.fill(self._agent, self._context.experiment)
                 yield
             except BaseException as error:
                 self._save_after(error)
@@ -136,6 +141,8 @@ class Trainer:
                 self._status.write(finished, self.counters.stopped_early)
 
     def _say_how_it_went(self) -> None:
+        if self._is_connected() and self.counters.learner_steps > self._first_updates:
+            self._fixed_data.warn_if_unread()
         report = self.counters.on_policy
         if not self.counters.learner_steps:
             way_out = "make its rollouts smaller" if report else "lower --min-replay-size"

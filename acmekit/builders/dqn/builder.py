@@ -7,11 +7,12 @@ from acme.types import Transition
 from acmekit import replay, specs
 from acmekit.actors import Policy, PolicyInput, PolicyOutput, epsilon_greedy, exploration_rate
 from acmekit.actors.exploration import Repeat, repeating_epsilon_greedy
-from acmekit.adders import NStepAdder
-from acmekit.builders.base import Builder
+from acmekit.adders import BatchAdder, NStepAdder
+from acmekit.builders.demonstrations import DemonstratedBuilder
 from acmekit.builders.dqn.config import DQNConfig
 from acmekit.builders.dqn.heads import make_head
 from acmekit.builders.dqn.loss import QLearning
+from acmekit.builders.hindsight import counting_copies, transition_adder, uses_hindsight
 from acmekit.compiling import call_once
 from acmekit.learners import Losses, Part
 from acmekit.networks import DQNNetworks, Network, action_mask, make_dqn_networks
@@ -21,13 +22,18 @@ from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
 
-class DQNBuilder(Builder[DQNNetworks, Policy]):
+class DQNBuilder(DemonstratedBuilder[DQNNetworks, Policy]):
     """DQN (Mnih et al., 2015), with double Q, a dueling head, n-step returns and prioritised replay."""
 
     config: DQNConfig
     config_class = DQNConfig
     action_kinds = ("Discrete",)
     obeys_action_masks = True
+
+    @property
+    def uses_goals(self) -> bool:  # type: ignore[override]
+        """Whether hindsight is on."""
+        return uses_hindsight(self.config)
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Refuses an `action_mask` that does not have one entry for each action."""
@@ -37,28 +43,25 @@ class DQNBuilder(Builder[DQNNetworks, Policy]):
         self, environment_spec: EnvironmentSpec, policy: Policy | None = None
     ) -> list["replay.Table"]:
         """One prioritised table of n-step transitions."""
-        return [
-            replay.Table(
-                name=self.config.replay_table_name,
-                sampler=replay.selectors.Prioritized(self.config.priority_exponent),
-                remover=replay.selectors.Fifo(),
-                max_size=self.config.max_replay_size,
-                rate_limiter=replay.ratio_limiter(self.config),
-                signature=NStepAdder.signature(environment_spec, self.extras_spec(environment_spec, policy)),
-            )
-        ]
+        config = counting_copies(self.config)
+        table = replay.Table(
+            name=config.replay_table_name,
+            sampler=replay.selectors.Prioritized(config.priority_exponent),
+            remover=replay.selectors.Fifo(),
+            max_size=config.max_replay_size,
+            rate_limiter=replay.ratio_limiter(config),
+            signature=NStepAdder.signature(environment_spec, self.extras_spec(environment_spec, policy)),
+        )
+        return self.with_demonstrations(table, environment_spec)
 
     def make_adder(
         self,
         replay_client: replay.ReplayClient,
         environment_spec: EnvironmentSpec | None = None,
         policy: Policy | None = None,
-    ) -> NStepAdder:
+    ) -> BatchAdder:
         """An adder of n-step transitions."""
-        config = self.config
-        return NStepAdder(
-            replay_client, config.n_step, config.discount, config.replay_table_name, config.max_abs_reward
-        )
+        return transition_adder(replay_client, self.config, self.config.n_step, self.config.max_abs_reward)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> DQNNetworks:
         """The default Q-network."""

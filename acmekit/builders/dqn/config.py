@@ -4,15 +4,25 @@ import dataclasses
 from typing import ClassVar, Literal
 
 from acmekit.builders.config import QLearningConfig
+from acmekit.builders.demonstrations import DemonstrationsConfig
+from acmekit.builders.hindsight import HindsightConfig
 from acmekit.errors import UsageError
 from acmekit.settings import setting, spelled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DQNConfig(QLearningConfig):
+class DQNConfig(DemonstrationsConfig, HindsightConfig, QLearningConfig):
     """DQN's settings. An item is an n-step transition."""
 
-    item_settings: ClassVar = ("discount", "n_step", "max_abs_reward")
+    item_settings: ClassVar = (
+        "discount",
+        "n_step",
+        "max_abs_reward",
+        "hindsight",
+        "hindsight_strategy",
+        "hindsight_goals",
+        "dataset",
+    )
     """The settings that are built into stored items."""
     network_settings: ClassVar = (
         "hidden_sizes",

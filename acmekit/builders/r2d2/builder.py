@@ -5,7 +5,7 @@ import jax
 from acmekit import replay
 from acmekit.actors import Policy, PolicyInput, epsilon_greedy, exploration_rate, sequence_policy
 from acmekit.adders import SequenceAdder
-from acmekit.builders.base import Builder
+from acmekit.builders.demonstrations import DemonstratedBuilder
 from acmekit.builders.r2d2.config import R2D2Config
 from acmekit.builders.r2d2.loss import make_loss
 from acmekit.builders.sequences import (
@@ -20,7 +20,7 @@ from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
 
-class R2D2Builder(Builder[SequenceNetworks, Policy]):
+class R2D2Builder(DemonstratedBuilder[SequenceNetworks, Policy]):
     """R2D2 (Kapturowski et al., 2019)."""
 
     config: R2D2Config
@@ -38,16 +38,15 @@ class R2D2Builder(Builder[SequenceNetworks, Policy]):
     ) -> list["replay.Table"]:
         """One prioritised table of overlapping sequences, each with the recurrent state before its first step."""
         extras_spec = self.extras_spec(environment_spec, policy)
-        return [
-            replay.Table(
-                name=self.config.replay_table_name,
-                sampler=replay.selectors.Prioritized(self.config.priority_exponent),
-                remover=replay.selectors.Fifo(),
-                max_size=self.config.max_replay_size,
-                rate_limiter=replay.ratio_limiter(self.config),
-                signature=SequenceAdder.signature(environment_spec, extras_spec, self.config.sequence_length),
-            )
-        ]
+        table = replay.Table(
+            name=self.config.replay_table_name,
+            sampler=replay.selectors.Prioritized(self.config.priority_exponent),
+            remover=replay.selectors.Fifo(),
+            max_size=self.config.max_replay_size,
+            rate_limiter=replay.ratio_limiter(self.config),
+            signature=SequenceAdder.signature(environment_spec, extras_spec, self.config.sequence_length),
+        )
+        return self.with_demonstrations(table, environment_spec)
 
     def make_adder(
         self,

@@ -4,15 +4,16 @@ import dataclasses
 from typing import ClassVar
 
 from acmekit.builders.config import QLearningConfig
+from acmekit.builders.demonstrations import DemonstrationsConfig
 from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, OverlappingSequences, require_period
 from acmekit.settings import setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class R2D2Config(QLearningConfig, OverlappingSequences):
+class R2D2Config(DemonstrationsConfig, QLearningConfig, OverlappingSequences):
     """R2D2's settings. An item is a sequence, so sizes and the ratio count sequences."""
 
-    item_settings: ClassVar = ("burn_in_length", "trace_length")
+    item_settings: ClassVar = ("burn_in_length", "trace_length", "dataset")
     """The settings that are built into stored items."""
     network_settings: ClassVar = ("hidden_sizes", "dueling", "lstm_size")
 

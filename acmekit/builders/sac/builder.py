@@ -8,8 +8,9 @@ import numpy as np
 
 from acmekit import replay, specs
 from acmekit.actors import Policy, PolicyInput, PolicyOutput
-from acmekit.adders import NStepAdder
-from acmekit.builders.base import Builder
+from acmekit.adders import BatchAdder, NStepAdder
+from acmekit.builders.demonstrations import DemonstratedBuilder
+from acmekit.builders.hindsight import counting_copies, transition_adder, uses_hindsight
 from acmekit.builders.sac.config import SACConfig
 from acmekit.builders.sac.loss import SACLosses
 from acmekit.compiling import call_once, compiled_for_few_calls, split_once
@@ -21,12 +22,17 @@ from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
 
-class SACBuilder(Builder[SACNetworks, Policy]):
+class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
     """Soft actor-critic (Haarnoja et al., 2018)."""
 
     config: SACConfig
     config_class = SACConfig
     action_kinds = ("Box",)
+
+    @property
+    def uses_goals(self) -> bool:  # type: ignore[override]
+        """Whether hindsight is on."""
+        return uses_hindsight(self.config)
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Refuses unbounded actions, since the policy is scaled to the bounds."""
@@ -36,25 +42,25 @@ class SACBuilder(Builder[SACNetworks, Policy]):
         self, environment_spec: EnvironmentSpec, policy: Policy | None = None
     ) -> list["replay.Table"]:
         """One uniform table of n-step transitions, with actions in the environment's bounds."""
-        return [
-            replay.Table(
-                name=self.config.replay_table_name,
-                sampler=replay.selectors.Uniform(),
-                remover=replay.selectors.Fifo(),
-                max_size=self.config.max_replay_size,
-                rate_limiter=replay.ratio_limiter(self.config),
-                signature=NStepAdder.signature(environment_spec, self.extras_spec(environment_spec, policy)),
-            )
-        ]
+        config = counting_copies(self.config)
+        table = replay.Table(
+            name=config.replay_table_name,
+            sampler=replay.selectors.Uniform(),
+            remover=replay.selectors.Fifo(),
+            max_size=config.max_replay_size,
+            rate_limiter=replay.ratio_limiter(config),
+            signature=NStepAdder.signature(environment_spec, self.extras_spec(environment_spec, policy)),
+        )
+        return self.with_demonstrations(table, environment_spec)
 
     def make_adder(
         self,
         replay_client: replay.ReplayClient,
         environment_spec: EnvironmentSpec | None = None,
         policy: Policy | None = None,
-    ) -> NStepAdder:
+    ) -> BatchAdder:
         """An adder of n-step transitions."""
-        return NStepAdder(replay_client, self.config.n_step, self.config.discount, self.config.replay_table_name)
+        return transition_adder(replay_client, self.config, self.config.n_step)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> SACNetworks:
         """The default policy and critic."""

@@ -3,15 +3,19 @@
 import dataclasses
 from typing import ClassVar, Literal
 
-from acmekit.builders.config import NormalisingConfig, ReplayConfig
+from acmekit.builders.config import NormalisingConfig
+from acmekit.builders.demonstrations import DemonstrationsConfig
+from acmekit.builders.hindsight import HindsightConfig
 from acmekit.errors import UsageError
 from acmekit.settings import setting, spelled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SACConfig(ReplayConfig, NormalisingConfig):
+class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
     """SAC's settings. An item is an n-step transition."""
 
+    item_settings: ClassVar = ("discount", "n_step", "hindsight", "hindsight_strategy", "hindsight_goals", "dataset")
+    """The settings that are built into stored items."""
     network_settings: ClassVar = (
         "hidden_sizes",
         "layer_norm",

@@ -71,9 +71,10 @@ def main(arguments: Sequence[str]) -> int:
     if options.json:
         print(json.dumps({name: value if np.isfinite(value) else None for name, value in result.items()}))
     else:
+        unit = "update" if config.offline else "step"
         print(
             f"return {result['return_mean']:,.2f} ± {result['return_std']:,.2f} over {options.episodes:,} episodes, "
-            f"with the weights of step {variables.counts().actor_steps:,}"
+            f"with the weights of {unit} {variables.counts().position(config.offline):,}"
         )
     return 0
 

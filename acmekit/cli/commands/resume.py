@@ -14,7 +14,7 @@ from acmekit.training import recording
 
 def main(arguments: Sequence[str]) -> int:
     """Continues a run, and returns the exit status."""
-    parser = Parser("resume", "--steps is the new total. Settings that are not given stay as they were.")
+    parser = Parser("resume", "--steps or --updates is the new total. Settings that are not given stay as they were.")
     parser.usage = "acmekit resume DIR [settings]"
     parser.add_argument("directory", metavar="DIR")
     if not arguments or arguments[0].startswith("-"):
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str]) -> int:
     config = RunConfig.read(directory)
     experiment = recording.rebuild(directory, warn=False)  # `run` warns of changed code.
     agent_fields = config_fields(type(experiment.builder))
-    saved = lasting(config.options) | {"steps": config.steps, "seed": config.seed}
+    saved = lasting(config.options) | {"updates" if config.offline else "steps": config.steps, "seed": config.seed}
     parser.add_settings("run", run_fields_beside(agent_fields), saved)
     parser.add_settings(config.builder.name, agent_fields, config.builder.config)
     experiment, given = apply_settings(experiment, parser.parse(arguments).given)

@@ -36,10 +36,18 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _as_text(run: Diagnosis) -> str:
+    counts = f"{run.actor_steps:,} of {run.steps:,} steps and {run.learner_steps:,} updates"
+    if run.offline:
+        counts = f"{run.learner_steps:,} of {run.steps:,} updates"
     lines = [
         f"{run.agent} is {run.state} (launcher {run.launcher}, replay {run.replay}): "
-        f"{run.actor_steps:,} of {run.steps:,} steps and {run.learner_steps:,} updates in {run.train_seconds:,.0f} s"
+        f"{counts} in {run.train_seconds:,.0f} s"
     ]
+    if report := run.on_policy:
+        lines.append(
+            f"on-policy: {report['rollouts']:,} rollouts of the current weights, with {report['fresh_items']:,} items; "
+            f"{report['dropped_items']:,} more came too late, and were dropped"
+        )
     if run.error:
         lines.append(f"error: {run.error.splitlines()[0]}")
     if run.eval_return is not None:

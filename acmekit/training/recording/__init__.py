@@ -37,12 +37,13 @@ def describe(context: RunContext) -> RunConfig:
         environment=code_records.of_factory(experiment.environment_factory, directory),
         eval_environment=_optional_record(experiment.eval_environment_factory, directory),
         networks=_optional_record(experiment.network_factory, directory),
-        steps=experiment.max_num_actor_steps,
+        steps=experiment.budget,
         seed=experiment.seed,
         options=Options(**option_values),
         spaces=context.spaces.to_json(),
         specs=specs.in_words(context.spaces.environment_spec()),
         versions=versions,
+        offline=experiment.is_offline,
     )
     return RunConfig.from_json(json.loads(json.dumps(config.to_json(), default=repr)))
 
@@ -88,7 +89,8 @@ def rebuild(directory: RunDirectory, needs_environment: bool = True, warn: bool 
     experiment = Experiment(
         builder=registry.build(builder_class, values),
         environment_factory=environment_factory,
-        max_num_actor_steps=config.steps,
+        max_num_actor_steps=Experiment.max_num_actor_steps if config.offline else config.steps,
+        updates=config.steps if config.offline else None,
         seed=config.seed,
         network_factory=network_factory,
         eval_environment_factory=eval_factory,

@@ -15,12 +15,14 @@ class Counters:
     """How far a run is.
 
     Args:
-        budget: The environment steps that the run should take.
+        budget: The environment steps that the run should take or, if it is offline, the updates.
         start: Where it is resumed from.
         started: When this launch began, by `time.monotonic`.
+        is_offline: Whether the agent learns from fixed data.
     """
 
-    def __init__(self, budget: int, start: Progress, started: float) -> None:
+    def __init__(self, budget: int, start: Progress, started: float, is_offline: bool = False) -> None:
+        self.is_offline = is_offline
         self.actor_steps = start.actor_steps
         self.learner_steps = start.learner_steps
         self.eval_return = start.eval_return
@@ -42,9 +44,19 @@ class Counters:
         return Counts(self.actor_steps, self.learner_steps)
 
     @property
+    def position(self) -> int:
+        """How far the run is, in the unit of its budget."""
+        return self.learner_steps if self.is_offline else self.actor_steps
+
+    @property
+    def left(self) -> int:
+        """What is left of the budget."""
+        return self._budget - self.position
+
+    @property
     def has_all_steps(self) -> bool:
-        """Whether the run needs no more environment steps."""
-        return self.stopped_early or self.actor_steps >= self._budget
+        """Whether the run needs no more environment steps or, if it is offline, no more updates."""
+        return self.stopped_early or self.position >= self._budget
 
     @property
     def seconds(self) -> float:

@@ -22,7 +22,9 @@ class MetricsLogger:
 
     def __init__(self, context: RunContext, counters: Counters) -> None:
         self._counters = counters
-        self._metrics = Metrics(context.directory.path, counters.actor_steps, counters.learner_steps)
+        self._metrics = Metrics(
+            context.directory.path, counters.actor_steps, counters.learner_steps, counters.is_offline
+        )
         self._logger_factory = context.experiment.logger_factory
         self._user_loggers: dict[str, protocols.Logger] = {}
         self._learner_loggers: list[_ThrottledLogger] = []

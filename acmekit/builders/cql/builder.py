@@ -1,0 +1,57 @@
+"""CQL's builder."""
+
+from typing import Any
+
+import jax
+
+from acmekit import specs
+from acmekit.actors import Policy
+from acmekit.builders.cql.config import CQLConfig
+from acmekit.builders.cql.loss import with_discrete_penalty, with_sampled_penalty
+from acmekit.builders.dqn import DQNBuilder
+from acmekit.builders.offline import OfflineBuilder
+from acmekit.builders.sac import SACBuilder
+from acmekit.learners import Losses, Part
+from acmekit.networks import as_network
+from acmekit.specs import EnvironmentSpec
+
+
+class CQLBuilder(OfflineBuilder[Any, Policy]):
+    """Conservative Q-learning (Kumar et al., 2020): DQN or SAC, with a penalty on the values of unseen actions.
+
+    Its networks and parts are those of DQN for Discrete actions, and those of SAC for a Box.
+    """
+
+    config: CQLConfig
+    config_class = CQLConfig
+    action_kinds = ("Discrete", "Box")
+    obeys_action_masks = True
+
+    def _online_agent(self, environment_spec: EnvironmentSpec) -> DQNBuilder | SACBuilder:
+        if specs.action_kind(environment_spec.actions) == "Box":
+            return SACBuilder(self.config.for_sac())
+        return DQNBuilder(self.config.for_dqn())
+
+    def check_environment(self, environment_spec: EnvironmentSpec) -> None:
+        """Refuses an `action_mask` that does not fit the actions, and an unbounded Box."""
+        self._online_agent(environment_spec).check_environment(environment_spec)
+
+    def make_networks(self, environment_spec: EnvironmentSpec) -> Any:
+        """The default Q-network, or policy and critic."""
+        return self._online_agent(environment_spec).make_networks(environment_spec)
+
+    def make_policy(self, networks: Any, environment_spec: EnvironmentSpec, evaluation: bool = False) -> Policy:
+        """The best legal action, or the policy's mode. It never explores."""
+        return self._online_agent(environment_spec).make_policy(networks, environment_spec, evaluation=True)
+
+    def make_parts(self, random_key: jax.Array, networks: Any, environment_spec: EnvironmentSpec) -> dict[str, Part]:
+        """The part "q", or else "policy", "critic" and "log_temperature"."""
+        return self._online_agent(environment_spec).make_parts(random_key, networks, environment_spec)
+
+    def make_loss(self, networks: Any, environment_spec: EnvironmentSpec) -> Losses:
+        """The online agent's losses, with the penalty added to that of the values."""
+        agent = self._online_agent(environment_spec)
+        plain: Any = agent.make_loss(networks, environment_spec)
+        if isinstance(agent, DQNBuilder):
+            return with_discrete_penalty(plain, as_network(getattr(networks, "q", networks)), self.config)
+        return plain | {"critic": with_sampled_penalty(plain["critic"], networks, self.config, environment_spec)}

@@ -1,0 +1,45 @@
+"""CQL's settings."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+from acmekit.builders.config import NormalisingConfig
+from acmekit.builders.dqn import DQNConfig
+from acmekit.builders.offline import OfflineConfig
+from acmekit.builders.sac import SACConfig
+from acmekit.settings import setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CQLConfig(OfflineConfig):
+    """CQL's settings. With Discrete actions it builds on DQN, and with a Box on SAC."""
+
+    network_settings: ClassVar = ("hidden_sizes", "layer_norm")
+
+    batch_size: int = 128
+    max_gradient_norm: float | None = 10.0
+    conservative_weight: float = setting(1.0, "The weight α of the penalty on unseen actions' values.", minimum=0)
+    layer_norm: bool = setting(True, "Normalise the hidden layers of the default Q-networks.")
+    target_update_period: int = setting(
+        100, "With Discrete actions, gradient updates between target copies.", minimum=1
+    )
+    tau: float = setting(0.01, "With a Box, the online critics' share in each target update.", above=0, maximum=1)
+    initial_temperature: float = setting(0.1, "With a Box, the learned temperature's start.", above=0)
+    num_action_samples: int = setting(
+        4,
+        "With a Box, the penalty's uniform actions for each state, and as many of the policy.",
+        minimum=1,
+        maximum=100,
+    )
+
+    def _shared(self) -> dict[str, Any]:
+        shared = {field.name: getattr(self, field.name) for field in dataclasses.fields(NormalisingConfig)}
+        return shared | {"layer_norm": self.layer_norm, "n_step": 1, "importance_sampling_exponent": 0.0}
+
+    def for_dqn(self) -> DQNConfig:
+        """The settings of the double Q-learning to which the penalty is added."""
+        return DQNConfig(**self._shared(), target_update_period=self.target_update_period)
+
+    def for_sac(self) -> SACConfig:
+        """The settings of the soft actor-critic to which the penalty is added."""
+        return SACConfig(**self._shared(), tau=self.tau, initial_temperature=self.initial_temperature)

@@ -1,0 +1,59 @@
+"""Adds CQL's penalties to the losses of DQN and SAC."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from acmekit import losses
+from acmekit.builders.cql.config import CQLConfig
+from acmekit.learners import Loss
+from acmekit.networks import Network, SACNetworks, TanhGaussian, action_mask, from_bounds, mask_logits
+from acmekit.specs import EnvironmentSpec
+from acmekit.types import Batch, LossOutput, Parameters
+
+
+def _penalised(output: LossOutput, penalties: jax.Array, config: CQLConfig) -> LossOutput:
+    metrics = {**output.metrics, "td_loss": output.loss, "penalty": penalties}
+    return output._replace(loss=output.loss + config.conservative_weight * penalties.mean(), metrics=metrics)
+
+
+def with_discrete_penalty(td_loss: Loss, q: Network, config: CQLConfig) -> Loss:
+    """DQN's loss on the part "q", with the penalty over the legal actions."""
+
+    def loss(parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
+        items = batch.data
+        values, _ = q.train(parameters.online["q"], key, items.observation)
+        penalties = jax.vmap(losses.cql.discrete_penalty)(
+            mask_logits(values, action_mask(items.observation)), items.action
+        )
+        return _penalised(td_loss(parameters, batch, key), penalties, config)
+
+    return loss
+
+
+def with_sampled_penalty(td_loss: Loss, networks: SACNetworks, config: CQLConfig, spec: EnvironmentSpec) -> Loss:
+    """SAC's loss on the part "critic", with each twin's penalty over uniform actions and the policy's."""
+
+    def loss(parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
+        observation = batch.data.observation
+        policy = TanhGaussian(*networks.policy.apply(parameters.online["policy"], observation))
+        sampled, log_density = sample_actions(jax.random.fold_in(key, 2), policy, config.num_action_samples)
+        actions = jnp.concatenate([from_bounds(spec.actions, batch.data.action)[None], sampled])
+        # Mapped over the actions alone, so that an observation is encoded once for all of them.
+        over_actions = jax.vmap(networks.critic.apply, in_axes=(None, None, 0))
+        over_states = jax.vmap(losses.cql.sampled_penalty, in_axes=(1, 1, 0))
+        values = [over_actions(twin, observation, actions) for twin in parameters.online["critic"]]
+        penalties = jnp.stack([over_states(q[1:], log_density, q[0]) for q in values]).sum(0)
+        return _penalised(td_loss(parameters, batch, key), penalties, config)
+
+    return loss
+
+
+def sample_actions(key: jax.Array, policy: TanhGaussian, count: int) -> tuple[jax.Array, jax.Array]:
+    """Uniform actions and then as many of the policy's, `[2 × count, batch, size]`, and the log-density of each."""
+    uniform_key, policy_key = jax.random.split(key)
+    own, own_log_density = jax.vmap(policy.sample_and_log_prob)(jax.random.split(policy_key, count))
+    uniform = jax.random.uniform(uniform_key, own.shape, minval=-1)
+    uniform_log_density = jnp.full_like(own_log_density, -own.shape[-1] * math.log(2))
+    return jnp.concatenate([uniform, own]), jnp.concatenate([uniform_log_density, own_log_density])
