@@ -9,7 +9,17 @@ import jax
 from workloads import EVALUATION_EPISODES, WORKLOADS
 
 import acmekit
-from acmekit.builders import Builder, DQNBuilder, DQNConfig, IMPALABuilder, IMPALAConfig, SACBuilder, SACConfig
+from acmekit.builders import (
+    Builder,
+    DQNBuilder,
+    DQNConfig,
+    IMPALABuilder,
+    IMPALAConfig,
+    PPOBuilder,
+    PPOConfig,
+    SACBuilder,
+    SACConfig,
+)
 from acmekit.envs import NamedEnvironment
 
 # The peers normalise nothing, and equal work means the same loss.
@@ -23,6 +33,10 @@ def make_builder(agent: str, work: dict[str, Any], mixed_precision: bool) -> Bui
         return IMPALABuilder(
             IMPALAConfig(**{name: work[name] for name in same}, **own, **UNNORMALISED, mixed_precision=mixed_precision)
         )
+    if agent.startswith("ppo"):
+        settings = {name: value for name, value in work.items() if name not in ("environment", "steps", "num_envs")}
+        own = {"num_unrolls": work["num_envs"], "entropy_cost": 0.0, "mixed_precision": mixed_precision}
+        return PPOBuilder(PPOConfig(**settings, **own, **UNNORMALISED))
     shared = {
         "hidden_sizes": work["hidden_sizes"],
         "batch_size": work["batch_size"],

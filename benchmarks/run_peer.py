@@ -75,6 +75,38 @@ def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int, 
     }
 
 
+def proximal(library: str, work: dict[str, Any], seed: int) -> dict[str, Any]:
+    """The PPO of Stable-Baselines3 or of SBX."""
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    module = importlib.import_module({"sb3": "stable_baselines3", "sbx": "sbx"}[library])
+    training = make_vec_env(work["environment"], work["num_envs"], seed)
+    started = time.monotonic()
+    model = module.PPO(
+        "MlpPolicy",
+        training,
+        n_steps=work["unroll_length"],
+        batch_size=work["batch_size"],
+        n_epochs=work["num_epochs"],
+        learning_rate=work["learning_rate"],
+        gamma=work["discount"],
+        gae_lambda=work["gae_lambda"],
+        policy_kwargs={"net_arch": work["hidden_sizes"]},
+        seed=seed,
+    )
+    model.learn(work["steps"])
+    seconds = time.monotonic() - started
+    return {
+        "version": metadata.version({"sb3": "stable-baselines3", "sbx": "sbx-rl"}[library]),
+        "steps": model.num_timesteps,
+        # Their own count is of epochs.
+        "updates": model._n_updates * work["num_envs"] * work["unroll_length"] // work["batch_size"],
+        "seconds": seconds,
+        "return": float(evaluate_policy(model, make_environment(work["environment"]), EVALUATION_EPISODES)[0]),
+    }
+
+
 def solve_with_ppo(seed: int) -> dict[str, Any]:
     """Stable-Baselines3's PPO on CartPole, with RL Zoo's settings."""
     from stable_baselines3 import PPO
@@ -155,6 +187,8 @@ def measure(library: str, agent: str, seed: int) -> dict[str, Any]:
         return solve_with_ppo(seed)
     if solve := agent == "solve":
         agent = "impala" if library == "rllib" else "dqn"
+    if agent.startswith("ppo"):
+        return proximal(library, WORKLOADS[agent], seed)
     if library == "rllib":
         return rllib(WORKLOADS[agent], seed, solve)
     return stable_baselines(library, agent, WORKLOADS[agent], seed, solve)

@@ -13,7 +13,14 @@ from harness import make_parser, measure, print_head, print_row, python_for, spr
 
 from acmekit.system.devices import cpu_lacks_bfloat16
 
-PEERS = {"dqn": ["sb3", "sbx"], "sac": ["sb3", "sbx"], "impala": ["rllib"], "pong": ["sb3"]}
+PEERS = {
+    "dqn": ["sb3", "sbx"],
+    "sac": ["sb3", "sbx"],
+    "impala": ["rllib"],
+    "ppo": ["sb3", "sbx"],
+    "ppo-one": ["sb3", "sbx"],
+    "pong": ["sb3"],
+}
 
 
 def matrix_multiply_gflops() -> float:

@@ -41,6 +41,32 @@ WORKLOADS = {
         "entropy_cost": 0.0,
         "max_gradient_norm": 40.0,
     },
+    # RL Zoo's settings, without their decays: separate tanh networks for the policy and the value.
+    "ppo": {
+        "environment": "CartPole-v1",
+        "steps": 102_400,
+        "hidden_sizes": [64, 64],
+        "num_envs": 8,
+        "unroll_length": 32,
+        "batch_size": 256,
+        "num_epochs": 20,
+        "learning_rate": 1e-3,
+        "discount": 0.98,
+        "gae_lambda": 0.8,
+    },
+    # Stable-Baselines3's defaults, with its one environment.
+    "ppo-one": {
+        "environment": "CartPole-v1",
+        "steps": 102_400,
+        "hidden_sizes": [64, 64],
+        "num_envs": 1,
+        "unroll_length": 2_048,
+        "batch_size": 64,
+        "num_epochs": 10,
+        "learning_rate": 3e-4,
+        "discount": 0.99,
+        "gae_lambda": 0.95,
+    },
     # The Nature CNN on the last four frames, one update for every four steps, and Gymnasium's preprocessing for all.
     "pong": {
         "environment": "ALE/Pong-v5",

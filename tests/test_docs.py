@@ -16,7 +16,19 @@ from acmekit.testing import Corridor
 
 KEY = jax.random.PRNGKey(0)
 ROOT = Path(__file__).parents[1]
-PACKAGES = ["actors", "adders", "builders", "envs", "launch", "learners", "losses", "networks", "replay", "reports"]
+PACKAGES = [
+    "actors",
+    "adders",
+    "builders",
+    "data",
+    "envs",
+    "launch",
+    "learners",
+    "losses",
+    "networks",
+    "replay",
+    "reports",
+]
 PACKAGES += ["protocols", "replay.recipes", "runs", "settings", "specs", "testing", "trees", "types"]
 
 

@@ -58,6 +58,7 @@ CASES = {
         Reach,
         12_000,
     ),
+    "ppo": ("PPO", SEQUENCES | {"recurrent": True, "unroll_length": 16, "sequence_length": 8}, Recall, 6000),
     "maddpg": ("MADDPG", TEAM, Relay, 4000),
     "maddpg recurrent": ("MADDPG", TEAM_MEMORY, TeamRecall, 4000),
 }

@@ -42,4 +42,5 @@ def gymnasium_space(leaves: Nest) -> gymnasium.Space:
     if "int" in leaves.dtype:  # As floats, the widest bounds have been rounded past what the dtype holds.
         limits = np.iinfo(leaves.dtype)
         low, high = np.maximum(low, limits.min), np.minimum(high, np.nextafter(limits.max + 1.0, 0))
-    return gymnasium.spaces.Box(low.astype(leaves.dtype), high.astype(leaves.dtype), dtype=np.dtype(leaves.dtype).type)
+    dtype = np.dtype(leaves.dtype).type
+    return gymnasium.spaces.Box(np.array(low, dtype), np.array(high, dtype), tuple(leaves.shape), dtype)

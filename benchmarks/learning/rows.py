@@ -57,6 +57,9 @@ ROWS = [
     Row("r2d2", "bsuite/memory_len/14", 10_000, 0.25, 260_000, "bsuite's pass mark", scores_training=True),
     Row("impala", "CartPole-v1", 20, 450, 2_000_000, "RLlib's stopping rule"),
     Row("impala", STATELESS, 20, 350, 2_000_000, "RLlib's stopping rule"),
+    Row("ppo", "CartPole-v1", 20, source="the best possible is 500"),
+    Row("ppo", STATELESS, 20, 500, 100_000, "RL Zoo's recurrent PPO"),
+    Row("ppo", "LunarLander-v3", 100, 242, 1_000_000, "RL Zoo"),
     Row("maddpg", "mpe2/simple_speaker_listener_v4", 200, source="−16.6 without communication, −9.3 scripted"),
     Row("maddpg", "mpe2/simple_spread", 200, source="−23.5 without cooperation, −8.3 scripted"),
 ]

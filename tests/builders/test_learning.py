@@ -38,7 +38,7 @@ def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_p
             total, is_over = total + reward, any(ends)
         returns.append(total)
     assert share_of_the_gap(np.mean(returns), task) > 0.75
-    if name in ("r2d2", "impala"):  # The exported state carries the memory.
+    if name in ("r2d2", "impala", "ppo"):  # The exported state carries the memory.
         exported = jax.export.deserialize(bytearray(acmekit.export_policy(tmp_path)))
         for sign in (-1, 1):
             policy.reset()

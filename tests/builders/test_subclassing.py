@@ -29,7 +29,7 @@ from scratch import TableBuilder
 from acmekit import UsageError, references, replay
 from acmekit.acme_compat import AdaptedLearner
 from acmekit.adders import NStepAdder
-from acmekit.builders import DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder
+from acmekit.builders import DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder, registry
 from acmekit.builders.presets import find_preset
 from acmekit.cli import main
 from acmekit.learners import LearnerWrapper, LossOutput, Part
@@ -258,13 +258,15 @@ def test_a_plugin_is_listed_checked_trained_and_resumed_beside_a_broken_one(tmp_
     entry = re.search(r'(?m)^d4pg = "(.*)"', (EXPERIMENTS / "d4pg/pyproject.toml").read_text())[1]
     (info := tmp_path / "plugins-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: plugins\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(f"[acmekit.builders]\nd4pg = {entry}\nbad = nowhere:B\ndqn = nowhere:B\n")
+    entries = f"d4pg = {entry}\nbad = nowhere:B\ndqn = nowhere:B\nPPO = {entry}\nbc = {entry}\n"
+    (info / "entry_points.txt").write_text(f"[acmekit.builders]\n{entries}")
     for path in (tmp_path, EXPERIMENTS / "d4pg"):
         monkeypatch.syspath_prepend(path)
     assert main(["list"]) == 0
     listed = capsys.readouterr().out
     assert re.findall(r"(\w+) +BROKEN.*cannot import nowhere", listed) == ["bad"] and "presets: Pendulum-v1" in listed
     assert main(["train", "bad", MATCH]) == 2
+    assert registry.find("ppo") is registry.find("bc") is registry.find("d4pg")
 
     run = ["d4pg", "acmekit.testing:Reach", "--hidden-sizes", "32", "--batch-size", "32", "--n-step", "1"]
     run += ["--discount", "0", "--min-return", "-1", "--max-return", "0", "--min-replay-size", "100"]

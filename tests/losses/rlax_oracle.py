@@ -26,4 +26,6 @@ for n in (1, 3, 20):
 for lambda_ in (1.0, 0.9):
     result = rlax.vtrace_td_error_and_advantage(x["v"][:-1], x["v"][1:], x["r"], x["discount"], x["rho"], lambda_)
     answers["vtrace"][lambda_] = [result.errors, result.pg_advantage]
+answers["gae"] = rlax.truncated_generalized_advantage_estimation(x["r"], x["discount"], 0.8, x["v"])
+answers["clipped"] = rlax.clipped_surrogate_pg_loss(x["rho"], x["r"], 0.2)
 print(json.dumps(answers, default=lambda array: np.asarray(array).tolist()))

@@ -67,6 +67,12 @@ def test_the_categorical_and_quantile_losses_agree_with_rlax(rlax):
         assert quantile == pytest.approx(rlax["quantile"][t], rel=1e-5)
 
 
+def test_ppos_advantages_and_clipped_objective_agree_with_rlax(rlax):
+    advantages = losses.ppo.advantages(X["v"][:-1], X["v"][1:], X["r"], X["discount"], np.ones(T, bool), 0.8)
+    np.testing.assert_allclose(advantages, rlax["gae"], atol=1e-5)
+    assert losses.ppo.clipped_losses(X["rho"], X["r"], 0.2).mean() == pytest.approx(rlax["clipped"], abs=1e-6)
+
+
 def test_on_policy_vtrace_is_the_n_step_return():
     errors, _ = losses.impala.vtrace(X["v"][:-1], X["v"][1:], X["r"], X["discount"], np.ones(T), MASK[:T])
     returns = [X["v"][-1]]

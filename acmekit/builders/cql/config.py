@@ -18,7 +18,9 @@ class CQLConfig(OfflineConfig):
 
     batch_size: int = 128
     max_gradient_norm: float | None = 10.0
-    conservative_weight: float = setting(1.0, "The weight α of the penalty on unseen actions' values.", minimum=0)
+    conservative_weight: float | None = setting(
+        None, "The weight α of the penalty on unseen actions' values. With none, 1, or 0.1 with a Box.", minimum=0
+    )
     layer_norm: bool = setting(True, "Normalise the hidden layers of the default Q-networks.")
     target_update_period: int = setting(
         100, "With Discrete actions, gradient updates between target copies.", minimum=1

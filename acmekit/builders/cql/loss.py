@@ -12,10 +12,15 @@ from acmekit.networks import Network, SACNetworks, TanhGaussian, action_mask, fr
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Batch, LossOutput, Parameters
 
+_DISCRETE_WEIGHT = 1.0
+# With more, the policy stays between the good and the bad actions of a mixed data set, as a cloned one does.
+_BOX_WEIGHT = 0.1
 
-def _penalised(output: LossOutput, penalties: jax.Array, config: CQLConfig) -> LossOutput:
+
+def _penalised(output: LossOutput, penalties: jax.Array, config: CQLConfig, usual_weight: float) -> LossOutput:
+    weight = usual_weight if config.conservative_weight is None else config.conservative_weight
     metrics = {**output.metrics, "td_loss": output.loss, "penalty": penalties}
-    return output._replace(loss=output.loss + config.conservative_weight * penalties.mean(), metrics=metrics)
+    return output._replace(loss=output.loss + weight * penalties.mean(), metrics=metrics)
 
 
 def with_discrete_penalty(td_loss: Loss, q: Network, config: CQLConfig) -> Loss:
@@ -27,7 +32,7 @@ def with_discrete_penalty(td_loss: Loss, q: Network, config: CQLConfig) -> Loss:
         penalties = jax.vmap(losses.cql.discrete_penalty)(
             mask_logits(values, action_mask(items.observation)), items.action
         )
-        return _penalised(td_loss(parameters, batch, key), penalties, config)
+        return _penalised(td_loss(parameters, batch, key), penalties, config, _DISCRETE_WEIGHT)
 
     return loss
 
@@ -45,7 +50,7 @@ def with_sampled_penalty(td_loss: Loss, networks: SACNetworks, config: CQLConfig
         over_states = jax.vmap(losses.cql.sampled_penalty, in_axes=(1, 1, 0))
         values = [over_actions(twin, observation, actions) for twin in parameters.online["critic"]]
         penalties = jnp.stack([over_states(q[1:], log_density, q[0]) for q in values]).sum(0)
-        return _penalised(td_loss(parameters, batch, key), penalties, config)
+        return _penalised(td_loss(parameters, batch, key), penalties, config, _BOX_WEIGHT)
 
     return loss
 

@@ -1,3 +1,21 @@
 # Settings by environment name or pattern. The first match is used.
 CartPole-v1:
+  steps: 50_000
+  learning_rate_decay_updates: 3_900
+
+acmekit/StatelessCartPole-v0:
   steps: 100_000
+  recurrent: true
+  learning_rate_decay_updates: 7_800
+
+LunarLander-v3:
+  steps: 1_000_000
+  num_envs: 16
+  eval_every: 100_000
+  unroll_length: 256
+  num_unrolls: 16
+  batch_size: 256
+  discount: 0.997
+  gae_lambda: 0.97
+  entropy_cost: 0.01
+  learning_rate_decay_updates: 39_000

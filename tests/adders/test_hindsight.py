@@ -1,0 +1,206 @@
+"""Relabelled transitions, against what the environment itself gives when an episode is played again with that goal."""
+
+import dataclasses
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import ENGINES, TINY, client_of, drain, left_to_3_13, queue, rows, tiny, train
+
+import acmekit
+from acmekit import UsageError
+from acmekit.adders import HindsightAdder, NStepAdder
+from acmekit.builders import DQNBuilder, DQNConfig, SACBuilder, SACConfig, setting
+from acmekit.envs import make_batch
+from acmekit.envs.goals import goals_of
+from acmekit.testing import BitFlip, Match, check_builder
+
+GAMMA = 0.9
+
+
+class Walk(gymnasium.Env):
+    """A walk from 0, with a cliff at -3 and a cost for going right that only the info tells. It sees its history."""
+
+    action_space = spaces.Discrete(2)
+    ends_at_goal = True
+
+    def __init__(self):
+        place = spaces.Discrete(21, start=-10)
+        history = spaces.Box(-1, 1, (7,), np.int8)
+        self.observation_space = spaces.Dict(observation=history, achieved_goal=place, desired_goal=place)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal = options["goal"] if options else self.np_random.choice([-1, 1, 2])
+        self.moves = []
+        return self.observe(), {}
+
+    def observe(self):
+        history = np.int8(self.moves + [0] * (7 - len(self.moves)))
+        return {"observation": history, "achieved_goal": sum(self.moves), "desired_goal": self.goal}
+
+    def step(self, action):
+        self.moves.append(2 * action - 1)
+        place, info = sum(self.moves), {"cost": 0.25 * action}
+        terminated = place == -3 or (self.ends_at_goal and place == self.goal)
+        return self.observe(), self.compute_reward(place, self.goal, info), terminated, len(self.moves) == 7, info
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return (5.0 if achieved_goal == desired_goal else -1.0) - info["cost"]
+
+
+class Endless(Walk):
+    ends_at_goal = False
+
+
+class Telling(Walk):
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return achieved_goal == desired_goal
+
+
+def written(task, n_step, strategy, goals=3):
+    """The items from random actions in two environments."""
+    batch, random = make_batch(lambda: gymnasium.Wrapper(task()), [1, 2]), np.random.default_rng(0)
+    for goal in (environment_goals := goals_of(batch)):
+        # By now the environment has shown what happens at a goal.
+        goal.explains(1, 1, {"cost": 0}, 5.0, task.ends_at_goal)
+    with client_of([queue()], "memory") as client:
+        adder = HindsightAdder(client, n_step, GAMMA, strategy=strategy, goals=goals)
+        adder.set_goals(environment_goals, 0)
+        adder.add_first_batch(batch.reset(), np.ones(2, bool))
+        for _ in range(60):
+            actions = np.int32(random.integers(2, size=2))
+            step, observation, first = batch.step(actions)
+            adder.add_batch(actions, step)
+            adder.add_first_batch(observation, first)
+        adder.reset()
+        items = drain(client)
+    return [jax.tree.map(lambda leaf, index=index: leaf[index], items) for index in range(len(items.reward))]
+
+
+def moves_of(observation):
+    return [move for move in observation["observation"].tolist() if move]
+
+
+@pytest.mark.parametrize("task", [Walk, Endless, Telling])
+@pytest.mark.parametrize(("n_step", "strategy"), [(1, "future"), (3, "future"), (3, "final"), (4, "episode")])
+def test_each_item_is_what_the_environment_gives_for_its_goal(task, n_step, strategy):
+    items = written(task, n_step, strategy)
+    assert len(items) == 120 * (2 if strategy == "final" else 4)
+    for item in items:
+        before, after = moves_of(item.observation), moves_of(item.next_observation)
+        assert item.observation["desired_goal"] == item.next_observation["desired_goal"]
+        assert 1 <= len(after) - len(before) <= n_step and after[len(before)] == 2 * item.action - 1
+        replayed = task()
+        replayed.reset(options={"goal": item.observation["desired_goal"] - 10})
+        replayed.moves = before.copy()
+        outcomes = [replayed.step((move + 1) // 2) for move in after[len(before) :]]
+        *earlier, terminated = (outcome[2] for outcome in outcomes)
+        assert not any(earlier)
+        assert item.reward == pytest.approx(sum(GAMMA**k * outcome[1] for k, outcome in enumerate(outcomes)), rel=1e-6)
+        assert item.discount == pytest.approx(0 if terminated else GAMMA ** (len(outcomes) - 1))
+    assert {item.discount == 0 for item in items} == {True, False}
+    assert max(len(moves_of(item.next_observation)) - len(moves_of(item.observation)) for item in items) == n_step
+
+
+@pytest.mark.parametrize("strategy", ["future", "final", "episode"])
+def test_new_goals_come_from_where_the_strategy_says(strategy):
+    items = written(Endless, 1, strategy)
+    from_the_past = 0
+    while items:  # Each episode's real steps, and then their copies.
+        steps = next(index for index, item in enumerate(items) if index and not moves_of(item.observation))
+        each = 1 if strategy == "final" else 3
+        real, copies, items = items[:steps], items[steps : steps * (1 + each)], items[steps * (1 + each) :]
+        achieved = [item.next_observation["achieved_goal"] for item in real]
+        for copy in copies:
+            goal, later = copy.observation["desired_goal"], achieved[len(moves_of(copy.observation)) :]
+            assert goal in {"future": later, "final": achieved[-1:], "episode": achieved}[strategy]
+            from_the_past += goal not in later
+    assert bool(from_the_past) == (strategy == "episode")
+
+
+class WithoutRewards(BitFlip):
+    compute_reward = property()
+
+
+class OwnAdder(DQNBuilder):
+    def make_adder(self, replay_client, environment_spec=None, policy=None):
+        return NStepAdder(replay_client)
+
+
+@pytest.mark.parametrize(
+    ("experiment", "message"),
+    [
+        (tiny(Match, hindsight=True), r"(?s)achieved_goal and a desired_goal.*is no Dict.*leave out --hindsight"),
+        (tiny(WithoutRewards, hindsight=True), r"compute_reward.*WithoutRewards has none"),
+        (tiny(BitFlip, builder=OwnAdder(DQNConfig(**TINY, hindsight=True))), "ignored by the NStepAdder"),
+    ],
+)
+def test_what_cannot_be_relabelled_is_refused(experiment, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        train(experiment, tmp_path / "run", replay="memory")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_subclass_keeps_its_own_settings_of_these_names():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Older(DQNConfig):
+        hindsight: bool = setting(True, "My own.")
+        dataset: str = "demonstrations.npz"
+
+    builder = DQNBuilder(Older())
+    assert not builder.uses_goals and builder.config.dataset == "demonstrations.npz"
+
+
+def test_a_wrapper_that_changes_rewards_is_warned_of(caplog):
+    batch = make_batch(lambda: gymnasium.wrappers.TransformReward(BitFlip(3), lambda reward: 2 * reward), [0])
+    goals_of(batch)[0].explains(np.zeros(3), np.ones(3), {}, -2.0, False)
+    assert "differs from what compute_reward gives" in caplog.text
+
+
+FLIPPING = {"min_replay_size": 200, "epsilon_decay_steps": 1000, "n_step": 1, "discount": 0.9, "hidden_sizes": (128,)}
+
+
+def test_with_hindsight_dqn_flips_eight_bits_at_the_ratio_that_it_was_given(tmp_path):
+    config = DQNConfig(**FLIPPING, hindsight=True, learning_rate=3e-3, target_update_period=50)
+    result = train(acmekit.Experiment(DQNBuilder(config), lambda: BitFlip(8), 5000), tmp_path, eval_episodes=50)
+    assert float(rows(tmp_path, "evaluator")[-1]["is_success"]) > 0.8
+    assert result.learner_steps == pytest.approx((5000 - 200) * 32 / 64, rel=0.02)
+
+
+class Slide(gymnasium.Env):
+    """A point that has ten steps to come within 0.1 of a goal in the plane, and to stay there."""
+
+    action_space = spaces.Box(-0.3, 0.3, (2,))
+    observation_space = spaces.Dict(
+        dict.fromkeys(["observation", "achieved_goal", "desired_goal"], spaces.Box(-4, 4, (2,)))
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal = np.float32(self.np_random.uniform(-1, 1, (2, 2)))
+        self.time = 0
+        return self.observe(), {}
+
+    def observe(self):
+        return {"observation": self.place, "achieved_goal": self.place, "desired_goal": self.goal}
+
+    def step(self, action):
+        self.place, self.time = self.place + action, self.time + 1
+        reward = self.compute_reward(self.place, self.goal, {})
+        return self.observe(), reward, False, self.time == 10, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -float(np.linalg.norm(achieved_goal - desired_goal) > 0.1)
+
+
+@left_to_3_13
+@pytest.mark.slow
+def test_with_hindsight_sac_reaches_goals_in_the_plane(tmp_path):
+    small = {"hidden_sizes": (64, 64), "batch_size": 64, "samples_per_insert": 64, "min_replay_size": 300}
+    config = SACConfig(**small, hindsight=True, discount=0.9, initial_temperature=0.05, learning_rate=3e-3)
+    check_builder(SACBuilder(config), Slide, engine=ENGINES[0])
+    train(acmekit.Experiment(SACBuilder(config), Slide, 5000), tmp_path, eval_episodes=50, num_envs=4)
+    assert float(rows(tmp_path, "evaluator")[-1]["is_success"]) > 0.7

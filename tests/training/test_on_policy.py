@@ -1,0 +1,172 @@
+"""No stale data reaches an on-policy learner, however its builder was put together."""
+
+import dataclasses
+import json
+
+import jax.numpy as jnp
+import pytest
+from helpers import ENGINES, MATCH, left_to_3_13, read, rows, started, train, wait_until
+from nodes import LAUNCHERS, kill, not_on_3_10, pid_of
+from tiny_tasks import CASES, experiment, share_of_the_gap
+
+import acmekit
+from acmekit import RunError, UsageError
+from acmekit.actors import Actor
+from acmekit.builders import DQNBuilder, IMPALABuilder, IMPALAConfig, PPOBuilder, PPOConfig
+from acmekit.cli import main
+from acmekit.testing import Match
+
+SMALL = {"hidden_sizes": (8,), "batch_size": 6, "sequence_length": 4, "learning_rate": 0.02}
+RAW = {"normalise_observations": False, "normalise_rewards": False}
+
+
+class Intolerant(IMPALABuilder):
+    """Fails the run on any step whose action was taken by other weights than the learner's."""
+
+    def make_loss(self, networks, environment_spec):
+        plain = super().make_loss(networks, environment_spec)
+
+        def loss(parameters, batch, key):
+            output = plain(parameters, batch, key)
+            return output._replace(loss=jnp.where(output.metrics["log_rho"] < 1e-6, output.loss, jnp.nan))
+
+        return loss
+
+
+class HandBuilt(Intolerant):
+    on_policy = True
+
+
+class RarelyFetching(Actor):
+    """As Acme's actors are, which take one environment each."""
+
+    calls = 0
+
+    def select_action(self, observation):
+        return super().select_action(observation)
+
+    def update(self, wait=False):
+        if self.calls % 50 == 0:
+            super().update()
+        self.calls += 1
+
+
+class OldFashioned(HandBuilt):
+    def make_actor(self, random_key, policy, environment_spec, variable_source=None, adder=None):
+        return RarelyFetching(random_key, policy, environment_spec, variable_source, adder)
+
+    def make_dataset_iterator(self, replay_client):
+        yield from super().make_dataset_iterator(replay_client)
+
+
+def hand_built(cls, steps=600):
+    return acmekit.Experiment(cls(IMPALAConfig(**SMALL, **RAW)), Match, steps)
+
+
+def test_without_the_declaration_stale_data_gets_through(tmp_path):
+    with pytest.raises(RunError, match="NaN"):
+        train(hand_built(Intolerant), tmp_path, num_envs=4, replay="memory")
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("cls", [HandBuilt, OldFashioned])
+def test_with_it_none_does_and_the_run_counts_what_came_too_late(cls, engine, tmp_path, capsys):
+    result = train(hand_built(cls), tmp_path, num_envs=4, replay=engine)
+    report = result.on_policy
+    assert report["fresh_items"] == 6 * report["rollouts"] == 6 * result.learner_steps > 100
+    assert report["dropped_items"] > 0
+    assert "rollouts came from the current weights" in capsys.readouterr().err
+
+
+@left_to_3_13
+@pytest.mark.slow
+def test_nor_does_any_from_three_actors(tmp_path):
+    result = train(hand_built(HandBuilt, 3000), tmp_path, launcher="processes", num_actors=3, num_envs=3)
+    assert result.on_policy["rollouts"] == result.learner_steps > 50
+
+
+class TwoEpochs(IMPALABuilder):
+    on_policy = True
+
+    def make_dataset_iterator(self, replay_client):
+        for rollout in super().make_dataset_iterator(replay_client):
+            yield from (rollout, rollout)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_dataset_may_go_over_a_rollout_several_times_before_the_actors_go_on(engine, tmp_path):
+    result = train(hand_built(TwoEpochs), tmp_path, num_envs=6, replay=engine)
+    assert result.learner_steps == 2 * result.on_policy["rollouts"] > 50
+    assert result.on_policy["dropped_items"] == 0
+
+
+class NoQueue(DQNBuilder):
+    on_policy = True
+
+
+@pytest.mark.parametrize(
+    ("builder", "options", "message"),
+    [
+        (NoQueue(), {}, "table 'priority_table' is no queue"),
+        (PPOBuilder(), {"launcher": "processes", "lockstep": True}, "Leave out lockstep"),
+        (PPOBuilder(PPOConfig(variable_update_period=5)), {}, "Leave out variable_update_period"),
+        (PPOBuilder(PPOConfig(recurrent=True, unroll_length=20)), {}, "no multiple of sequence_length"),
+    ],
+)
+def test_what_cannot_be_on_policy_is_refused(builder, options, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        train(acmekit.Experiment(builder, Match, 100), tmp_path, replay="memory", **options)
+
+
+@pytest.mark.parametrize(("num_envs", "unrolls"), [(1, 4), (3, 6), (9, 9)])
+def test_ppo_learns_from_every_step_with_any_number_of_environments(num_envs, unrolls, tmp_path):
+    config = PPOConfig(hidden_sizes=(8,), unroll_length=4, num_unrolls=4, num_epochs=2, batch_size=8)
+    steps = 3 * unrolls * 4
+    result = train(acmekit.Experiment(PPOBuilder(config), Match, steps), tmp_path, num_envs=num_envs, replay="memory")
+    assert result.on_policy == {"rollouts": 3, "fresh_items": 3 * unrolls, "dropped_items": 0}
+    assert (result.actor_steps, result.learner_steps) == (steps, 3 * 2 * (unrolls * 4 // 8))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", [pytest.param(LAUNCHERS[0], marks=not_on_3_10), LAUNCHERS[1]])
+def test_ppo_learns_with_two_actors_and_no_lag(launcher, tmp_path):
+    agent, config, _, _ = CASES["ppo"]
+    feed_forward = experiment(agent, config | {"recurrent": False}, Match, 5000)
+    result = train(feed_forward, tmp_path, launcher=launcher, num_actors=2, num_envs=4, eval_episodes=20)
+    assert share_of_the_gap(result.eval_return, Match) > 0.9
+    assert {float(row["policy_lag"]) for row in rows(tmp_path, "learner")} == {0}
+    assert result.on_policy["fresh_items"] * config["unroll_length"] > 4500
+
+
+@left_to_3_13
+@pytest.mark.slow
+def test_a_run_goes_on_without_lag_after_an_actor_is_killed_and_after_a_resume(tmp_path, capsys):
+    flags = ["--launcher", "processes", "--num-actors", 2, "--unroll-length", 8, "--eval-every", 0]
+
+    def rollouts():
+        return (read(tmp_path, "status").get("on_policy") or {}).get("rollouts", 0)
+
+    with started("train", "ppo", MATCH, "--out", tmp_path, "--steps", 10**9, *flags) as process:
+        wait_until(lambda: rollouts() > 5 and len(read(tmp_path, "status")["actors"]) == 2)
+        killed = kill(tmp_path, "actor_1")
+        wait_until(lambda: pid_of(tmp_path, "actor_1") not in (None, killed))
+        so_far = rollouts()
+        wait_until(lambda: rollouts() > so_far + 20)
+        process.terminate()
+        process.wait()
+    before = read(tmp_path, "summary")
+    assert main(["resume", str(tmp_path), "--launcher", "single", "--steps", str(before["actor_steps"] + 640)]) == 0
+    assert {float(row["policy_lag"]) for row in rows(tmp_path, "learner")} == {0}
+    capsys.readouterr()
+    assert main(["status", str(tmp_path), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["on_policy"]["rollouts"] == 10
+
+
+def test_one_seed_gives_ppo_one_result(tmp_path):
+    config = PPOConfig(hidden_sizes=(8,), unroll_length=4, num_unrolls=4, num_epochs=2, batch_size=8)
+    losses = []
+    for name, seed in (("a", 0), ("b", 0), ("c", 1)):
+        seeded = dataclasses.replace(acmekit.Experiment(PPOBuilder(config), Match, 160), seed=seed)
+        train(seeded, tmp_path / name, num_envs=1, replay="memory", eval_episodes=0)
+        losses.append(rows(tmp_path / name, "learner")[-1]["loss"])
+    assert losses[0] == losses[1] != losses[2]
