@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 import pytest
-from helpers import spec_of
+from helpers import left_to_3_13, spec_of
 
 from acmekit.cli import main
 from acmekit.networks import as_network
@@ -54,6 +54,14 @@ def test_the_readmes_subclass_and_commands_work_and_its_run_can_be_exported(tmp_
     run_commands("acmekit export runs/cartpole")
     exec(*blocks("docs/tools.md", "python"), names := {})
     assert int(names["action"]) in (0, 1)
+
+
+@left_to_3_13
+@pytest.mark.slow
+def test_the_commands_for_data_sets_and_hindsight_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_commands(blocks("docs/offline.md", "sh")[0] + blocks("docs/hindsight.md", "sh")[0])
+    assert len(list(Path("runs").glob("*/summary.json"))) == 4
 
 
 def test_the_replay_pages_code_works(tmp_path, monkeypatch):
