@@ -141,12 +141,12 @@ def make_adder(
     return adder
 
 
-def fill_tables(
+def write_fixed_data(
     builder: protocols.Builder, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec, policy: object
 ) -> None:
     """Has the builder write its fixed data, if it has any."""
-    if hasattr(builder, "fill_tables"):
-        builder.fill_tables(replay_client, environment_spec, policy)
+    if hasattr(builder, "write_fixed_data"):
+        builder.write_fixed_data(replay_client, environment_spec, policy)
 
 
 def set_goals(adder: protocols.Adder | None, goals: Sequence[protocols.Goal], seed: int) -> None:

@@ -6,6 +6,7 @@ from acmekit.builders.config import LearnerConfig, NormalisingConfig, ReplayConf
 from acmekit.builders.cql import CQLBuilder, CQLConfig
 from acmekit.builders.dqn import DQNBuilder, DQNConfig
 from acmekit.builders.dqn.rainbow import RainbowBuilder, RainbowConfig
+from acmekit.builders.hindsight import counting_copies
 from acmekit.builders.impala import IMPALABuilder, IMPALAConfig
 from acmekit.builders.maddpg import MADDPGBuilder, MADDPGConfig
 from acmekit.builders.offline import OfflineBuilder, OfflineConfig
@@ -60,5 +61,6 @@ __all__ = [
     "TQCBuilder",
     "TQCConfig",
     "WrapperBuilder",
+    "counting_copies",
     "setting",
 ]

@@ -15,7 +15,7 @@ from acmekit.actors import Actor
 from acmekit.builders.config import LearnerConfig, NormalisingConfig, means_the_same
 from acmekit.compiling import split_once
 from acmekit.errors import UsageError, one_line
-from acmekit.learners import Learner, Losses, MakeMinibatches, Part
+from acmekit.learners import Learner, Losses, Minibatcher, Part
 from acmekit.settings import spelled
 from acmekit.specs import EnvironmentSpec, without_masks
 from acmekit.system.notices import warn_once
@@ -55,7 +55,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     Each element that `make_dataset_iterator` reads from the experience table, which must be a queue, is one rollout.
     """
     offline: bool = False
-    """Whether it learns only from what `fill_tables` writes. No actor then trains, and a run is counted in updates."""
+    """Whether it learns only from `write_fixed_data`. No actor then trains, and a run is counted in updates."""
     uses_goals: bool = False
     """Whether it needs a goal environment. Its adder's `set_goals` is then given a `protocols.Goal` for each."""
 
@@ -85,7 +85,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     ) -> protocols.Adder | None:
         """Writes an actor's experience to the tables."""
 
-    def fill_tables(
+    def write_fixed_data(
         self, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec, policy: PolicyT
     ) -> None:
         """Writes fixed data to the tables. The learner's process calls it at each launch, before the first update."""
@@ -108,7 +108,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
         """`loss(parameters, batch, key) -> LossOutput`, or such functions by the name of the part that each trains."""
         raise UsageError(f"{type(self).__name__} must define make_parts and make_loss, or else make_learner.")
 
-    def make_minibatches(self, networks: NetworksT, environment_spec: EnvironmentSpec) -> MakeMinibatches | None:
+    def make_minibatcher(self, networks: NetworksT, environment_spec: EnvironmentSpec) -> Minibatcher | None:
         """`(parameters, items, key) -> Minibatches`, which runs once on each dataset element and makes its batches.
 
         With None, an element is cut into batches of `batch_size` items.
@@ -159,7 +159,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
             logger=logger_fn("learner") if logger_fn else None,
             counter=counter,
             mixed_precision=_asks_for_mixed_precision(self.config),
-            minibatches=self.make_minibatches(networks, environment_spec),
+            minibatches=self.make_minibatcher(networks, environment_spec),
         )
 
     def _priority_updater(

@@ -1,6 +1,8 @@
 """The settings that several agents share. A subclass that changes a default keeps the help and the range."""
 
 import dataclasses
+import inspect
+import logging
 from typing import Any, ClassVar, Literal
 
 import optax
@@ -8,6 +10,9 @@ import optax
 from acmekit.errors import UsageError
 from acmekit.learners import RewardNormaliser, adam
 from acmekit.settings import Settings, describe, setting, spelled
+from acmekit.system.notices import warn_once
+
+_log = logging.getLogger(__name__)
 
 MAX_ITEMS_PER_ELEMENT = 2**20
 MAX_TABLE_SIZE = 2**31 - 1  # Reverb's limit.
@@ -17,6 +22,18 @@ def means_the_same(config: object, base: type, name: str) -> bool:
     """Whether a setting is still `base`'s. An agent for the first release may have declared its own of that name."""
     own, inherited = describe(type(config)).get(name), describe(base)[name]
     return own is not None and (own.annotation, own.metadata) == (inherited.annotation, inherited.metadata)
+
+
+def is_left_to(base: type, config: object, name: str) -> bool:
+    """Whether a config has a setting from `base`, and no subclass declares it again, even with the same type."""
+    if not isinstance(config, base):
+        return False
+    declaring = next(cls for cls in type(config).__mro__ if name in inspect.get_annotations(cls))
+    if declaring is not base and getattr(config, name) and means_the_same(config, base, name):
+        warn_once(
+            _log, "%s declares %s itself, so acmekit's own is off; a preset can set that", declaring.__name__, name
+        )
+    return declaring is base
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

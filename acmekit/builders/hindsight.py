@@ -1,13 +1,20 @@
 """Hindsight as an option of the agents that learn from n-step transitions."""
 
 import dataclasses
+import logging
+import operator
 from typing import Literal, TypeVar
 
 from acmekit import replay
 from acmekit.adders import BatchAdder, HindsightAdder, NStepAdder
 from acmekit.adders.hindsight import copies_per_step
-from acmekit.builders.config import MAX_TABLE_SIZE, ReplayConfig, means_the_same
-from acmekit.settings import setting
+from acmekit.builders.config import MAX_TABLE_SIZE, ReplayConfig, is_left_to
+from acmekit.settings import setting, spelled
+from acmekit.system.notices import warn_once
+
+_log = logging.getLogger(__name__)
+
+_options_of = operator.attrgetter("hindsight_strategy", "hindsight_goals")
 
 Config = TypeVar("Config", bound="HindsightConfig")
 
@@ -23,18 +30,16 @@ class HindsightConfig(ReplayConfig):
     hindsight_goals: int = setting(4, "New goals for each step. With final there is one.", minimum=1, maximum=100)
 
 
-def uses_hindsight(config: object) -> bool:
-    """Whether a config asks for hindsight."""
-    return (
-        isinstance(config, HindsightConfig)
-        and config.hindsight
-        and means_the_same(config, HindsightConfig, "hindsight")
-    )
+def uses_hindsight(config: HindsightConfig) -> bool:
+    """Whether a config asks for hindsight. An agent for the first release may have its own setting of that name."""
+    return is_left_to(HindsightConfig, config, "hindsight") and config.hindsight
 
 
 def counting_copies(config: Config) -> Config:
-    """The config of the table. Users' sizes and ratio count real steps, so that hindsight changes no run's length."""
+    """The config for a table's sizes and ratio. The user's count real steps, and hindsight stores copies of each."""
     if not uses_hindsight(config):
+        if is_left_to(HindsightConfig, config, "hindsight") and _options_of(config) != _options_of(HindsightConfig):
+            warn_once(_log, "the settings of hindsight have no effect without %s", spelled("hindsight"))
         return config
     copies = copies_per_step(config.hindsight_strategy, config.hindsight_goals)
     return dataclasses.replace(

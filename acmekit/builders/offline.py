@@ -8,7 +8,7 @@ from typing import ClassVar
 from acmekit import data, protocols, replay
 from acmekit.adders import BatchAdder, NStepAdder
 from acmekit.builders.base import Builder, NetworksT, PolicyT
-from acmekit.builders.config import MAX_TABLE_SIZE, LearnerConfig, NormalisingConfig, means_the_same
+from acmekit.builders.config import MAX_TABLE_SIZE, LearnerConfig, NormalisingConfig, is_left_to
 from acmekit.data.layout import locate
 from acmekit.errors import UsageError
 from acmekit.settings import setting
@@ -32,11 +32,10 @@ class DatasetConfig(LearnerConfig):
             object.__setattr__(self, "dataset", str(locate(name)))
 
 
-def dataset_name(config: object) -> str | None:
-    """The data set that a config names, if it does."""
-    if isinstance(config, DatasetConfig) and config.dataset and means_the_same(config, DatasetConfig, "dataset"):
-        return config.dataset
-    return None
+def dataset_name(config: DatasetConfig) -> str | None:
+    """The data set that a config names. An agent for the first release may have its own setting of that name."""
+    is_ours = isinstance(config, OfflineConfig) or is_left_to(DatasetConfig, config, "dataset")
+    return config.dataset if is_ours else None
 
 
 def fixed_table(name: str, size: int, signature: Nest) -> "replay.Table":
@@ -106,7 +105,7 @@ class OfflineBuilder(Builder[NetworksT, PolicyT]):
         """The adder that turns the data set's episodes into items."""
         return NStepAdder(replay_client, 1, self.config.discount, self.config.replay_table_name)
 
-    def fill_tables(
+    def write_fixed_data(
         self, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec, policy: PolicyT
     ) -> None:
         """Writes the data set."""

@@ -13,7 +13,7 @@ from acmekit.adders import BatchAdder
 from acmekit.builders.base import Builder, NetworksT, PolicyT
 from acmekit.builders.demonstrations import mixed_in
 from acmekit.errors import UsageError
-from acmekit.learners import Losses, MakeMinibatches, Part
+from acmekit.learners import Losses, Minibatcher, Part
 from acmekit.replay.limiter import RateLimiter
 from acmekit.replay.spec import Selector
 from acmekit.specs import EnvironmentSpec
@@ -35,9 +35,12 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         self.action_kinds = acme_compat.action_kinds_of(builder)
         self.default_num_envs = acme_compat.default_num_envs_of(builder)
         self.uses_state = acme_compat.uses_state(builder)
-        self.on_policy = type(self).on_policy or acme_compat.is_on_policy(builder)
-        self.offline = type(self).offline or acme_compat.is_offline(builder)
-        self.uses_goals = type(self).uses_goals or acme_compat.uses_goals(builder)
+        if acme_compat.is_on_policy(builder):
+            self.on_policy = True
+        if acme_compat.is_offline(builder):
+            self.offline = True
+        if acme_compat.uses_goals(builder):
+            self.uses_goals = True
 
     @property
     def obeys_action_masks(self) -> bool:  # type: ignore[override]
@@ -63,11 +66,11 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         """The wrapped builder's adder."""
         return acme_compat.make_adder(self.builder, replay_client, environment_spec, policy)
 
-    def fill_tables(
+    def write_fixed_data(
         self, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec, policy: PolicyT
     ) -> None:
         """Has the wrapped builder write its fixed data, if it has any."""
-        acme_compat.fill_tables(self.builder, replay_client, environment_spec, policy)
+        acme_compat.write_fixed_data(self.builder, replay_client, environment_spec, policy)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> Any:
         """The wrapped builder's default networks, or None if it makes none."""
@@ -87,9 +90,9 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         """The wrapped builder's loss."""
         return self.builder.make_loss(networks, environment_spec)
 
-    def make_minibatches(self, networks: NetworksT, environment_spec: EnvironmentSpec) -> MakeMinibatches | None:
+    def make_minibatcher(self, networks: NetworksT, environment_spec: EnvironmentSpec) -> Minibatcher | None:
         """The wrapped builder's way of making batches, if it has one."""
-        return self.builder.make_minibatches(networks, environment_spec) if isinstance(self.builder, Builder) else None
+        return self.builder.make_minibatcher(networks, environment_spec) if isinstance(self.builder, Builder) else None
 
     def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
         """The wrapped builder's dataset."""
@@ -120,7 +123,7 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         arguments = (random_key, networks, dataset, logger_fn, environment_spec, replay_client, counter)
         if type(self.builder).make_learner is Builder.make_learner:
             return super().make_learner(*arguments)
-        overridden = [name for name in ("make_parts", "make_loss", "make_minibatches") if self._overrides(name)]
+        overridden = [name for name in ("make_parts", "make_loss", "make_minibatcher") if self._overrides(name)]
         if not overridden:
             return self.builder.make_learner(*arguments)
         called = set()
@@ -182,6 +185,11 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
                 raise UsageError(f"{argument} must be a function that returns it.\nPut `lambda:` before it.")
         if not 0 < share <= 1:
             raise UsageError(f"share must be above 0 and at most 1, but it is {share}.")
+        if share_iterator and acme_compat.is_on_policy(builder):
+            raise UsageError(
+                f"{type(builder).__name__} is on-policy, so older items cannot be mixed into its batches.\n"
+                "Give share_iterator=False, and read the second table in wrap_learner."
+            )
         self.name = name
         self.max_size = max_size
         self.sampler = sampler

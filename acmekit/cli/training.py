@@ -11,8 +11,11 @@ from acmekit.cli.parser import Parser
 from acmekit.errors import Interrupted
 from acmekit.launch import Experiment, run
 from acmekit.runs import RunDirectory
+from acmekit.settings import as_flag
 
 _log = logging.getLogger(__name__)
+
+_DECAYS = ("learning_rate_decay_updates", "learning_rate_decay_steps")
 
 
 def read_training_request(parser: Parser, arguments: Sequence[str]) -> Request:
@@ -33,14 +36,16 @@ def read_training_request(parser: Parser, arguments: Sequence[str]) -> Request:
 
 def _warn_of_early_decay(request: Request) -> None:
     """A preset's learning rate has nearly gone by the end of the preset's own steps."""
-    steps, decay = (request.preset_values.get(name) for name in ("steps", "learning_rate_decay_updates"))
-    if not (steps and decay) or "learning_rate_decay_updates" in request.given:
+    preset = request.preset_values
+    name = next((name for name in _DECAYS if preset.get(name)), None)
+    steps = preset.get("steps")
+    if not (steps and name) or request.given.intersection(_DECAYS):
         return
     factor = request.experiment.max_num_actor_steps / steps
     if factor >= 2:
         _log.warning(
             f"the preset's learning rate falls to 1% within about {steps:,} steps; to spread that over this run, give "
-            f"--learning-rate-decay-updates {round(decay * factor)}"
+            f"{as_flag(name)} {round(preset[name] * factor)}"
         )
 
 

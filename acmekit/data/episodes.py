@@ -1,5 +1,6 @@
 """Whole episodes, and their way into replay."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,12 @@ import numpy as np
 
 from acmekit import specs
 from acmekit.adders import BatchAdder
+from acmekit.errors import RunError
+from acmekit.system.notices import warn_once
+from acmekit.trees import named_leaves
 from acmekit.types import BatchStep, Nest
+
+_log = logging.getLogger(__name__)
 
 # Episodes are given to an adder side by side, as a step of many costs little more than a step of one.
 _MOST_SIDE_BY_SIDE = 256
@@ -23,6 +29,27 @@ class Episode(NamedTuple):
     reward: np.ndarray
     discount: np.ndarray
     """0 on termination. A time limit leaves it at 1."""
+
+
+def checked(episode: Episode, spec: specs.EnvironmentSpec) -> Episode:
+    """The episode, with its actions inside a Box's bounds. Raises `RunError` for one that no agent can learn from."""
+    for name, leaf in named_leaves(episode).items():
+        if not np.isfinite(leaf).all():
+            raise RunError(f"its {name} is not finite in float32.")
+    kind = specs.action_kind(spec.actions)
+    if kind == "Box":
+        clipped = episode.action.clip(*specs.bounds(spec.actions))
+        if not np.allclose(clipped, episode.action):
+            warn_once(_log, "the data set has actions outside their space; they are clipped to its bounds")
+        return episode._replace(action=clipped)
+    legal = episode.observation.get(specs.MASK) if isinstance(episode.observation, dict) else None
+    if legal is not None and kind in ("Discrete", "MultiDiscrete"):
+        sizes = np.ravel(spec.actions.num_values)
+        entries = episode.action.reshape(-1, len(sizes)) + sizes.cumsum() - sizes
+        illegal_steps, _ = np.nonzero(np.take_along_axis(legal[:-1], entries, axis=1) == 0)
+        if len(illegal_steps):
+            raise RunError(f"its action at step {illegal_steps[0]:,} is one that its {specs.MASK} forbids.")
+    return episode
 
 
 def play_into(adder: BatchAdder, episodes: Iterable[Episode], extras_spec: Nest = ()) -> None:

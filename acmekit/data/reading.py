@@ -1,21 +1,25 @@
 """Reads a data set, and refuses one that is damaged or does not fit."""
 
 import contextlib
-import dataclasses
 import json
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import gymnasium
 import jax
 import numpy as np
 
 from acmekit import specs
 from acmekit.data import layout
-from acmekit.data.episodes import Episode
+from acmekit.data.episodes import Episode, checked
 from acmekit.envs import Space
 from acmekit.errors import RunError, UsageError, one_line
+from acmekit.system.notices import warn_once
 from acmekit.trees import Nest, named_leaves
+
+_log = logging.getLogger(__name__)
 
 _WAY_OUT = "Copy, download or record it again."
 
@@ -48,13 +52,11 @@ class DataSet:
             self._metadata = json.loads((self._folder / layout.METADATA).read_text(encoding="utf-8-sig"))
             self.num_episodes = int(self._metadata["total_episodes"])
             self.num_steps = int(self._metadata["total_steps"])
-            observation, action = (
-                deserialize_space(self._metadata[f"{key}_space"]) for key in ("observation", "action")
-            )
+            # Older data sets leave their spaces to the environment that they name.
+            described = {key: self._metadata.get(f"{key}_space") for key in ("observation", "action")}
+            self._described = {key: deserialize_space(text) for key, text in described.items() if text}
         if min(self.num_episodes, self.num_steps) < 1:
             raise UsageError(f"the data set {self.path} is empty.\nRecord some episodes.")
-        self._observation = Space.of(observation)
-        self._action = Space.of(action, is_action=True)
 
     @contextlib.contextmanager
     def _reading(self, what: str) -> Iterator[None]:
@@ -70,10 +72,25 @@ class DataSet:
                 f"the data set {self.path} is truncated or damaged in {what} ({one_line(error)}).\n{_WAY_OUT}"
             ) from error
 
+    def _stored_spaces(self, spec: specs.EnvironmentSpec) -> dict[str, gymnasium.Space]:
+        """The spaces of the observations and the actions in the files."""
+        assumed = {key: Space.of(nest, key == "action") for key, nest in _spaces_of(spec).items()}
+        return {key: layout.gymnasium_space(space.leaves) for key, space in assumed.items()} | self._described
+
+    def _spaces(self, spec: specs.EnvironmentSpec) -> dict[str, Space]:
+        """Those spaces, without any text, which no agent can see."""
+        try:
+            return {
+                key: Space.of(_without_text(each), key == "action") for key, each in self._stored_spaces(spec).items()
+            }
+        except UsageError as error:
+            cause = str(error).splitlines()[0].replace("the environment's", "its")
+            raise UsageError(f"the data set {self.path} cannot be used: {cause}") from None
+
     def check(self, spec: specs.EnvironmentSpec) -> None:
         """Refuses a data set that was made for other spaces, or whose last episode cannot be read."""
-        own = {"observation": self._observation.spec(), "action": self._action.spec()}
-        wanted = {"observation": specs.without_masks(spec.observations), "action": spec.actions}
+        wanted = _spaces_of(spec)
+        own = {key: space.spec() for key, space in self._spaces(spec).items()}
         found, needed = _in_words(own), _in_words(wanted)
         for name in found | needed:
             if found.get(name) != needed.get(name):
@@ -99,39 +116,60 @@ class DataSet:
             )
 
     def _read(self, spec: specs.EnvironmentSpec, numbers: range) -> Iterator[Episode]:
+        spaces = self._spaces(spec)
         with self._reading("its file of episodes"):
-            stored = iter(self._storage().get_episodes(numbers))
+            all_stored = iter(self._storage(spec).get_episodes(numbers))
         for number in numbers:
+            with self._reading(f"its file of episodes, when asked for episode {number:,}"):
+                stored = next(all_stored)
             with self._reading(f"episode {number:,}"):
-                episode = self._as_agents_see(next(stored), spec)
+                episode = checked(_as_agents_see(stored, spaces, spec), spec)
             yield episode
 
-    def _storage(self) -> Any:
+    def _storage(self, spec: specs.EnvironmentSpec) -> Any:
         # Not through `MinariStorage.read`, which may build the environment that the description names.
         from minari.dataset._storages import get_minari_storage
 
-        leaves = self._observation.leaves
+        observation, action = self._stored_spaces(spec).values()
         if not self._metadata.get("jpeg_encoding", True):  # Minari 0.5.3 takes every image of bytes for a JPEG.
-            leaves = jax.tree.map(lambda leaf: dataclasses.replace(leaf, dtype="float64"), leaves)
-        spaces = layout.gymnasium_space(leaves), layout.gymnasium_space(self._action.leaves)
-        return get_minari_storage(self._metadata.get("data_format", "hdf5"))(self._folder, *spaces)
+            observation = _without_images(observation)
+        return get_minari_storage(self._metadata.get("data_format", "hdf5"))(self._folder, observation, action)
 
-    def _as_agents_see(self, stored: Mapping[str, Any], spec: specs.EnvironmentSpec) -> Episode:
-        steps = len(stored["rewards"])
-        observation = self._observation.encode(stored["observations"], (steps + 1,))
-        observation = _in_structure(observation, specs.without_masks(spec.observations))
-        if specs.is_masked(spec.observations):
-            shape = (steps + 1, *spec.observations[specs.MASK].shape)
-            legal = (stored.get("infos") or {}).get(specs.MASK, np.ones(shape))
-            observation = {specs.MASK: (np.reshape(legal, shape) != 0).astype(np.int8), specs.UNMASKED: observation}
-        action = _in_structure(self._action.encode(stored["actions"], (steps,), "action"), spec.actions)
-        reward = np.asarray(stored["rewards"], np.float32).reshape(steps)
-        discount = np.logical_not(stored["terminations"]).astype(np.float32).reshape(steps)
-        episode = Episode(observation, action, reward, discount)
-        for name, leaf in named_leaves(episode).items():
-            if not np.isfinite(leaf).all():
-                raise RunError(f"its {name} is not finite in float32.")
-        return episode
+
+def _spaces_of(spec: specs.EnvironmentSpec) -> dict[str, Nest]:
+    return {"observation": specs.without_masks(spec.observations), "action": spec.actions}
+
+
+def _without_text(space: gymnasium.Space) -> gymnasium.Space:
+    if not isinstance(space, gymnasium.spaces.Dict):
+        return space
+    kept = {key: child for key, child in space.items() if not isinstance(child, gymnasium.spaces.Text)}
+    return gymnasium.spaces.Dict({key: _without_text(child) for key, child in kept.items()})
+
+
+def _without_images(space: gymnasium.Space) -> gymnasium.Space:
+    if isinstance(space, gymnasium.spaces.Dict):
+        return gymnasium.spaces.Dict({key: _without_images(child) for key, child in space.items()})
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return gymnasium.spaces.Tuple(map(_without_images, space))
+    return gymnasium.spaces.Box(0, 255, space.shape) if isinstance(space, gymnasium.spaces.Box) else space
+
+
+def _as_agents_see(stored: Mapping[str, Any], spaces: Mapping[str, Space], spec: specs.EnvironmentSpec) -> Episode:
+    steps = len(stored["rewards"])
+    observation = spaces["observation"].encode(stored["observations"], (steps + 1,))
+    observation = _in_structure(observation, specs.without_masks(spec.observations))
+    if specs.is_masked(spec.observations):
+        shape = (steps + 1, *spec.observations[specs.MASK].shape)
+        legal = (stored.get("infos") or {}).get(specs.MASK)
+        if legal is None:
+            warn_once(_log, "the data set's infos have no %s, so every action counts as legal in it", specs.MASK)
+            legal = np.ones(shape)
+        observation = {specs.MASK: (np.reshape(legal, shape) != 0).astype(np.int8), specs.UNMASKED: observation}
+    action = _in_structure(spaces["action"].encode(stored["actions"], (steps,), "action"), spec.actions)
+    reward = np.asarray(stored["rewards"], np.float32).reshape(steps)
+    discount = np.logical_not(stored["terminations"]).astype(np.float32).reshape(steps)
+    return Episode(observation, action, reward, discount)
 
 
 def _in_words(spaces: Mapping[str, Nest]) -> dict[str, str]:

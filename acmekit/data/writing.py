@@ -12,12 +12,14 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from acmekit import specs
 from acmekit.data import layout
 from acmekit.data.episodes import Episode
 from acmekit.envs import Space, Spaces
+from acmekit.envs.leaves import Leaf
 from acmekit.errors import UsageError
 from acmekit.trees import Nest
 
@@ -84,9 +86,9 @@ def _write_episode(group: Any, number: int, episode: Episode, spaces: Spaces) ->
     truncations = np.zeros_like(terminations)
     truncations[-1] = not terminations[-1]
     rewards = episode.reward.astype(float)
-    own_space = Space(specs.without_masks(spaces.observation.leaves))
+    leaves, observation = specs.without_masks((spaces.observation.leaves, episode.observation))
     arrays = {
-        "observations": own_space.decode(specs.without_masks(episode.observation)),
+        "observations": jax.tree.map(Leaf.restore, leaves, observation),
         "actions": Space(spaces.action.leaves).decode(episode.action),
         "rewards": rewards,
         "terminations": terminations,

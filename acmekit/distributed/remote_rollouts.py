@@ -28,12 +28,13 @@ class RemoteRollouts:
         self._variables = variables
         self._rollouts = Rollouts(trainer, client, self._ask)
         self._asked_at = 0.0
+        self._sent_at = 0.0
         self._latest_item_at = 0.0
 
     def _ask(self, request: RolloutRequest) -> None:
         self._variables.request = request
         self._variables.publish()
-        self._asked_at = self._latest_item_at = time.monotonic()
+        self._asked_at = self._latest_item_at = self._sent_at = time.monotonic()
 
     def state(self) -> pacing.State:
         """A rollout that the run's last step leaves incomplete is not learned from."""
@@ -56,8 +57,9 @@ class RemoteRollouts:
         if self._client.collected != before:
             self._latest_item_at = now
         patience = max(_LEAST_PATIENCE_SECONDS, self._latest_item_at - self._asked_at)
-        if self._rollouts.is_open and now > self._latest_item_at + patience:
-            self._rollouts.ask()
+        if self._rollouts.is_open and now > max(self._latest_item_at, self._sent_at) + patience:
+            self._variables.publish()
+            self._sent_at = now
 
     def act(self) -> None:
         """Nothing: the actors step when they are sent weights."""

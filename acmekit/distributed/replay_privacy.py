@@ -10,7 +10,7 @@ _PACKAGE = Path(__file__).parents[1]
 _METHODS_THAT_SEE_REPLAY = (
     "make_replay_tables",
     "make_adder",
-    "fill_tables",
+    "write_fixed_data",
     "make_actor",
     "make_dataset_iterator",
     "make_learner",

@@ -132,6 +132,10 @@ class Leaf:
                 f"the float32 in which agents see its space ({self}).\nScale the value down, or clip it."
             ) from None
 
+    def restore(self, value: npt.ArrayLike) -> np.ndarray:
+        """An observation that `encode` gave, in the environment's own dtype and numbering. Nothing is clipped."""
+        return np.array(value, self.dtype) if self.kind == "Box" else np.asarray(self.decode(value))
+
     def decode(self, value: npt.ArrayLike) -> np.ndarray | np.generic | int:
         """An agent's value in the environment's own dtype and numbering. One int64 category becomes an `int`."""
         if self.kind == "Box":

@@ -1,8 +1,10 @@
 """Builds a run's first environments, before anything is written, and keeps those that its own process will use."""
 
 import contextlib
+import dataclasses
 import logging
 
+from acmekit import acme_compat
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
@@ -31,6 +33,8 @@ def probe(experiment: Experiment, options: RunOptions, directory: RunDirectory, 
         on_refusal.callback(prebuilt.close)
         spaces = _build(experiment, options, saved, directory.checkpoints.newest_step(), prebuilt)
         on_refusal.pop_all()
+    if prebuilt.vector_size and acme_compat.is_on_policy(experiment.builder):  # The size of its rollouts follows this.
+        options = dataclasses.replace(options, num_envs=prebuilt.vector_size)
     return RunContext(experiment, options, spaces, directory, prebuilt)
 
 
@@ -47,4 +51,4 @@ def _build(experiment: Experiment, options: RunOptions, saved: Spaces | None, st
         batch = prebuilt.build("evaluation", experiment, evaluation_seeds, saved)
         batch.seed(evaluation_seeds)  # A reset made by now would lack the normalisers' statistics of training.
         return batch.spaces
-    return environments.probe_spaces(experiment, saved)
+    return environments.probe_spaces(experiment, saved, prebuilt)

@@ -1,7 +1,7 @@
 """The one learner, which trains any named parts on any losses, and the pieces that agents' losses share."""
 
 from acmekit.learners.learner import Learner
-from acmekit.learners.minibatches import MakeMinibatches, Minibatches, shuffled_epochs
+from acmekit.learners.minibatches import Minibatcher, Minibatches, shuffled_epochs
 from acmekit.learners.update import Loss, Losses, Part, adam
 from acmekit.learners.wrapper import LearnerWrapper
 from acmekit.rewards import RewardNormaliser
@@ -14,7 +14,7 @@ __all__ = [
     "Loss",
     "LossOutput",
     "Losses",
-    "MakeMinibatches",
+    "Minibatcher",
     "Minibatches",
     "Parameters",
     "Part",

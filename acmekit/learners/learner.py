@@ -16,7 +16,7 @@ from acmekit.compiling import copied_to_device, is_jit_off, options_for_learning
 from acmekit.errors import RunError, UsageError
 from acmekit.learners import convolutions, jaxprs, precision, products, sharding
 from acmekit.learners.metric_names import PER_LOSS_METRICS, logged_names
-from acmekit.learners.minibatches import MakeMinibatches, update_on_minibatches
+from acmekit.learners.minibatches import Minibatcher, update_on_minibatches
 from acmekit.learners.update import (
     Losses,
     Part,
@@ -76,7 +76,7 @@ class Learner(acme.Learner):
         logger: protocols.Logger | None = None,
         counter: protocols.Counter | None = None,
         mixed_precision: bool = False,
-        minibatches: MakeMinibatches | None = None,
+        minibatches: Minibatcher | None = None,
     ) -> None:
         parts = with_reward_statistics(parts)
         self.updates = 0

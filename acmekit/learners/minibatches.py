@@ -25,7 +25,7 @@ class Minibatches(NamedTuple):
     """Values to log. An array is logged as its mean."""
 
 
-MakeMinibatches = Callable[[Parameters, Nest, jax.Array], Minibatches]
+Minibatcher = Callable[[Parameters, Nest, jax.Array], Minibatches]
 """`(parameters, the element's items, key)`, a pure function."""
 
 
@@ -37,7 +37,7 @@ def shuffled_epochs(key: jax.Array, count: int, batch_size: int, epochs: int) ->
 
 
 def update_on_minibatches(
-    parts: Mapping[str, Part], groups: Sequence[LossGroup], make: MakeMinibatches, state: State, element: Batch
+    parts: Mapping[str, Part], groups: Sequence[LossGroup], make: Minibatcher, state: State, element: Batch
 ) -> tuple[State, list[UpdateOutput]]:
     """Updates the normalisers once, and then makes a gradient update on each of the element's minibatches.
 
@@ -48,9 +48,9 @@ def update_on_minibatches(
     parameters, element = normalised(parts, state.parameters, element)
     made = make(parameters, element.data, own_key)
     if not isinstance(made, Minibatches) or jnp.ndim(made.rows) != 2 or not made.rows.size:
-        raise UsageError("the function from make_minibatches must return Minibatches whose rows are [update, batch].")
+        raise UsageError("the function from make_minibatcher must return Minibatches whose rows are [update, batch].")
     if unknown := made.statistics.keys() - parameters.statistics.keys():
-        raise UsageError(f"make_minibatches gives the statistics {sorted(unknown)}, which make_parts has no Part for.")
+        raise UsageError(f"make_minibatcher gives the statistics {sorted(unknown)}, which make_parts has no Part for.")
     parameters = parameters._replace(statistics=parameters.statistics | dict(made.statistics))
 
     def update(state: State, rows: jax.Array) -> tuple[State, list[UpdateOutput]]:

@@ -5,7 +5,7 @@ a queue has no other use for, so no signature changes. The learner's end lets on
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy.typing as npt
@@ -13,6 +13,7 @@ import numpy.typing as npt
 from acmekit.errors import UsageError
 from acmekit.replay.client import ClientView
 from acmekit.replay.memory.datasets import OnDemand
+from acmekit.replay.prefetch import Prefetcher
 from acmekit.replay.protocols import Dataset, ReplayClient
 from acmekit.replay.samples import ReplaySample, concatenate
 from acmekit.replay.spec import TableInfo
@@ -81,6 +82,8 @@ class FreshClient(ClientView):
     Attributes:
         size: The items of a rollout, or 0 until the builder has opened the dataset.
         is_wanted: Whether the dataset has been asked for a rollout that is not yet complete.
+        is_read_ahead: Whether it has been asked from a thread of the builder's own.
+        rollouts: How many the dataset has been given.
         dropped: The items that came too late for their rollout.
     """
 
@@ -90,12 +93,15 @@ class FreshClient(ClientView):
         self.table = table
         self.size = 0
         self.is_wanted = False
+        self.is_read_ahead = False
+        self.rollouts = 0
         self.dropped = 0
+        self._collector = self._reader = threading.current_thread()
         # One at a time, or the last items of a rollout could wait in a batch that stale ones have left incomplete.
         self._items = client.dataset(table, 1)
         self._fresh: list[ReplaySample] = []
         self._rollout: ReplaySample | None = None
-        self._lock = threading.Lock()  # A builder's generator may ask from a thread that reads ahead.
+        self._lock = threading.Lock()  # A builder's generator runs in another thread.
 
     def dataset(self, table: str, batch_size: int) -> Dataset[ReplaySample]:
         """Endless samples of `batch_size` items each. Those of the experience table come from the current weights."""
@@ -106,13 +112,19 @@ class FreshClient(ClientView):
                 f"make_dataset_iterator reads table {table!r} twice.\nAn on-policy agent needs one reader."
             )
         self.size = batch_size
-        return OnDemand(self._take_rollout, lambda: f"a rollout of {self.client.explain(table)}")
+        return OnDemand(self._take_rollout, lambda: f"a rollout of {self.client.explain(table)}", self._collector)
 
     def prefetch(self, source: Iterable[Element]) -> Dataset[Element]:
         """Turns any iterable over this client's datasets into a `Dataset`."""
-        return source if isinstance(source, OnDemand) else self.client.prefetch(source)
+        return source if isinstance(source, OnDemand) else Prefetcher(self._read(source))
+
+    def _read(self, source: Iterable[Element]) -> Iterator[Element]:
+        self._reader = threading.current_thread()
+        yield from source
 
     def _take_rollout(self) -> ReplaySample | None:
+        if threading.current_thread() is not self._reader:
+            self.is_read_ahead = True
         with self._lock:
             rollout, self._rollout = self._rollout, None
             self.is_wanted = rollout is None
@@ -127,7 +139,7 @@ class FreshClient(ClientView):
         """Reads what has arrived, waiting up to `timeout` seconds for each item, and drops what is not of `version`.
 
         Returns:
-            Whether the rollout is complete.
+            Whether the rollout is complete. If the dataset does not want it, it is dropped too.
         """
         while len(self._fresh) < self.size:
             if not self._items.ready(timeout):
@@ -138,7 +150,11 @@ class FreshClient(ClientView):
             else:
                 self.dropped += 1
         with self._lock:
-            self._rollout = concatenate(self._fresh)
+            if self.is_wanted:
+                self._rollout = concatenate(self._fresh)
+                self.rollouts += 1
+            else:
+                self.dropped += self.size
             self.is_wanted = False
         self._fresh = []
         return True

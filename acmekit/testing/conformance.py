@@ -141,8 +141,8 @@ class _Trial:
         """Makes every check."""
         agent, client = self._agent, self._client
         opened_before = list(client.datasets)
-        with _blaming("fill_tables"):
-            agent.fill_tables(client)
+        with _blaming("write_fixed_data"):
+            agent.write_fixed_data(client)
         learner = self._make_learner(seed=0)
         self._learners_datasets = [dataset for dataset in client.datasets if dataset not in opened_before]
         source = checks.CountingSource(learner.original)

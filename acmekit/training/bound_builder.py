@@ -42,13 +42,9 @@ class BoundBuilder:
             require_queue(replay.describe(tables[0]))
         return list(tables)
 
-    def fill_tables(self, client: replay.ReplayClient) -> None:
+    def write_fixed_data(self, client: replay.ReplayClient) -> None:
         """Has the builder write its fixed data, if it has any."""
-        was_blocking, client.blocking = client.blocking, True  # Or a whole data set could queue up in the client.
-        try:
-            acme_compat.fill_tables(self._builder, client, self.spec, self.policy)
-        finally:
-            client.blocking = was_blocking
+        acme_compat.write_fixed_data(self._builder, client, self.spec, self.policy)
 
     def goals_of(self, environments: EnvironmentBatch) -> Sequence[protocols.Goal]:
         """The goal of each environment, if the builder uses goals."""

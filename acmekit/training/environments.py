@@ -10,6 +10,7 @@ from acmekit.builders import registry
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, Spaces, atari, make_batch
 from acmekit.envs.goals import goals_of
 from acmekit.envs.inspection.normalisers import warn_of_pitfalls
+from acmekit.envs.vector import Vector
 from acmekit.errors import FactoryError
 from acmekit.training import seeds
 from acmekit.training.experiment import Experiment
@@ -24,7 +25,14 @@ class Prebuilt:
     """
 
     def __init__(self) -> None:
+        self.vector_size: int | None = None
+        """The size of the vector environment that the factory returns, if it does so whatever is asked of it."""
         self._batches: dict[str, EnvironmentBatch] = {}
+
+    def note_size(self, batch: EnvironmentBatch, asked: int) -> None:
+        """Takes note of a batch from the training environment's factory, which was asked for this many."""
+        if batch.size != asked or (asked == 1 and isinstance(batch, Vector)):
+            self.vector_size = batch.size
 
     def keep(self, purpose: str, batch: EnvironmentBatch) -> None:
         """Holds a batch for "training" or for "evaluation"."""
@@ -41,6 +49,7 @@ class Prebuilt:
         """Builds and holds a batch, and settles its spaces. A run that has `saved` spaces seeks no new masks."""
         batch = make_environments(experiment, own_seeds, saved)
         self.keep(purpose, batch)
+        self.note_size(batch, len(own_seeds))
         settle_spaces(experiment, batch, seek_masks and saved is None)
         return batch
 
@@ -104,11 +113,13 @@ def _offers_masks(batch: EnvironmentBatch) -> bool:
         return False
 
 
-def probe_spaces(experiment: Experiment, saved: Spaces | None = None) -> Spaces:
+def probe_spaces(experiment: Experiment, saved: Spaces | None = None, notes: Prebuilt | None = None) -> Spaces:
     """Builds one environment to settle its spaces, and closes it. `saved` are those of the run that is resumed."""
     seed, evaluation_seed = seeds.derive(experiment.seed, seeds.PROBE, count=2)
     with contextlib.closing(make_environments(experiment, [seed], saved)) as probe:
         spaces = settle_spaces(experiment, probe, seek_masks=saved is None)
+        if notes:
+            notes.note_size(probe, 1)
     if experiment.eval_environment_factory:
         make_evaluation_environments(experiment, [evaluation_seed], spaces).close()
     return spaces

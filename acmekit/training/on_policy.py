@@ -15,7 +15,6 @@ from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.errors import UsageError
 from acmekit.replay.on_policy import FreshClient, StampingClient
 from acmekit.runs import status
-from acmekit.system.notices import warn_once
 from acmekit.system.periodic import Interval
 from acmekit.training import pacing
 from acmekit.training.bound_builder import BoundBuilder
@@ -31,7 +30,7 @@ _POLL_SECONDS = 0.002
 _OPENING_SECONDS = 30.0
 # Acme's own actors fetch once in 1,000 calls of `update`.
 _MOST_UPDATE_CALLS = 10_000
-_ROLLOUTS_BEFORE_JUDGING = 10
+_ROLLOUTS_BEFORE_JUDGING = 5
 _LARGE_WASTE = 0.25
 
 
@@ -51,6 +50,10 @@ class Rollouts:
         self._learner = trainer.learner
         self._client = client
         self._ask = ask
+        self._other_tables = trainer.table_names[1:]
+        self._latest_version: int | None = None
+        """That of the weights behind the dataset's latest rollout."""
+        self._has_warned = False
         self._opening = Interval(_OPENING_SECONDS)
         self._report = self._counters.on_policy = {"rollouts": 0, "fresh_items": 0, "dropped_items": 0}
 
@@ -59,21 +62,33 @@ class Rollouts:
         if self.is_open:
             return False
         has_data = self._learner.has_data()
+        self._require_plain_reading(has_data)
+        # Asked again, as a generator in another thread may have yielded once more before it wanted a rollout.
+        if not has_data and self._needs_steps() and not self._learner.has_data():
+            if self._client.is_wanted and self._latest_version == self._counters.learner_steps:
+                raise _reads_ahead()
+            self.is_open = True
+            if not self._counters.has_all_steps:
+                self._ask(RolloutRequest(self._client.table, self._client.size))
+        return has_data
+
+    def _require_plain_reading(self, has_data: bool) -> None:
+        if self._client.is_read_ahead:
+            raise _reads_ahead()
         if not self._client.size and (has_data or self._opening.is_due()):
             raise UsageError(
                 f"an on-policy agent must read table {self._client.table!r} through the client that it is given.\n"
                 "Use replay_client.dataset(table, size) in make_dataset_iterator."
             )
-        # Asked again, as a generator in another thread may have yielded once more before it wanted a rollout.
-        if not has_data and self._client.is_wanted and not self._learner.has_data():
-            self.is_open = True
-            if not self._counters.has_all_steps:
-                self.ask()
-        return has_data
 
-    def ask(self) -> None:
-        """Asks the actors for the open rollout."""
-        self._ask(RolloutRequest(self._client.table, self._client.size))
+    def _needs_steps(self) -> bool:
+        """Whether the dataset wants a rollout, or has one while a further table of the learner's is still filling."""
+        if self._client.is_wanted:
+            return True
+        if not (self._client.rollouts and self._other_tables):
+            return False
+        tables = self._client.tables()
+        return not all(tables[name].can_sample() for name in self._other_tables)
 
     def wait(self, seconds: float) -> None:
         """Waits a moment for the open rollout's items or, with none open, for the learner's dataset."""
@@ -84,18 +99,24 @@ class Rollouts:
             self._count_rollout()
 
     def _count_rollout(self) -> None:
-        report = self._report
-        report["rollouts"] += 1
-        report["fresh_items"] += self._client.size
-        report["dropped_items"] = dropped = self._client.dropped
-        waste = dropped / (dropped + report["fresh_items"])
-        if report["rollouts"] == _ROLLOUTS_BEFORE_JUDGING and waste > _LARGE_WASTE:
-            warn_once(
-                _log,
-                "%.0f%% of the items come too late for their rollout, and are dropped; none is with an UnrollAdder, a "
-                "rollout that is a multiple of the run's environments, and as many actors as --num-actors says",
-                100 * waste,
+        client, report = self._client, self._report
+        self._latest_version = self._counters.learner_steps
+        report.update(rollouts=client.rollouts, fresh_items=client.rollouts * client.size, dropped_items=client.dropped)
+        waste = client.dropped / (client.dropped + report["fresh_items"])
+        if client.rollouts >= _ROLLOUTS_BEFORE_JUDGING and waste > _LARGE_WASTE and not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                f"{waste:.0%} of the items come too late for their rollout, and are dropped. To waste none, use an "
+                f"UnrollAdder, make a rollout ({client.size:,} items) a multiple of the run's environments "
+                f"({client.num_environments:,}), and start no more actors than --num-actors."
             )
+
+
+def _reads_ahead() -> UsageError:
+    return UsageError(
+        "make_dataset_iterator asks for a rollout before the last has been learned from, so it would be stale by its "
+        "turn.\nRead the client's dataset with no prefetching of your own, and yield before you take its next element."
+    )
 
 
 class _PinnedWeights(acme.VariableSource):
@@ -142,6 +163,12 @@ class OnPolicyActor:
         self._goal = 0
         """The count of written items at which its share is complete."""
         self.rollout = RolloutWorker(context, agent, replay.as_client(self._client), self._source, normalisers, index)
+        if self.rollout.writes_episodes and self.rollout.environments.size > 1:
+            self.rollout.close()
+            raise UsageError(
+                "with several environments, a rollout of whole episodes would take those that end first, and so leave "
+                "out the long ones.\nGive --num-envs 1, with as many actors as you like, or use an UnrollAdder."
+            )
 
     @property
     def is_due(self) -> bool:

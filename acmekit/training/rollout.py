@@ -11,7 +11,7 @@ from acme.adders import Adder
 from acmekit import acme_compat, protocols, replay, specs
 from acmekit.actors import Actor, EnvironmentLoop
 from acmekit.actors.wages import WageWatch
-from acmekit.adders import BatchAdder
+from acmekit.adders import BatchAdder, EpisodeAdder
 from acmekit.adders.base import WindowAdder
 from acmekit.envs.inspection.normalisers import Statistics
 from acmekit.system.worker import Worker
@@ -101,6 +101,11 @@ class RolloutWorker:
         for adder in self._holding_adders:
             count += adder.held_items
         return count
+
+    @property
+    def writes_episodes(self) -> bool:
+        """Whether its items are whole episodes."""
+        return any(isinstance(adder, EpisodeAdder) for adder in self._own_adders)
 
     def write_held(self) -> None:
         """Writes those items."""

@@ -54,7 +54,7 @@ class Trainer:
         self._context = context
         self._agent = agent
         self._client = client
-        self._table_names = table_names
+        self.table_names = table_names
         self._stop = stop
         self._started = started
         self._evaluator: Evaluator | None = None
@@ -123,7 +123,7 @@ class Trainer:
         finished = False
         try:
             try:
-                self._fixed_data.fill(self._agent, self._context.experiment)
+                self._fixed_data.fill(self._agent, self._context.experiment, self._heartbeat)
                 yield
             except BaseException as error:
                 self._save_after(error)
@@ -149,8 +149,8 @@ class Trainer:
             _log.warning(f"the run ended before its first update. Raise --steps, or {way_out}.")
         elif report:
             _log.info(
-                f"on-policy: all {report['fresh_items']:,} items of {report['rollouts']:,} rollouts came from the "
-                f"current weights; {report['dropped_items']:,} more came too late, and were dropped"
+                f"on-policy: all {report['fresh_items']:,} items that this launch learned from came from the current "
+                f"weights; {report['dropped_items']:,} more came too late, and were dropped"
             )
 
     def _save_after(self, error: BaseException) -> None:
@@ -186,5 +186,5 @@ class Trainer:
         if self._is_connected():
             with contextlib.suppress(ServerGone):  # The training loop meets that too, and a save must go on.
                 tables = self._client.tables()
-                self._status.note_tables([tables[name] for name in self._table_names])
+                self._status.note_tables([tables[name] for name in self.table_names])
         self._status.write()

@@ -12,7 +12,7 @@ from helpers import ENGINES, TINY, client_of, drain, left_to_3_13, queue, rows, 
 import acmekit
 from acmekit import UsageError
 from acmekit.adders import HindsightAdder, NStepAdder
-from acmekit.builders import DQNBuilder, DQNConfig, SACBuilder, SACConfig, setting
+from acmekit.builders import DQNBuilder, DQNConfig, SACBuilder, SACConfig
 from acmekit.envs import make_batch
 from acmekit.envs.goals import goals_of
 from acmekit.testing import BitFlip, Match, check_builder
@@ -60,12 +60,34 @@ class Telling(Walk):
         return achieved_goal == desired_goal
 
 
+class Batched(Walk):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        if np.ndim(achieved_goal):
+            return np.where(achieved_goal == desired_goal, 5.0, -1.0) - [each["cost"] for each in info]
+        if isinstance(achieved_goal, np.generic):  # Only the environment's own step passes plain numbers.
+            raise TypeError("this takes batches")
+        return super().compute_reward(achieved_goal, desired_goal, info)
+
+
+class Bumpy(Walk):
+    """The third step costs the same whatever the goal."""
+
+    def step(self, action):
+        observation, _, *ends, info = super().step(action)
+        info |= {"bump": len(self.moves) == 3}
+        return observation, self.compute_reward(sum(self.moves), self.goal, info), *ends, info
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -9.0 if info.get("bump") else super().compute_reward(achieved_goal, desired_goal, info)
+
+
 def written(task, n_step, strategy, goals=3):
     """The items from random actions in two environments."""
     batch, random = make_batch(lambda: gymnasium.Wrapper(task()), [1, 2]), np.random.default_rng(0)
     for goal in (environment_goals := goals_of(batch)):
         # By now the environment has shown what happens at a goal.
-        goal.explains(1, 1, {"cost": 0}, 5.0, task.ends_at_goal)
+        goal.explains(np.int64(0), np.int64(1), {"cost": 0}, -1.0, False)
+        goal.explains(np.int64(1), np.int64(1), {"cost": 0}, 5.0, task.ends_at_goal)
     with client_of([queue()], "memory") as client:
         adder = HindsightAdder(client, n_step, GAMMA, strategy=strategy, goals=goals)
         adder.set_goals(environment_goals, 0)
@@ -84,7 +106,7 @@ def moves_of(observation):
     return [move for move in observation["observation"].tolist() if move]
 
 
-@pytest.mark.parametrize("task", [Walk, Endless, Telling])
+@pytest.mark.parametrize("task", [Walk, Endless, Telling, Batched, Bumpy])
 @pytest.mark.parametrize(("n_step", "strategy"), [(1, "future"), (3, "future"), (3, "final"), (4, "episode")])
 def test_each_item_is_what_the_environment_gives_for_its_goal(task, n_step, strategy):
     items = written(task, n_step, strategy)
@@ -147,11 +169,19 @@ def test_what_cannot_be_relabelled_is_refused(experiment, message, tmp_path):
 def test_a_subclass_keeps_its_own_settings_of_these_names():
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Older(DQNConfig):
-        hindsight: bool = setting(True, "My own.")
+        hindsight: bool = True
         dataset: str = "demonstrations.npz"
 
     builder = DQNBuilder(Older())
     assert not builder.uses_goals and builder.config.dataset == "demonstrations.npz"
+
+
+def test_an_achieved_goal_outside_the_region_of_the_desired_ones_stays_as_it_is():
+    task = Slide()
+    narrow = spaces.Box(0, 1, (2,), np.float64)
+    task.observation_space = spaces.Dict({**task.observation_space, "desired_goal": narrow})
+    (goal,) = goals_of(make_batch(lambda: task, [0]))
+    assert goal.decode(np.float32([[-3, 2]])).tolist() == [[-3, 2]]
 
 
 def test_a_wrapper_that_changes_rewards_is_warned_of(caplog):

@@ -149,7 +149,7 @@ DAMAGES = {
     "truncated or damaged in metadata.json": lambda folder: halve(folder / "data" / "metadata.json"),
     "truncated file": lambda folder: halve(folder / "data" / "main_data.hdf5"),
     "truncated or damaged in its file of episodes": lambda folder: (folder / "data" / "main_data.hdf5").unlink(),
-    "truncated or damaged in episode 3": lambda folder: edit_metadata(folder, total_episodes=4),
+    "when asked for episode 3": lambda folder: edit_metadata(folder, total_episodes=4),
     "but metadata.json says 9,999": lambda folder: edit_metadata(folder, total_steps=9999),
     "episode 1: its observation has shape": lambda folder: replace(folder, "episode_1/observations", lambda x: x[:-1]),
     "episode 0: its reward is not finite": lambda folder: replace(folder, "episode_0/rewards", lambda x: x * np.nan),
@@ -163,6 +163,34 @@ def test_a_damaged_data_set_is_refused_with_the_cause(message, tmp_path):
     DAMAGES[message](tmp_path / "set")
     with pytest.raises(UsageError, match=message):
         list(DataSet(tmp_path / "set").episodes(CARTPOLE))
+
+
+def test_an_older_one_that_leaves_its_spaces_to_the_environment_opens(tmp_path):
+    played = write(tmp_path / "set", gymnasium.make("CartPole-v1"))
+    edit_metadata(tmp_path / "set", observation_space=None, action_space=None)
+    jax.tree.map(np.testing.assert_array_equal, list(DataSet(tmp_path / "set").episodes(CARTPOLE)), played)
+
+
+def test_observations_outside_their_space_are_kept_and_actions_are_clipped_with_a_warning(tmp_path, caplog):
+    environment = adapt(Sampled(spaces.Box(0, 1, (1,), np.float64), spaces.Box(-1, 1, (1,))))
+    with writing.writing(tmp_path / "set", environment.spaces, {}) as add:
+        add(Episode(np.float32([[0], [5]]), np.float32([[9]]), np.ones(1), np.ones(1)))
+    (episode,) = DataSet(tmp_path / "set").episodes(environment.spaces.environment_spec())
+    assert (episode.observation.tolist(), episode.action.tolist()) == ([[0], [5]], [[1]])
+    assert "clipped to its bounds" in caplog.text
+
+
+def test_masks_are_kept_and_a_forbidden_action_is_refused(tmp_path):
+    masked = adapt(Sampled(spaces.Discrete(2), spaces.MultiDiscrete([2, 2]))).spaces.with_masks()
+    masks = np.int8([[1, 1, 1, 0], [0, 1, 0, 1], [1, 1, 1, 1]])
+    observation = {"action_mask": masks, "environment_observation": np.int32([0, 1, 0])}
+    for name, actions in (("legal", [[1, 0], [1, 1]]), ("illegal", [[1, 0], [1, 0]])):
+        with writing.writing(tmp_path / name, masked, {}) as add:
+            add(Episode(observation, np.int32(actions), np.ones(2), np.ones(2)))
+    (episode,) = DataSet(tmp_path / "legal").episodes(masked.environment_spec())
+    np.testing.assert_array_equal(episode.observation["action_mask"], masks)
+    with pytest.raises(UsageError, match="action at step 1 is one that its action_mask forbids"):
+        DataSet(tmp_path / "illegal").check(masked.environment_spec())
 
 
 def test_one_for_other_spaces_or_bounds_is_refused(tmp_path):

@@ -1,5 +1,7 @@
 """Agents that learn from data sets, alone or beside their own experience."""
 
+import dataclasses
+
 import jax
 import jax.export
 import numpy as np
@@ -164,7 +166,9 @@ def test_continuous_cqls_loss_is_sacs_and_each_critics_integral_less_its_recorde
         for observation, action in zip(batch.data.observation, batch.data.action, strict=True):
             q = networks.critic.apply(twin, np.tile(observation, (402, 1)), np.vstack([grid, (action - 3) / 2]))
             penalties.append(np.log(2 * np.exp(q[:-1]).mean()) - q[-1])
-    plain = SACBuilder(config.for_sac()).make_loss(networks, spec_of(Reach()))["critic"]
+    plain = SACBuilder(dataclasses.replace(config.for_sac(), entropy_coefficient=0)).make_loss(
+        networks, spec_of(Reach())
+    )["critic"]
     added = jax.jit(lambda key: losses["critic"](parameters, batch, key).loss - plain(parameters, batch, key).loss)
     # The median, as the estimate has a heavy tail.
     assert np.median([added(key) for key in jax.random.split(KEY, 7)]) / 3 == pytest.approx(
@@ -176,7 +180,7 @@ def test_demonstrations_take_their_share_of_every_batch(tmp_path):
     config = DQNConfig(dataset=scripted(tmp_path / "set", Match(), 4), dataset_share=0.3, batch_size=10, n_step=1)
     builder, spec = DQNBuilder(config), spec_of(Match())
     client = replay.MemoryClient(builder.make_replay_tables(spec))
-    builder.fill_tables(client, spec, None)
+    builder.write_fixed_data(client, spec, None)
     assert client.tables()["demonstrations"].size == 20
     demonstrated = next(client.dataset("demonstrations", 1010)).data
     client.add_batch("priority_table", demonstrated._replace(reward=demonstrated.reward - 2))

@@ -95,7 +95,7 @@ def test_advantages_and_the_loss_agree_with_plain_loops(recurrent, as_vector):
     advantage, target, ratio, value, entropy = map(np.array, expected.values())
     advantage = (advantage - advantage.mean()) / advantage.std()
 
-    examples = jax.jit(builder.make_minibatches(networks, spec))(old, unrolls, KEY).items
+    examples = jax.jit(builder.make_minibatcher(networks, spec))(old, unrolls, KEY).items
     np.testing.assert_allclose(examples.advantage[examples.mask], advantage, atol=1e-4)
     np.testing.assert_allclose(examples.target[examples.mask], target, atol=1e-4)
     if not recurrent:  # With memory, a sequence starts from what the old weights stored.
@@ -117,7 +117,7 @@ def test_advantages_and_the_loss_agree_with_plain_loops(recurrent, as_vector):
 def test_across_episodes_the_learner_sees_what_the_actor_saw(cls, action_space, as_vector):
     builder = cls(PPOConfig(**PLAIN, recurrent=True))
     spec, networks, parameters, unrolls = rollout(builder, action_space, as_vector)
-    examples = jax.jit(builder.make_minibatches(networks, spec))(parameters, unrolls, KEY).items
+    examples = jax.jit(builder.make_minibatcher(networks, spec))(parameters, unrolls, KEY).items
     loss = jax.jit(builder.make_loss(networks, spec))
     assert loss(parameters, Batch(examples, None), KEY).metrics["approximate_kl"] < 1e-7
     unbroken = examples._replace(first=jnp.zeros_like(examples.first))

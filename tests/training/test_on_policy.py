@@ -1,8 +1,11 @@
 """No stale data reaches an on-policy learner, however its builder was put together."""
 
+import copy
 import dataclasses
+import itertools
 import json
 
+import gymnasium
 import jax.numpy as jnp
 import pytest
 from helpers import ENGINES, MATCH, left_to_3_13, read, rows, started, train, wait_until
@@ -10,10 +13,12 @@ from nodes import LAUNCHERS, kill, not_on_3_10, pid_of
 from tiny_tasks import CASES, experiment, share_of_the_gap
 
 import acmekit
-from acmekit import RunError, UsageError
+from acmekit import RunError, UsageError, replay
 from acmekit.actors import Actor
-from acmekit.builders import DQNBuilder, IMPALABuilder, IMPALAConfig, PPOBuilder, PPOConfig
+from acmekit.adders import EpisodeAdder
+from acmekit.builders import DQNBuilder, IMPALABuilder, IMPALAConfig, PPOBuilder, PPOConfig, SecondTableBuilder
 from acmekit.cli import main
+from acmekit.learners import LearnerWrapper
 from acmekit.testing import Match
 
 SMALL = {"hidden_sizes": (8,), "batch_size": 6, "sequence_length": 4, "learning_rate": 0.02}
@@ -75,7 +80,7 @@ def test_with_it_none_does_and_the_run_counts_what_came_too_late(cls, engine, tm
     report = result.on_policy
     assert report["fresh_items"] == 6 * report["rollouts"] == 6 * result.learner_steps > 100
     assert report["dropped_items"] > 0
-    assert "rollouts came from the current weights" in capsys.readouterr().err
+    assert "learned from came from the current weights" in capsys.readouterr().err
 
 
 @left_to_3_13
@@ -100,6 +105,40 @@ def test_a_dataset_may_go_over_a_rollout_several_times_before_the_actors_go_on(e
     assert result.on_policy["dropped_items"] == 0
 
 
+class Auxiliary(SecondTableBuilder):
+    def wrap_learner(self, learner, second_iterator, networks):
+        class Reading(LearnerWrapper):
+            def step(self):
+                next(second_iterator)
+                super().step()
+
+        return Reading(learner)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_actors_go_on_with_the_same_weights_while_a_second_table_fills(engine, tmp_path):
+    inner = hand_built(HandBuilt).builder
+    builder = Auxiliary(inner, share_iterator=False, rate_limiter=lambda: replay.rate_limiters.MinSize(30))
+    assert train(acmekit.Experiment(builder, Match, 400), tmp_path, num_envs=6, replay=engine).learner_steps > 15
+    with pytest.raises(UsageError, match="older items cannot be mixed"):
+        SecondTableBuilder(inner)
+
+
+class Prefetching(HandBuilt):
+    def make_dataset_iterator(self, replay_client):
+        return map(copy.copy, replay.Prefetcher(super().make_dataset_iterator(replay_client)))
+
+
+class OneBehind(HandBuilt):
+    def make_dataset_iterator(self, replay_client):
+        return (earlier for earlier, _ in itertools.pairwise(super().make_dataset_iterator(replay_client)))
+
+
+class WholeEpisodes(HandBuilt):
+    def make_adder(self, replay_client, environment_spec=None, policy=None):
+        return EpisodeAdder(replay_client, 5)
+
+
 class NoQueue(DQNBuilder):
     on_policy = True
 
@@ -108,6 +147,9 @@ class NoQueue(DQNBuilder):
     ("builder", "options", "message"),
     [
         (NoQueue(), {}, "table 'priority_table' is no queue"),
+        (hand_built(Prefetching).builder, {}, "before the last has been learned from"),
+        (hand_built(OneBehind).builder, {}, "before the last has been learned from"),
+        (hand_built(WholeEpisodes).builder, {}, "Give --num-envs 1"),
         (PPOBuilder(), {"launcher": "processes", "lockstep": True}, "Leave out lockstep"),
         (PPOBuilder(PPOConfig(variable_update_period=5)), {}, "Leave out variable_update_period"),
         (PPOBuilder(PPOConfig(recurrent=True, unroll_length=20)), {}, "no multiple of sequence_length"),
@@ -125,6 +167,13 @@ def test_ppo_learns_from_every_step_with_any_number_of_environments(num_envs, un
     result = train(acmekit.Experiment(PPOBuilder(config), Match, steps), tmp_path, num_envs=num_envs, replay="memory")
     assert result.on_policy == {"rollouts": 3, "fresh_items": 3 * unrolls, "dropped_items": 0}
     assert (result.actor_steps, result.learner_steps) == (steps, 3 * 2 * (unrolls * 4 // 8))
+
+
+def test_nor_does_it_lose_any_of_a_vector_environment(tmp_path):
+    config = PPOConfig(hidden_sizes=(8,), unroll_length=4, num_unrolls=4, num_epochs=2, batch_size=8)
+    nine = acmekit.Experiment(PPOBuilder(config), lambda: gymnasium.vector.SyncVectorEnv([Match] * 9), 100)
+    report = train(nine, tmp_path, replay="memory").on_policy
+    assert (report["fresh_items"], report["dropped_items"]) == (9 * report["rollouts"], 0)
 
 
 @pytest.mark.slow

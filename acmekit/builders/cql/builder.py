@@ -1,5 +1,6 @@
 """CQL's builder."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -54,4 +55,7 @@ class CQLBuilder(OfflineBuilder[Any, Policy]):
         plain: Any = agent.make_loss(networks, environment_spec)
         if isinstance(agent, DQNBuilder):
             return with_discrete_penalty(plain, as_network(getattr(networks, "q", networks)), self.config)
-        return plain | {"critic": with_sampled_penalty(plain["critic"], networks, self.config, environment_spec)}
+        # The penalty sharpens the values, so the temperature climbs. In the targets it would then drown the rewards.
+        without_entropy = SACBuilder(dataclasses.replace(agent.config, entropy_coefficient=0.0))
+        hard: Any = without_entropy.make_loss(networks, environment_spec)
+        return plain | {"critic": with_sampled_penalty(hard["critic"], networks, self.config, environment_spec)}

@@ -21,7 +21,6 @@ class DQNConfig(DemonstrationsConfig, HindsightConfig, QLearningConfig):
         "hindsight",
         "hindsight_strategy",
         "hindsight_goals",
-        "dataset",
     )
     """The settings that are built into stored items."""
     network_settings: ClassVar = (

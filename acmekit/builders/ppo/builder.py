@@ -14,7 +14,7 @@ from acmekit.builders.base import Builder
 from acmekit.builders.ppo.config import PPOConfig
 from acmekit.builders.ppo.loss import FIRST_RETURN_STATISTICS, RETURN_STATISTICS, ProximalLoss
 from acmekit.builders.sequences import initial_weights, reward_part
-from acmekit.learners import Losses, MakeMinibatches, Part
+from acmekit.learners import Losses, Minibatcher, Part
 from acmekit.networks import SequenceNetworks, action_mask, make_ppo_networks, mask_logits
 from acmekit.networks.distributions import check_actions, from_logits, num_logits, to_bounds
 from acmekit.specs import EnvironmentSpec
@@ -108,7 +108,7 @@ class PPOBuilder(Builder[SequenceNetworks, Policy]):
             parts[RETURN_STATISTICS] = Part(FIRST_RETURN_STATISTICS)
         return parts | reward_part(networks)
 
-    def make_minibatches(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> MakeMinibatches:
+    def make_minibatcher(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> Minibatcher:
         """Estimates a rollout's advantages once, and shuffles its steps for each epoch."""
         return ProximalLoss(networks, self.config, environment_spec).minibatches
 

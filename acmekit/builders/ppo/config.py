@@ -1,7 +1,9 @@
 """PPO's settings."""
 
 import dataclasses
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
+
+import optax
 
 from acmekit.builders.config import NormalisingConfig
 from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH
@@ -27,6 +29,9 @@ class PPOConfig(NormalisingConfig):
         8, "Unrolls in a rollout. It is rounded up to a multiple of the run's environments.", minimum=1, maximum=2**16
     )
     num_epochs: int = setting(10, "Passes over each rollout.", minimum=1, maximum=1_000)
+    learning_rate_decay_steps: int | None = setting(
+        None, "Environment steps over which the learning rate falls, whatever the number of updates.", minimum=1
+    )
     gae_lambda: float = setting(0.95, "The λ of the advantage estimates.", minimum=0, maximum=1)
     clip_range: float = setting(0.2, "How far from 1 an action's probability ratio can go and still gain.", above=0)
     normalise_advantages: bool = setting(True, "Give each rollout's advantages a mean of 0 and a deviation of 1.")
@@ -47,3 +52,10 @@ class PPOConfig(NormalisingConfig):
                 "PPO makes all the updates of a rollout in one call, so num_sgd_steps_per_step has no effect.\n"
                 f"Leave it out. {spelled('num_epochs')} and {spelled('batch_size')} set their number."
             )
+
+    def optimizer(self, learning_rate: float | None = None, **options: Any) -> optax.GradientTransformation:
+        """Adam with this config's gradient limit and decay. A decay in updates wins over one in steps."""
+        if self.learning_rate_decay_updates or not self.learning_rate_decay_steps:
+            return super().optimizer(learning_rate, **options)
+        updates = max(1, self.learning_rate_decay_steps * self.num_epochs // self.batch_size)
+        return dataclasses.replace(self, learning_rate_decay_updates=updates).optimizer(learning_rate, **options)

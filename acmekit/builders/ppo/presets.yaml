@@ -1,12 +1,12 @@
 # Settings by environment name or pattern. The first match is used.
 CartPole-v1:
-  steps: 50_000
-  learning_rate_decay_updates: 3_900
+  steps: 100_000
+  learning_rate_decay_steps: 100_000
 
 acmekit/StatelessCartPole-v0:
   steps: 100_000
   recurrent: true
-  learning_rate_decay_updates: 7_800
+  learning_rate_decay_steps: 100_000
 
 LunarLander-v3:
   steps: 1_000_000
@@ -18,4 +18,4 @@ LunarLander-v3:
   discount: 0.997
   gae_lambda: 0.97
   entropy_cost: 0.01
-  learning_rate_decay_updates: 39_000
+  learning_rate_decay_steps: 1_000_000

@@ -13,7 +13,7 @@ from acmekit.settings import setting
 class R2D2Config(DemonstrationsConfig, QLearningConfig, OverlappingSequences):
     """R2D2's settings. An item is a sequence, so sizes and the ratio count sequences."""
 
-    item_settings: ClassVar = ("burn_in_length", "trace_length", "dataset")
+    item_settings: ClassVar = ("burn_in_length", "trace_length")
     """The settings that are built into stored items."""
     network_settings: ClassVar = ("hidden_sizes", "dueling", "lstm_size")
 

@@ -14,7 +14,7 @@ from acmekit.settings import setting, spelled
 class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
     """SAC's settings. An item is an n-step transition."""
 
-    item_settings: ClassVar = ("discount", "n_step", "hindsight", "hindsight_strategy", "hindsight_goals", "dataset")
+    item_settings: ClassVar = ("discount", "n_step", "hindsight", "hindsight_strategy", "hindsight_goals")
     """The settings that are built into stored items."""
     network_settings: ClassVar = (
         "hidden_sizes",

@@ -25,6 +25,8 @@ from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.environments import make_evaluation_environments
 from acmekit.training.evaluator import Evaluator
 
+_log = logging.getLogger(__name__)
+
 
 @dataclasses.dataclass(frozen=True)
 class _Options:
@@ -64,6 +66,11 @@ def _record(directory: RunDirectory, out: Path, options: _Options) -> list[str]:
     if spaces.agents:
         raise UsageError("this run has several agents, but Minari's format holds the episodes of one.")
     variables = load_variables(directory, options.best)
+    if variables.normalisers:
+        _log.warning(
+            "this environment's wrappers normalise by the statistics of this run, so the data set holds values that "
+            "another run's environment will not give. For an agent to learn from it, train without those wrappers."
+        )
     experiment = recording.rebuild(directory)
     own_seeds = seeds.derive(options.seed, seeds.RECORD_COMMAND)
     max_steps = options.eval_max_steps or config.options.eval_max_steps

@@ -45,7 +45,7 @@ def _as_text(run: Diagnosis) -> str:
     ]
     if report := run.on_policy:
         lines.append(
-            f"on-policy: {report['rollouts']:,} rollouts of the current weights, with {report['fresh_items']:,} items; "
+            f"on-policy: this launch has learned from {report['fresh_items']:,} items of the current weights; "
             f"{report['dropped_items']:,} more came too late, and were dropped"
         )
     if run.error:

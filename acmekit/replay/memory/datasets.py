@@ -20,15 +20,18 @@ class OnDemand(Iterator[Element]):
     Args:
         attempt: Returns the next element, or None while there is none. It must not block.
         explain: Says what the iterator is waiting for, for an error message.
+        owner: The thread that adds the items, if that is not the one which makes this iterator.
     """
 
-    def __init__(self, attempt: Callable[[], Element | None], explain: Callable[[], str]) -> None:
+    def __init__(
+        self, attempt: Callable[[], Element | None], explain: Callable[[], str], owner: threading.Thread | None = None
+    ) -> None:
         self._attempt = attempt
         self._explain = explain
         self._element: Element | None = None
         self._error: Exception | None = None
         self._retrieved = 0
-        self._owner = threading.current_thread()
+        self._owner = owner or threading.current_thread()
 
     def ready(self, timeout: float = 0.0) -> bool:
         """Whether `next` would return or raise at once. This makes one attempt to read, and ignores `timeout`."""
