@@ -32,14 +32,19 @@ class Result(NamedTuple):
     curves: list[tuple[list[int], list[float]]]
 
 
-def _score(row: Row, out: Path) -> float:
-    if row.scores_training:
-        return float(read_columns(out / "metrics" / "episodes.csv")["episode_return"][: row.episodes].mean())
-    flags = ["--episodes", str(row.episodes), "--seed", str(EVALUATION_SEED), "--json"]
+def evaluation(out: Path, episodes: int) -> dict[str, float]:
+    """What `acmekit eval` gives for a run's final weights."""
+    flags = ["--episodes", str(episodes), "--seed", str(EVALUATION_SEED), "--json"]
     with contextlib.redirect_stdout(io.StringIO()) as output:
         if cli.main(["eval", str(out), *flags]):
             sys.exit(f"{out} cannot be evaluated")
-    return json.loads(output.getvalue())["return_mean"]
+    return json.loads(output.getvalue())
+
+
+def _score(row: Row, out: Path) -> float:
+    if row.scores_training:
+        return float(read_columns(out / "metrics" / "episodes.csv")["episode_return"][: row.episodes].mean())
+    return evaluation(out, row.episodes)["return_mean"]
 
 
 def measure(row: Row, folders: Sequence[Path]) -> Result:

@@ -55,7 +55,7 @@ class CQLBuilder(OfflineBuilder[Any, Policy]):
         plain: Any = agent.make_loss(networks, environment_spec)
         if isinstance(agent, DQNBuilder):
             return with_discrete_penalty(plain, as_network(getattr(networks, "q", networks)), self.config)
-        # The penalty sharpens the values, so the temperature climbs. In the targets it would then drown the rewards.
+        # The penalty sharpens the values and so the policy, whose entropy would then weigh on every target.
         without_entropy = SACBuilder(dataclasses.replace(agent.config, entropy_coefficient=0.0))
         hard: Any = without_entropy.make_loss(networks, environment_spec)
         return plain | {"critic": with_sampled_penalty(hard["critic"], networks, self.config, environment_spec)}

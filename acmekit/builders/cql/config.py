@@ -26,7 +26,9 @@ class CQLConfig(OfflineConfig):
         100, "With Discrete actions, gradient updates between target copies.", minimum=1
     )
     tau: float = setting(0.01, "With a Box, the online critics' share in each target update.", above=0, maximum=1)
-    initial_temperature: float = setting(0.1, "With a Box, the learned temperature's start.", above=0)
+    entropy_coefficient: float | None = setting(
+        0.01, "With a Box, the policy's temperature. With none it is learned.", minimum=0
+    )
     num_action_samples: int = setting(
         4,
         "With a Box, the penalty's uniform actions for each state, and as many of the policy.",
@@ -36,7 +38,9 @@ class CQLConfig(OfflineConfig):
 
     def _shared(self) -> dict[str, Any]:
         shared = {field.name: getattr(self, field.name) for field in dataclasses.fields(NormalisingConfig)}
-        return shared | {"layer_norm": self.layer_norm, "n_step": 1, "importance_sampling_exponent": 0.0}
+        return (
+            shared | self.settled() | {"layer_norm": self.layer_norm, "n_step": 1, "importance_sampling_exponent": 0.0}
+        )
 
     def for_dqn(self) -> DQNConfig:
         """The settings of the double Q-learning to which the penalty is added."""
@@ -44,4 +48,4 @@ class CQLConfig(OfflineConfig):
 
     def for_sac(self) -> SACConfig:
         """The settings of the soft actor-critic to which the penalty is added."""
-        return SACConfig(**self._shared(), tau=self.tau, initial_temperature=self.initial_temperature)
+        return SACConfig(**self._shared(), tau=self.tau, entropy_coefficient=self.entropy_coefficient)

@@ -13,7 +13,7 @@ from acmekit.specs import EnvironmentSpec
 from acmekit.types import Batch, LossOutput, Parameters
 
 _DISCRETE_WEIGHT = 1.0
-# With more, the policy stays between the good and the bad actions of a mixed data set, as a cloned one does.
+# With 1, the policy takes several times as long to leave the average action of a mixed data set.
 _BOX_WEIGHT = 0.1
 
 
