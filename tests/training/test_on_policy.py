@@ -9,7 +9,7 @@ import gymnasium
 import jax.numpy as jnp
 import pytest
 from helpers import ENGINES, MATCH, left_to_3_13, read, rows, started, train, wait_until
-from nodes import LAUNCHERS, kill, not_on_3_10, pid_of
+from nodes import HAS_LAUNCHPAD, LAUNCHERS, kill, pid_of
 from tiny_tasks import CASES, experiment, share_of_the_gap
 
 import acmekit
@@ -68,6 +68,7 @@ def hand_built(cls, steps=600):
     return acmekit.Experiment(cls(IMPALAConfig(**SMALL, **RAW)), Match, steps)
 
 
+@left_to_3_13
 def test_without_the_declaration_stale_data_gets_through(tmp_path):
     with pytest.raises(RunError, match="NaN"):
         train(hand_built(Intolerant), tmp_path, num_envs=4, replay="memory")
@@ -160,6 +161,7 @@ def test_what_cannot_be_on_policy_is_refused(builder, options, message, tmp_path
         train(acmekit.Experiment(builder, Match, 100), tmp_path, replay="memory", **options)
 
 
+@left_to_3_13
 @pytest.mark.parametrize(("num_envs", "unrolls"), [(1, 4), (3, 6), (9, 9)])
 def test_ppo_learns_from_every_step_with_any_number_of_environments(num_envs, unrolls, tmp_path):
     config = PPOConfig(hidden_sizes=(8,), unroll_length=4, num_unrolls=4, num_epochs=2, batch_size=8)
@@ -169,6 +171,7 @@ def test_ppo_learns_from_every_step_with_any_number_of_environments(num_envs, un
     assert (result.actor_steps, result.learner_steps) == (steps, 3 * 2 * (unrolls * 4 // 8))
 
 
+@left_to_3_13
 def test_nor_does_it_lose_any_of_a_vector_environment(tmp_path):
     config = PPOConfig(hidden_sizes=(8,), unroll_length=4, num_unrolls=4, num_epochs=2, batch_size=8)
     nine = acmekit.Experiment(PPOBuilder(config), lambda: gymnasium.vector.SyncVectorEnv([Match] * 9), 100)
@@ -177,8 +180,9 @@ def test_nor_does_it_lose_any_of_a_vector_environment(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", [pytest.param(LAUNCHERS[0], marks=not_on_3_10), LAUNCHERS[1]])
-def test_ppo_learns_with_two_actors_and_no_lag(launcher, tmp_path):
+def test_ppo_learns_with_two_actors_and_no_lag(tmp_path):
+    """Each stack takes one launcher: Launchpad on 3.10, local processes on 3.11, and Ray on 3.13."""
+    launcher = "processes" if replay.has_reverb() and not HAS_LAUNCHPAD else LAUNCHERS[1]
     agent, config, _, _ = CASES["ppo"]
     feed_forward = experiment(agent, config | {"recurrent": False}, Match, 5000)
     result = train(feed_forward, tmp_path, launcher=launcher, num_actors=2, num_envs=4, eval_episodes=20)
@@ -211,6 +215,7 @@ def test_a_run_goes_on_without_lag_after_an_actor_is_killed_and_after_a_resume(t
     assert json.loads(capsys.readouterr().out)["on_policy"]["rollouts"] == 10
 
 
+@left_to_3_13
 def test_one_seed_gives_ppo_one_result(tmp_path):
     config = PPOConfig(hidden_sizes=(8,), unroll_length=4, num_unrolls=4, num_epochs=2, batch_size=8)
     losses = []
