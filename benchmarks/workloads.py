@@ -57,7 +57,7 @@ WORKLOADS = {
     # Stable-Baselines3's defaults, with its one environment.
     "ppo-one": {
         "environment": "CartPole-v1",
-        "steps": 102_400,
+        "steps": 51_200,
         "hidden_sizes": [64, 64],
         "num_envs": 1,
         "unroll_length": 2_048,

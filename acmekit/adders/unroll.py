@@ -58,7 +58,8 @@ class UnrollAdder(BatchAdder):
         if self._observation is None:
             raise not_started()
         given = Unroll((), action, step.reward, step.discount, step.observation, step.last, step.valid, extras)
-        copied = jax.tree.map(np.array, given)
+        leaves, structure = jax.tree_util.tree_flatten(given)
+        copied = structure.unflatten(map(np.array, leaves))
         self._steps.append(copied._replace(observation=self._observation))
         self._observation = copied.next_observation
         if len(self._steps) == self._length:
@@ -75,6 +76,7 @@ class UnrollAdder(BatchAdder):
         self.client.flush()
 
     def _write_unrolls(self) -> None:
-        unrolls = jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *self._steps)
+        # For many small arrays, this takes a fraction of the time of `np.stack`.
+        unrolls = jax.tree.map(lambda *leaves: np.array(leaves).swapaxes(0, 1), *self._steps)
         self._steps = []
         self.write(unrolls)

@@ -31,7 +31,8 @@ Minibatcher = Callable[[Parameters, Nest, jax.Array], Minibatches]
 
 def shuffled_epochs(key: jax.Array, count: int, batch_size: int, epochs: int) -> jax.Array:
     """The rows, `[update, batch]`, of passes over `count` items. Each pass leaves out what would not fill a batch."""
-    batch_size = min(batch_size, count)
+    if batch_size >= count:
+        return jnp.tile(jnp.arange(count), (epochs, 1))
     orders = jax.vmap(lambda each: jax.random.permutation(each, count))(jax.random.split(key, epochs))
     return orders[:, : count - count % batch_size].reshape(-1, batch_size)
 

@@ -5,9 +5,11 @@ a queue has no other use for, so no signature changes. The learner's end lets on
 """
 
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
 import numpy.typing as npt
 
 from acmekit.errors import UsageError
@@ -15,12 +17,13 @@ from acmekit.replay.client import ClientView
 from acmekit.replay.memory.datasets import OnDemand
 from acmekit.replay.prefetch import Prefetcher
 from acmekit.replay.protocols import Dataset, ReplayClient
-from acmekit.replay.samples import ReplaySample, concatenate
+from acmekit.replay.samples import ReplaySample, concatenate, count_items, rows_of
 from acmekit.replay.spec import TableInfo
 from acmekit.trees import Nest
 
 Element = TypeVar("Element")
 
+_POLL_SECONDS = 0.002
 _REVERBS_OWN_WRITERS = ("insert", "writer", "trajectory_writer", "structured_writer")
 
 
@@ -97,8 +100,6 @@ class FreshClient(ClientView):
         self.rollouts = 0
         self.dropped = 0
         self._collector = self._reader = threading.current_thread()
-        # One at a time, or the last items of a rollout could wait in a batch that stale ones have left incomplete.
-        self._items = client.dataset(table, 1)
         self._fresh: list[ReplaySample] = []
         self._rollout: ReplaySample | None = None
         self._lock = threading.Lock()  # A builder's generator runs in another thread.
@@ -133,22 +134,26 @@ class FreshClient(ClientView):
     @property
     def collected(self) -> int:
         """The items so far of the rollout that is wanted."""
-        return len(self._fresh)
+        return count_items(self._fresh)
 
     def collect(self, version: int, timeout: float = 0.0) -> bool:
-        """Reads what has arrived, waiting up to `timeout` seconds for each item, and drops what is not of `version`.
+        """Reads what has arrived, waiting up to `timeout` seconds for more, and drops what is not of `version`.
 
         Returns:
             Whether the rollout is complete. If the dataset does not want it, it is dropped too.
         """
-        while len(self._fresh) < self.size:
-            if not self._items.ready(timeout):
-                return False
-            item = next(self._items)
-            if item.info.priority[0] == _stamp(version):
-                self._fresh.append(item)
-            else:
-                self.dropped += 1
+        # Not through a dataset, whose fixed batches could keep a rollout's last items behind stale ones.
+        deadline = time.monotonic() + timeout
+        while missing := self.size - self.collected:
+            parts = self.client.draw(self.table, missing)
+            for part in parts:
+                is_fresh = part.info.priority == _stamp(version)
+                self._fresh.append(part if is_fresh.all() else rows_of(part, is_fresh))
+                self.dropped += int(np.count_nonzero(~is_fresh))
+            if not parts:
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(_POLL_SECONDS)
         with self._lock:
             if self.is_wanted:
                 self._rollout = concatenate(self._fresh)

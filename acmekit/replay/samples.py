@@ -59,6 +59,6 @@ def split(parts: list[ReplaySample], count: int) -> tuple[list[ReplaySample], li
     return first, rest
 
 
-def rows_of(sample: ReplaySample, rows: slice) -> ReplaySample:
-    """A slice of a batch's items, as views of its arrays."""
+def rows_of(sample: ReplaySample, rows: slice | np.ndarray) -> ReplaySample:
+    """Some of a batch's items. A slice gives views of its arrays."""
     return jax.tree.map(lambda leaf: leaf[rows], sample)

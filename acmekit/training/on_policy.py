@@ -247,7 +247,7 @@ class LocalRollouts:
     def wait(self, state: pacing.State) -> None:
         """Waits a moment for the items to come through the table."""
         self._trainer.phases.enter(status.WAITING)
-        self._client.push()
+        self._client.push(_POLL_SECONDS)
         self._rollouts.wait(_POLL_SECONDS)
         self._is_asked &= self._rollouts.is_open
 

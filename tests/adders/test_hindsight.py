@@ -195,7 +195,9 @@ FLIPPING = {"min_replay_size": 200, "epsilon_decay_steps": 1000, "n_step": 1, "d
 
 def test_with_hindsight_dqn_flips_eight_bits_at_the_ratio_that_it_was_given(tmp_path):
     config = DQNConfig(**FLIPPING, hindsight=True, learning_rate=3e-3, target_update_period=50)
-    result = train(acmekit.Experiment(DQNBuilder(config), lambda: BitFlip(8), 5000), tmp_path, eval_episodes=50, num_envs=4)
+    result = train(
+        acmekit.Experiment(DQNBuilder(config), lambda: BitFlip(8), 5000), tmp_path, eval_episodes=50, num_envs=4
+    )
     assert float(rows(tmp_path, "evaluator")[-1]["is_success"]) > 0.8
     assert result.learner_steps == pytest.approx((5000 - 200) * 32 / 64, rel=0.02)
 
