@@ -79,8 +79,8 @@ def is_on_policy(builder: protocols.Builder) -> bool:
     return getattr(builder, "on_policy", False) is True
 
 
-def is_offline(builder: protocols.Builder) -> bool:
-    """Whether a builder learns from fixed data alone."""
+def is_offline(builder: protocols.Builder | type) -> bool:
+    """Whether a builder, or its class, learns from fixed data alone."""
     return getattr(builder, "offline", False) is True
 
 

@@ -113,6 +113,9 @@ def _way_out(kind: str) -> str:
 
 def _action_kinds(name: str) -> tuple[str, ...]:
     try:
-        return acme_compat.action_kinds_of(find(name)) or ()
+        builder_class = find(name)
     except UsageError:  # A broken plugin fits nothing.
         return ()
+    if acme_compat.is_offline(builder_class):  # Nor does an agent that would need a data set first.
+        return ()
+    return acme_compat.action_kinds_of(builder_class) or ()
