@@ -7,7 +7,7 @@ TESTS ?=
 # The tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train train-launchpad test test-quick lint bench core wheel-check
+.PHONY: train train-launchpad test test-quick docs-check lint bench core wheel-check
 
 train: $(VENV)/.core
 	$(VENV)/bin/acmekit train dqn CartPole-v1 $(ARGS)
@@ -20,6 +20,9 @@ test: $(VENV)/.dev
 
 test-quick: $(VENV)/.dev
 	$(VENV)/bin/pytest -n 2 --dist worksteal -m 'not slow' $(TESTS)
+
+docs-check: $(VENV)/.dev
+	$(VENV)/bin/pytest -n 2 --dist worksteal tests/manual $(TESTS)
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .
@@ -43,20 +46,21 @@ bench: $(PEERS)/.installed
 
 core: $(VENV)/.core
 
-# Trains briefly from a built wheel, away from the checkout.
+# Trains briefly from a built wheel, away from the checkout: from a terminal, and in a notebook.
 wheel-check: $(VENV)/.dev
 	rm -rf build dist
 	$(VENV)/bin/python -m build --wheel
 	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
-	scripts/make-env $(VERSION) "$$away/env" dist/*.whl; \
-	cd "$$away"; env/bin/acmekit train dqn CartPole-v1 --steps 2000 --out run; env/bin/acmekit eval run --episodes 1
+	scripts/make-env $(VERSION) "$$away/env" dist/*.whl ipykernel nbclient pandas; \
+	cd "$$away"; env/bin/acmekit train dqn CartPole-v1 --steps 2000 --out run; env/bin/acmekit eval run --episodes 1; \
+	env/bin/python "$(CURDIR)/scripts/check-notebook"
 
 $(VENV)/.core: setup.py
 	scripts/make-env $(VERSION) $(VENV) -e .
 	touch $@
 
 $(VENV)/.dev: setup.py
-	scripts/make-env $(VERSION) $(VENV) -e '.[dev,ray,envs,data]'
+	scripts/make-env $(VERSION) $(VENV) -e '.[dev,ray,envs,data,wandb]'
 	touch $@ $(VENV)/.core
 
 # With pip, which finds torch's CPU build where its configuration offers one.

@@ -10,7 +10,21 @@ from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError
 
 if TYPE_CHECKING:
     from acmekit.envs import make_environment
-    from acmekit.launch import Experiment, RunResult, export_policy, load_policy, make_launchpad_program, run
+    from acmekit.launch import (
+        Experiment,
+        LoadedPolicy,
+        RunOptions,
+        RunResult,
+        RunState,
+        evaluate,
+        export_policy,
+        load_policy,
+        load_result,
+        make_launchpad_program,
+        record,
+        run,
+    )
+    from acmekit.reports import report
 
 preload_libpython()
 with contextlib.suppress(ImportError):  # `acmekit doctor` must start without it.
@@ -26,19 +40,50 @@ __all__ = [
     "AcmekitError",
     "Experiment",
     "Interrupted",
+    "LoadedPolicy",
     "RunError",
+    "RunOptions",
     "RunResult",
+    "RunState",
     "UsageError",
+    "evaluate",
     "export_policy",
     "load_policy",
+    "load_result",
     "make_environment",
     "make_launchpad_program",
+    "record",
+    "report",
     "run",
 ]
+_PACKAGES = (
+    "actors",
+    "adders",
+    "builders",
+    "data",
+    "envs",
+    "launch",
+    "learners",
+    "losses",
+    "networks",
+    "protocols",
+    "replay",
+    "reports",
+    "runs",
+    "specs",
+    "testing",
+)
+_HOMES = {"make_environment": "envs", "report": "reports"}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `acmekit doctor` still starts when JAX or Acme is broken.
+    if name in _PACKAGES:
+        return importlib.import_module(f"acmekit.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'acmekit' has no attribute {name!r}")
-    return getattr(importlib.import_module("acmekit.envs" if name == "make_environment" else "acmekit.launch"), name)
+    return getattr(importlib.import_module(f"acmekit.{_HOMES.get(name, 'launch')}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_PACKAGES, "__version__"])

@@ -122,4 +122,6 @@ def accepts(function: Callable[..., object], *args: object, **kwargs: object) ->
         inspect.signature(function).bind(*args, **kwargs)
     except TypeError:
         return False
+    except ValueError:  # A partial with a wrong argument, or a built-in function that does not say what it takes.
+        return inspect.isbuiltin(function)
     return True

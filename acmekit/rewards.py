@@ -115,3 +115,11 @@ def step_reward(statistics: jax.Array, reward: jax.Array) -> jax.Array:
     """The reward of one step that ended no episode, normalised. Exactly 0, as at an episode's start, stays 0."""
     _, unit, offset, _ = statistics
     return jnp.where(reward == 0, 0.0, (reward - offset) / unit)
+
+
+def in_own_units(params: Mapping[str, Nest], values: jax.Array, discount: float) -> jax.Array:
+    """Values that a policy with these weights has learned, as discounted returns in the task's own units."""
+    if REWARD_STATISTICS not in params:
+        return values
+    _, unit, offset, _ = params[REWARD_STATISTICS]
+    return values * unit + (offset / (1 - discount) if discount < 1 else 0.0)

@@ -101,8 +101,11 @@ class Parameters(NamedTuple):
     """All that a loss may read of the learner's state. The dictionaries are keyed by the name of the part."""
 
     online: dict[str, Nest]
+    """The weights of each part that has an optimiser."""
     target: dict[str, Nest]
+    """The target copy of each part that has a `target_period`."""
     statistics: dict[str, Nest]
+    """The value of each part that has no optimiser."""
     updates: jax.Array
     """Gradient updates made so far."""
 
@@ -111,13 +114,16 @@ class Batch(NamedTuple):
     """The items of one gradient update, and the probability with which each was drawn."""
 
     data: Nest
+    """The table's items, with a leading axis. Their rewards are normalised if a part asks for that."""
     probability: jax.Array
+    """The chance with which each item was drawn, for importance weights."""
 
 
 class LossOutput(NamedTuple):
     """What a loss returns: the number to minimise, and what else the learner should log or keep."""
 
     loss: jax.Array
+    """The number to minimise."""
     metrics: Mapping[str, ArrayLike] = {}
     """Values to log. An array is logged as its mean."""
     priorities: jax.Array | None = None

@@ -2,29 +2,32 @@
 
 import argparse
 import tempfile
-from typing import Any
 
 import optuna
 
 import acmekit
-from acmekit.builders import DQNBuilder, DQNConfig
-from acmekit.envs import NamedEnvironment
 
 
 def objective(trial: optuna.Trial, steps: int) -> float:
-    def on_evaluation(row: dict[str, Any]) -> bool:
-        trial.report(row["return_mean"], row["actor_steps"] // (steps // 5))
+    eval_every = steps // 5
+
+    def prune(state: acmekit.RunState) -> bool:
+        if state.evaluation is None:
+            return False
+        # Trials are compared at equal numbers, and a batch of environments can pass a step by a few.
+        trial.report(state.evaluation["return_mean"], state.step // eval_every)
         return trial.should_prune()
 
-    config = DQNConfig(
+    experiment = acmekit.Experiment.from_preset(
+        "dqn",
+        "CartPole-v1",
+        steps=steps,
+        seed=trial.number,
         learning_rate=trial.suggest_float("learning_rate", 1e-5, 1e-2, log=True),
         n_step=trial.suggest_int("n_step", 1, 5),
     )
-    experiment = acmekit.Experiment(
-        DQNBuilder(config), NamedEnvironment("CartPole-v1"), steps, seed=trial.number, on_evaluation=on_evaluation
-    )
     with tempfile.TemporaryDirectory() as out:
-        result = acmekit.run(experiment, out, replay="memory", num_envs=8, eval_every=steps // 5, progress=False)
+        result = acmekit.run(experiment, out, callbacks=[prune], replay="memory", eval_every=eval_every, progress=False)
     if result.stopped_early:
         raise optuna.TrialPruned
     return result.eval_return

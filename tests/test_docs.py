@@ -1,20 +1,14 @@
-"""The docs' code runs, their links lead somewhere, and they name every public name."""
+"""The docs' links lead somewhere, and their lists agree with the code. tests/manual runs their snippets."""
 
 import importlib
 import re
-import shlex
-import shutil
+import subprocess
+import sys
 from pathlib import Path
 
-import jax
 import pytest
-from helpers import left_to_3_13, spec_of
+from helpers import left_to_3_13
 
-from acmekit.cli import main
-from acmekit.networks import as_network
-from acmekit.testing import Corridor
-
-KEY = jax.random.PRNGKey(0)
 ROOT = Path(__file__).parents[1]
 PACKAGES = [
     "actors",
@@ -32,55 +26,31 @@ PACKAGES = [
 PACKAGES += ["protocols", "replay.recipes", "runs", "settings", "specs", "testing", "trees", "types"]
 
 
-def blocks(page, language):
-    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
-
-
-def run_commands(block):
-    """With fewer steps."""
-    for line in block.replace("\\\n", " ").splitlines():
-        program, *arguments = shlex.split(re.sub(r"--steps \d+", "--steps 1200", line), comments=True)
-        assert program == "acmekit" and main(arguments) == 0
-
-
-@pytest.mark.slow
-def test_the_readmes_subclass_and_commands_work_and_its_run_can_be_exported(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("cautious.py").write_text(*blocks("README.md", "python"))
-    run_commands(blocks("README.md", "sh")[1])
-    assert "CautiousDQN" in Path("report.html").read_text()
-
-    shutil.move("runs/cautious", "runs/cartpole")
-    run_commands("acmekit export runs/cartpole")
-    exec(*blocks("docs/tools.md", "python"), names := {})
-    assert int(names["action"]) in (0, 1)
-
-
 @left_to_3_13
 @pytest.mark.slow
-def test_the_commands_for_data_sets_and_hindsight_work(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run_commands(blocks("docs/offline.md", "sh")[0] + blocks("docs/hindsight.md", "sh")[0])
-    assert len(list(Path("runs").glob("*/summary.json"))) == 4
+def test_the_reference_for_subclassing_is_what_the_code_gives():
+    made = subprocess.run([sys.executable, ROOT / "scripts/reference"], capture_output=True, text=True, check=True)
+    assert made.stdout == (ROOT / "docs/subclassing.md").read_text(), "Run scripts/reference > docs/subclassing.md"
 
 
-def test_the_replay_pages_code_works(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks("docs/replay.md", "python")), names := {})
-    assert names["rewards"].shape == (32,) and set(names["mask"].sum(1)) == {2, 4}
+IMPORTS = """
+import importlib, sys, acmekit
+for name in sys.argv[1:]:
+    try:
+        importlib.import_module(name)
+        print(name)
+    except Exception:
+        pass
+"""
 
 
-def test_the_networks_pages_code_works():
-    exec("\n".join(blocks("docs/networks.md", "python")), names := {})
-    spec = spec_of(Corridor())
-    observations = jax.random.normal(KEY, (4, *spec.observations.shape))
-    own = names["make_networks"](spec).q
-    assert own.apply(own.init(KEY, observations), observations).shape == (4, spec.actions.num_values)
-
-    stateful = as_network(names["q"])
-    before = stateful.init(KEY, observations)
-    _, after = stateful.train(before, KEY, observations + 1)
-    assert (stateful.apply(before, observations) != stateful.apply(after, observations)).any()
+@pytest.mark.slow
+def test_the_modules_of_acme_that_import_are_those_that_its_page_says():
+    column = {10: 1, 11: 2}.get(sys.version_info.minor, 3)
+    rows = re.findall(r"(?m)^\| (.*) \| (yes|no) \| (yes|no) \| (yes|no) \|$", (ROOT / "docs/from-acme.md").read_text())
+    claims = {name: row[column] == "yes" for row in rows for name in re.findall(r"`(.*?)`", row[0])}
+    tried = subprocess.run([sys.executable, "-c", IMPORTS, *claims], capture_output=True, text=True, check=True)
+    assert len(claims) > 15 and set(tried.stdout.split()) == {name for name, imports in claims.items() if imports}
 
 
 @pytest.mark.parametrize("package", ["", *PACKAGES])

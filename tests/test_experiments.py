@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -33,7 +34,6 @@ def test_the_distributed_script_of_this_stack_runs(tmp_path):
 
 @left_to_3_13
 def test_the_optuna_search_prunes_a_trial(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["script", "--steps", "500", "--trials", "2"])
-    monkeypatch.setattr("optuna.Trial.should_prune", lambda trial: trial.number == 1)
+    monkeypatch.setattr(sys, "argv", ["script", "--steps", "3000", "--trials", "5"])
     runpy.run_path(str(SCRIPTS / "optuna_search.py"), run_name="__main__")
-    assert "1 trials were pruned" in capsys.readouterr().out
+    assert re.search(r"; [1-3] trials were pruned", capsys.readouterr().out)

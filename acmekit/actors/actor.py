@@ -132,6 +132,12 @@ class Actor(acme.Actor):
             self._fetched = fetched
             self._params = fetched if on_device else copied_to_device(fetched)
 
+    def state_and_key(self, size: int) -> tuple[Nest, jax.Array]:
+        """The policy's state in a batch of this many environments, and the random key, for the next action."""
+        if size != len(self._first):
+            self._allocate(size)
+        return self._state, self._key
+
     def _first_priorities(self, items: Nest) -> np.ndarray:
         # Padded to a power of two, or every new count would compile again.
         count = len(jax.tree.leaves(items)[0])

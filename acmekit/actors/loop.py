@@ -1,7 +1,6 @@
 """Steps a batch of environments with an actor, and reports the episodes that end."""
 
 import math
-import numbers
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
@@ -11,6 +10,7 @@ import numpy as np
 
 from acmekit import protocols
 from acmekit.actors.bounds import BoundsWatch
+from acmekit.actors.info_figures import InfoFigures, is_scalar
 from acmekit.actors.wages import WageWatch
 from acmekit.errors import EnvironmentExited, RunError, user_place
 from acmekit.specs import EnvironmentSpec
@@ -54,6 +54,9 @@ class Environments(Protocol):
     def final_info(self, index: int) -> Mapping[str, Any]:
         """The last info of the episode that has just ended in this environment."""
 
+    def step_info(self, index: int, is_last: bool) -> Mapping[str, Any]:
+        """The info of this environment's latest step. Only a loop with `info_names` asks for it."""
+
     def close(self) -> None:
         """Closes every environment."""
 
@@ -66,6 +69,7 @@ class EnvironmentLoop:
         actor: An actor with batched methods.
         where: Names the moment in error messages, as in "at step 12".
         wages: Is shown the episodes that terminate.
+        info_names: Entries of each step's info, whose sum, mean and maximum join an episode's metrics.
     """
 
     def __init__(
@@ -74,11 +78,13 @@ class EnvironmentLoop:
         actor: protocols.BatchedActor,
         where: Callable[[], str] = lambda: "",
         wages: WageWatch | None = None,
+        info_names: Sequence[str] = (),
     ) -> None:
         self.environments = environments
         self.actor = actor
         self._where = where
         self._wages = wages
+        self._info_figures = InfoFigures(info_names, environments.size) if info_names else None
         self._observation: Nest = None
         self.lengths = np.zeros(environments.size, int)
         """The steps so far of each environment's episode."""
@@ -114,6 +120,9 @@ class EnvironmentLoop:
         self.actor.observe_batch(action, step)
         self._returns += step.reward.astype(float)  # Adding two dtypes at once takes several times as long.
         self.lengths += step.valid.astype(int)
+        if self._info_figures:
+            for index in step.valid.nonzero()[0].tolist():
+                self._info_figures.add(index, self.environments.step_info(index, bool(step.last[index])))
         ended = {}
         if count_true(step.last):
             for index in step.last.nonzero()[0].tolist():
@@ -132,6 +141,9 @@ class EnvironmentLoop:
         self._observation = observation
         self._returns[first] = 0.0
         self.lengths[first] = 0
+        if self._info_figures:
+            for index in first.nonzero()[0].tolist():
+                self._info_figures.restart(index)
         self.actor.observe_first_batch(observation, first)
 
     def episode(self, index: int, info: Mapping[str, Any] | None = None) -> dict[str, float]:
@@ -140,14 +152,16 @@ class EnvironmentLoop:
         A return that a wrapper has recorded in `info["episode"]["r"]` counts, as outer wrappers may scale rewards.
         """
         info = info or {}
-        metrics = {str(key): float(value) for key, value in info.items() if _is_scalar(value)}
+        metrics = {str(key): float(value) for key, value in info.items() if is_scalar(value)}
+        if self._info_figures:
+            metrics |= self._info_figures.of_episode(index)
         for slot, agent in enumerate(self.environments.spaces.agents):
             metrics[f"return/{agent}"] = float(self._returns[index, slot])
         metrics["episode_return"] = float(
             self._returns[index].mean() if self._returns.ndim > 1 else self._returns[index]
         )
         recorded = info.get("episode")
-        if isinstance(recorded, Mapping) and _is_scalar(recorded.get("r")):
+        if isinstance(recorded, Mapping) and is_scalar(recorded.get("r")):
             metrics["episode_return"] = float(recorded["r"])
         metrics["episode_length"] = int(self.lengths[index])
         return metrics
@@ -177,11 +191,3 @@ def _is_finite(nest: Nest) -> bool:
         if np.count_nonzero(np.isfinite(leaf)) < leaf.size:  # Faster than `.all()`.
             return False
     return True
-
-
-def _is_scalar(value: object) -> bool:
-    if isinstance(value, np.ndarray):
-        return not value.ndim and value.dtype.kind in "biuf"
-    if isinstance(value, int):  # One may be too large for a float.
-        return value.bit_length() < 1024
-    return isinstance(value, numbers.Real | np.bool_) and not isinstance(value, np.timedelta64)

@@ -18,6 +18,7 @@ class PolicyInput(NamedTuple):
     """What a policy may see. The first three have one row per environment."""
 
     observation: Nest
+    """The observation, as the environment's spec describes it."""
     reward: jax.Array
     """The reward that came with this observation; 0 at an episode's start."""
     rank: jax.Array
@@ -32,7 +33,9 @@ class PolicyOutput(NamedTuple):
     """What a policy's step gives. Every leaf has one row per environment."""
 
     action: Nest
+    """The action, as the environment's spec describes it."""
     state: Nest = ()
+    """What the next step is given as its state."""
     extras: Nest = ()
     """Passed to the adder. It must match the policy's `extras_spec`."""
 
@@ -63,6 +66,8 @@ class Policy:
     """`(params, items)`: first priorities, computed by the actor."""
     imputes_reward: bool = False
     """Whether `step` takes a NaN reward to mean that its caller does not know it."""
+    outputs: Callable[[Nest, Nest, PolicyInput], dict[str, Nest]] | None = dataclasses.field(default=None, kw_only=True)
+    """`(params, state, inputs)`: what a loaded policy shows by name, such as values. Training never calls it."""
 
     @functools.cached_property
     def compiled_step(

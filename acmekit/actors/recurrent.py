@@ -20,6 +20,7 @@ def sequence_policy(
     choose: Callable[[Nest, PolicyInput, jax.Array], tuple[Nest, dict[str, Nest]]],
     extras_spec: dict[str, Nest],
     explores: bool = False,
+    show: Callable[[Nest, Nest, PolicyInput], dict[str, Nest]] | None = None,
 ) -> Policy:
     """The policy that runs a sequence network one step at a time.
 
@@ -31,13 +32,14 @@ def sequence_policy(
             the extras.
         extras_spec: The spec of one step of those extras.
         explores: Whether the network's own randomness is on, as under `Network.sample`.
+        show: Given the weights, the network's outputs and the policy's inputs, returns what `Policy.outputs` gives.
 
     Returns:
         The policy. With a recurrent network it also records, as "core_state", all that it carried into the step.
     """
     initial_state = {"memory": networks.initial_memory, "action": no_action(spec.actions)}
 
-    def step(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array) -> PolicyOutput:
+    def run_network(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array | None) -> tuple[Nest, Nest]:
         reward = inputs.reward
         if rewards.REWARD_STATISTICS in params:  # The network was trained on normalised ones.
             reward = rewards.step_reward(params[rewards.REWARD_STATISTICS], reward)
@@ -46,12 +48,20 @@ def sequence_policy(
         if not networks.is_recurrent:
             seen = seen.without_history()
         one_time_step = jax.tree.map(lambda leaf: leaf[None], seen)
-        if explores:
+        if key is not None:
             noise_key = jax.random.fold_in(key, 1)
             outputs, memory = networks.unroll.sample(params[part], noise_key, one_time_step, state["memory"])
         else:
             outputs, memory = networks.unroll.apply(params[part], one_time_step, state["memory"])
-        action, extras = choose(jax.tree.map(lambda leaf: leaf[0], outputs), inputs, key)
+        return jax.tree.map(lambda leaf: leaf[0], outputs), memory
+
+    def shown(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
+        outputs, _ = run_network(params, state, inputs, None)
+        return show(params, outputs, inputs) if show else {"network": outputs}
+
+    def step(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array) -> PolicyOutput:
+        outputs, memory = run_network(params, state, inputs, key if explores else None)
+        action, extras = choose(outputs, inputs, key)
         if networks.is_recurrent:
             extras = extras | {CORE_STATE: state | {"reward": inputs.reward}}
         return PolicyOutput(action, {"memory": memory, "action": action}, extras)
@@ -59,4 +69,4 @@ def sequence_policy(
     if networks.is_recurrent:
         core_state = initial_state | {"reward": np.float32(0)}
         extras_spec = extras_spec | {CORE_STATE: jax.tree.map(lambda x: specs.Array(x.shape, x.dtype), core_state)}
-    return Policy(step, initial_state, extras_spec, imputes_reward=True)
+    return Policy(step, initial_state, extras_spec, imputes_reward=True, outputs=shown)

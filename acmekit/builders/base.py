@@ -41,7 +41,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     default_num_envs: int = 1
     """Environments for each actor when the run does not say."""
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}
-    """Settings that the command line applies, by environment name or pattern."""
+    """Settings that the command line and `Experiment.from_preset` apply, by environment name or pattern."""
     uses_state: bool = False
     """Whether a multi-agent environment's `state()` should be part of its observations."""
     obeys_action_masks: bool = False

@@ -103,7 +103,7 @@ class NormalisingConfig(LearnerConfig):
     settings_of_origin: ClassVar[tuple[str, ...]] = ("normalise_observations", "normalise_rewards", "cnn")
     """Weights work only with these as they were trained. So they follow the run that is resumed or started from."""
     network_settings: ClassVar[tuple[str, ...]] = ("hidden_sizes",)
-    """The other settings that shape the weights. On the command line, `--init-from` supplies those not given."""
+    """The other settings that shape the weights. `--init-from` supplies those that are not given."""
     variant_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that choose a variant of the algorithm, which a subclass's own loss or networks may not know."""
     overruling_settings: ClassVar[tuple[str, ...]] = ()

@@ -1,7 +1,4 @@
-"""Turns `AGENT ENV [settings]` into an experiment, in layers: defaults, then the preset, then --config, then flags.
-
-A run that is resumed or started from takes the place of the preset, which may have changed since it was trained.
-"""
+"""Turns the command line's `AGENT ENV [settings]` into an experiment."""
 
 import argparse
 import dataclasses
@@ -14,27 +11,31 @@ import yaml
 
 from acmekit import acme_compat, settings
 from acmekit.builders import registry
-from acmekit.builders.presets import find_preset, without_overruled
-from acmekit.cli import config_file
 from acmekit.cli.parser import Parser
-from acmekit.envs import NamedEnvironment
+from acmekit.config_files import reading
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
-from acmekit.runs.options import RunOptions
-from acmekit.training import recording
-from acmekit.training.experiment import Experiment
+from acmekit.training import layering, recording
+from acmekit.training.experiment import RUN_FIELDS, Experiment
 
-_EXPERIMENT_FIELDS = settings.describe(Experiment)
-RUN_FIELDS = {
-    "steps": _EXPERIMENT_FIELDS["max_num_actor_steps"]._replace(name="steps"),
-    "updates": _EXPERIMENT_FIELDS["updates"],
-    "seed": _EXPERIMENT_FIELDS["seed"],
-    **settings.describe(RunOptions),
-}
-"""The settings that every agent has."""
 # Agents that were written for the first release may have fields of these names.
-_LATER_OPTIONS = frozenset({"name", "share_environment", "overlap", "compress_replay", "updates"})
+_LATER_OPTIONS = frozenset(
+    {
+        "name",
+        "share_environment",
+        "overlap",
+        "compress_replay",
+        "updates",
+        "checkpoint_every",
+        "keep_checkpoints",
+        "log_every",
+        "log_info",
+        "wandb",
+        "overwrite",
+    }
+)
+WRAPPER_HELP = "Put around the environment, as module:Class or 'module:Class(key=value, ...)'. Repeat it for more."
 _EPILOG = "A switch is turned off with --no-, as in --no-dueling. Name an agent before --help to list its settings."
 
 
@@ -83,95 +84,76 @@ def make_parser(command: str) -> Parser:
 
 def run_fields_beside(agent_fields: Collection[str]) -> dict[str, settings.Field]:
     """The settings that every agent has. An agent's own field keeps its flag from an option that came later."""
-    taken = _LATER_OPTIONS.intersection(agent_fields)
+    taken = _LATER_OPTIONS.intersection(agent_fields) | {"callback_every"}  # Only Python has callbacks.
     return {name: field for name, field in RUN_FIELDS.items() if name not in taken}
 
 
-def read_request(parser: Parser, arguments: Sequence[str], own: Collection[str] = ()) -> Request:
-    """Reads a command line. `own` names the settings that the command has added to the parser for itself."""
+def read_request(parser: Parser, arguments: Sequence[str], own: Mapping[str, settings.Field] | None = None) -> Request:
+    """Reads a command line. `own` are settings that the command has for itself."""
     if not arguments or arguments[0].startswith("-"):
-        parser.add_settings("run", RUN_FIELDS)
+        _add_flags(parser, own or {}, {})
         if not {"-h", "--help"} & set(arguments):
             parser.error("give AGENT and ENV first, as in: dqn CartPole-v1")
         parser.print_help()
         sys.exit(0)
     builder_class = registry.find(arguments[0])
     agent_fields = registry.config_fields(builder_class)
-    parser.add_settings("run", run_fields_beside(agent_fields))
+    own_names = _add_flags(parser, own or {}, agent_fields)
     parser.add_settings(builder_class.__name__, agent_fields)
     parsed, flags = parser.parse(arguments)
-    own_values = {name: flags.pop(name) for name in own if name in flags}
+    own_values = {name: flags.pop(name) for name in own_names if name in flags}
+    flags |= {name: getattr(parsed, name) for name in ("wrapper", "network") if name in parsed and name not in flags}
+    flags["env_arg"] = dict(map(environment_argument, parsed.env_arg))
 
-    preset_name, preset = (
-        (None, {}) if parsed.no_preset else find_preset(builder_class, _preset_name(parsed.environment))
+    resumed = _run_of(builder_class, parsed.out) if getattr(parsed, "resume", False) else None
+    layered = layering.combine(
+        builder_class,
+        parsed.environment,
+        flags,
+        RUN_FIELDS,
+        use_preset=not parsed.no_preset,
+        config=parsed.config,
+        resumed=RunConfig.read(resumed) if resumed else None,
     )
-    from_file = config_file.read_settings(parsed.config) if parsed.config else {}
-    preset_arguments = _pop_environment_arguments(preset, "the preset")
-    given_arguments = _pop_environment_arguments(from_file, str(parsed.config))
-    given_arguments |= dict(map(environment_argument, parsed.env_arg))
-    preset_values = settings.parse_all(preset, RUN_FIELDS | agent_fields, "the preset")
-    given_values = settings.parse_all(from_file, RUN_FIELDS | agent_fields, str(parsed.config)) | flags
-    values = without_overruled(builder_class, preset_values, given_values) | given_values
-
-    given = {*from_file, *flags}
-    agent_values = {name: values.pop(name) for name in agent_fields if name in values}
-    if resumed := _resumed_run(parsed, builder_class):
-        agent_values |= _recorded_values(resumed, builder_class, agent_fields.keys() - given)
-        preset_arguments = resumed.environment.arguments
-    elif values.get("init_from") and (first := RunDirectory(values["init_from"])).holds_run():
-        origin = RunConfig.read(first)
-        agent_values |= _recorded_values(origin, builder_class, _settings_of_weights(builder_class) - given)
-        if origin.environment.reference == NamedEnvironment(parsed.environment).full_name():
-            arguments_then = origin.environment.arguments
-            preset_arguments = {name: arguments_then[name] for name in preset_arguments if name in arguments_then}
-    experiment = Experiment(
-        builder=registry.build(builder_class, agent_values),
-        environment_factory=NamedEnvironment(parsed.environment, preset_arguments | given_arguments),
-        max_num_actor_steps=values.pop("steps", RUN_FIELDS["steps"].default),
-        seed=values.pop("seed", RUN_FIELDS["seed"].default),
-        updates=values.pop("updates", None),
+    fields = layered.fields
+    if resumed and "wrappers" not in fields:
+        fields["wrappers"] = recording.saved_wrappers(resumed)
+    origin = resumed or _run_of(builder_class, layered.options.get("init_from"))
+    if origin and "network_factory" not in fields:
+        fields["network_factory"] = recording.saved_network_factory(origin)
+    return Request(
+        experiment=Experiment(**fields),
+        options=layered.options,
+        arguments=parsed,
+        preset=layered.preset,
+        given=layered.given,
+        own=own_values,
+        given_environment_arguments=layered.given_environment_arguments,
+        preset_values=layered.preset_values,
     )
-    return Request(experiment, values, parsed, preset_name, given, own_values, given_arguments, preset_values)
 
 
-def _resumed_run(parsed: argparse.Namespace, builder_class: type) -> RunConfig | None:
-    """The config of the run that --resume continues, if there is one of this agent."""
-    if not (getattr(parsed, "resume", False) and parsed.out and RunDirectory(parsed.out).holds_run()):
+def _add_flags(parser: Parser, own: Mapping[str, settings.Field], agent_fields: Collection[str]) -> list[str]:
+    """Adds the flags that are not the agent's, and returns the names of the command's own settings among them."""
+    unset = argparse.SUPPRESS
+    if "wrapper" not in agent_fields:
+        parser.add_argument("--wrapper", action="append", default=unset, metavar="CLASS", help=WRAPPER_HELP)
+    if "network" not in agent_fields:
+        help_text = "Makes the networks from the environment's spec, as module:function or file.py:function."
+        parser.add_argument("--network", default=unset, metavar="FUNCTION", help=help_text)
+    taken = _LATER_OPTIONS.intersection(agent_fields)
+    own_fields = {name: field for name, field in own.items() if name not in taken}
+    parser.add_settings(parser.prog.removeprefix("acmekit "), own_fields)
+    parser.add_settings("run", run_fields_beside(agent_fields))
+    return list(own_fields)
+
+
+def _run_of(builder_class: type, out: str | None) -> RunDirectory | None:
+    """The directory at this path, if it holds a run of this agent."""
+    if not (out and RunDirectory(out).holds_run()):
         return None
-    config = RunConfig.read(RunDirectory(parsed.out))
-    return config if config.builder.name == builder_class.__name__ else None
-
-
-def _settings_of_weights(builder_class: type) -> set[str]:
-    """The settings that decide the shapes of the weights, or what they have learned to predict."""
-    config_class = registry.config_class(builder_class)
-    kinds = ("network_settings", "variant_settings", "settings_of_origin")
-    return {name for kind in kinds for name in getattr(config_class, kind, ())}
-
-
-def _recorded_values(run: RunConfig, builder_class: type, names: Collection[str]) -> dict[str, Any]:
-    """The values that these settings had in a run. One that is newer than the run had its default."""
-    recorded = recording.recorded_settings(run, registry.config_class(builder_class))
-    values = {}
-    for name, field in registry.config_fields(builder_class).items():
-        if name in names:
-            values[name] = field.parse(recorded[name]) if name in recorded else field.default
-    return values
-
-
-def _preset_name(environment: str) -> str:
-    """What presets call an environment: its Gymnasium id, however that was spelled, or else its name."""
-    spec = NamedEnvironment(environment).spec()
-    return spec.id if spec else environment
-
-
-def _pop_environment_arguments(layer: dict[str, Any], source: str) -> dict[str, object]:
-    given = layer.pop("env_arg", None) or layer.pop("env_args", None) or {}
-    if source.lower().endswith((".yaml", ".yml", "preset")):
-        given = config_file.guess_type(given)
-    if not isinstance(given, dict | None):
-        raise UsageError(f"env_arg in {source} must hold names and values.")
-    return given or {}
+    directory = RunDirectory(out)
+    return directory if RunConfig.read(directory).builder.name == builder_class.__name__ else None
 
 
 def environment_argument(text: str) -> tuple[str, object]:
@@ -183,10 +165,10 @@ def environment_argument(text: str) -> tuple[str, object]:
     if value.startswith("(") and value.endswith(")"):
         value = f"[{value[1:-1]}]"
     try:
-        parsed = config_file.parse_yaml(value) if value.startswith(("[", "{", "'", '"')) else value
+        parsed = reading.parse_yaml(value) if value.startswith(("[", "{", "'", '"')) else value
     except (ValueError, RecursionError, yaml.YAMLError):
         raise UsageError(f"cannot read the value of --env-arg {text!r:.80}.\nCheck its brackets and quotes.") from None
-    return key.strip(), config_file.guess_type(parsed)
+    return key.strip(), reading.guess_type(parsed)
 
 
 def apply_settings(experiment: Experiment, values: Mapping[str, Any]) -> tuple[Experiment, dict[str, Any]]:

@@ -83,7 +83,7 @@ class Point:
         if first is None:
             return []
         run, request = RunConfig.read(first), self._request
-        recorded = recording.recorded_settings(run, type(acme_compat.config_of(request.experiment.builder)))
+        recorded = run.settings_for(type(acme_compat.config_of(request.experiment.builder)))
         if recorded == run.builder.config:
             return []
         fields = registry.config_fields(type(request.experiment.builder))
@@ -101,7 +101,7 @@ class Point:
         config_class = type(acme_compat.config_of(self._request.experiment.builder))
         for directory in _runs_in(folder):
             config, summary = RunConfig.read(directory), read_summary(directory)
-            saved = dataclasses.replace(Identity.of(config), settings=recording.recorded_settings(config, config_class))
+            saved = dataclasses.replace(Identity.of(config), settings=config.settings_for(config_class))
             aspects = (Aspect.AGENT, Aspect.ENVIRONMENT, Aspect.SETTINGS, Aspect.LAUNCH)
             problems = [f"{name} {old}, not {new}" for name, old, new in saved.differences(self._wanted, *aspects)]
             if not (summary and summary.status == "failed"):  # The edit may be what mends it.

@@ -1,21 +1,30 @@
 """What `train`, `resume` and `learn` share."""
 
+import dataclasses
 import logging
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from acmekit import settings
 from acmekit.cli.layering import Request, read_request
 from acmekit.cli.parser import Parser
 from acmekit.errors import Interrupted
-from acmekit.launch import Experiment, run
+from acmekit.launch.runner import carry_out
 from acmekit.runs import RunDirectory
-from acmekit.settings import as_flag
+from acmekit.runs.summary import how_it_ended
+from acmekit.settings import as_flag, setting
+from acmekit.training.experiment import Experiment
 
 _log = logging.getLogger(__name__)
 
 _DECAYS = ("learning_rate_decay_updates", "learning_rate_decay_steps")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    overwrite: bool = setting(False, "Replace the run in --out. Your other files there stay.")
 
 
 def read_training_request(parser: Parser, arguments: Sequence[str]) -> Request:
@@ -24,7 +33,7 @@ def read_training_request(parser: Parser, arguments: Sequence[str]) -> Request:
     parser.add_argument(
         "--resume", action="store_true", help="Continue the run in --out, or start it if there is none."
     )
-    request = read_request(parser, arguments)
+    request = read_request(parser, arguments, own=settings.describe(_Options))
     out = request.arguments.out
     if request.arguments.resume and out and RunDirectory(out).holds_run():
         return request._replace(options=request.given_options())
@@ -49,21 +58,17 @@ def _warn_of_early_decay(request: Request) -> None:
         )
 
 
-def train(experiment: Experiment, out: str | Path | None, resume: bool, options: Mapping[str, object]) -> int:
+def train(
+    experiment: Experiment, out: str | Path | None, resume: bool, options: Mapping[str, object], overwrite: bool = False
+) -> int:
     """Trains, prints how it ended, and returns the exit status. The arguments are those of `run`."""
     exit_status = 0
     try:
-        result = run(experiment, out, resume=resume, **options)
+        result = carry_out(experiment, out, resume, overwrite, options)
     except Interrupted as interrupted:
         result = interrupted.result
         exit_status = int(interrupted.code or 1)
-    if experiment.is_offline:
-        print(f"{result.status} at {result.learner_steps:,} updates, after {result.train_seconds:,.0f} s")
-    else:
-        print(
-            f"{result.status} at {result.actor_steps:,} steps and {result.learner_steps:,} updates, "
-            f"after {result.train_seconds:,.0f} s ({result.steps_per_second:,.0f} steps/s)"
-        )
+    print(how_it_ended(result, experiment.is_offline))
     if result.status == "stopped":
         print(f"to continue: acmekit resume {shlex.quote(result.out)}")
     elif result.eval_return is not None:

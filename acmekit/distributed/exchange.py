@@ -4,12 +4,13 @@ import collections
 import time
 
 from acmekit import replay
-from acmekit.distributed import control, joining
+from acmekit.distributed import control
 from acmekit.distributed.actor_states import ActorStates
 from acmekit.distributed.control import ControlPlane
 from acmekit.distributed.messages import ActorReport, RunStatus
 from acmekit.distributed.variables import VariableServer
 from acmekit.runs.identity import Identity
+from acmekit.runs.secrets import without_secrets
 from acmekit.system.periodic import Interval
 from acmekit.training.trainer import Trainer
 
@@ -35,7 +36,7 @@ class Exchange:
         self._plane = plane
         self._trainer = trainer
         self._client = client
-        self._identity = joining.without_secrets(identity)
+        self._identity = without_secrets(identity)
         self._actors = actors
         self._variables = variables
         self._interval = Interval(_EXCHANGE_SECONDS, starts_due=True)

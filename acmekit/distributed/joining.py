@@ -1,39 +1,16 @@
 """What the learner tells actors of its run, and how an actor that was started by hand matches it."""
 
-import dataclasses
 import json
 import logging
-import re
 from collections.abc import Mapping
 
 from acmekit.errors import UsageError
 from acmekit.runs.identity import Aspect, Identity
+from acmekit.runs.secrets import WITHHELD, looks_secret, without_secrets
 
 _log = logging.getLogger(__name__)
 
-WITHHELD = "(withheld)"
-_SECRET_NAME = re.compile(
-    r"(?i)(key|token|auth|pass|pwd)(?![a-z])|secret|passw|passphrase|credential|cookie|licen[cs]e"
-)
-_PASSWORD_IN_URL = re.compile(r"://[^/\s]+@|://\S*[?&]\S*=")
 _SAME_COMMAND = "Give `act` the AGENT and ENV that `learn` was given."
-
-
-def without_secrets(identity: Identity) -> Identity:
-    """An identity that is fit for the control plane, which anyone who can reach replay can read."""
-    arguments = {
-        name: WITHHELD if _looks_secret({name: value}) else value
-        for name, value in identity.environment_arguments.items()
-    }
-    return dataclasses.replace(identity, environment_arguments=arguments, eval_environment=None, changes=[])
-
-
-def _looks_secret(value: object) -> bool:
-    if isinstance(value, dict):
-        return any(_SECRET_NAME.search(name) or _looks_secret(inner) for name, inner in value.items())
-    if isinstance(value, list):
-        return any(map(_looks_secret, value))
-    return isinstance(value, str) and bool(_PASSWORD_IN_URL.search(value))
 
 
 def environment_arguments(
@@ -50,7 +27,7 @@ def environment_arguments(
         theirs = learners.get(name)
         if name in own or theirs == WITHHELD or (name in learners and theirs == _as_recorded(value)):
             continue
-        if _looks_secret({name: [theirs, _as_recorded(value)]}):
+        if looks_secret({name: [theirs, _as_recorded(value)]}):
             difference = f"another {name} than this actor's"
         elif name in learners:
             difference = f"{name}={theirs!r}, but this actor's has {name}={value!r}"
@@ -86,15 +63,20 @@ def require_same_environment(learner: Identity, name: str) -> None:
 
 
 def require_same_run(learner: Identity, actor: Identity) -> None:
-    """Refuses an actor with another agent, other specs or other code, and warns of what cannot be compared."""
+    """Refuses an actor with another agent, or other specs, wrappers or code, and warns of what cannot be compared."""
     if learner.differences(actor, Aspect.AGENT, Aspect.SPECS):
         raise UsageError(
             f"the learner trains {learner.agent} on the specs {learner.specs}, which this actor does not.\n"
             f"{_SAME_COMMAND}"
         )
+    if without_secrets(actor).wrappers != learner.wrappers:
+        raise UsageError(
+            f"the learner's environment has the wrappers {learner.wrappers}, but this actor's has "
+            f"{without_secrets(actor).wrappers}.\nGive `act` the same --wrapper flags, or use --run DIR."
+        )
     differing = [change.name.removesuffix("_code") for change in learner.differences(actor, Aspect.CODE)]
-    for role in ("agent", "environment", "networks"):
-        if role not in differing:
+    for role in differing:
+        if role == "eval_environment":
             continue
         # A learner that a script started may have what no command line can name.
         is_from_python = role == "networks" or learner.environment is None

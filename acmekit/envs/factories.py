@@ -5,18 +5,19 @@ import dataclasses
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import gymnasium
 
 from acmekit import references, specs
+from acmekit.envs.adapters import Environment
 from acmekit.envs.batch import Copies, EnvironmentBatch
 from acmekit.envs.catalogue import NamedEnvironment, adapt
 from acmekit.envs.inspection.random_streams import RandomStreams
 from acmekit.envs.inspection.rendering import RGB
 from acmekit.envs.vector import Vector
-from acmekit.errors import AcmekitError, FactoryError, one_line
+from acmekit.errors import AcmekitError, FactoryError, UsageError, one_line
 
 T = TypeVar("T")
 
@@ -26,7 +27,12 @@ _HOLDERS: weakref.WeakValueDictionary[int, EnvironmentBatch] = weakref.WeakValue
 _BUILDING = 2**31
 
 
-def make_batch(factory: Callable[..., object], seeds: Sequence[int], with_state: bool = False) -> EnvironmentBatch:
+def make_batch(
+    factory: Callable[..., object],
+    seeds: Sequence[int],
+    with_state: bool = False,
+    wrappers: Sequence[Callable[..., object]] = (),
+) -> EnvironmentBatch:
     """Builds a batch with one environment for each seed.
 
     Args:
@@ -34,9 +40,12 @@ def make_batch(factory: Callable[..., object], seeds: Sequence[int], with_state:
             named `seed`. If it returns a Gymnasium vector environment, that is the whole batch, whatever its size.
         seeds: The seed of each environment.
         with_state: Whether a multi-agent environment's observations include its global state.
+        wrappers: Each is given what the factory or the wrapper before it returned, and returns it wrapped.
     """
     first: object = None
-    if isinstance(factory, NamedEnvironment):
+    if wrappers:
+        factory = functools.partial(_build_wrapped, factory, wrappers)
+    elif isinstance(factory, NamedEnvironment):
         first = factory.native_vector(len(seeds))
     if first is None:
         first = _build(factory, seeds[0], [])
@@ -48,8 +57,7 @@ def make_batch(factory: Callable[..., object], seeds: Sequence[int], with_state:
         batch = batch_of(built, seeds, with_state)
     except AcmekitError:
         for environment in built:
-            with contextlib.suppress(Exception, SystemExit):  # The first fault is the one to report.
-                environment.close()  # type: ignore[attr-defined]
+            _close_after_a_fault(environment)
         raise
     for environment in built:
         _HOLDERS[_identity(environment)] = batch
@@ -71,11 +79,47 @@ def batch_of(built: Sequence[object], seeds: Sequence[int], with_state: bool = F
 
 def with_render_mode(factory: Callable[..., object]) -> Callable[..., object] | None:
     """A factory like this one that asks for RGB frames, or None for one that has no such parameter."""
-    if isinstance(factory, NamedEnvironment):
-        return dataclasses.replace(factory, arguments=factory.arguments | {"render_mode": RGB})
-    if "render_mode" in inspect.signature(factory).parameters:
-        return functools.partial(factory, render_mode=RGB)
+    if isinstance(factory, NamedEnvironment) or "render_mode" in inspect.signature(factory).parameters:
+        return with_arguments(factory, {"render_mode": RGB})
     return None
+
+
+def with_arguments(factory: Callable[..., object], arguments: Mapping[str, object]) -> Callable[..., object]:
+    """A factory like this one that passes these arguments too, in place of any of the same names."""
+    if isinstance(factory, NamedEnvironment):
+        return dataclasses.replace(factory, arguments={**factory.arguments, **arguments})
+    try:
+        inspect.signature(factory).bind_partial(**arguments)
+    except TypeError:
+        raise UsageError(
+            f"this run's environment factory does not take {' and '.join(arguments)}.\nAdd it to its parameters."
+        ) from None
+    return functools.partial(factory, **arguments)
+
+
+def _build_wrapped(factory: Callable[..., object], wrappers: Sequence[Callable[..., object]], seed: int) -> object:
+    environment = _call_with_seed(factory, seed)
+    if isinstance(environment, Environment):  # From `make_environment`. A wrapper expects the library's own kind.
+        environment = environment.original
+    for wrapper in wrappers:
+        name = getattr(getattr(wrapper, "func", wrapper), "__name__", "of this experiment")
+        try:
+            wrapped = wrapper(environment)
+        except Exception as error:
+            _close_after_a_fault(environment)
+            raise FactoryError(
+                f"the wrapper {name} failed: {one_line(error)}\nCheck that it and its arguments suit this task."
+            ) from error
+        if not hasattr(wrapped, "step"):
+            _close_after_a_fault(environment)
+            raise FactoryError(f"the wrapper {name} returned {wrapped!r:.80}.\nIt must return the wrapped environment.")
+        environment = wrapped
+    return environment
+
+
+def _close_after_a_fault(environment: Any) -> None:
+    with contextlib.suppress(Exception, SystemExit):  # The first fault is the one to report.
+        environment.close()
 
 
 def _build_another(factory: Callable[..., T], seed: int, built: Sequence[object]) -> T:

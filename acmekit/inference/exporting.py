@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from acmekit import protocols, specs
-from acmekit.actors import Actor, Policy, PolicyInput
+from acmekit import specs
+from acmekit.actors import Policy, PolicyInput
 from acmekit.envs import Spaces
 from acmekit.envs.inspection.normalisers import normalises_observations
 from acmekit.envs.multi_agent import TeamSpaces
 from acmekit.errors import UsageError
 from acmekit.inference.loading import load_trained
+from acmekit.inference.outputs import follows_its_policy
 from acmekit.runs import RunDirectory
 from acmekit.training.experiment import Experiment
 from acmekit.types import Nest, row
@@ -23,17 +24,19 @@ from acmekit.types import Nest, row
 _log = logging.getLogger(__name__)
 
 
-def export_policy(out: str | os.PathLike[str], experiment: Experiment | None = None, *, best: bool = False) -> bytes:
+def export_policy(
+    out: str | os.PathLike[str], experiment: Experiment | None = None, *, best: bool = False, step: int | None = None
+) -> bytes:
     """The serialised function `(observation, reward, state) -> (action, state)`, in the environment's own spaces.
 
     The state is one float32 vector, and zeros start an episode. Dictionary keys are strings. Where the run took its
     masks from `info` or `action_masks()`, an observation is `{"observation": ..., "action_mask": ...}`. The arguments
     are those of `load_policy`.
     """
-    agent, spaces, variables = load_trained(RunDirectory(out), experiment, best)
+    _, agent, spaces, variables = load_trained(RunDirectory(out), experiment, best, step)
     policy = agent.make_evaluation_policy()
     actor = agent.make_plain_actor(policy, variables)
-    if not (isinstance(policy, Policy) and _follows_its_policy(actor)):
+    if not (isinstance(policy, Policy) and follows_its_policy(actor)):
         raise UsageError(
             f"a {type(actor).__name__} chooses its actions in Python, which cannot be exported.\n"
             "Put the choice into a Policy, or use acmekit.load_policy."
@@ -47,7 +50,7 @@ def export_policy(out: str | os.PathLike[str], experiment: Experiment | None = N
     counts = np.array(variables.counts(), np.float32)
     leaves = _by_agent(spaces)
 
-    def step(observation: Nest, reward: jax.Array, state: jax.Array) -> tuple[Nest, jax.Array]:
+    def act(observation: Nest, reward: jax.Array, state: jax.Array) -> tuple[Nest, jax.Array]:
         time = state[0]  # The episode's steps so far. The rest is the policy's memory.
         memory = unravel(state[1:].astype(flat_memory.dtype))
         seen = jax.tree.map(lambda leaf: leaf[None], _encode(spaces, _with_own_keys(leaves, observation)))
@@ -62,14 +65,8 @@ def export_policy(out: str | os.PathLike[str], experiment: Experiment | None = N
     observation = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.agent_dtype), _with_text_keys(leaves))
     reward = jax.ShapeDtypeStruct((), np.float32)
     state = jax.ShapeDtypeStruct((1 + flat_memory.size,), np.float32)
-    exported = jax.export.export(jax.jit(step), platforms=["cpu", "cuda"])(observation, reward, state)
+    exported = jax.export.export(jax.jit(act), platforms=["cpu", "cuda"])(observation, reward, state)
     return bytes(exported.serialize())
-
-
-def _follows_its_policy(actor: protocols.Actor) -> bool:
-    """Whether this is acmekit's own actor, with no override of how it chooses."""
-    methods = ("select_action", "select_action_batch")
-    return all(getattr(type(actor), name, None) is getattr(Actor, name) for name in methods)
 
 
 def _by_agent(spaces: Spaces) -> Nest:

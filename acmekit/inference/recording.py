@@ -1,87 +1,88 @@
-"""A batch of one environment that keeps the episodes which are played in it."""
+"""Writes episodes of a run's policy as a data set."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import dataclasses
+import logging
+import os
+from pathlib import Path
+from typing import Any
 
-import jax
-import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
-from acmekit import specs
-from acmekit.data import Episode
-from acmekit.envs import EnvironmentBatch
-from acmekit.types import BatchStep, Nest, row, stack
+from acmekit.data import layout, writing
+from acmekit.errors import UsageError
+from acmekit.inference.evaluation import PlayOptions
+from acmekit.inference.loading import load_trained
+from acmekit.inference.recording_batch import RecordingBatch
+from acmekit.runs import RunDirectory
+from acmekit.runs.config import RunConfig
+from acmekit.settings import setting, spelled
+from acmekit.training import seeds
+from acmekit.training.environments import make_evaluation_environments
+from acmekit.training.evaluator import Evaluator
+from acmekit.training.experiment import Experiment
+from acmekit.training.recording import spaces_of
+
+_log = logging.getLogger(__name__)
 
 
-class RecordingBatch(EnvironmentBatch):
-    """Passes everything on to a batch, and hands over each episode that its first environment plays after a `reset`.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordingOptions(PlayOptions):
+    """The keyword arguments of `record`, which are the flags of `acmekit record`."""
+
+    episodes: int = setting(10, "Episodes that the policy plays.", minimum=0)
+    seed: int = setting(0, "Seeds the environment and the random actions.", minimum=0)
+    random_episodes: int = setting(0, "Further episodes, of uniformly random actions.", minimum=0)
+
+
+def record(
+    run: str | os.PathLike[str], out: str | os.PathLike[str], experiment: Experiment | None = None, **options: Any
+) -> dict[str, dict[str, float]]:
+    """Writes episodes of a run's policy as a data set, as `acmekit record` does.
 
     Args:
-        batch: The environments.
-        on_episode: Given each episode when it ends, or when a `reset` or `finish` cuts it off.
-        seed: Seeds the random actions.
+        run: The run directory.
+        out: The data set's new directory.
+        experiment: Supplies code that cannot be imported, as for `load_policy`.
+        **options: `episodes`, `random_episodes`, `seed`, `best`, `step` and `eval_max_steps`.
 
-    Attributes:
-        acts_at_random: Whether uniformly random, legal actions are taken in place of those that it is given.
+    Returns:
+        The figures of the "policy" episodes and of the "random" ones, where there are any.
     """
+    chosen, folder, directory = RecordingOptions(**options), Path(out).expanduser().resolve(), RunDirectory(run)
+    if not chosen.episodes + chosen.random_episodes:
+        raise UsageError(f"there would be no episode in the data set.\nRaise {spelled('episodes')}.")
+    layout.require_minari()
+    writing.require_free(folder)
+    config = RunConfig.read(directory)
+    if spaces_of(config).agents:
+        raise UsageError("this run has several agents, but Minari's format holds the episodes of one.")
+    trained = load_trained(directory, experiment, chosen.best, chosen.step, needs_environment=True)
+    if trained.variables.normalisers:
+        _log.warning(
+            "this environment's wrappers normalise by the statistics of this run, so the data set holds values that "
+            "another run's environment will not give. For an agent to learn from it, train without those wrappers."
+        )
+    own_seeds = seeds.derive(chosen.seed, seeds.RECORD_COMMAND)
+    max_steps = chosen.eval_max_steps or config.options.eval_max_steps
+    figures = {}
+    with contextlib.closing(make_evaluation_environments(trained.experiment, own_seeds, trained.spaces)) as batch:
+        description = {"algorithm_name": config.builder.name.removesuffix("Builder"), **_env_spec(batch.originals[0])}
+        with writing.writing(folder, trained.spaces, description) as add:
+            recorder = RecordingBatch(batch, add, own_seeds[0])
+            evaluator = Evaluator(recorder, trained.agent, own_seeds[0], max_steps)
+            for kind, count in {"policy": chosen.episodes, "random": chosen.random_episodes}.items():
+                if count:
+                    recorder.acts_at_random = kind == "random"
+                    figures[kind] = evaluator.evaluate(trained.variables, count, lambda: None)
+            recorder.finish()
+    return figures
 
-    def __init__(self, batch: EnvironmentBatch, on_episode: Callable[[Episode], None], seed: int) -> None:
-        self.spaces, self.size, self.originals, self.seeds = batch.spaces, batch.size, batch.originals, batch.seeds
-        self.acts_at_random = False
-        self._batch = batch
-        self._on_episode = on_episode
-        self._action_spec = batch.spaces.environment_spec().actions
-        self._random = np.random.default_rng(seed)
-        self._latest: Nest = None
-        self._observations: list[Nest] = []
-        self._steps: list[Nest] = []
 
-    def reset(self) -> Nest:
-        """Starts an episode in every environment, and returns the observations."""
-        self.finish()
-        self._latest = self._batch.reset()
-        self._observations = [row(self._latest, 0)]
-        return self._latest
-
-    def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
-        """Takes one action in each environment."""
-        if self.acts_at_random:
-            legal = self._latest.get(specs.MASK) if isinstance(self._latest, Mapping) else None
-            actions = jax.tree.map(lambda spec: self._random_actions(spec, legal), self._action_spec)
-        step, self._latest, first = self._batch.step(actions)
-        if self._observations:
-            self._observations.append(row(step.observation, 0))
-            self._steps.append(row((actions, step.reward, step.discount), 0))
-            if step.last[0]:
-                self.finish()
-        return step, self._latest, first
-
-    def _random_actions(self, spec: specs.Array, legal: np.ndarray | None) -> np.ndarray:
-        if not hasattr(spec, "num_values"):
-            specs.require_finite_bounds(spec)
-            return self._random.uniform(*specs.bounds(spec), (self.size, *spec.shape)).astype(spec.dtype)
-        scores = self._random.random((self.size, np.sum(spec.num_values)))
-        if legal is not None:
-            scores = np.where(legal, scores, -1)
-        choices = [each.argmax(-1) for each in np.split(scores, np.cumsum(spec.num_values)[:-1], axis=-1)]
-        return np.stack(choices, axis=-1).reshape(self.size, *spec.shape).astype(spec.dtype)
-
-    def finish(self) -> None:
-        """Hands over the episode under way, if it has any steps."""
-        if self._steps:
-            self._on_episode(Episode(stack(self._observations), *stack(self._steps)))
-        self._observations, self._steps = [], []
-
-    def final_info(self, index: int) -> Mapping[str, object]:
-        """The batch's own."""
-        return self._batch.final_info(index)
-
-    def running_info(self, index: int) -> Mapping[str, object]:
-        """The batch's own."""
-        return self._batch.running_info(index)
-
-    def render(self) -> np.ndarray | None:
-        """The batch's own."""
-        return self._batch.render()
-
-    def close(self) -> None:
-        """Closes the batch."""
-        self._batch.close()
+def _env_spec(environment: object) -> dict[str, str]:
+    """The entry from which Minari can build the environment again, if Gymnasium can write one."""
+    spec = getattr(environment, "spec", None)
+    try:
+        return {"env_spec": spec.to_json()} if isinstance(spec, EnvSpec) else {}
+    except (TypeError, ValueError):  # It holds a function.
+        return {}

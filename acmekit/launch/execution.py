@@ -5,7 +5,7 @@ import dataclasses
 import errno
 import logging
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_line, user_place
 from acmekit.launch.preparation import check_resumable, require_checkpoints, require_free
@@ -16,6 +16,7 @@ from acmekit.runs.code import sources
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity, has_work_left
 from acmekit.runs.nodes import NodeFiles
+from acmekit.runs.overwriting import replacing_run
 from acmekit.runs.status import Status
 from acmekit.runs.summary import RunResult, read_summary
 from acmekit.system.stopping import Stop, Stopped
@@ -29,14 +30,17 @@ Launcher = Callable[[RunContext, Stop], None]
 
 
 def execute(
-    context: RunContext, config: RunConfig, resume: bool, launcher: Launcher, stop: Stop | None = None
+    context: RunContext,
+    config: RunConfig,
+    resume: bool,
+    launcher: Launcher,
+    stop: Stop | None = None,
+    overwrite: bool = False,
 ) -> RunResult:
     """Takes the run directory's lock, and trains unless the run there is already done. See `run`."""
     directory = context.directory
     stop = Stop() if stop is None else stop
-    with directory.lock(), directory.undone_if_refused():
-        require_free(directory, resume)  # Again, now that nobody else can start one.
-        directory.wait_for_learner()
+    with directory.lock(), _room_for_a_run(directory, resume, overwrite):
         saved = RunConfig.read(directory) if directory.holds_run() else None
         progress = showing_progress(directory, config.steps, context.options.progress, config.offline)
         with stop.on_signals(), progress:
@@ -56,6 +60,19 @@ def execute(
     return result
 
 
+@contextlib.contextmanager
+def _room_for_a_run(directory: RunDirectory, resume: bool, overwrite: bool) -> Iterator[None]:
+    """A block in which the directory is free, or holds the run to resume. A refusal leaves it as it was."""
+    with directory.undone_if_refused():
+        require_free(directory, resume or overwrite)  # Again, now that nobody else can start one.
+        directory.wait_for_learner()
+        if overwrite and directory.holds_run():
+            with replacing_run(directory), directory.undone_if_refused():
+                yield
+        else:
+            yield
+
+
 def _rename(directory: RunDirectory, name: str | None) -> None:
     content = directory.config()
     if content["options"].get("name") != name:
@@ -68,7 +85,9 @@ def _say_how_to_go_on(summary: RunResult, wanted: Identity) -> None:
     if position >= wanted.steps:
         _log.info(f"this run is already finished, at {unit} {position:,}; raise --{unit}s to go on")
     else:
-        _log.info("this run has already finished early; to go on, raise --stop-at-return or set it to none")
+        _log.info(
+            f"this run has already finished early; to go on, raise --{unit}s, or --stop-at-return if that ended it"
+        )
 
 
 class _EarlierLaunch:

@@ -52,22 +52,27 @@ def launch(context: RunContext, stop: Stop) -> None:
 
 
 def make_launchpad_program(
-    experiment: Experiment, out: str | os.PathLike[str] | None = None, *, resume: bool = False, **options: object
+    experiment: Experiment,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    **options: object,
 ) -> "Program":
-    """An `lp.Program` to launch with `lp.launch(program, "local_mp")`. The arguments are those of `run`.
+    """An `lp.Program` to launch with `lp.launch(program, "local_mp")`. The arguments are as for `run`.
 
     Launchpad's exit status says little; summary.json in the run directory says how the run ended.
     """
     _prepare_launchpad()
     import launchpad
 
-    context = prepare(experiment, out, resume, options | {"launcher": "launchpad"})
+    context = prepare(experiment, out, resume, options | {"launcher": "launchpad"}, overwrite)
     code_records.warn_of_what_cannot_be_loaded(experiment)
     config = recording.describe(context)  # Here, as only this process knows the script that it runs.
     token = uuid.uuid4().hex
     packed = pickling.pack(context)
     program = node_program(context, token, packed)
-    supervise = functools.partial(_supervisor_node, token, packed, config, resume, ProcessIdentity.of())
+    supervise = functools.partial(_supervisor_node, token, packed, config, resume, overwrite, ProcessIdentity.of())
     program.add_node(launchpad.PyNode(supervise), label="supervisor")
     return program
 
@@ -107,7 +112,9 @@ def _supervise(supervisor: Supervisor, stop: Stop, is_launching: Callable[[], bo
     supervisor.run(stop, start=adopt, restart=supervisor.spawn)
 
 
-def _supervisor_node(token: str, packed: bytes, config: RunConfig, resume: bool, user_process: ProcessIdentity) -> None:
+def _supervisor_node(
+    token: str, packed: bytes, config: RunConfig, resume: bool, overwrite: bool, user_process: ProcessIdentity
+) -> None:
     """The supervisor as one more node, in a program that the user launches."""
     import launchpad
 
@@ -124,7 +131,7 @@ def _supervisor_node(token: str, packed: bytes, config: RunConfig, resume: bool,
         _supervise(supervisor, stop, is_launching=lambda: True)
 
     try:
-        execute(context, config, resume, supervise, stop)
+        execute(context, config, resume, supervise, stop, overwrite)
     except Interrupted:
         pass
     except AcmekitError as error:

@@ -29,25 +29,48 @@ _log = logging.getLogger(__name__)
 
 
 def prepare(
-    experiment: Experiment, out: str | os.PathLike[str] | None, resume: bool, values: Mapping[str, object]
+    experiment: Experiment,
+    out: str | os.PathLike[str] | None,
+    resume: bool,
+    values: Mapping[str, object],
+    overwrite: bool = False,
 ) -> RunContext:
     """The context of a run, given the arguments of `run`. Raises `UsageError` for one that could not work."""
     scripts.refuse_while_loading()
+    if not isinstance(experiment, Experiment):
+        raise UsageError(
+            f"run takes an Experiment, but it was given {experiment!r:.80}.\n"
+            'Make one with acmekit.Experiment.from_preset("dqn", "CartPole-v1").'
+        )
     if resume and out is None:
         raise UsageError("there is no directory to resume.\nGive --out with --resume.")
     directory = RunDirectory(_new_path(experiment) if out is None else out)
-    require_free(directory, resume)
-    saved = RunConfig.read(directory) if directory.holds_run() else None
-    options = parse_options(values, saved)
+    require_free(directory, resume or overwrite)
+    saved = RunConfig.read(directory) if directory.holds_run() else None  # This refuses another program's config.json.
+    if overwrite:
+        saved = None
+    options = parse_options({**({} if saved else experiment.preset_options), **experiment.options, **values}, saved)
+    if overwrite:
+        _require_replaceable(directory, resume, options)
     _require_fitting_options(experiment, options)
     if options.listen_all and options.replay == "memory" and options.launcher != "single":
         access.require_token()
-    if options.init_from and not directory.checkpoints.folder.exists():
+    if options.init_from and (overwrite or not directory.checkpoints.folder.exists()):
         RunDirectory(options.init_from).required_checkpoint()
         experiment = recording.as_trained(experiment, RunDirectory(options.init_from))
     elif saved:
         experiment = recording.as_trained(experiment, directory)
     return probe(experiment, options, directory, recording.spaces_of(saved) if saved else None)
+
+
+def _require_replaceable(directory: RunDirectory, resume: bool, options: RunOptions) -> None:
+    overwrite = settings.spelled("overwrite")
+    if resume:
+        raise UsageError(f"{settings.spelled('resume')} continues a run, and {overwrite} replaces it.\nGive only one.")
+    if options.launcher == "manual":
+        raise UsageError(f"{overwrite} would take the files from under `acmekit serve`.\nUse another --out.")
+    if options.init_from and Path(options.init_from).resolve() == directory.path.resolve():
+        raise UsageError(f"{overwrite} would delete the run that this one starts from.\nUse another --out.")
 
 
 def _require_fitting_options(experiment: Experiment, options: RunOptions) -> None:
@@ -57,6 +80,11 @@ def _require_fitting_options(experiment: Experiment, options: RunOptions) -> Non
         raise UsageError(
             f"{type(builder).__name__} is offline, so it has no actors to put in other processes.\n"
             "Train it with the single launcher, which is the default."
+        )
+    if experiment.callbacks and options.launcher not in ("single", "manual"):
+        _log.warning(
+            "callbacks run in the learner's process, on copies of all that they use, so this process will not see "
+            "what they change. Keep figures with state.log(...), or use the single launcher."
         )
     if acme_compat.is_on_policy(builder):
         has_period = acme_compat.variable_update_period_of(acme_compat.config_of(builder)) != 1
@@ -76,7 +104,7 @@ def parse_options(values: Mapping[str, object], saved: RunConfig | None = None) 
     return options
 
 
-def require_free(directory: RunDirectory, resume: bool) -> None:
+def require_free(directory: RunDirectory, may_hold_run: bool) -> None:
     """Refuses a directory in which a run would overwrite something."""
     if other := run_that_owns(directory.path):
         raise UsageError(f"{directory} is among the files of the run in {other}.\nUse another --out.")
@@ -85,10 +113,11 @@ def require_free(directory: RunDirectory, resume: bool) -> None:
             f"{directory} has no config.json, but has {', '.join(taken)}, which a run would overwrite.\n"
             "Use another --out."
         )
-    if directory.holds_run() and not resume:
+    if directory.holds_run() and not may_hold_run:
         raise UsageError(
             f"{directory} already holds a run.\n"
-            "Add --resume (resume=True in Python) to continue it, or use another --out."
+            "Add --resume (resume=True in Python) to continue it or --overwrite (overwrite=True) to replace it, "
+            "or use another --out."
         )
 
 
@@ -125,7 +154,7 @@ def check_resumable(saved: RunConfig, config: RunConfig, context: RunContext) ->
         `config`, with the run's history of changes.
     """
     config_class = type(acme_compat.config_of(context.experiment.builder))
-    old = dataclasses.replace(Identity.of(saved), settings=recording.recorded_settings(saved, config_class))
+    old = dataclasses.replace(Identity.of(saved), settings=saved.settings_for(config_class))
     wanted = Identity.of(config)
     for change in old.differences(wanted, Aspect.AGENT, Aspect.ENVIRONMENT):
         raise UsageError(f"{context.directory} holds a run of {change.old}, not of {change.new}.\nUse another --out.")

@@ -31,7 +31,8 @@ def probe(experiment: Experiment, options: RunOptions, directory: RunDirectory, 
     prebuilt = Prebuilt()
     with contextlib.closing(watchdog), contextlib.ExitStack() as on_refusal:
         on_refusal.callback(prebuilt.close)
-        spaces = _build(experiment, options, saved, directory.checkpoints.newest_step(), prebuilt)
+        start = directory.checkpoints.newest_step() if saved else 0
+        spaces = _build(experiment, options, saved, start, prebuilt)
         on_refusal.pop_all()
     if prebuilt.vector_size and acme_compat.is_on_policy(experiment.builder):  # The size of its rollouts follows this.
         options = dataclasses.replace(options, num_envs=prebuilt.vector_size)

@@ -1,18 +1,22 @@
 """`run`, and the launchers that it chooses from."""
 
 import contextlib
+import dataclasses
 import os
+from collections.abc import Mapping, Sequence
 
+from acmekit.errors import Interrupted
 from acmekit.launch import launchpad, manual, processes, ray, single
 from acmekit.launch.execution import Launcher, execute
 from acmekit.launch.preparation import prepare
 from acmekit.runs.logs import notices_of_one_run
-from acmekit.runs.summary import RunResult
+from acmekit.runs.summary import RunResult, read_files_now
 from acmekit.system.devices import share_the_gpu
 from acmekit.system.dispatch import dispatch_synchronously
 from acmekit.training import recording
-from acmekit.training.experiment import Experiment
+from acmekit.training.experiment import Experiment, as_callbacks
 from acmekit.training.recording import code_records
+from acmekit.training.run_state import Callback
 
 _LAUNCHERS: dict[str, Launcher] = {
     "single": single.launch,
@@ -24,7 +28,13 @@ _LAUNCHERS: dict[str, Launcher] = {
 
 
 def run(
-    experiment: Experiment, out: str | os.PathLike[str] | None = None, *, resume: bool = False, **options: object
+    experiment: Experiment,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    callbacks: Callback | Sequence[Callback] = (),
+    **options: object,
 ) -> RunResult:
     """Trains an experiment.
 
@@ -32,19 +42,39 @@ def run(
         experiment: What to train.
         out: The run directory; by default, a new one under `runs/`.
         resume: Continues the run in `out`, or starts it if there is none. Options that are not given stay as saved.
+        overwrite: Replaces the run in `out`, if there is one. It stays if the new run is refused.
+        callbacks: Called after the experiment's own. Each is given a `RunState`; a true result finishes the run.
         **options: The fields of `RunOptions`.
 
     Returns:
-        The fields of summary.json.
+        How it ended, with its metrics.
 
     Raises:
         UsageError: For input that it refuses.
         Interrupted: Once it has saved after SIGINT, SIGTERM or SIGHUP.
     """
+    if callbacks:
+        experiment = dataclasses.replace(experiment, callbacks=(*experiment.callbacks, *as_callbacks(callbacks)))
+    try:
+        return read_files_now(carry_out(experiment, out, resume, overwrite, options))
+    except Interrupted as interrupted:
+        read_files_now(interrupted.result)
+        raise
+
+
+def carry_out(
+    experiment: Experiment,
+    out: str | os.PathLike[str] | None,
+    resume: bool,
+    overwrite: bool,
+    options: Mapping[str, object],
+) -> RunResult:
+    """`run`, for a caller that has no use for the metrics."""
     share_the_gpu()
     dispatch_synchronously()
     with notices_of_one_run():
-        context = prepare(experiment, out, resume, options)
+        context = prepare(experiment, out, resume, options, overwrite)
         with contextlib.closing(context.prebuilt):
             code_records.warn_of_what_cannot_be_loaded(experiment)
-            return execute(context, recording.describe(context), resume, _LAUNCHERS[context.options.launcher])
+            launcher = _LAUNCHERS[context.options.launcher]
+            return execute(context, recording.describe(context), resume, launcher, overwrite=overwrite)

@@ -79,6 +79,10 @@ class Categoricals(NamedTuple):
             picked.append(log_probs * jax.nn.one_hot(choices[..., index], log_probs.shape[-1]))
         return jnp.concatenate(picked, axis=-1).sum(-1)
 
+    def probabilities(self) -> jax.Array:
+        """The probability of each category within its choice, laid out as the logits are."""
+        return jnp.exp(jnp.concatenate(self._log_probs(), axis=-1))
+
     def entropy(self) -> jax.Array:
         """The entropy, summed over the choices."""
         log_probs = jnp.concatenate(self._log_probs(), axis=-1)
@@ -143,3 +147,11 @@ def from_logits(spec: specs.Array, logits: jax.Array) -> Categoricals | Gaussian
         return Categoricals(logits, spec)
     mean, log_std = jnp.split(logits, 2, axis=-1)
     return Gaussian(mean, 3 * jnp.tanh((log_std + 2) / 3) - 2)  # From −5 to 1. Past a clip it would stay for good.
+
+
+def parameters_of(spec: specs.Array, logits: jax.Array) -> dict[str, jax.Array]:
+    """The distribution of `from_logits` by name: "logits" and "probabilities" or, for a Box, "mean" and "std"."""
+    distribution = from_logits(spec, logits)
+    if isinstance(distribution, Gaussian):
+        return {"mean": distribution.mean, "std": jnp.exp(distribution.log_std)}
+    return {"logits": logits, "probabilities": distribution.probabilities()}

@@ -2,5 +2,6 @@
 
 from acmekit.reports.estimates import Estimate, estimate
 from acmekit.reports.groups import Group, find_runs, group_runs
+from acmekit.reports.writing import report
 
-__all__ = ["Estimate", "Group", "estimate", "find_runs", "group_runs"]
+__all__ = ["Estimate", "Group", "estimate", "find_runs", "group_runs", "report"]

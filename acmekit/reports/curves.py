@@ -1,13 +1,11 @@
 """The curves that a report plots, read from a run's metrics files."""
 
-import array
-import collections
-import csv
-import math
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from acmekit.runs.columns import Columns, metrics_files, parse_columns
 
 MAX_POINTS = 100
 STEPS = "environment steps"
@@ -16,9 +14,12 @@ SECONDS = "seconds"
 EVALUATION = "Evaluation return"
 # The CSV column behind each horizontal axis.
 _COLUMNS = {STEPS: "actor_steps", UPDATES: "learner_steps", SECONDS: "seconds"}
+# These say when a row was logged, or by which actor.
+_NOT_METRICS = (*_COLUMNS.values(), "actor")
+_SHOWN_AS_RETURNS = (("evaluator", "return_mean"), ("episodes", "episode_return"))
 _SPEED_POINTS = 30
+RETURNS = "returns"
 
-Columns = dict[str, np.ndarray]
 CurveKey = tuple[str, str]
 """A curve's title and the name of its horizontal axis."""
 
@@ -28,30 +29,6 @@ class Curve(NamedTuple):
 
     x: np.ndarray
     y: np.ndarray
-
-
-def read_columns(path: Path) -> Columns:
-    """The columns of a metrics file by name, with NaN where a row has no number. A missing file has no columns.
-
-    A last row that is still being written is left out.
-    """
-    if not path.is_file():
-        return {}
-    values: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        whole_lines = (line.replace("\0", "") for line in file if line.endswith("\n"))
-        for row in csv.DictReader(whole_lines):
-            for name, text in row.items():
-                if name is not None:
-                    values[name].append(_number(text))
-    return {name: np.array(column) for name, column in values.items()}
-
-
-def _number(text: str | None) -> float:
-    try:
-        return float(text or "")
-    except ValueError:
-        return math.nan
 
 
 def _curve(columns: Columns, axis: str, y: np.ndarray | None) -> Curve | None:
@@ -67,34 +44,42 @@ def _curve(columns: Columns, axis: str, y: np.ndarray | None) -> Curve | None:
     return Curve(np.array([x[rows].mean() for rows in bins]), np.array([y[rows].mean() for rows in bins]))
 
 
-def read_curves(folder: Path, min_replay_size: float) -> dict[CurveKey, Curve]:
-    """Every curve for which a run has data, by title and horizontal axis.
+def read_curves(folder: Path, min_replay_size: float, is_offline: bool) -> dict[str, dict[CurveKey, Curve]]:
+    """Every curve for which a run has data, by section and then by title and horizontal axis.
+
+    The sections are `RETURNS` and the names of the run's tables.
 
     Args:
         folder: The run's directory.
         min_replay_size: The inserts made before learning starts, which the samples per insert do not count.
+        is_offline: Whether it took no environment steps, so that its curves are against its updates.
     """
-    evaluator = read_columns(folder / "metrics" / "evaluator.csv")
-    episodes = read_columns(folder / "metrics" / "episodes.csv")
-    learner = read_columns(folder / "metrics" / "learner.csv")
-    replay = read_columns(folder / "metrics" / "replay.csv")
+    tables = {name: parse_columns(content) for name, content in metrics_files(folder)}
+    evaluator, episodes, replay = (tables.get(name, {}) for name in ("evaluator", "episodes", "replay"))
+    progress = UPDATES if is_offline else STEPS
 
-    found: dict[CurveKey, Curve | None] = {}
-    for axis in _COLUMNS:
-        found[EVALUATION, axis] = _curve(evaluator, axis, evaluator.get("return_mean"))
-    found["Training return", STEPS] = _curve(episodes, STEPS, episodes.get("episode_return"))
-    for name, column in learner.items():
-        if name.endswith("loss"):
-            found[name, UPDATES] = _curve(learner, UPDATES, column)
-    with np.errstate(all="ignore"):
-        found["Steps per second", STEPS] = _speed(replay)
-        tables = [name.removesuffix("/size") for name in replay if name.endswith("/size")]
-        for table in tables:
-            found[f"Size of {table}", STEPS] = _curve(replay, STEPS, replay[f"{table}/size"])
-        if tables:
-            found["Measured samples per insert", STEPS] = _samples_per_insert(replay, tables[0], min_replay_size)
-    # An offline run takes no environment steps, so its curves against them would be single points.
-    return {key: curve for key, curve in found.items() if curve is not None and (key[1] != STEPS or curve.x.any())}
+    found: dict[str, dict[CurveKey, Curve | None]] = {section: {} for section in (RETURNS, *tables)}
+    for axis in (progress, UPDATES, SECONDS):
+        found[RETURNS][EVALUATION, axis] = _curve(evaluator, axis, evaluator.get("return_mean"))
+    found[RETURNS]["Training return", progress] = _curve(episodes, progress, episodes.get("episode_return"))
+    sizes = [name for name in replay if name.endswith("/size")]
+    if sizes and not is_offline:
+        with np.errstate(all="ignore"):
+            found["replay"]["Steps per second", STEPS] = _speed(replay)
+            ratio = _samples_per_insert(replay, sizes[0].removesuffix("/size"), min_replay_size)
+        found["replay"]["Measured samples per insert", STEPS] = ratio
+    for table, columns in tables.items():
+        for name, column in columns.items():
+            if name not in _NOT_METRICS and (table, name) not in _SHOWN_AS_RETURNS:
+                key = (name, UPDATES) if table == "learner" else (_title(table, name), progress)
+                found[table][key] = _curve(columns, key[1], column)
+    return {section: {key: curve for key, curve in curves.items() if curve} for section, curves in found.items()}
+
+
+def _title(table: str, column: str) -> str:
+    if table == "replay" and column.endswith("/size"):
+        return f"Size of {column.removesuffix('/size')}"
+    return f"{table}: {column}"
 
 
 def _speed(replay: Columns) -> Curve | None:
@@ -103,7 +88,7 @@ def _speed(replay: Columns) -> Curve | None:
     # The speed between neighbouring rows is mostly noise, so it is measured between rows that lie further apart.
     stride = max(1, len(replay["seconds"]) // _SPEED_POINTS)
     sparse = {name: column[::stride] for name, column in replay.items()}
-    steps = np.diff(sparse["actor_steps"], prepend=np.nan)
+    steps = np.diff(sparse["actor_steps"].astype(float), prepend=np.nan)
     seconds = np.diff(sparse["seconds"], prepend=np.nan)
     return _curve(sparse, STEPS, steps / seconds)
 

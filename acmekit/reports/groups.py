@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ _log = logging.getLogger(__name__)
 MAX_DEPTH = 4
 MAX_RUNS = 10_000
 _CODE = ("agent_code", "environment_code", "eval_environment_code", "networks_code")
-_HASHES = (*_CODE, "spaces")
+_HASH = re.compile("|".join([*_CODE, r"wrapper_\d+_code", "spaces"]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Run:
     curves: dict[tuple[str, str], Curve]
     name: str | None = None
     """What `--name` called it."""
+    sections: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
+    """The part of the report to which each of its curves belongs."""
 
     @classmethod
     def read(cls, directory: RunDirectory) -> "Run":
@@ -47,8 +50,10 @@ class Run:
         identity = Identity.of(config)
         settings: dict[str, Any] = identity.without_seed()
         summary = directory.read("summary") or directory.read("status") | {"status": "unfinished"}
-        curves = read_curves(directory.path, settings.get("min_replay_size") or 0)
-        return cls(directory.path, identity, settings, summary, curves, config.options.name)
+        by_section = read_curves(directory.path, settings.get("min_replay_size") or 0, config.offline)
+        curves = {key: curve for section in by_section.values() for key, curve in section.items()}
+        sections = {key: section for section, keys in by_section.items() for key in keys}
+        return cls(directory.path, identity, settings, summary, curves, config.options.name, sections)
 
     @property
     def seed(self) -> int:
@@ -100,7 +105,7 @@ class Group:
         if not curves:
             return None
         if len(curves) == 1:
-            return curves[0].x, estimate(curves[0].y[:, None])
+            return curves[0].x, Estimate(curves[0].y, curves[0].y, curves[0].y)
         start = max(curve.x[0] for curve in curves)
         end = min(curve.x[-1] for curve in curves)
         count = min(MAX_POINTS, *(len(curve.x) for curve in curves)) if start < end else 1
@@ -201,6 +206,6 @@ def _groups(runs: Sequence[Run], chosen: Sequence[str]) -> list[Group]:
 def _label(own: Mapping[str, Any], experiments: Sequence[Mapping[str, Any]]) -> str:
     """The agent, and what tells this experiment from its others. Hashes are shown only where nothing else does."""
     others = [other for other in experiments if other["agent"] == own["agent"]]
-    names = [name for name in differing(others) if name not in _HASHES]
+    names = [name for name in differing(others) if not _HASH.fullmatch(name)]
     names += differing([other for other in others if all(other.get(name) == own.get(name) for name in names)])
     return " ".join([own["agent"], *(f"{name}={own.get(name)}" for name in dict.fromkeys(names))])

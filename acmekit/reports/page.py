@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from acmekit.reports import plots
-from acmekit.reports.curves import EVALUATION, STEPS
+from acmekit.reports.curves import EVALUATION, RETURNS, STEPS, CurveKey
 from acmekit.reports.estimates import estimate
 from acmekit.reports.groups import Group, differing
 from acmekit.runs.metrics import as_text
@@ -23,19 +23,32 @@ _HEAD = """<!doctype html>
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 84rem; margin: auto; padding: 1rem }
 h2 { border-top: 1px solid #ccc; padding-top: 1rem; overflow-wrap: anywhere }
-.table { overflow-x: auto; margin: .6rem 0 }
+.table { overflow: auto; max-height: 24rem; margin: .6rem 0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: .25rem .9rem .25rem 0; border-bottom: 1px solid #e4e4e4 }
+th { position: sticky; top: 0; background: #fff }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr)); gap: .5rem }
 img { width: 100% }
 i { display: inline-block; width: 1.6rem; margin: 0 .5rem .25rem 0 }
-summary { cursor: pointer; margin: .6rem 0 }
+summary { cursor: pointer; margin: .6rem 0; font-weight: 600 }
+p { overflow-wrap: anywhere }
+.key { display: flex; flex-wrap: wrap; gap: .1rem 1.2rem; margin: 0; font-size: 13px }
+td span { display: block; min-width: 11rem; padding-left: 2.1rem; text-indent: -2.1rem }
 </style>
 <h1>acmekit report</h1>
 <p>Runs that differ only in their seed form a group, unless --name or --group-by says otherwise. A line is the group's
 interquartile mean (IQM), which is the plain mean below four seeds, and a band is its 95% bootstrap interval. A line
 ends where the group's shortest run does.</p>
 """
+_HEADINGS = {
+    RETURNS: "Returns",
+    "learner": "Learner",
+    "episodes": "Training episodes",
+    "evaluator": "Evaluations",
+    "callbacks": "Callbacks",
+    "replay": "Speed and replay",
+    "actors": "Actors",
+}
 
 
 class _Markup(str):
@@ -58,17 +71,17 @@ def _table(head: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
 
 
 def _details(title: str, content: str) -> str:
-    return f"<details open><summary>{title}</summary>\n{content}\n</details>"
+    return f"<details open><summary>{html.escape(title)}</summary>\n{content}\n</details>"
 
 
 def _number(value: float | np.ndarray | None, digits: int = 2) -> str:
     return "–" if value is None else f"{value:,.{digits}f}"
 
 
-def _name(index: int, group: Group) -> _Markup:
+def _name(line: plots.Line) -> _Markup:
     """The group's label, after a sample of its line in the plots."""
-    colour, dashes = plots.line_style(index)
-    return _Markup(f'<i style="border-top: 3px {dashes} {colour}"></i>{html.escape(group.label)}')
+    colour, dashes = line.style
+    return _Markup(f'<span><i style="border-top: 3px {dashes} {colour}"></i>{html.escape(line.label)}</span>')
 
 
 def _score_cells(group: Group) -> list[str]:
@@ -87,22 +100,41 @@ def _scores_table(names: Sequence[_Markup], groups: Sequence[Group]) -> str:
     return _table(["Setting", "Seeds", "Latest return, IQM", "95% interval", "Runs left out"], rows)
 
 
-def _plots(groups: Sequence[Group]) -> str:
-    lines = ['<div class="plots">']
-    for key in plots.keys_of(groups):
+def _plots(lines: Sequence[plots.Line], keys: Sequence[CurveKey]) -> str:
+    """A key to the colours, and the plots."""
+    names = [_name(line) for line in lines if not line.is_grey]
+    parts = [f'<p class="key">{" ".join(names)}</p>', '<div class="plots">']
+    for key in keys:
         description = html.escape(" against ".join(key))
-        picture = base64.b64encode(plots.render(groups, key, "svg", legend=False)).decode()
-        lines.append(f'<img alt="{description}" src="data:image/svg+xml;base64,{picture}">')
-    lines.append("</div>")
-    return "\n".join(lines)
+        picture = base64.b64encode(plots.render(lines, key, "svg", legend=False)).decode()
+        parts.append(f'<img alt="{description}" src="data:image/svg+xml;base64,{picture}">')
+    return "\n".join([*parts, "</div>"])
+
+
+def _all_plots(lines: Sequence[plots.Line], groups: Sequence[Group]) -> list[str]:
+    parts = []
+    if coloured := sum(not line.is_grey for line in lines if len(lines) > plots.MAX_STYLED):
+        note = f"The best {coloured} of {len(lines)} groups are in colour. To see others, report on fewer runs."
+        parts.append(_element("p", note))
+    every_key = plots.keys_of(groups)
+    shown = set(every_key[: plots.MAX_PLOTS])
+    for section, keys in plots.sections_of(groups).items():
+        if keys := [key for key in keys if key in shown]:
+            parts.append(_details(_HEADINGS.get(section, section), _plots(lines, keys)))
+    if left_out := [title for title, _ in every_key[plots.MAX_PLOTS :]]:
+        parts.append(_element("p", f"Past the limit of {plots.MAX_PLOTS} plots: {', '.join(left_out)}."))
+    return parts
 
 
 def _settings_table(names: Sequence[_Markup], groups: Sequence[Group], settings: Sequence[str]) -> str:
-    rows, shared = [], [group.settings for group in groups]
-    for setting in settings:
-        values = [each.get(setting, "–") for each in shared]
-        rows.append([setting, *values])
-    return _table(["", *names], rows)
+    """A table of the groups and the settings, with whichever are more running downwards."""
+    shared = [group.settings for group in groups]
+    if len(groups) > len(settings):
+        rows = [
+            [name, *(each.get(setting, "–") for setting in settings)] for name, each in zip(names, shared, strict=True)
+        ]
+        return _table(["", *settings], rows)
+    return _table(["", *names], [[setting, *(each.get(setting, "–") for each in shared)] for setting in settings])
 
 
 def _runs_table(names: Sequence[_Markup], groups: Sequence[Group]) -> str:
@@ -119,8 +151,12 @@ def _runs_table(names: Sequence[_Markup], groups: Sequence[Group]) -> str:
 
 
 def _section(environment: str, groups: Sequence[Group]) -> str:
-    names = [_name(index, group) for index, group in enumerate(groups)]
-    parts = [_element("h2", environment), _scores_table(names, groups), _plots(groups)]
+    lines = plots.lines_of(groups)
+    groups, names = [line.group for line in lines], [_name(line) for line in lines]
+    parts = [_element("h2", environment)]
+    if len(groups) > 1 and (agent := plots.shared_agent(groups)):
+        parts.append(_element("p", f"Every run is of {agent}."))
+    parts += [_scores_table(names, groups), *_all_plots(lines, groups)]
     if changed := differing([run.settings for group in groups for run in group.runs]):
         parts.append(_details("Settings that differ", _settings_table(names, groups, changed)))
     parts.append(_details("Runs", _runs_table(names, groups)))

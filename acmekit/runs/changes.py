@@ -12,7 +12,7 @@ def code_warnings(saved: RunConfig, now: RunConfig) -> list[str]:
     sentences = []
     differing = [change.name for change in Identity.of(saved).differences(Identity.of(now), Aspect.CODE)]
     for role, record in now.code().items():
-        paths = [path for path, _, _ in sources.changed_files(saved.code()[role].source, record.source)]
+        paths = [path for path, _, _ in sources.changed_files(_source(saved, role), record.source)]
         sentences += [f"{path} has changed since this run was trained" for path in paths]
         if not paths and f"{role}_code" in differing:
             sentences.append(f"the code of the {role}, or a value that it uses, has changed since this run was trained")
@@ -23,9 +23,14 @@ def edited_files(saved: RunConfig, now: RunConfig) -> list[Difference]:
     """The name and both hashes of each of the user's files that has changed."""
     found = []
     for role, record in now.code().items():
-        changed = sources.changed_files(saved.code()[role].source, record.source)
+        changed = sources.changed_files(_source(saved, role), record.source)
         found += [Difference(path.name, old, new) for path, old, new in changed]
     return list(dict.fromkeys(found))
+
+
+def _source(config: RunConfig, role: str) -> sources.SourceFile | None:
+    record = config.code().get(role)  # The other launch may have had more wrappers.
+    return record.source if record else None
 
 
 def extended(history: list[Change], differences: list[Difference], actor_steps: int) -> list[Change]:

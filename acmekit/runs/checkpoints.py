@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 from acmekit.errors import UsageError
 from acmekit.runs import files, packing
 from acmekit.trees import Nest
+from acmekit.types import Counts
 
 _log = logging.getLogger(__name__)
 
 _INDEX = "checkpoint.json"
 _POLICY = "policy.safetensors"
 _LEARNER = "learner.safetensors"
+# The newest, and one to fall back on if that is damaged.
+_FOR_RESUMING = 2
 
 
 class Checkpoint(NamedTuple):
@@ -45,9 +48,9 @@ class Checkpoint(NamedTuple):
 
 
 class Checkpoints:
-    """A folder of checkpoints numbered from 1, of which the newest `keep` are kept."""
+    """A folder of checkpoints numbered from 1, of which the newest `keep` are kept. With None, all are."""
 
-    def __init__(self, folder: Path, keep: int = 2) -> None:
+    def __init__(self, folder: Path, keep: int | None = 2) -> None:
         self.folder = folder
         self._keep = keep
 
@@ -61,27 +64,35 @@ class Checkpoints:
 
     def newest_step(self) -> int:
         """The environment steps at the newest checkpoint, without reading its arrays. 0 when that does not say."""
-        indexes = [files.read_json(path / _INDEX) for path in self._paths()[-1:]]
-        progress = indexes[0].get("progress") if indexes else None
-        return progress.get("actor_steps", 0) if isinstance(progress, dict) else 0
+        paths = self._paths()
+        counts = _counts_at(paths[-1]) if paths else None
+        return counts.actor_steps if counts else 0
 
-    def save(self, progress: dict[str, Any], policy: Nest, learner_state: Nest = None) -> None:
+    def counts(self) -> dict[Path, Counts]:
+        """The steps and updates at each checkpoint that says so, oldest first, without reading its arrays."""
+        return {path: counts for path in self._paths() if (counts := _counts_at(path))}
+
+    def save(
+        self, progress: dict[str, Any], policy: Nest, learner_state: Nest = None, *, is_interim: bool = False
+    ) -> None:
         """Writes the next checkpoint, and then removes those that are too old to keep.
 
         Args:
             progress: The run's counters, training time and scores, in values that JSON can hold.
             policy: The variables that acting needs.
             learner_state: What the learner's `save()` returned. Without it, training cannot resume from here.
+            is_interim: Whether it is only for resuming. It then displaces no other, and goes once two are newer.
         """
         contents = {_POLICY: packing.pack_with_structure(policy)}
         if learner_state is not None:
             contents[_LEARNER] = packing.pack(learner_state)
-        index = {
+        index: dict[str, object] = {
             "format_version": files.FORMAT_VERSION,
             "progress": progress,
             "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
         }
-        older = self._paths()
+        if is_interim:
+            index["interim"] = True
         partial = self.folder / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         try:
@@ -94,10 +105,28 @@ class Checkpoints:
             files.sync_directory(self.folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-        surplus = max(0, len(older) + 1 - self._keep)
-        for path in older[:surplus]:
+        for path in self._surplus():
             path.rename(partial)  # A kill during the removal must not leave half a checkpoint under a number.
             shutil.rmtree(partial)
+
+    def _surplus(self) -> list[Path]:
+        paths = self._paths()
+        # Each save removes the interim one that has grown too old, so there are none further back.
+        interim = [path for path in paths[-_FOR_RESUMING - 1 :] if files.read_json(path / _INDEX).get("interim")]
+        lasting = [path for path in paths if path not in interim]
+        too_old = [path for path in interim if path not in paths[-_FOR_RESUMING:]]
+        return too_old + (lasting[: -self._keep] if self._keep else [])
+
+    def nearest(self, position: int, is_offline: bool) -> Checkpoint | None:
+        """The undamaged checkpoint nearest to this step or, offline, this update. The later one wins a tie."""
+        distances = {path: abs(counts.position(is_offline) - position) for path, counts in self.counts().items()}
+        for path in sorted(distances, key=lambda path: (distances[path], -int(path.name))):
+            checkpoint = _read(path)
+            if not isinstance(checkpoint, str):
+                return checkpoint
+            if os.path.lexists(path):  # Or else a live run has replaced it since the listing.
+                _log.warning(f"checkpoint {path} is damaged ({checkpoint}); using the next nearest")
+        return None
 
     def latest(self, set_aside: bool = False) -> Checkpoint | None:
         """The newest undamaged checkpoint, or None when none was written. Raises `UsageError` if all are damaged.
@@ -126,6 +155,14 @@ class Checkpoints:
                 f"every checkpoint in {self.folder} is damaged ({faults}).\nRestore a copy, or start a new run."
             )
         return None
+
+
+def _counts_at(path: Path) -> Counts | None:
+    progress = files.read_json(path / _INDEX).get("progress")
+    if not isinstance(progress, dict):
+        return None
+    steps, updates = progress.get("actor_steps", 0), progress.get("learner_steps", 0)
+    return Counts(steps, updates) if isinstance(steps, int) and isinstance(updates, int) else None
 
 
 def _checksum(index: Mapping[str, object]) -> str:

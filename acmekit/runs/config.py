@@ -27,7 +27,7 @@ class BuilderRecord:
 
 @dataclasses.dataclass(frozen=True)
 class FactoryRecord:
-    """A factory of environments or of networks, written down: a name with arguments, or else a function."""
+    """A factory of environments or networks, or a wrapper, written down: a name with arguments, or else a function."""
 
     name: str | None = None
     arguments: dict[str, object] = dataclasses.field(default_factory=dict)
@@ -80,6 +80,8 @@ class RunConfig:
     """What resuming has changed, oldest first."""
     offline: bool = False
     """Whether the agent learns from fixed data. `steps`, and those of `changes`, then count updates."""
+    wrappers: list[FactoryRecord] = dataclasses.field(default_factory=list)
+    """Those put around the environments, innermost first."""
 
     def code(self) -> dict[str, BuilderRecord | FactoryRecord]:
         """The records of all that may be the user's code, by role. A role that the run lacks has an empty one."""
@@ -88,7 +90,15 @@ class RunConfig:
             "environment": self.environment,
             "eval_environment": self.eval_environment or FactoryRecord(),
             "networks": self.networks or FactoryRecord(),
+            **{f"wrapper_{number}": record for number, record in enumerate(self.wrappers, 1)},
         }
+
+    def settings_for(self, config_class: type | None) -> dict[str, object]:
+        """The builder's settings. One that did not exist yet has the value with which such runs were trained."""
+        values: dict[str, object] = {}
+        for base in reversed(config_class.__mro__ if config_class else ()):
+            values |= vars(base).get("when_unrecorded", {})
+        return values | self.builder.config
 
     @classmethod
     def read(cls, directory: RunDirectory) -> "RunConfig":
@@ -114,6 +124,7 @@ class RunConfig:
             versions=content.get("versions", {}),
             changes=[files.from_json(Change, change) for change in content.get("changes", [])],
             offline=content.get("offline", False),
+            wrappers=[files.from_json(FactoryRecord, wrapper) for wrapper in content.get("wrappers", [])],
         )
 
     def to_json(self) -> dict[str, object]:
@@ -139,6 +150,7 @@ class RunConfig:
             "versions": self.versions,
             "changes": [dataclasses.asdict(change) for change in self.changes],
             "offline": self.offline,
+            "wrappers": [wrapper.to_json() for wrapper in self.wrappers],
         }
 
 

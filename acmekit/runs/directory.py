@@ -129,7 +129,7 @@ class RunDirectory:
         except UsageError:
             if "config.json" not in before and not self.checkpoints.folder.exists():
                 for name in set(_OWN_ENTRIES) - before:
-                    _delete(self.path / name)
+                    delete(self.path / name)
                 with contextlib.suppress(OSError):
                     self.path.rmdir()
             raise
@@ -145,7 +145,8 @@ def run_that_owns(path: Path) -> RunDirectory | None:
     return None
 
 
-def _delete(path: Path) -> None:
+def delete(path: Path) -> None:
+    """Removes a file or a folder, if it is there."""
     if path.is_dir():
         shutil.rmtree(path)
     else:

@@ -4,6 +4,7 @@ Resuming, sweeping, reporting and joining by hand all compare `Identity` values.
 they allow to change.
 """
 
+import ast
 import dataclasses
 import enum
 import hashlib
@@ -30,7 +31,7 @@ class Aspect(enum.Enum):
     """What the user's own builder, environments and networks do."""
     SPECS = enum.auto()
     SETTINGS = enum.auto()
-    """The builder's settings and the environment's arguments."""
+    """The builder's settings, and the environment's arguments and wrappers."""
     SEED = enum.auto()
     LAUNCH = enum.auto()
     BUDGET = enum.auto()
@@ -80,6 +81,8 @@ class Identity:
     """What resuming has changed of all this, in words."""
     offline: bool = False
     """Whether `steps` counts updates."""
+    wrappers: list[str] = dataclasses.field(default_factory=list)
+    """The name and the arguments of each, innermost first."""
 
     @classmethod
     def of(cls, config: RunConfig) -> "Identity":
@@ -107,6 +110,7 @@ class Identity:
             stop_at_return=config.options.stop_at_return,
             changes=[f"{each.name} was {each.old} until step {each.actor_steps}" for each in changes],
             offline=config.offline,
+            wrappers=wrappers_in_words(config),
         )
 
     def differences(self, new: "Identity", *aspects: Aspect) -> list[Difference]:
@@ -127,6 +131,8 @@ class Identity:
     def _code_differences(self, new: "Identity") -> list[Difference]:
         found = []
         for role in self.fingerprints:
+            if role not in new.fingerprints:  # Another number of wrappers is a difference of settings.
+                continue
             old_hash, new_hash = self.fingerprints[role], new.fingerprints[role]
             if not are_comparable(old_hash, new_hash):
                 old_hash, new_hash = self.file_hashes[role], new.file_hashes[role]
@@ -142,7 +148,7 @@ class Identity:
             Aspect.AGENT: {"agent": self.agent},
             Aspect.ENVIRONMENT: {"environment": self.environment} if self.environment else {},
             Aspect.SPECS: {"specs": self.specs},
-            Aspect.SETTINGS: self.settings | {"env_arg": self.environment_arguments},
+            Aspect.SETTINGS: self.settings | {"env_arg": self.environment_arguments, "--wrapper": self.wrappers},
             Aspect.SEED: {"seed": self.seed},
             Aspect.LAUNCH: self.launch,
             Aspect.BUDGET: {"steps": self.steps, "stop_at_return": self.stop_at_return},
@@ -155,6 +161,7 @@ class Identity:
             "environment": self.environment or self.environment_function or "a script's environment",
             "agent": self.agent.removesuffix("Builder"),
             **{f"env_arg {name}": value for name, value in self.environment_arguments.items()},
+            "wrappers" if "wrapper" in self.settings else "wrapper": " ".join(self.wrappers) or None,
             "networks": self.networks,
             "eval_environment": self.eval_environment,
             **{f"{role}_code": self._short_hash(role) for role in self.fingerprints},
@@ -185,7 +192,23 @@ def _in_words(factory: FactoryRecord | None) -> str | None:
     if factory is None:
         return None
     name = short_name(factory.name or factory.reference or "a script's")
-    return f"{name} {factory.arguments}" if factory.arguments else name
+    return f"{name} {factory.arguments}" if factory.arguments else name + _arguments_in_words(factory)
+
+
+def wrappers_in_words(config: RunConfig) -> list[str]:
+    """Each of a run's wrappers without its module, as in `TimeLimit(max_episode_steps=50)`."""
+    return [
+        (wrapper.reference or "a script's").rpartition(":")[2] + _arguments_in_words(wrapper)
+        for wrapper in config.wrappers
+    ]
+
+
+def _arguments_in_words(factory: FactoryRecord) -> str:
+    if not factory.partial:
+        return ""
+    arguments, keywords = ast.literal_eval(factory.partial)
+    words = [*map(repr, arguments), *(f"{name}={value!r}" for name, value in sorted(keywords.items()))]
+    return f"({', '.join(words)})"
 
 
 def has_work_left(saved: Identity, summary: RunResult | None, wanted: Identity) -> bool:

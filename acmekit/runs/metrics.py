@@ -1,18 +1,18 @@
 """Metrics as one CSV file for each label, and for TensorBoard."""
 
+import contextlib
 import csv
 import io
-import math
 import os
-import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 
 from acmekit.runs import files
 from acmekit.runs.tensorboard import TensorBoardWriter
+from acmekit.system.periodic import Interval, StepInterval
 
 MAX_COLUMNS = 512
 _BLOCK_BYTES = 2**16
@@ -21,6 +21,19 @@ _COUNTS = ("actor_steps", "learner_steps", "seconds")
 _TENSORBOARD_SECONDS = 0.1
 # TensorBoard stores float32.
 _TENSORBOARD_LIMIT = 3e38
+
+
+class Charts(Protocol):
+    """A place that draws metrics as the run goes on, such as TensorBoard."""
+
+    def add(self, step: int, scalars: dict[str, float]) -> None:
+        """Adds a point at `step` to the chart of each scalar, by its name."""
+
+    def flush(self) -> None:
+        """Writes out what has been added."""
+
+    def close(self) -> None:
+        """Writes out the rest."""
 
 
 class Metrics:
@@ -34,19 +47,29 @@ class Metrics:
         actor_steps: The environment steps from which the run continues.
         learner_steps: The gradient updates from which the run continues. With neither, no row is kept.
         is_offline: Whether TensorBoard's charts are against updates, in place of environment steps.
+        chart_every: The steps after which an episode is charted, however little time has passed. With 0, none.
+        more_charts: Given the same points as TensorBoard, and closed with it.
     """
 
-    def __init__(self, folder: Path, actor_steps: int = 0, learner_steps: int = 0, is_offline: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        actor_steps: int = 0,
+        learner_steps: int = 0,
+        is_offline: bool = False,
+        chart_every: int = 0,
+        more_charts: Sequence[Charts] = (),
+    ) -> None:
         self._folder = folder / "metrics"
         self._folder.mkdir(exist_ok=True)
         self._tables = {path.stem: _Table(path) for path in self._folder.glob("*.csv")}
         for table in self._tables.values():
             table.rewind(actor_steps, learner_steps)
-        self._tensorboard = TensorBoardWriter(
-            folder / "tensorboard", (learner_steps if is_offline else actor_steps) + 1
-        )
+        start = learner_steps if is_offline else actor_steps
+        self._charts: list[Charts] = [TensorBoardWriter(folder / "tensorboard", start + 1), *more_charts]
         self._axis = "learner_steps" if is_offline else "actor_steps"
-        self._episode_charted_at = -math.inf
+        self._episode_seconds = Interval(_TENSORBOARD_SECONDS, starts_due=True)
+        self._episode_steps = StepInterval(chart_every, start)
 
     def last_row(self, label: str) -> dict[str, str] | None:
         """The last row that the rewind kept for this label, or None if it kept none. Later writes do not change it."""
@@ -62,7 +85,7 @@ class Metrics:
         """
         numbers: dict[str, Any] = {}
         for name, value in values.items():
-            number = _number(value)
+            number = as_number(value)
             if number is not None:
                 numbers[as_text(name)] = number
         label = _file_stem(label)
@@ -70,29 +93,29 @@ class Metrics:
             self._tables[label] = _Table(self._folder / f"{label}.csv")
         self._tables[label].append(numbers)
 
-        if label == "episodes":
-            now = time.monotonic()
-            if now - self._episode_charted_at <= _TENSORBOARD_SECONDS:
-                return
-            self._episode_charted_at = now
+        step = numbers[self._axis]
+        if label == "episodes" and not (self._episode_steps.is_due(step) or self._episode_seconds.is_due()):
+            return
         scalars = {}
         for name, number in numbers.items():
             if name not in _COUNTS and abs(number) < _TENSORBOARD_LIMIT:
                 scalars[f"{label}/{name}"] = number
-        self._tensorboard.add(numbers[self._axis], scalars)
+        for charts in self._charts:
+            charts.add(step, scalars)
 
     def flush(self) -> None:
         """Writes the waiting rows to their files."""
         for table in self._tables.values():
             table.flush()
-        self._tensorboard.flush()
+        for charts in self._charts:
+            charts.flush()
 
     def close(self) -> None:
-        """Writes the waiting rows, and closes TensorBoard's file even if that fails."""
-        try:
+        """Writes the waiting rows, and closes the charts even if that fails."""
+        with contextlib.ExitStack() as closing:
+            for charts in self._charts:
+                closing.callback(charts.close)
             self.flush()
-        finally:
-            self._tensorboard.close()
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:
@@ -210,7 +233,7 @@ def _file_stem(label: str) -> str:
     return "".join(letter if letter.isalnum() else "_" for letter in label)
 
 
-def _number(value: Any) -> float | None:
+def as_number(value: Any) -> float | None:
     """The value as a Python number, or None unless it is a single number or boolean."""
     if type(value) in (int, float):
         return value

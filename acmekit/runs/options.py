@@ -5,10 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
-from acmekit.errors import UsageError
+from acmekit.errors import UsageError, missing_extra
 from acmekit.replay.engine import EngineName, default_engine
 from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
 from acmekit.settings import Settings, setting
+from acmekit.system.versions import installed_version
 
 MAX_ENVS = 4096
 LISTEN_ALL_HELP = (
@@ -47,6 +48,10 @@ class Options:
     )
     stop_at_return: float | None = setting(None, "Finish as soon as an evaluation's mean return reaches this.")
     checkpoint_minutes: float = setting(5.0, "Minutes between checkpoints.", above=0)
+    checkpoint_every: int = setting(
+        0, "Environment steps between checkpoints; 0 leaves only the timed ones.", minimum=0
+    )
+    keep_checkpoints: int | None = setting(2, "How many of the newest checkpoints stay. With none, all.", minimum=1)
     save_replay: bool = setting(False, "Save the replay tables with each checkpoint.")
     max_hours: float | None = setting(None, "Save and stop after this long. Resuming starts the count again.", above=0)
     init_from: str | None = setting(None, "A run whose latest weights this one starts from.")
@@ -59,6 +64,19 @@ class Options:
         None, "How long to wait for replay. With none, 30 s at --address, or 600 s through a run directory.", above=0
     )
     stall_seconds: float = setting(60.0, "Seconds without progress before a report of what is waiting.", above=0)
+    log_every: int | None = setting(
+        None,
+        "Environment steps between rows of the learner's and replay's metrics, besides two a second. "
+        "With none, a hundredth of the run; 0 leaves only the timed ones.",
+        minimum=0,
+    )
+    log_info: tuple[str, ...] = setting(
+        (), "Entries of each step's info, such as cost or stats/success, to log as an episode's sum, mean and maximum."
+    )
+    wandb: str | None = setting(None, "Also log to this Weights & Biases project, as PROJECT or ENTITY/PROJECT.")
+    callback_every: int = setting(
+        1_000, "Environment steps between calls of Python's callbacks; 0 leaves those after evaluations.", minimum=0
+    )
     progress: bool = setting(True, "Show progress and notices. Warnings are always shown.")
 
 
@@ -90,6 +108,8 @@ class RunOptions(Options, Settings):
                 "share_environment is only for the single launcher, as the others evaluate in another process.\n"
                 "Use --launcher single, or --no-share-environment. --eval-episodes 0 turns evaluation off."
             )
+        if self.wandb and not installed_version("wandb"):
+            raise missing_extra("logging to Weights & Biases", "wandb")
         if self.ray_address and self.launcher != "ray":
             raise UsageError("ray_address is only for the Ray launcher.\nAdd --launcher ray.")
         if self.address and self.launcher != "manual":

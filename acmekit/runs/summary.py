@@ -1,20 +1,25 @@
-"""summary.json: how a run ended."""
+"""summary.json, which says how a run ended, and the result that Python is given."""
 
 import dataclasses
+import functools
+import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from acmekit.runs import files
+from acmekit.runs.columns import Columns, metrics_files, parse_columns
+from acmekit.runs.config import RunConfig
 from acmekit.runs.directory import RunDirectory
 from acmekit.types import Counts
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class RunResult(Mapping[str, Any]):
-    """The fields of summary.json, as attributes or by key."""
+    """The fields of summary.json, as attributes or by key, and the run's `metrics` and `checkpoints`."""
 
     status: str
-    """`finished`, `stopped` or `failed`."""
+    """`finished`, `stopped` or `failed`. From `load_result`, also `unfinished`."""
     launcher: str
     replay: str
     actor_steps: int = 0
@@ -26,7 +31,7 @@ class RunResult(Mapping[str, Any]):
     error: str | None = None
     out: str = ""
     stopped_early: bool = False
-    """Whether `stop_at_return` or `on_evaluation` finished the run before its last step."""
+    """Whether `stop_at_return`, `on_evaluation` or a callback finished the run before its last step."""
     on_policy: dict[str, int] | None = None
     """In an on-policy run, the last launch's `rollouts`, their `fresh_items`, and the late `dropped_items`."""
 
@@ -39,14 +44,77 @@ class RunResult(Mapping[str, Any]):
         """The steps and the updates."""
         return Counts(self.actor_steps, self.learner_steps)
 
+    @functools.cached_property
+    def metrics(self) -> dict[str, Columns]:
+        """Each logged table, such as "episodes", as an array for each column. A missing value is NaN."""
+        return {name: parse_columns(content) for name, content in self._metrics_files.items()}
+
+    @functools.cached_property
+    def checkpoints(self) -> list[int]:
+        """The step of each kept checkpoint or, in an offline run, its updates."""
+        kept = RunDirectory(self.out).checkpoints.counts().values()
+        return sorted({counts.position(self._is_offline) for counts in kept})
+
+    @functools.cached_property
+    def _metrics_files(self) -> dict[str, bytes]:
+        return dict(metrics_files(Path(self.out)))
+
+    @property
+    def _is_offline(self) -> bool:
+        return self.learner_steps > 0 and not self.actor_steps
+
     def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
+        if name not in _FIELDS:
+            raise KeyError(name)
+        return getattr(self, name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
+        return iter(_FIELDS)
 
     def __len__(self) -> int:
-        return len(vars(self))
+        return len(_FIELDS)
+
+    def __repr__(self) -> str:
+        lines = [how_it_ended(self, self._is_offline)]
+        if self.error:
+            lines.append(f"error: {self.error}")
+        if self.eval_return is not None:
+            lines.append(f"evaluation return: {self.eval_return:,.2f}")
+        if self._metrics_files:
+            lines.append(f"metrics: {', '.join(self._metrics_files)}")
+        if self.checkpoints:
+            steps = [f"{step:,}" for step in self.checkpoints]
+            shown = steps if len(steps) <= _SHOWN_CHECKPOINTS else [*steps[:2], "…", steps[-1]]
+            lines.append(f"checkpoints: {'; '.join(shown)}")
+        return "\n".join([*lines, f"run: {self.out}"])
+
+
+_FIELDS = [field.name for field in dataclasses.fields(RunResult)]
+_SHOWN_CHECKPOINTS = 10
+
+
+def how_it_ended(result: RunResult, is_offline: bool) -> str:
+    """The status, the counts and the time, as one line."""
+    if is_offline:
+        return f"{result.status} at {result.learner_steps:,} updates, after {result.train_seconds:,.0f} s"
+    return (
+        f"{result.status} at {result.actor_steps:,} steps and {result.learner_steps:,} updates, "
+        f"after {result.train_seconds:,.0f} s ({result.steps_per_second:,.0f} steps/s)"
+    )
+
+
+def read_files_now(result: RunResult) -> RunResult:
+    """The result, once it has read all that it needs. It then stays true when the run is overwritten or deleted."""
+    _ = result.checkpoints, result._metrics_files
+    return result
+
+
+def load_result(out: str | os.PathLike[str]) -> RunResult:
+    """The result of the run in a directory. One that is still going, or was killed, has the status `unfinished`."""
+    directory = RunDirectory(out)
+    options = RunConfig.read(directory).options
+    so_far = {"status": "unfinished", "launcher": options.launcher, "replay": options.replay, "out": str(directory)}
+    return read_files_now(read_summary(directory) or RunResult.of(directory.read("status") | so_far))
 
 
 def read_summary(directory: RunDirectory) -> RunResult | None:

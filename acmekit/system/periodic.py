@@ -1,5 +1,6 @@
 """Work that recurs, either in the caller's own loop or in a thread, and the time that it takes."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +21,24 @@ class Interval:
         if now < self._due_at:
             return False
         self._due_at = now + self._seconds
+        return True
+
+
+class StepInterval:
+    """A timer that counts steps, and is due at each multiple of `every` after `start`. With 0, it never is."""
+
+    def __init__(self, every: int, start: int) -> None:
+        self._every = every
+        self._due_at = self._next_multiple(start)
+
+    def _next_multiple(self, step: int) -> float:
+        return (step // self._every + 1) * self._every if self._every else math.inf
+
+    def is_due(self, step: int) -> bool:
+        """Whether the next multiple has been reached. If it has, the one after this step is awaited."""
+        if step < self._due_at:
+            return False
+        self._due_at = self._next_multiple(step)
         return True
 
 

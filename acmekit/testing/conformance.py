@@ -45,6 +45,7 @@ def check_builder(
     engine: str | None = None,
     num_envs: int = 2,
     report: Callable[[str], None] = lambda line: None,
+    wrappers: Sequence[Callable[..., object]] = (),
 ) -> None:
     """Raises `CheckFailed`, naming the method, its line and the field, unless the builder keeps its contract.
 
@@ -55,11 +56,12 @@ def check_builder(
         engine: "reverb" or "memory"; by default, Reverb where it is installed.
         num_envs: How many environments a factory is asked for.
         report: Given a line for each check that passes.
+        wrappers: Put around each environment that a factory or a name gives.
     """
     dispatch_synchronously()
     engine = engine or default_engine()
     with (
-        _environments(environment, num_envs, acme_compat.uses_state(builder)) as environments,
+        _environments(environment, num_envs, acme_compat.uses_state(builder), wrappers) as environments,
         places.added_to_failures(builder),
     ):
         experiment = Experiment(builder, lambda: environment, network_factory=network_factory)
@@ -80,7 +82,7 @@ def check_builder(
 
 
 def _environments(
-    environment: object, size: int, with_state: bool
+    environment: object, size: int, with_state: bool, wrappers: Sequence[Callable[..., object]]
 ) -> contextlib.AbstractContextManager[EnvironmentBatch]:
     """A batch to try the builder on. An environment that the caller has built stays open."""
     if isinstance(environment, str):
@@ -88,7 +90,7 @@ def _environments(
     is_built = hasattr(environment, "step") and not isinstance(environment, type)
     if is_built or not callable(environment):
         return contextlib.nullcontext(batch_of([environment], [0], with_state))
-    return contextlib.closing(make_batch(environment, range(size), with_state))
+    return contextlib.closing(make_batch(environment, range(size), with_state, wrappers))
 
 
 def _never_blocking(spec: TableSpec) -> TableSpec:

@@ -24,6 +24,8 @@ class BoundBuilder:
         self.updates_per_element = acme_compat.updates_per_element(config)
         self.variable_update_period = acme_compat.variable_update_period_of(config)
         self.on_policy = acme_compat.is_on_policy(self._builder)
+        self.is_offline = experiment.is_offline
+        self.name = type(self._builder).__name__
         self.spec = spaces.environment_spec()
         seen_by_networks = specs.without_masks(self.spec)
         if experiment.network_factory:

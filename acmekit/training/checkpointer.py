@@ -9,7 +9,7 @@ from acmekit import acme_compat, replay
 from acmekit.acme_compat import AdaptedLearner
 from acmekit.errors import RunError, UsageError
 from acmekit.replay.addresses import ServerGone
-from acmekit.runs import Checkpoint, RunDirectory, files, packing
+from acmekit.runs import Checkpoint, Checkpoints, RunDirectory, files, packing
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.status import Progress
 from acmekit.training.context import RunContext
@@ -40,6 +40,7 @@ class Checkpointer:
         self._context = context
         self._directory = context.directory
         self._options = context.options
+        self._checkpoints = Checkpoints(context.directory.checkpoints.folder, context.options.keep_checkpoints)
         self._learner = learner
         self._client = client
         self._table_names = table_names
@@ -104,8 +105,11 @@ class Checkpointer:
             f"the replay snapshot is {age}. To start with empty tables, delete {self._directory.path / 'replay'}."
         )
 
-    def save(self, with_replay: bool) -> None:
-        """Writes a checkpoint and, if both `with_replay` and the run's options ask for one, a replay snapshot."""
+    def save(self, with_replay: bool, is_interim: bool) -> None:
+        """Writes a checkpoint and, if both `with_replay` and the run's options ask for one, a replay snapshot.
+
+        One that `is_interim`, as a timed one is, does not displace those that `checkpoint_every` asks for.
+        """
         progress = self._counters.progress(self._client.max_priorities)
         policy = self._learner.policy()
         state = self._learner.save()
@@ -114,7 +118,8 @@ class Checkpointer:
                 f"at learner step {progress.learner_steps:,}, {name} is NaN, so no checkpoint was saved.\n"
                 "Lower --learning-rate, or scale the observations and rewards down."
             )
-        self._directory.checkpoints.save(dataclasses.asdict(progress), policy, state)
+        is_interim = is_interim and self._options.checkpoint_every > 0
+        self._checkpoints.save(dataclasses.asdict(progress), policy, state, is_interim=is_interim)
         self._directory.checkpoint_mark.touch()
         if with_replay and self._options.save_replay:
             self._save_replay(progress.actor_steps)

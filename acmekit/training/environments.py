@@ -74,9 +74,10 @@ def make_environments(
     factory = experiment.environment_factory
     if evaluation and experiment.eval_environment_factory:
         factory = experiment.eval_environment_factory
+    uses_state = acme_compat.uses_state(experiment.builder)
     if spaces is None:
-        return make_batch(factory, own_seeds, acme_compat.uses_state(experiment.builder))
-    batch = make_batch(_as_trained(factory, spaces), own_seeds, acme_compat.uses_state(experiment.builder))
+        return make_batch(factory, own_seeds, uses_state, experiment.wrappers)
+    batch = make_batch(_as_trained(factory, spaces), own_seeds, uses_state, experiment.wrappers)
     batch.use_spaces(batch.spaces.like(spaces))
     return batch
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -29,10 +29,17 @@ class Evaluator:
         seed: Seeds the evaluation policy.
         max_steps: The longest episode.
         is_shared: Whether these are the training environments, which keep their random streams.
+        info_names: Entries of each step's info to add up over an episode.
     """
 
     def __init__(
-        self, environments: EnvironmentBatch, agent: BoundBuilder, seed: int, max_steps: int, is_shared: bool = False
+        self,
+        environments: EnvironmentBatch,
+        agent: BoundBuilder,
+        seed: int,
+        max_steps: int,
+        is_shared: bool = False,
+        info_names: Sequence[str] = (),
     ) -> None:
         self.environments = environments
         self.steps = 0
@@ -41,6 +48,7 @@ class Evaluator:
         self._seed = seed
         self._is_shared = is_shared
         self._max_steps = max_steps
+        self._info_names = info_names
         self._variables = HeldVariables()
         self._loop: EnvironmentLoop | None = None
         self._has_warned = False
@@ -53,7 +61,9 @@ class Evaluator:
         environments = context.prebuilt.take("evaluation", own_seeds) or make_evaluation_environments(
             context.experiment, own_seeds, context.spaces
         )
-        return cls(environments, agent, own_seeds[0], context.options.eval_max_steps)
+        return cls(
+            environments, agent, own_seeds[0], context.options.eval_max_steps, info_names=context.options.log_info
+        )
 
     def evaluate(self, weights: HeldVariables, episodes: int, on_step: Callable[[], None]) -> dict[str, float]:
         """Plays episodes with these weights. `on_step` may raise to give up.
@@ -66,7 +76,7 @@ class Evaluator:
         if self._loop is None:  # Not before now, as an actor may ask for its weights when it is made.
             context = ActorContext(index=0, num_actors=1, num_envs=self.environments.size)
             actor = self._agent.make_actor(self._seed, context, self._variables)
-            self._loop = EnvironmentLoop(self.environments, actor, self._where)
+            self._loop = EnvironmentLoop(self.environments, actor, self._where, info_names=self._info_names)
 
         played: list[dict[str, float]] = []
         with self._apart_from_training(weights.normalisers):

@@ -1,14 +1,21 @@
 """What to train: a builder, an environment and a number of steps."""
 
 import dataclasses
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from acmekit import acme_compat, protocols, settings
+from acmekit import acme_compat, protocols, references, settings
+from acmekit.builders import registry
 from acmekit.errors import UsageError
+from acmekit.runs.options import RunOptions
 from acmekit.settings import setting, spelled
+from acmekit.training import layering
+from acmekit.training.run_state import Callback
 
 _FUNCTIONS = ("environment_factory", "network_factory", "logger_factory", "eval_environment_factory", "on_evaluation")
+_PASSED_ON = ("logger_factory", "eval_environment_factory", "on_evaluation", "callbacks")
+_OTHER_NAMES = {"max_num_actor_steps": "steps", "wrappers": "wrapper", "network_factory": "network"}
 _UPDATES = 10_000
 
 
@@ -32,6 +39,49 @@ class Experiment(settings.Settings):
     updates: int | None = setting(
         None, f"For an offline agent, gradient updates, in place of steps. With none, {_UPDATES:,}.", minimum=1
     )
+    _: dataclasses.KW_ONLY
+    wrappers: Sequence[Any] = ()
+    """Put around each environment, innermost first: classes, functions, or text such as "module:Class(key=value)"."""
+    callbacks: Sequence[Callback] = ()
+    """Each is given a `RunState` every `callback_every` steps and after each evaluation, in the learner's process."""
+    options: Mapping[str, object] = dataclasses.field(default_factory=dict, hash=False)
+    """Keywords for `run`, which that function's own replace."""
+    preset_options: Mapping[str, object] = dataclasses.field(default_factory=dict, hash=False)
+    """Keywords for `run` that apply only to a new run, and only where no others are given."""
+
+    @classmethod
+    def from_preset(
+        cls,
+        agent: str | type,
+        environment: str | Callable[..., object],
+        *,
+        preset: bool = True,
+        config: str | os.PathLike[str] | None = None,
+        **keywords: Any,
+    ) -> "Experiment":
+        """The experiment that `acmekit train AGENT ENV` runs, with a keyword for each of its flags.
+
+        Args:
+            agent: A name such as "dqn" or "file.py:Class", or a builder's class.
+            environment: A name such as "CartPole-v1", or a factory, which has no preset.
+            preset: Whether to use the preset for this agent and environment, if there is one.
+            config: A YAML, TOML or JSON file of settings.
+            **keywords: `steps`, `seed`, the agent's settings and the run's options; `env_arg` as a dictionary,
+                `wrapper` and `network`; and this class's own fields, such as `callbacks`.
+        """
+        builder_class = registry.find(agent) if isinstance(agent, str) else agent
+        if not acme_compat.is_builder_class(builder_class):
+            raise UsageError(f"agent must be a name such as 'dqn' or a builder's class, but it is {agent!r:.80}.")
+        if not (isinstance(environment, str) or callable(environment)):
+            raise UsageError(
+                f"environment must be a name or a function that builds one, but it is {environment!r:.80}."
+            )
+        passed_on = {name: keywords.pop(name) for name in _PASSED_ON if name in keywords}
+        given = {_OTHER_NAMES.get(name, name): value for name, value in keywords.items()}
+        layered = layering.combine(builder_class, environment, given, RUN_FIELDS, preset, config)
+        options = layered.given_options()
+        preset_options = {name: value for name, value in layered.options.items() if name not in options}
+        return cls(**layered.fields, **passed_on, options=options, preset_options=preset_options)
 
     def __post_init__(self) -> None:
         for name, field in settings.describe(Experiment).items():
@@ -43,6 +93,13 @@ class Experiment(settings.Settings):
             is_left_out = function is None and name != "environment_factory"
             if not (callable(function) or is_left_out):
                 raise UsageError(f"{name} must be a function, but it is {function!r:.80}.")
+        if self.network_factory and not references.accepts(self.network_factory, None):
+            raise UsageError(
+                f"the network function cannot be called with the environment's spec: {self.network_factory!r:.120}.\n"
+                "It must take the spec first, and each argument that it is given by name."
+            )
+        object.__setattr__(self, "wrappers", layering.as_wrappers(self.wrappers))
+        object.__setattr__(self, "callbacks", as_callbacks(self.callbacks))
         self._require_own_unit()
 
     def _require_own_unit(self) -> None:
@@ -63,3 +120,22 @@ class Experiment(settings.Settings):
     def budget(self) -> int:
         """The length of the run: its environment steps or, if it is offline, its updates."""
         return (self.updates or _UPDATES) if self.is_offline else self.max_num_actor_steps
+
+
+def as_callbacks(given: Any) -> tuple[Callback, ...]:
+    """Callbacks, given as one or a list of them."""
+    callbacks = tuple(given) if isinstance(given, list | tuple) else (given,)
+    for callback in callbacks:
+        if isinstance(callback, type) or not (callable(callback) and references.accepts(callback, None)):
+            raise UsageError(f"a callback must be a function of one argument, a RunState, but it is {callback!r:.80}.")
+    return callbacks
+
+
+_OWN_FIELDS = settings.describe(Experiment)
+RUN_FIELDS = {
+    "steps": _OWN_FIELDS["max_num_actor_steps"]._replace(name="steps"),
+    "updates": _OWN_FIELDS["updates"],
+    "seed": _OWN_FIELDS["seed"],
+    **settings.describe(RunOptions),
+}
+"""The settings that every agent has."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from acmekit.runs.options import RunOptions
-from acmekit.system.periodic import Interval
+from acmekit.system.periodic import Interval, StepInterval
 from acmekit.system.stopping import Stop
 from acmekit.training.rollout import RolloutWorker
 from acmekit.training.tracking.counters import Counters
@@ -54,24 +54,17 @@ class CheckpointHook:
             self._due_at = time.monotonic() + self._seconds
 
 
-class EvaluationHook:
-    """Evaluates at each multiple of `eval_every` steps, except at the end, which has an evaluation of its own."""
+class StepHook:
+    """Does something at each multiple of `every` steps, except at the end, which has its own. With 0, never."""
 
-    def __init__(self, evaluate: Callable[[], None], counters: Counters, options: RunOptions) -> None:
-        self._evaluate = evaluate
+    def __init__(self, work: Callable[[], None], counters: Counters, every: int) -> None:
+        self._work = work
         self._counters = counters
-        self._every = options.eval_every if options.eval_episodes else 0
-        self._due_at = self._next_multiple()
-
-    def _next_multiple(self) -> float:
-        if not self._every:
-            return math.inf
-        return (self._counters.position // self._every + 1) * self._every
+        self._interval = StepInterval(every, counters.position)
 
     def __call__(self) -> None:
-        if self._counters.position >= self._due_at and not self._counters.has_all_steps:
-            self._due_at = self._next_multiple()
-            self._evaluate()
+        if self._interval.is_due(self._counters.position) and not self._counters.has_all_steps:
+            self._work()
 
 
 class BetweenEpisodes:

@@ -75,7 +75,11 @@ class RolloutWorker:
         self.writes_in_chunks = bool(self._holding_adders)
         """Whether items wait in the adders until `write_held` is called."""
         self._loop = EnvironmentLoop(
-            self.environments, actor, lambda: f"at step {source.counts().actor_steps + 1:,}", WageWatch()
+            self.environments,
+            actor,
+            lambda: f"at step {source.counts().actor_steps + 1:,}",
+            WageWatch(),
+            context.options.log_info,
         )
 
     def _make_adder(self) -> protocols.Adder | None:

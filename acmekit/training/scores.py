@@ -3,6 +3,7 @@
 import logging
 
 from acmekit.system.stopping import Stop
+from acmekit.training.callbacks import Callbacks
 from acmekit.training.checkpointer import Checkpointer
 from acmekit.training.context import RunContext
 from acmekit.training.tracking.counters import Counters
@@ -17,13 +18,20 @@ class Scores:
     """Logs each evaluation, keeps the best policy, and finishes a run that is good enough."""
 
     def __init__(
-        self, context: RunContext, counters: Counters, metrics: MetricsLogger, checkpointer: Checkpointer, stop: Stop
+        self,
+        context: RunContext,
+        counters: Counters,
+        metrics: MetricsLogger,
+        checkpointer: Checkpointer,
+        callbacks: Callbacks,
+        stop: Stop,
     ) -> None:
         self._goal = context.options.stop_at_return
         self._on_evaluation = context.experiment.on_evaluation
         self._counters = counters
         self._metrics = metrics
         self._checkpointer = checkpointer
+        self._callbacks = callbacks
         self._stop = stop
         self.last_evaluated: Counts | None = None
         """The step counts at the latest row of evaluator.csv."""
@@ -46,3 +54,4 @@ class Scores:
         if (user_has_enough or goal_is_reached) and not self._counters.has_all_steps:
             self._counters.stopped_early = True
             _log.info(f"finishing early, at an evaluation return of {score:,.2f}")
+        self._callbacks.call(weights, weights.taken_at._asdict() | result)

@@ -1,6 +1,7 @@
 """Puts together the learner's side of a run, which is the same under every launcher, and ends it in good order."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,11 +14,12 @@ from acmekit.runs import status
 from acmekit.system.stopping import Stop
 from acmekit.training import seeds
 from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.callbacks import Callbacks
 from acmekit.training.checkpointer import Checkpointer, progress_of
 from acmekit.training.context import RunContext
 from acmekit.training.evaluator import Evaluator
 from acmekit.training.fixed_data import FixedData
-from acmekit.training.hooks import CheckpointHook, EvaluationHook, Heartbeat, Hook
+from acmekit.training.hooks import CheckpointHook, Heartbeat, Hook, StepHook
 from acmekit.training.learner_driver import LearnerDriver
 from acmekit.training.scores import Scores
 from acmekit.training.tracking.counters import Counters
@@ -77,23 +79,38 @@ class Trainer:
         )
         self._checkpointer = Checkpointer(context, self.learner.learner, client, table_names, self.counters)
         self._checkpointer.restore(checkpoint)
-        self.scores = Scores(context, self.counters, self.metrics, self._checkpointer, stop)
+        self._callbacks = Callbacks(experiment.callbacks, self.counters, self.metrics)
+        self.scores = Scores(context, self.counters, self.metrics, self._checkpointer, self._callbacks, stop)
         self._status = StatusWriter(context.directory, self.counters, self.metrics, self.phases, actor_statuses)
         self._heartbeat = Heartbeat(self._write_status, stop, context.options.max_hours, started)
 
     def hooks(self, evaluate: Callable[[], None]) -> list[Hook]:
         """The hooks that every run has. `evaluate` makes a periodic evaluation, or asks another node for one."""
         options = self._context.options
+        periodic: list[tuple[Hook, int]] = [
+            (functools.partial(self._save, is_interim=False), options.checkpoint_every),
+            (evaluate, options.eval_every if options.eval_episodes else 0),
+            (self._note_tables, self.metrics.log_every),
+            (self._call_back, options.callback_every if self._context.experiment.callbacks else 0),
+        ]
         return [
             self._heartbeat,
-            CheckpointHook(self._save, options.checkpoint_minutes, self._started),
-            EvaluationHook(evaluate, self.counters, options),
+            CheckpointHook(functools.partial(self._save, is_interim=True), options.checkpoint_minutes, self._started),
+            *(StepHook(work, self.counters, every) for work, every in periodic if every),
         ]
+
+    def _call_back(self) -> None:
+        if self._callbacks.is_waiting():
+            self.learner.finish_step()
+            self._callbacks.call(self.learner.current_weights())
 
     def evaluate_in(self, training: EnvironmentBatch) -> None:
         """Has every evaluation use the training environments."""
         (seed,) = seeds.derive(self._context.experiment.seed, seeds.EVALUATOR, start=self.counters.actor_steps)
-        self._evaluator = Evaluator(training, self._agent, seed, self._context.options.eval_max_steps, is_shared=True)
+        options = self._context.options
+        self._evaluator = Evaluator(
+            training, self._agent, seed, options.eval_max_steps, is_shared=True, info_names=options.log_info
+        )
 
     def progress_token(self) -> object:
         """A value that changes whenever the run moves."""
@@ -131,6 +148,7 @@ class Trainer:
             self._save_last()
             self._say_how_it_went()
             self.evaluate(stream)
+            self._call_back()
             finished = True
         finally:
             with self._stop.protected(), contextlib.ExitStack() as stack:
@@ -171,20 +189,23 @@ class Trainer:
     def _save_last(self) -> None:
         self.learner.finish()
         self.counters.stop_the_clock()
-        self._save()
+        self._save(is_interim=not self.counters.has_all_steps)
         self._write_status()
 
-    def _save(self) -> None:
+    def _save(self, is_interim: bool) -> None:
         self.learner.finish_step()
         self.phases.enter(status.SAVING)
         with self._stop.protected():
             self.metrics.release_held_rows()
             self.metrics.flush()
-            self._checkpointer.save(with_replay=self._is_connected())
+            self._checkpointer.save(self._is_connected(), is_interim)
 
     def _write_status(self) -> None:
+        self._note_tables()
+        self._status.write()
+
+    def _note_tables(self) -> None:
         if self._is_connected():
             with contextlib.suppress(ServerGone):  # The training loop meets that too, and a save must go on.
                 tables = self._client.tables()
                 self._status.note_tables([tables[name] for name in self.table_names])
-        self._status.write()

@@ -1,4 +1,4 @@
-"""Writes docs/results.md and its picture from the rows' results."""
+"""Writes docs/results.md, its picture and the README's from the rows' results."""
 
 import math
 import statistics
@@ -15,6 +15,7 @@ from rows import Row
 from acmekit.reports import plots
 
 _COLUMNS = 4
+_IN_THE_README = ("dqn-CartPole-v1", "ppo-LunarLander-v3", "sac-HalfCheetah-v4")
 _PAGE = """# Results
 
 Each row is a preset, so `acmekit train AGENT TASK --replay memory --seed 0` repeats one of its runs.
@@ -23,9 +24,8 @@ page. Without `--only` it does every row; repeat it to resume. Some rows need th
 3.12 or older.
 
 These runs used the memory engine on {stacks}, two at a time on two cores. Seconds are the median
-run's, with compilation and periodic evaluation. The presets were tuned on seeds from 10 up. Those of Pendulum,
-InvertedPendulum, MountainCar, MuJoCo, Breakout and PPO were chosen after earlier settings had done badly on a seed
-shown here.
+run's, with compilation and periodic evaluation. The seeds shown took no part in choosing the presets, except for
+Pendulum, InvertedPendulum, MountainCar, MuJoCo, Breakout and PPO.
 
 ![Evaluation return against environment steps, for each seed of each row of the table](results.png)
 
@@ -47,6 +47,9 @@ it is also their mean.
 - Published MPE scores take millions of steps and differ in scale between versions, so those rows name scripted
   policies on mpe2 1.2.
 - The `ALE/*` presets follow their papers and are untested: no Atari score is claimed.
+
+Further scores are with [hindsight](hindsight.md#scores), [offline agents](offline.md#scores),
+[competing agents](agents/maddpg.md#scores) and [the launchers](reliability.md#learning-under-every-launcher).
 """
 
 
@@ -86,10 +89,16 @@ def write(results: Mapping[Row, Result], docs: Path) -> None:
     rows = "\n".join(_line(row, result) for row, result in results.items())
     stacks = " or ".join(sorted({result.stack for result in results.values()}))
     (docs / "results.md").write_text(_PAGE.format(rows=rows, seed=EVALUATION_SEED, stacks=stacks), encoding="utf-8")
+    _save_picture(results, _COLUMNS, docs / "results.png")
+    headline = {row: result for name in _IN_THE_README for row, result in results.items() if row.name == name}
+    _save_picture(headline, len(_IN_THE_README), docs / "curves.png")
+
+
+def _save_picture(results: Mapping[Row, Result], columns: int, path: Path) -> None:
     with matplotlib.rc_context(plots.STYLE):
-        lines = math.ceil(len(results) / _COLUMNS)
-        figure = Figure((12, 2.1 * lines), layout="constrained")
+        lines = math.ceil(len(results) / columns)
+        figure = Figure((3 * columns, 2.1 * lines), layout="constrained")
         for place, (row, result) in enumerate(results.items(), 1):
-            _draw(figure.add_subplot(lines, _COLUMNS, place), row, result)
+            _draw(figure.add_subplot(lines, columns, place), row, result)
         figure.supxlabel("environment steps")
-        figure.savefig(docs / "results.png", dpi=100)
+        figure.savefig(path, dpi=100)

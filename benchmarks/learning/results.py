@@ -12,8 +12,9 @@ from typing import NamedTuple
 import jax
 from rows import ROWS, Row
 
+import acmekit
 from acmekit import cli
-from acmekit.reports.curves import EVALUATION, STEPS, read_columns
+from acmekit.reports.curves import EVALUATION, STEPS
 from acmekit.reports.groups import Run
 from acmekit.runs import RunDirectory
 
@@ -43,7 +44,7 @@ def evaluation(out: Path, episodes: int) -> dict[str, float]:
 
 def _score(row: Row, out: Path) -> float:
     if row.scores_training:
-        return float(read_columns(out / "metrics" / "episodes.csv")["episode_return"][: row.episodes].mean())
+        return float(acmekit.load_result(out).metrics["episodes"]["episode_return"][: row.episodes].mean())
     return evaluation(out, row.episodes)["return_mean"]
 
 

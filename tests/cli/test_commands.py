@@ -214,7 +214,7 @@ def test_every_preset_is_valid(agent, monkeypatch):
     assert patterns
     for pattern in patterns:
         name = pattern.replace("*", "x").replace("[0-4]", "4")
-        monkeypatch.setattr("acmekit.cli.layering._preset_name", lambda _, name=name: name)  # It needs no package.
+        monkeypatch.setattr("acmekit.training.layering._preset_name", lambda _, name=name: name)  # It needs no package.
         assert request(agent, "CartPole-v1").preset == f"{agent} {pattern}"
 
 

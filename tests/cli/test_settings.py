@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 import acmekit
 from acmekit import UsageError
 from acmekit.builders import DQNConfig
-from acmekit.cli import config_file, main
+from acmekit.cli import main
 from acmekit.cli.layering import make_parser, read_request
+from acmekit.config_files import reading
 
 
 def experiment_of(*flags):
@@ -63,7 +64,7 @@ VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(W
 @given(st.dictionaries(WORDS, VALUES, max_size=3), st.booleans())
 def test_what_pyyaml_writes_is_read_back(arguments, flow):
     text = yaml.safe_dump(arguments, default_flow_style=flow, sort_keys=False)
-    assert repr(config_file.guess_type(config_file.parse_yaml(text))) == repr(arguments)
+    assert repr(reading.guess_type(reading.parse_yaml(text))) == repr(arguments)
 
 
 def test_merge_keys_merge_and_a_section_that_only_holds_an_anchor_is_left_out(file):
@@ -100,7 +101,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("text", REFUSED, ids=range(len(REFUSED)))
 def test_a_file_that_cannot_take_effect_is_explained(text, file, capsys, monkeypatch):
-    monkeypatch.setattr(config_file, "MAX_BYTES", 5_000)
+    monkeypatch.setattr(reading, "MAX_BYTES", 5_000)
     assert main(["tables", "dqn", MATCH, "--config", file(text)]) == 2
     error = capsys.readouterr().err
     assert all(part in error for part in REFUSED[text]), error

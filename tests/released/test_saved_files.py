@@ -121,7 +121,7 @@ def test_a_script_that_has_not_changed_loads_resumes_and_starts_from_its_run(rel
 @pytest.mark.slow
 def test_a_sweep_adds_seeds_that_are_trained_as_its_older_ones_were(release, tmp_path, monkeypatch):
     newer = FoundPreset("sac *", {"n_step": 2, "num_envs": 2, "layer_kind": "residual"})
-    monkeypatch.setattr("acmekit.cli.layering.find_preset", lambda *_: newer)
+    monkeypatch.setattr("acmekit.training.layering.find_preset", lambda *_: newer)
     (point := tmp_path / "sweep/default").mkdir(parents=True)
     copy_of("sac", release, tmp_path).rename(point / "seed0")
     outputs.printed("sweep", *specimens.arguments("sac"), "--seeds", 0, 1, "--out", point.parent)

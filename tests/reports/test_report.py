@@ -7,8 +7,9 @@ import pytest
 from helpers import FIXTURES, left_to_3_13, read
 from playwright.sync_api import sync_playwright
 
+import acmekit
 from acmekit.cli import main
-from acmekit.reports import estimate, find_runs, group_runs
+from acmekit.reports import estimate, find_runs, group_runs, plots
 
 HOSTILE = "=<img src=x onerror=document.title='run'></td><script>document.title='run'</script> $\\frac$ é"
 
@@ -62,6 +63,8 @@ def test_seeds_are_grouped_and_a_half_written_row_is_left_out(runs, tmp_path):
     ]
     assert rows[0]["environment"] == f"'{HOSTILE}" and rows[-1]["setting"] == "DQN replay_table_name=priority_table"
     assert rows[-1]["left_out"] == "1 failed, 1 with a repeated seed"
+    page = (tmp_path / "r.html").read_text()
+    assert "</i>replay_table_name=priority_table<" in page and "Every run is of DQN." in page
     pictures = list((tmp_path / "plots").iterdir())
     assert len(pictures) >= 8 and all(each.read_bytes().startswith(b"\x89PNG") for each in pictures)
 
@@ -90,4 +93,36 @@ def test_a_browser_shows_every_plot_offline_and_users_text_as_text(runs, tmp_pat
             0,
         )
         assert "unfinished" in page.inner_text("body") and page.evaluate("document.body.scrollWidth") <= 400
+        browser.close()
+
+
+def test_every_logged_column_has_a_curve(tmp_path):
+    make_run(tmp_path / "run", 0, 1)
+    (tmp_path / "run/metrics/mine.csv").write_text("actor_steps,learner_steps,seconds,novelty\n1,0,0,5\n2,0,0,7\n")
+    ((group,),) = group_runs(find_runs([tmp_path])).values()
+    titles = " ".join(title for title, _ in plots.keys_of([group])) + " return_mean episode_return priority_table/size"
+    for table in acmekit.load_result(tmp_path / "run").metrics.values():
+        assert all(name in titles for name in list(table)[3:])
+    assert list(group.runs[0].curves["mine: novelty", "environment steps"].y) == [5, 7]
+
+
+@left_to_3_13
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on the PATH")
+@pytest.mark.parametrize("count", [1, 50])
+def test_the_page_fits_a_narrow_and_a_wide_window(count, tmp_path):
+    for index in range(count):
+        make_run(tmp_path / f"runs/{index}", 0, index, learning_rate=1 / (3 + index), n_step=1 + index % 5)
+    page_file = acmekit.report(tmp_path / "runs", tmp_path / "r.html")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for width, columns in [(360, 1), (1600, 3)]:
+            page = browser.new_page(offline=True, viewport={"width": width, "height": 800})
+            page.goto(page_file.as_uri())
+            boxes = page.evaluate("[...document.images].map(image => image.getBoundingClientRect().toJSON())")
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert len({box["left"] for box in boxes}) == columns and min(box["width"] for box in boxes) > 300
+            assert boxes[0]["top"] < 1400
+        key = page.locator(".key").first.locator("span").all_inner_texts()
+        assert len(key) == min(count, 7) and key[0] == ("DQN" if count == 1 else f"learning_rate={1 / 52} n_step=5")
         browser.close()

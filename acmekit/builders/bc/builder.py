@@ -11,7 +11,15 @@ from acmekit.compiling import call_once
 from acmekit.learners import Losses, Part
 from acmekit.networks import Network, action_mask, as_network, encode, mask_logits, mlp
 from acmekit.networks.base import require_output
-from acmekit.networks.distributions import check_actions, from_bounds, from_logits, logits_head, num_logits, to_bounds
+from acmekit.networks.distributions import (
+    check_actions,
+    from_bounds,
+    from_logits,
+    logits_head,
+    num_logits,
+    parameters_of,
+    to_bounds,
+)
 from acmekit.networks.state import new_state
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Batch, LossOutput, Nest, Parameters
@@ -51,12 +59,17 @@ class BCBuilder(OfflineBuilder[Network, Policy]):
         """The likeliest legal action."""
         network, spec = as_network(networks), environment_spec.actions
 
+        def logits(params: Nest, inputs: PolicyInput) -> jax.Array:
+            return mask_logits(network.apply(params["policy"], inputs.observation), action_mask(inputs.observation))
+
+        def outputs(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
+            return parameters_of(spec, logits(params, inputs))
+
         def step(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array) -> PolicyOutput:
-            logits = network.apply(params["policy"], inputs.observation)
-            action = from_logits(spec, mask_logits(logits, action_mask(inputs.observation))).mode()
+            action = from_logits(spec, logits(params, inputs)).mode()
             return PolicyOutput(to_bounds(spec, action) if specs.action_kind(spec) == "Box" else action)
 
-        return Policy(step)
+        return Policy(step, outputs=outputs)
 
     def make_parts(
         self, random_key: jax.Array, networks: Network, environment_spec: EnvironmentSpec

@@ -1,5 +1,7 @@
 """DQN's builder."""
 
+import functools
+
 import jax
 import numpy as np
 from acme.types import Transition
@@ -17,7 +19,7 @@ from acmekit.compiling import call_once
 from acmekit.learners import Losses, Part
 from acmekit.networks import DQNNetworks, Network, action_mask, make_dqn_networks
 from acmekit.networks.base import check_action_mask, require_output
-from acmekit.rewards import REWARD_STATISTICS
+from acmekit.rewards import REWARD_STATISTICS, in_own_units
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
@@ -104,8 +106,13 @@ class DQNBuilder(DemonstratedBuilder[DQNNetworks, Policy]):
                 items = normaliser.normalised(params[REWARD_STATISTICS], items)
             return QLearning(dqn_networks, config).first_priorities(params["q"], items)
 
+        def shown(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
+            outputs = dqn_networks.q.apply(params["q"], inputs.observation)
+            unscale = functools.partial(in_own_units, params, discount=config.discount)
+            return {"q": unscale(head.values(outputs)), **head.distribution(outputs, unscale)}
+
         initial_state = Repeat(np.int32(0), np.int32(0)) if repeats else ()
-        return Policy(step, initial_state, priorities=priorities if config.actor_priorities else None)
+        return Policy(step, initial_state, priorities=priorities if config.actor_priorities else None, outputs=shown)
 
     def make_parts(
         self, random_key: jax.Array, networks: DQNNetworks | Network, environment_spec: EnvironmentSpec

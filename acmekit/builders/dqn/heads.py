@@ -1,6 +1,7 @@
 """What DQN's network predicts of each action's return, and the loss of each such prediction."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import jax
@@ -13,6 +14,8 @@ from acmekit.builders.dqn.config import DQNConfig
 
 _PUBLISHED_BOUND = 10.0  # For rewards of ±1 that are rare, as in Atari.
 _WIDEST_BOUND = 100.0
+
+Unscale = Callable[[jax.Array], jax.Array]
 
 
 class Step(NamedTuple):
@@ -41,6 +44,9 @@ class Head(Protocol):
     def values(self, outputs: jax.Array) -> jax.Array:
         """The mean returns, `[batch, actions]`."""
 
+    def distribution(self, outputs: jax.Array, unscale: Unscale) -> dict[str, jax.Array]:
+        """What a loaded policy shows of the returns' distribution. `unscale` gives returns the task's units."""
+
     def item_losses(self, outputs_tm1: jax.Array, outputs_t: jax.Array, step: Step, errors: jax.Array) -> ItemLosses:
         """The losses of the online outputs against the target's. `errors` are those of the mean returns."""
 
@@ -55,6 +61,10 @@ class MeanHead:
     def values(self, outputs: jax.Array) -> jax.Array:
         """The outputs themselves."""
         return outputs
+
+    def distribution(self, outputs: jax.Array, unscale: Unscale) -> dict[str, jax.Array]:
+        """Nothing."""
+        return {}
 
     def item_losses(self, outputs_tm1: jax.Array, outputs_t: jax.Array, step: Step, errors: jax.Array) -> ItemLosses:
         """The errors' Huber loss. The priority is their size."""
@@ -71,6 +81,11 @@ class CategoricalHead:
     def values(self, outputs: jax.Array) -> jax.Array:
         """The mean of each distribution."""
         return jnp.sum(jax.nn.softmax(outputs) * self.atoms, axis=-1)
+
+    def distribution(self, outputs: jax.Array, unscale: Unscale) -> dict[str, jax.Array]:
+        """The "atoms", `[batch, atoms]`, and each action's "probabilities" of them."""
+        atoms = jnp.broadcast_to(self.atoms, (len(outputs), len(self.atoms)))
+        return {"atoms": unscale(atoms), "probabilities": jax.nn.softmax(outputs)}
 
     def item_losses(self, outputs_tm1: jax.Array, outputs_t: jax.Array, step: Step, errors: jax.Array) -> ItemLosses:
         """The divergence from the projected target, which is also the priority, as in Rainbow."""
@@ -91,6 +106,10 @@ class QuantileHead:
     def values(self, outputs: jax.Array) -> jax.Array:
         """The mean of each action's quantiles."""
         return outputs.mean(-1)
+
+    def distribution(self, outputs: jax.Array, unscale: Unscale) -> dict[str, jax.Array]:
+        """Each action's "quantiles"."""
+        return {"quantiles": unscale(outputs)}
 
     def item_losses(self, outputs_tm1: jax.Array, outputs_t: jax.Array, step: Step, errors: jax.Array) -> ItemLosses:
         """The quantile Huber loss. The priority is the size of the mean's error."""

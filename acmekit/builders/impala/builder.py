@@ -16,7 +16,8 @@ from acmekit.builders.sequences import initial_weights, reward_part
 from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part
 from acmekit.networks import SequenceNetworks, action_mask, make_impala_networks, mask_logits
-from acmekit.networks.distributions import check_actions, from_logits, num_logits, to_bounds
+from acmekit.networks.distributions import check_actions, from_logits, num_logits, parameters_of, to_bounds
+from acmekit.rewards import in_own_units
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
@@ -113,10 +114,17 @@ class IMPALABuilder(Builder[SequenceNetworks, Policy]):
                 return to_bounds(spec, sample), extras | {"unclipped_action": sample}
             return sample, extras
 
+        def show(params: Nest, outputs: tuple[jax.Array, jax.Array], inputs: PolicyInput) -> dict[str, Nest]:
+            logits = mask_logits(outputs[0], action_mask(inputs.observation))
+            value = in_own_units(params, outputs[1] / self.config.reward_scale, self.config.discount)
+            return parameters_of(spec, logits) | {"value": value}
+
         extras_spec = {"logits": specs.Array((size,), np.float32), "learner_steps": specs.Array((), np.float32)}
         if is_box:
             extras_spec["unclipped_action"] = specs.Array((size // 2,), np.float32)
-        return sequence_policy(networks, environment_spec, "network", choose, extras_spec, explores=not evaluation)
+        return sequence_policy(
+            networks, environment_spec, "network", choose, extras_spec, explores=not evaluation, show=show
+        )
 
     def make_parts(
         self, random_key: jax.Array, networks: SequenceNetworks, environment_spec: EnvironmentSpec

@@ -10,7 +10,7 @@ from acmekit.actors.policy import Policy, PolicyInput, PolicyOutput
 from acmekit.builders.maddpg.config import MADDPGConfig
 from acmekit.networks import action_mask
 from acmekit.networks.distributions import to_bounds
-from acmekit.networks.maddpg import MADDPGNetworks, group_outputs
+from acmekit.networks.maddpg import GroupOutputs, MADDPGNetworks, group_outputs
 from acmekit.types import CORE_STATE, Nest
 
 
@@ -35,38 +35,59 @@ def make_policy(
             recorded["fingerprint"] = fingerprint
         return recorded or ()
 
-    def step(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array) -> PolicyOutput:
+    def level_and_fingerprint(inputs: PolicyInput) -> tuple[jax.Array, jax.Array]:
         left = jnp.maximum(0.0, 1 - inputs.actor_steps / float(max(1, config.exploration_decay_steps)))
         level = config.exploration_end + left * (config.exploration_start - config.exploration_end)
         # The step is on a log scale, so that the input stays small in a run of any length.
         features = jnp.stack([jnp.log1p(inputs.learner_steps) / 10, level])[: fingerprint_size(config)]
-        fingerprint = jnp.broadcast_to(features, (len(inputs.rank), len(features)))
+        return level, jnp.broadcast_to(features, (len(inputs.rank), len(features)))
+
+    def run_group(
+        name: str, params: Nest, state: Nest, inputs: PolicyInput, fingerprint: jax.Array, key: jax.Array | None
+    ) -> GroupOutputs:
+        present = inputs.observation["presence"][:, groups[name].slots] != specs.ABSENT
+        return group_outputs(
+            networks.policies[name],
+            params["policies"][name],
+            config.share_weights,
+            observation=jax.tree.map(lambda leaf: leaf[None], inputs.observation["agents"][name]),  # One time step.
+            fingerprint=fingerprint[None],
+            active=present[None],
+            memory=state[name],
+            key=key,
+        )
+
+    def shown(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
+        _, fingerprint = level_and_fingerprint(inputs)
+        by_name: dict[str, dict[str, jax.Array]] = {}
+        for name, group in groups.items():
+            outputs, logits, _, _ = run_group(name, params, state, inputs, fingerprint, None)
+            if group.is_discrete:
+                by_name.setdefault("logits", {})[name] = logits[0]
+                by_name.setdefault("probabilities", {})[name] = jax.nn.softmax(logits[0])
+            else:
+                by_name.setdefault("mean", {})[name] = outputs[0]
+        return by_name
+
+    def step(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array) -> PolicyOutput:
+        level, fingerprint = level_and_fingerprint(inputs)
         actions = {}
         memories = {}
         for (name, group), subkey in zip(groups.items(), jax.random.split(key, len(groups)), strict=True):
-            observation = inputs.observation["agents"][name]
-            present = inputs.observation["presence"][:, group.slots] != specs.ABSENT
-            outputs, logits, memories[name], _ = group_outputs(
-                networks.policies[name],
-                params["policies"][name],
-                config.share_weights,
-                observation=jax.tree.map(lambda leaf: leaf[None], observation),  # A time axis of one step.
-                fingerprint=fingerprint[None],
-                active=present[None],
-                memory=state[name],
-                key=None if evaluation else jax.random.fold_in(subkey, 1),
-            )
+            noise_key = None if evaluation else jax.random.fold_in(subkey, 1)
+            outputs, logits, memories[name], _ = run_group(name, params, state, inputs, fingerprint, noise_key)
             if not group.is_discrete:
                 noise = 0.0 if evaluation else level * jax.random.normal(subkey, outputs.shape[1:])
                 actions[name] = to_bounds(group.action, jnp.tanh(outputs[0]) + noise)
             elif evaluation:
                 actions[name] = jnp.argmax(logits[0], axis=-1).astype(jnp.int32)
             else:
-                actions[name] = _explore(subkey, logits[0], level, action_mask(observation))
+                actions[name] = _explore(subkey, logits[0], level, action_mask(inputs.observation["agents"][name]))
         return PolicyOutput(actions, memories, extras(state, fingerprint))
 
     example = extras(initial_state, np.zeros(fingerprint_size(config), np.float32))
-    return Policy(step, initial_state, jax.tree.map(lambda leaf: specs.Array(leaf.shape, leaf.dtype), example))
+    extras_spec = jax.tree.map(lambda leaf: specs.Array(leaf.shape, leaf.dtype), example)
+    return Policy(step, initial_state, extras_spec, outputs=shown)
 
 
 def _repeated(nest: Nest, count: int) -> Nest:

@@ -12,11 +12,12 @@ from acmekit.actors import Policy, PolicyInput, sequence_policy
 from acmekit.adders import UnrollAdder
 from acmekit.builders.base import Builder
 from acmekit.builders.ppo.config import PPOConfig
-from acmekit.builders.ppo.loss import FIRST_RETURN_STATISTICS, RETURN_STATISTICS, ProximalLoss
+from acmekit.builders.ppo.loss import FIRST_RETURN_STATISTICS, RETURN_STATISTICS, ProximalLoss, as_returns
 from acmekit.builders.sequences import initial_weights, reward_part
 from acmekit.learners import Losses, Minibatcher, Part
 from acmekit.networks import SequenceNetworks, action_mask, make_ppo_networks, mask_logits
-from acmekit.networks.distributions import check_actions, from_logits, num_logits, to_bounds
+from acmekit.networks.distributions import check_actions, from_logits, num_logits, parameters_of, to_bounds
+from acmekit.rewards import REWARD_STATISTICS, in_own_units
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
@@ -89,10 +90,19 @@ class PPOBuilder(Builder[SequenceNetworks, Policy]):
                 return to_bounds(spec, sample), extras | {"unclipped_action": sample}
             return sample, extras
 
+        def show(params: Nest, outputs: tuple[jax.Array, jax.Array], inputs: PolicyInput) -> dict[str, Nest]:
+            shown = parameters_of(spec, mask_logits(outputs[0], action_mask(inputs.observation)))
+            if RETURN_STATISTICS in params or REWARD_STATISTICS not in params:  # Without those, it has no known scale.
+                returns = as_returns(params.get(RETURN_STATISTICS), outputs[1])
+                shown["value"] = in_own_units(params, returns, self.config.discount)
+            return shown
+
         extras_spec = {"log_prob": specs.Array((), np.float32), "learner_steps": specs.Array((), np.float32)}
         if is_box:
             extras_spec["unclipped_action"] = specs.Array((math.prod(spec.shape),), np.float32)
-        return sequence_policy(networks, environment_spec, "network", choose, extras_spec, explores=not evaluation)
+        return sequence_policy(
+            networks, environment_spec, "network", choose, extras_spec, explores=not evaluation, show=show
+        )
 
     def make_parts(
         self, random_key: jax.Array, networks: SequenceNetworks, environment_spec: EnvironmentSpec
@@ -105,7 +115,7 @@ class PPOBuilder(Builder[SequenceNetworks, Policy]):
             "network": Part(params, config.optimizer(eps=config.adam_eps), acts=True, reward_normaliser=normaliser)
         }
         if normaliser:
-            parts[RETURN_STATISTICS] = Part(FIRST_RETURN_STATISTICS)
+            parts[RETURN_STATISTICS] = Part(FIRST_RETURN_STATISTICS, acts=True)
         return parts | reward_part(networks)
 
     def make_minibatcher(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> Minibatcher:

@@ -78,7 +78,7 @@ class ProximalLoss:
         config, mask = self._config, unrolls.mask
         outputs = jax.lax.map(functools.partial(self._values, parameters.online["network"]), unrolls)
         scale = parameters.statistics.get(RETURN_STATISTICS)
-        v_tm1, v_t = (_as_returns(scale, each) for each in outputs)
+        v_tm1, v_t = (as_returns(scale, each) for each in outputs)
         goes_on = mask & ~unrolls.last
         estimate = functools.partial(losses.ppo.advantages, lambda_=config.gae_lambda)
         advantages = jax.vmap(estimate)(v_tm1, v_t, unrolls.reward, config.discount * unrolls.discount, goes_on)
@@ -174,7 +174,7 @@ def _mean_and_deviation(statistics: jax.Array | None) -> tuple[jax.Array | float
     return mean, jnp.maximum(jnp.sqrt(variance), _LEAST_RETURN_DEVIATION)
 
 
-def _as_returns(statistics: jax.Array | None, outputs: jax.Array) -> jax.Array:
+def as_returns(statistics: jax.Array | None, outputs: jax.Array) -> jax.Array:
     """The network predicts returns in deviations from their mean, so that its loss has one size on every task."""
     mean, deviation = _mean_and_deviation(statistics)
     return mean + deviation * outputs

@@ -14,8 +14,10 @@ from acmekit.builders.sequences import (
     reward_part,
 )
 from acmekit.learners import Losses, Part
+from acmekit.losses.r2d2 import unrescale
 from acmekit.networks import SequenceNetworks, action_mask, make_r2d2_networks
 from acmekit.networks.base import check_action_mask
+from acmekit.rewards import in_own_units
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
@@ -78,7 +80,11 @@ class R2D2Builder(DemonstratedBuilder[SequenceNetworks, Policy]):
             epsilon = self.config.evaluation_epsilon if evaluation else exploration_rate(self.config, inputs)
             return epsilon_greedy(key, q_values, epsilon, action_mask(inputs.observation)), {}
 
-        return sequence_policy(networks, environment_spec, "q", choose, {}, explores=not evaluation)
+        def show(params: Nest, q_values: jax.Array, inputs: PolicyInput) -> dict[str, Nest]:
+            values = unrescale(q_values, self.config.rescaling_epsilon)
+            return {"q": in_own_units(params, values, self.config.discount)}
+
+        return sequence_policy(networks, environment_spec, "q", choose, {}, explores=not evaluation, show=show)
 
     def make_parts(
         self, random_key: jax.Array, networks: SequenceNetworks, environment_spec: EnvironmentSpec

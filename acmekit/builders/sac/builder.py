@@ -94,7 +94,11 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
                 action = jnp.where(inputs.actor_steps < random_steps, uniform, sample)
             return PolicyOutput(to_bounds(environment_spec.actions, action))
 
-        return Policy(step)
+        def shown(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
+            mean, log_std = network.apply(params["policy"], inputs.observation)
+            return {"mean": mean, "std": jnp.exp(log_std)}
+
+        return Policy(step, outputs=shown)
 
     def make_parts(
         self, random_key: jax.Array, networks: SACNetworks, environment_spec: EnvironmentSpec

@@ -85,6 +85,13 @@ class HandStartedActor:
         environment = dataclasses.replace(self._environment, arguments=arguments)
         experiment = dataclasses.replace(request.experiment, environment_factory=environment)
         experiment, options = self._with_learners_settings(experiment, learner)
+        if config:
+            experiment = dataclasses.replace(
+                experiment,
+                wrappers=experiment.wrappers or recording.saved_wrappers(self.directory),
+                network_factory=experiment.network_factory or recording.saved_network_factory(self.directory),
+            )
+            options = dataclasses.replace(options, log_info=options.log_info or config.options.log_info)
         saved = recording.spaces_of(config) if config else None
         own_seeds = seeds.derive(experiment.seed, self.index, num_envs_of(experiment, options), start)
         learner_has_masks = any(specs.UNMASKED in name for name in learner.specs)

@@ -17,6 +17,8 @@ def main(arguments: Sequence[str]) -> int:
         check_builder(
             experiment.builder,
             experiment.environment_factory,
+            experiment.network_factory,
+            wrappers=experiment.wrappers,
             engine=engine,
             num_envs=num_envs,
             report=lambda line: print(f"ok  {line}"),

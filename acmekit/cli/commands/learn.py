@@ -13,4 +13,4 @@ def main(arguments: Sequence[str]) -> int:
     if request.arguments.out is None:
         parser.error("give --out, the directory that `acmekit serve` was given")
     options = request.options | {"launcher": "manual"}
-    return train(request.experiment, request.arguments.out, request.arguments.resume, options)
+    return train(request.experiment, request.arguments.out, request.arguments.resume, options, **request.own)

@@ -1,13 +1,11 @@
 """`acmekit report`."""
 
 import logging
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from acmekit.cli.outputs import require_ending, write_output
 from acmekit.cli.parser import Parser
-from acmekit.reports import find_runs, group_runs, page, plots
+from acmekit.reports import report
 from acmekit.runs.logs import logging_to
 
 
@@ -28,18 +26,18 @@ def main(arguments: Sequence[str]) -> int:
         help="Pool the runs that agree in these settings, such as agent or learning_rate, whatever else differs.",
     )
     parsed, _ = parser.parse(arguments)
-    require_ending(parsed.out, "--out", ".html", ".htm")
-    require_ending(parsed.csv or ".csv", "--csv", ".csv")
     with logging_to(logging.StreamHandler()):
-        sections = group_runs(find_runs(parsed.directories), " ".join(parsed.group_by).replace(",", " ").split())
+        page = report(
+            parsed.directories,
+            parsed.out,
+            group_by=parsed.group_by,
+            csv=parsed.csv,
+            plots=parsed.plots,
+            format=parsed.format,
+        )
     if parsed.csv:
-        print(f"table: {write_output(parsed.csv, page.as_csv(sections).encode(errors='replace'))}")
-    print(f"report: {write_output(parsed.out, page.as_html(sections).encode(errors='replace'))}")
+        print(f"table: {Path(parsed.csv).expanduser().absolute()}")
+    print(f"report: {page}")
     if parsed.plots:
-        wanted = [(name, groups, key) for name, groups in sections.items() for key in plots.keys_of(groups)]
-        for number, (name, groups, key) in enumerate(wanted, 1):
-            words = re.sub(r"\W+", "-", " ".join([name[-40:], *key]).lower()).strip("-")[:100]
-            content = plots.render(groups, key, parsed.format, legend=True)
-            write_output(Path(parsed.plots, f"{number:02}-{words}.{parsed.format}"), content)
-        print(f"plots: {len(wanted)} in {parsed.plots}")
+        print(f"plots: {Path(parsed.plots).expanduser().absolute()}")
     return 0

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from acmekit.builders.registry import config_fields
-from acmekit.cli.layering import RUN_FIELDS, apply_settings, run_fields_beside
+from acmekit.cli.layering import apply_settings, run_fields_beside
 from acmekit.cli.parser import Parser
 from acmekit.cli.training import train
 from acmekit.runs import RunDirectory
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.usage = "acmekit resume DIR [settings]"
     parser.add_argument("directory", metavar="DIR")
     if not arguments or arguments[0].startswith("-"):
-        parser.add_settings("run", RUN_FIELDS)
+        parser.add_settings("run", run_fields_beside(()))
         parser.parse(arguments)
         parser.error("give the run directory first")
     directory = RunDirectory(arguments[0])

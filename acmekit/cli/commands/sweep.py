@@ -37,7 +37,6 @@ def main(arguments: Sequence[str]) -> int:
     parser = make_parser("sweep")
     parser.add_argument("--out", required=True, metavar="DIR", help="Holds the runs. Repeat the command to resume.")
     parser.add_argument("--grid", action="append", default=[], metavar="NAME=A,B", help="A setting, and its values.")
-    parser.add_settings("sweep", settings.describe(_Options))
     request = read_request(parser, arguments, own=settings.describe(_Options))
     if "seed" in request.given:
         raise UsageError("a sweep sets each run's seed.\nUse --seeds.")
@@ -141,7 +140,7 @@ def _checked(flags: Sequence[str], probed: dict[str, Spaces]) -> sweep_pool.Poin
     `probed` keeps the spaces of each environment that has been built, so that it is built only once.
     """
     request = read_request(make_parser("train"), flags)
-    environment = repr(request.experiment.environment_factory)
+    environment = repr((request.experiment.environment_factory, request.experiment.wrappers))
     if environment not in probed:
         probed[environment] = probe_spaces(request.experiment)
     return sweep_pool.Point(request, probed[environment])

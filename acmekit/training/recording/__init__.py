@@ -44,6 +44,7 @@ def describe(context: RunContext) -> RunConfig:
         specs=specs.in_words(context.spaces.environment_spec()),
         versions=versions,
         offline=experiment.is_offline,
+        wrappers=[code_records.of_wrapper(wrapper, directory) for wrapper in experiment.wrappers],
     )
     return RunConfig.from_json(json.loads(json.dumps(config.to_json(), default=repr)))
 
@@ -57,14 +58,6 @@ def spaces_of(config: RunConfig) -> Spaces:
     return spaces_from_json(config.spaces)
 
 
-def recorded_settings(config: RunConfig, config_class: type | None) -> dict[str, object]:
-    """The builder's settings in a run. One that did not exist yet has the value with which such runs were trained."""
-    values: dict[str, object] = {}
-    for base in reversed(config_class.__mro__ if config_class else ()):
-        values |= vars(base).get("when_unrecorded", {})
-    return values | config.builder.config
-
-
 def rebuild(directory: RunDirectory, needs_environment: bool = True, warn: bool = True) -> Experiment:
     """The experiment that a run recorded. This imports the code that it references.
 
@@ -75,7 +68,7 @@ def rebuild(directory: RunDirectory, needs_environment: bool = True, warn: bool 
     """
     config = RunConfig.read(directory)
     builder_class = code_records.load(config.builder, "builder", directory)
-    recorded = recorded_settings(config, registry.config_class(builder_class))
+    recorded = config.settings_for(registry.config_class(builder_class))
     values = settings.parse_all(recorded, registry.config_fields(builder_class), "config.json")
 
     environment_factory: Callable[..., object] = _no_environment
@@ -94,10 +87,22 @@ def rebuild(directory: RunDirectory, needs_environment: bool = True, warn: bool 
         seed=config.seed,
         network_factory=network_factory,
         eval_environment_factory=eval_factory,
+        wrappers=saved_wrappers(directory) if needs_environment else (),
     )
     if warn:
         _warn_of_changed_code(config, experiment, directory)
     return experiment
+
+
+def saved_network_factory(directory: RunDirectory) -> Callable[..., object] | None:
+    """The run's own network factory, if it has one that can be imported."""
+    record = RunConfig.read(directory).networks
+    return code_records.load(record, "network_factory", directory) if record and record.reference else None
+
+
+def saved_wrappers(directory: RunDirectory) -> list[Callable[..., object]]:
+    """The run's wrappers. This imports them."""
+    return [code_records.load(wrapper, "wrapper", directory) for wrapper in RunConfig.read(directory).wrappers]
 
 
 def _no_environment(seed: int) -> None:
@@ -115,6 +120,7 @@ def _warn_of_changed_code(saved: RunConfig, experiment: Experiment, directory: R
             now,
             environment=code_records.of_factory(experiment.environment_factory, directory),
             eval_environment=_optional_record(experiment.eval_environment_factory, directory),
+            wrappers=[code_records.of_wrapper(wrapper, directory) for wrapper in experiment.wrappers],
         )
     for sentence in changes.code_warnings(saved, now):
         _log.warning(sentence)
@@ -126,7 +132,7 @@ def as_trained(experiment: Experiment, origin: RunDirectory) -> Experiment:
     Those are the config's `settings_of_origin`. Their defaults have changed, so an unchanged script asks for others.
     """
     config = acme_compat.config_of(experiment.builder)
-    recorded = recorded_settings(RunConfig.read(origin), type(config))
+    recorded = RunConfig.read(origin).settings_for(type(config))
     wanted = code_records.settled_settings(experiment.builder)
     kept = {}
     for name in getattr(config, "settings_of_origin", ()):

@@ -67,23 +67,33 @@ def of_factory(factory: Callable[..., object], directory: RunDirectory) -> Facto
     )
 
 
+def of_wrapper(wrapper: Callable[..., object], directory: RunDirectory) -> FactoryRecord:
+    """The record of an environment's wrapper. A library's is told from others by its name and arguments alone."""
+    record = of_factory(wrapper, directory)
+    if record.reference and not fingerprint(wrapper).has_users_code:
+        return FactoryRecord(reference=record.reference, partial=record.partial)
+    return record
+
+
 def warn_of_what_cannot_be_loaded(experiment: Experiment) -> None:
     """Says which parts of an experiment only the script that made it will be able to supply, and why."""
     check_environment = functools.partial(_check_environment, builder=experiment.builder)
-    parts: list[tuple[str, Callable[[Any], object], str]] = [
-        ("builder", _builder_reference, "eval, resume and export"),
-        ("network_factory", _factory_reference, "eval, resume and export"),
-        ("environment_factory", check_environment, "eval and resume"),
-        ("eval_environment_factory", check_environment, "eval and resume"),
+    parts: list[tuple[str, object, Callable[[Any], object]]] = [
+        ("builder", experiment.builder, _builder_reference),
+        ("network_factory", experiment.network_factory, _factory_reference),
+        ("environment_factory", experiment.environment_factory, check_environment),
+        ("eval_environment_factory", experiment.eval_environment_factory, check_environment),
+        *(("wrapper", wrapper, _factory_reference) for wrapper in experiment.wrappers),
     ]
-    for name, check, commands in parts:
+    for name, part, check in parts:
         try:
-            if (part := getattr(experiment, name)) is not None:
+            if part is not None:
                 check(part)
         except UsageError as error:
+            commands = "eval, resume and export" if name in ("builder", "network_factory") else "eval and resume"
             _log.warning(
                 f"the commands {commands} will not be able to load this run's {name}: {error} "
-                "In Python, load_policy and run(..., resume=True) take the experiment itself."
+                "In Python, load_policy, evaluate and run(..., resume=True) take the experiment itself."
             )
 
 

@@ -6,11 +6,11 @@ from typing import Any
 from acmekit import acme_compat
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
+from acmekit.runs.identity import wrappers_in_words
 from acmekit.training.context import RunContext
 
 _FILE = "replay/snapshot"
 _ENGINES = ("reverb", "memory")
-_ENVIRONMENT_ARGUMENTS = "env_arg"
 # For a config that has no `item_settings`, such as one of Acme's.
 _USUAL_ITEM_SETTINGS = ("discount", "n_step")
 
@@ -22,7 +22,7 @@ class SnapshotNote:
     actor_steps: int | None
     """The steps of the checkpoint that was saved with it, or None if that is not known."""
     settings: dict[str, Any]
-    """The builder's settings, and the environment's arguments."""
+    """The builder's settings, and the environment's arguments and wrappers."""
 
 
 def read(directory: RunDirectory, engine: str) -> SnapshotNote | None:
@@ -57,14 +57,15 @@ def changes(context: RunContext) -> str:
     note = read(context.directory, context.options.replay)
     if note is None:
         return ""
+    then: dict[str, object] = {"--wrapper": []} | note.settings  # An older run had no wrappers.
     now = _settings(RunConfig.read(context.directory))
     config = acme_compat.config_of(context.experiment.builder)
     found = []
-    for name in (*getattr(config, "item_settings", _USUAL_ITEM_SETTINGS), _ENVIRONMENT_ARGUMENTS):
-        if name in note.settings and name in now and note.settings[name] != now[name]:
-            found.append(f"{name} was {note.settings[name]} and is now {now[name]}")
+    for name in (*getattr(config, "item_settings", _USUAL_ITEM_SETTINGS), "env_arg", "--wrapper"):
+        if name in then and name in now and then[name] != now[name]:
+            found.append(f"{name} was {then[name]} and is now {now[name]}")
     return "; ".join(found)
 
 
 def _settings(config: RunConfig) -> dict[str, Any]:
-    return config.builder.config | {_ENVIRONMENT_ARGUMENTS: config.environment.arguments}
+    return config.builder.config | {"env_arg": config.environment.arguments, "--wrapper": wrappers_in_words(config)}

@@ -1,4 +1,4 @@
-"""Files that commands write for the user."""
+"""Files that are written for the user, such as reports, which must not replace those of a run."""
 
 from pathlib import Path
 

@@ -18,8 +18,8 @@ from typing import Any
 import yaml
 
 from acmekit import foreign_names
-from acmekit.cli import yaml_text
-from acmekit.cli.yaml_text import Quoted
+from acmekit.config_files import yaml_text
+from acmekit.config_files.yaml_text import Quoted
 from acmekit.errors import UsageError
 
 if sys.version_info >= (3, 11):

@@ -1,0 +1,76 @@
+"""Numbers from the info of an environment's steps, added up over each episode."""
+
+import logging
+import numbers
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from acmekit.system.notices import warn_once
+
+_log = logging.getLogger(__name__)
+
+
+class InfoFigures:
+    """The sum, the mean and the maximum of some entries of the info, over the episode under way in each environment.
+
+    Args:
+        names: The entries. `stats/success` is `info["stats/success"]`, or else `info["stats"]["success"]`.
+        size: The number of environments.
+    """
+
+    def __init__(self, names: Sequence[str], size: int) -> None:
+        self._names = names
+        self._unseen = set(names)
+        self._last_keys: list[object] = []
+        self._totals: list[dict[str, tuple[float, int, float]]] = [{} for _ in range(size)]
+        """For each environment and name: the sum, the number of steps that had it, and the maximum."""
+
+    def restart(self, index: int) -> None:
+        """Begins an episode in this environment."""
+        self._totals[index] = {}
+
+    def add(self, index: int, info: Mapping[str, object]) -> None:
+        """Takes in the info of one step of this environment."""
+        totals = self._totals[index]
+        for name in self._names:
+            value = _entry(info, name)
+            if value is not None:
+                total, count, highest = totals.get(name, (0.0, 0, value))
+                totals[name] = (total + value, count + 1, max(highest, value))
+                self._unseen.discard(name)
+        if self._unseen:
+            self._last_keys = list(info)
+
+    def of_episode(self, index: int) -> dict[str, float]:
+        """The figures so far. An entry that no step had has a sum of 0, and neither a mean nor a maximum."""
+        if self._unseen:
+            message = "the first episode's info has no number named %s to log. Its last step has: %.300s"
+            warn_once(
+                _log, message, " or ".join(sorted(self._unseen)), ", ".join(map(str, self._last_keys)) or "nothing"
+            )
+        figures = {f"{name}_sum": 0.0 for name in self._names}
+        for name, (total, count, highest) in self._totals[index].items():
+            figures |= {f"{name}_sum": total, f"{name}_mean": total / count, f"{name}_max": highest}
+        return figures
+
+
+def _entry(info: object, name: str) -> float | None:
+    if not isinstance(info, Mapping):
+        return None
+    if name not in info:
+        outer, slash, inner = name.partition("/")
+        return _entry(info.get(outer), inner) if slash else None
+    value = info[name]
+    if getattr(value, "shape", None) in ((), (1,)):  # An array of any library.
+        value = value.item()
+    return float(value) if is_scalar(value) else None
+
+
+def is_scalar(value: object) -> bool:
+    """Whether a value is one number or boolean that a float can hold."""
+    if isinstance(value, np.ndarray):
+        return not value.ndim and value.dtype.kind in "biuf"
+    if isinstance(value, int):  # One may be too large for a float.
+        return value.bit_length() < 1024
+    return isinstance(value, numbers.Real | np.bool_) and not isinstance(value, np.timedelta64)

@@ -1,0 +1,1 @@
+"""Settings as text: in YAML, TOML and JSON files, and in the values of flags."""

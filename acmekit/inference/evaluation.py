@@ -1,0 +1,106 @@
+"""Plays episodes with a run's policy, on its own task or a changed one."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from acmekit.envs import EnvironmentBatch, Spaces
+from acmekit.envs.factories import with_arguments, with_render_mode
+from acmekit.errors import FactoryError, UsageError
+from acmekit.inference.loading import STEP_HELP, load_trained
+from acmekit.inference.video import filming
+from acmekit.runs import RunDirectory
+from acmekit.runs.config import RunConfig
+from acmekit.settings import Settings, setting
+from acmekit.training import seeds
+from acmekit.training.environments import make_evaluation_environments
+from acmekit.training.evaluator import Evaluator
+from acmekit.training.experiment import Experiment
+from acmekit.training.layering import as_wrappers
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PlayOptions(Settings):
+    """What evaluating and recording share."""
+
+    episodes: int = setting(10, "Episodes to play.", minimum=1)
+    seed: int = setting(0, "Seeds the environment.", minimum=0)
+    best: bool = setting(False, "Use the weights of the best evaluation, not the final ones.")
+    step: int | None = setting(None, STEP_HELP, minimum=0)
+    eval_max_steps: int | None = setting(
+        None, "Steps after which an episode is cut off. With none, the run's.", minimum=1
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluationOptions(PlayOptions):
+    """The keyword arguments of `evaluate`, which are the flags of `acmekit eval`."""
+
+    log_info: tuple[str, ...] = setting((), "Entries of each step's info to add up, besides those that the run logged.")
+    video: str | None = setting(None, "Record the episodes in this .mp4 or .gif file.")
+
+
+def evaluate(
+    out: str | os.PathLike[str],
+    experiment: Experiment | None = None,
+    *,
+    env_arg: Mapping[str, object] | None = None,
+    wrapper: object = (),
+    video: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> dict[str, float]:
+    """Plays episodes with a run's policy, as `acmekit eval` does.
+
+    Args:
+        out: The run directory.
+        experiment: Supplies code that cannot be imported, as for `load_policy`.
+        env_arg: Arguments of the environment, in place of the run's of the same names.
+        wrapper: One wrapper or a list of them, put around those of the run.
+        video: An .mp4 or .gif file in which to record the episodes.
+        **options: `episodes`, `seed`, `best`, `step`, `eval_max_steps` and `log_info`.
+
+    Returns:
+        `return_mean`, `return_std`, `episodes`, the mean of every other episode metric, and the `actor_steps` and
+        `learner_steps` of the weights.
+    """
+    chosen = EvaluationOptions(**options, video=None if video is None else os.fspath(video))
+    directory = RunDirectory(out)
+    saved = RunConfig.read(directory).options
+    trained = load_trained(directory, experiment, chosen.best, chosen.step, needs_environment=True)
+    experiment = _on_changed_task(trained.experiment, env_arg or {}, wrapper)
+    # A stream apart from those of training, so that these episodes are new to the policy whatever the seed.
+    own_seeds = seeds.derive(chosen.seed, seeds.EVAL_COMMAND)
+    make = _make_for_video if chosen.video else make_evaluation_environments
+    evaluator = Evaluator(
+        make(experiment, own_seeds, trained.spaces),
+        trained.agent,
+        own_seeds[0],
+        chosen.eval_max_steps or saved.eval_max_steps,
+        info_names=list(dict.fromkeys([*saved.log_info, *chosen.log_info])),
+    )
+    with contextlib.closing(evaluator), filming(chosen.video, evaluator.environments) as on_step:
+        result = evaluator.evaluate(trained.variables, chosen.episodes, on_step)
+    return result | trained.variables.counts()._asdict()
+
+
+def _on_changed_task(experiment: Experiment, arguments: Mapping[str, object], wrapper: object) -> Experiment:
+    if not isinstance(arguments, Mapping):
+        raise UsageError(f"env_arg must be a dictionary of names and values, but it is {arguments!r:.80}.")
+    factory = experiment.eval_environment_factory or experiment.environment_factory
+    return dataclasses.replace(
+        experiment,
+        eval_environment_factory=with_arguments(factory, arguments) if arguments else factory,
+        wrappers=(*experiment.wrappers, *as_wrappers(wrapper)),
+    )
+
+
+def _make_for_video(experiment: Experiment, own_seeds: Sequence[int], spaces: Spaces) -> EnvironmentBatch:
+    """Environments that were asked for frames when they were built, if they take a `render_mode`."""
+    factory = experiment.eval_environment_factory or experiment.environment_factory
+    if drawing := with_render_mode(factory):
+        with contextlib.suppress(FactoryError):
+            asking = dataclasses.replace(experiment, eval_environment_factory=drawing)
+            return make_evaluation_environments(asking, own_seeds, spaces)
+    return make_evaluation_environments(experiment, own_seeds, spaces)

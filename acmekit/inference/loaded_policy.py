@@ -1,0 +1,194 @@
+"""A trained policy as a Python object."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import dm_env
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from acmekit import acme_compat, protocols, specs
+from acmekit.envs import Spaces
+from acmekit.envs.inspection.normalisers import Normalisers, normalises_observations
+from acmekit.errors import UsageError
+from acmekit.inference import observations as given
+from acmekit.inference.outputs import OutputReader
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.weights import HeldVariables
+from acmekit.trees import named_leaves
+from acmekit.types import ActorContext, BatchStep, Nest, batch_of_one, row
+
+_log = logging.getLogger(__name__)
+
+
+class LoadedPolicy:
+    """Maps an observation to an action, both in the environment's own spaces.
+
+    Attributes:
+        step: The environment steps at which its weights were saved or, in an offline run, the updates.
+    """
+
+    def __init__(self, agent: BoundBuilder, spaces: Spaces, variables: HeldVariables) -> None:
+        self.step = variables.counts().position(agent.is_offline)
+        self._agent = agent
+        self._variables = variables
+        policy = agent.make_evaluation_policy()
+        self._actor = agent.make_plain_actor(policy, variables)
+        self._actor.update()
+        self._outputs = OutputReader(policy, variables, spaces)
+        self._spaces = spaces
+        self._lacks_normalisers = normalises_observations(variables.normalisers)
+        self._has_warned_of_masks = False
+        self._unknown_reward = np.nan if acme_compat.imputes_reward(policy) else 0.0
+        self._action: Nest = None
+        self._batch_actors: dict[int, protocols.BatchedActor] = {}
+        """By the size of their batch."""
+        self._batch_actions: Nest = None
+        self._batch_size = 0
+        """That of the batch whose episodes are under way."""
+
+    def __repr__(self) -> str:
+        count = sum(np.size(leaf) for leaf in jax.tree.leaves(self.params))
+        return f"<LoadedPolicy of {self._agent.name} at step {self.step:,}, with {count:,} weights>"
+
+    @property
+    def params(self) -> Nest:
+        """The weights that act, as NumPy arrays by part. To act with others, assign a nest of the same shapes."""
+        return self._variables.policy
+
+    @params.setter
+    def params(self, params: Nest) -> None:
+        if _shapes(params) != _shapes(self.params):
+            raise UsageError(
+                "these params differ from the policy's in their names or shapes.\nStart from policy.params."
+            )
+        self._variables.policy = jax.tree.map(np.array, params)
+        self._actor.update()
+
+    def reset(self) -> None:
+        """Starts an episode, for single observations and in every row of a batch."""
+        self._action = None
+        self._batch_size = 0
+
+    def restore_normalisers(self, environment: object) -> None:
+        """Gives an environment's `NormalizeObservation` wrappers the statistics of training, and holds them still."""
+        normalisers = Normalisers([getattr(environment, "original", environment)])
+        normalisers.restore(self._variables.normalisers)
+        normalisers.freeze()
+        self._lacks_normalisers = False
+
+    def __call__(self, observation: Nest, reward: float | None = None, *, action_mask: Nest = None) -> Nest:
+        """The action for an observation.
+
+        Args:
+            observation: As the environment gave it.
+            reward: The one that came with the observation. Only recurrent policies look at it. Without it they
+                assume the median reward of their training, which is exact where rewards are constant.
+            action_mask: For a run that took its masks from `info` or `action_masks()`, the one that came with the
+                observation. With several agents, a dictionary of them by agent.
+        """
+        self._warn_of_what_is_missing(action_mask)
+        seen = given.encode_one(self._spaces, observation, action_mask)
+        if self._action is None:
+            self._actor.observe_first(dm_env.restart(seen))
+        else:
+            rewards = self._rewards(reward, 1)[0, ...]
+            self._actor.observe(self._action, dm_env.transition(rewards, seen, np.ones_like(rewards)))
+        self._action = self._actor.select_action(seen)
+        return self._spaces.decode_action(self._action, observation)
+
+    def outputs(self, observation: Nest, reward: float | None = None, *, action_mask: Nest = None) -> dict[str, Any]:
+        """What the agent computes for an observation, by name: its "action", and its values or its distribution.
+
+        The arguments are those of a call. A recurrent policy uses its memory of the calls so far, and leaves it as is.
+        """
+        self._warn_of_what_is_missing(action_mask)
+        seen = batch_of_one(given.encode_one(self._spaces, observation, action_mask))
+        first = np.array([self._action is None])
+        outputs = row(self._outputs.read(self._actor, seen, self._rewards(reward, 1), first), 0)
+        return self._outputs.in_own_spaces(outputs, observation)
+
+    def batch(
+        self,
+        observations: Nest,
+        rewards: npt.ArrayLike | None = None,
+        *,
+        first: npt.ArrayLike | None = None,
+        action_mask: Nest = None,
+    ) -> Nest:
+        """The action for each of several observations, as an array or, with several agents, as a list.
+
+        Each row is one environment. A recurrent policy keeps a memory for each row from one batch to the next, until
+        `reset` or a batch of another size.
+
+        Args:
+            observations: A list of them, or one whose arrays have a leading axis, as a vector environment gives.
+            rewards: The one that came with each observation.
+            first: True for each row in which an episode begins.
+            action_mask: The mask of each row.
+        """
+        self._warn_of_what_is_missing(action_mask)
+        seen, size = given.encode_batch(self._spaces, observations, action_mask)
+        actor, starts, step_rewards = self._batch_actor(size), self._starts(first, size), self._rewards(rewards, size)
+        if not starts.all():
+            actor.observe_batch(
+                self._batch_actions, BatchStep(seen, step_rewards, np.ones_like(step_rewards), starts, ~starts)
+            )
+        if starts.any():
+            actor.observe_first_batch(seen, starts)
+        actor.update()
+        self._batch_actions, self._batch_size = actor.select_action_batch(seen), size
+        if not self._spaces.agents:
+            return self._spaces.action.decode(self._batch_actions)
+        rows = given.rows_of(self._spaces, observations)
+        return [self._spaces.decode_action(row(self._batch_actions, index), each) for index, each in enumerate(rows)]
+
+    def batch_outputs(
+        self,
+        observations: Nest,
+        rewards: npt.ArrayLike | None = None,
+        *,
+        first: npt.ArrayLike | None = None,
+        action_mask: Nest = None,
+    ) -> dict[str, Any]:
+        """`outputs` for each row of a batch, along a leading axis. The arguments are those of `batch`."""
+        self._warn_of_what_is_missing(action_mask)
+        seen, size = given.encode_batch(self._spaces, observations, action_mask)
+        starts = self._starts(first, size)
+        outputs = self._outputs.read(self._batch_actor(size), seen, self._rewards(rewards, size), starts)
+        return self._outputs.batch_in_own_spaces(outputs)
+
+    def _batch_actor(self, size: int) -> protocols.BatchedActor:
+        if size not in self._batch_actors:
+            self._batch_actors[size] = self._agent.make_actor(0, ActorContext(num_envs=size), self._variables)
+        return self._batch_actors[size]
+
+    def _starts(self, first: npt.ArrayLike | None, size: int) -> np.ndarray:
+        starts = given.for_each_row(False if first is None else first, size, "first").astype(bool)
+        return starts | (size != self._batch_size)
+
+    def _rewards(self, rewards: npt.ArrayLike | None, size: int) -> np.ndarray:
+        """The rewards that the policy is told of, with a row for each environment."""
+        zeros = specs.zeros(self._agent.spec.rewards, size)
+        if rewards is None or self._spaces.agents:
+            return zeros + np.float32(self._unknown_reward)
+        return zeros + given.for_each_row(rewards, size, "reward").astype(np.float32)
+
+    def _warn_of_what_is_missing(self, action_mask: Nest) -> None:
+        if self._lacks_normalisers:
+            self._lacks_normalisers = False
+            _log.warning(
+                "this policy saw normalised observations; call policy.restore_normalisers(env) before using it"
+            )
+        if not self._has_warned_of_masks and self._spaces.has_masks == (action_mask is None):
+            self._has_warned_of_masks = True
+            if action_mask is None:
+                _log.warning("this policy was trained with action masks; without action_mask=, any action may be taken")
+            else:
+                _log.warning("action_mask= is ignored, as this run took no masks from `info` or `action_masks()`")
+
+
+def _shapes(params: Nest) -> Mapping[str, tuple[int, ...]]:
+    return {name: np.shape(leaf) for name, leaf in named_leaves(params).items()}

@@ -1,0 +1,67 @@
+"""Sends a run's charts to Weights & Biases."""
+
+import contextlib
+import uuid
+from typing import Any
+
+from acmekit.errors import UsageError
+from acmekit.runs.config import RunConfig
+from acmekit.runs.directory import RunDirectory
+from acmekit.runs.identity import Identity
+from acmekit.runs.secrets import without_secrets
+
+
+class WandbWriter:
+    """A run of Weights & Biases with this run's settings, to which scalars are added. Each resumed launch continues it.
+
+    The library's own variables, such as WANDB_MODE and WANDB_API_KEY, apply. Its files go into the run's `wandb/`.
+    """
+
+    def __init__(self, directory: RunDirectory) -> None:
+        import wandb  # An extra, and slow to import.
+
+        config = RunConfig.read(directory)
+        entity, _, project = str(config.options.wandb).rpartition("/")
+        settings = without_secrets(Identity.of(config)).without_seed() | {"seed": config.seed}
+        self._axis = "learner_steps" if config.offline else "actor_steps"
+        try:
+            self._run: Any = wandb.init(
+                entity=entity or None,
+                project=project,
+                id=_lasting_id(directory),
+                resume="allow",
+                name="/".join(directory.path.parts[-2:]),
+                group=config.options.name,
+                config={name.replace("env_arg ", "env_arg."): value for name, value in settings.items()},
+                dir=directory.path,
+                reinit="create_new",  # A run that the user's script has opened stays as it is.
+                # Its metadata has the command line, and with it any secret argument.
+                settings=wandb.Settings(console="off", quiet=True, x_disable_meta=True),
+            )
+        except wandb.Error as error:
+            raise UsageError(
+                f"Weights & Biases did not start: {error}\n"
+                "Run `wandb login`, or set WANDB_MODE=offline and upload the run later with `wandb sync`."
+            ) from None
+        # Not the library's own step, which may never go back, as a resumed run's steps and a late evaluation's do.
+        self._run.define_metric("*", step_metric=self._axis)
+
+    def add(self, step: int, scalars: dict[str, float]) -> None:
+        """Adds a point at `step` to the chart of each scalar."""
+        self._run.log({self._axis: step, **scalars})
+
+    def flush(self) -> None:
+        """Nothing: the library's own process writes and uploads."""
+
+    def close(self) -> None:
+        """Waits for the rest to be written or uploaded."""
+        self._run.finish()
+
+
+def _lasting_id(directory: RunDirectory) -> str:
+    """The run's id there. It lies among the metrics, so that a run which starts again without them gets another."""
+    path = directory.path / "metrics" / ".wandb-id"
+    path.parent.mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError), open(path, "x", encoding="ascii") as file:
+        file.write(uuid.uuid4().hex)
+    return path.read_text(encoding="ascii")

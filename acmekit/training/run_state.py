@@ -1,0 +1,28 @@
+"""What a callback is shown."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+
+from acmekit.types import Nest
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class RunState:
+    """One moment of a run. It stays as it is when the run goes on."""
+
+    step: int
+    """The environment steps so far or, in an offline run, the updates."""
+    actor_steps: int
+    learner_steps: int
+    metrics: dict[str, dict[str, float]]
+    """The latest value of every metric, by table and column, as in `metrics["learner"]["loss"]`."""
+    evaluation: dict[str, float] | None
+    """The row of the evaluation that has just been made, with `return_mean`. None in a periodic call."""
+    params: Nest = dataclasses.field(repr=False)
+    """The policy's weights, by part. After an evaluation, those that it tried."""
+    log: Callable[[Mapping[str, float]], None] = dataclasses.field(repr=False)
+    """Adds a row of numbers to the run's table "callbacks"."""
+
+
+Callback = Callable[[RunState], object]
+"""A function that watches a run. A true result finishes it early."""

@@ -1,0 +1,241 @@
+"""What a notebook uses: presets, overwriting, results, kept checkpoints and callbacks."""
+
+import dataclasses
+import functools
+import json
+import pickle
+import shutil
+
+import gymnasium
+import jax
+import numpy as np
+import pandas
+import pytest
+from helpers import FIXTURES, MATCH, TINY, left_to_3_13, read, rows, tiny, train
+
+import acmekit
+from acmekit import Experiment, UsageError
+from acmekit.builders import DQNBuilder, DQNConfig, setting
+from acmekit.cli import main
+from acmekit.cli.layering import make_parser, read_request
+from acmekit.launch.preparation import prepare
+from acmekit.runs import Checkpoints
+from acmekit.testing import Corridor, Match
+from acmekit.training import recording
+
+MEMORY = {"replay": "memory", "progress": False}
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def same_weights(first, second):
+    return jax.tree.all(jax.tree.map(np.array_equal, first, second))
+
+
+def test_keywords_give_the_run_that_flags_do(tmp_path):
+    (tmp_path / "s.yaml").write_text("n_step: 2\nbatch_size: 8\neval_episodes: 3\n")
+    limit = "gymnasium.wrappers:TimeLimit(max_episode_steps=9)"
+    flags = ["dqn", "CartPole", "--config", f"{tmp_path}/s.yaml", "--steps=4e3", "--seed=1", "--batch-size=32"]
+    flags += ["--eval-every=7", "--env-arg", "sutton_barto_reward=true", "--wrapper", limit]
+    request = read_request(make_parser("train"), flags)
+    experiment = Experiment.from_preset(
+        "dqn",
+        "CartPole",
+        config=tmp_path / "s.yaml",
+        steps=4000,
+        seed=1,
+        batch_size=32,
+        eval_every=7,
+        env_arg={"sutton_barto_reward": True},
+        wrapper=functools.partial(gymnasium.wrappers.TimeLimit, max_episode_steps=9),
+    )
+    by_flags = recording.describe(prepare(request.experiment, tmp_path / "run", False, request.options))
+    by_keywords = recording.describe(prepare(experiment, tmp_path / "run", False, {}))
+    assert by_flags == by_keywords
+    assert (by_flags.options.num_envs, by_flags.builder.config["learning_rate_decay_updates"]) == (8, 25_000)
+    assert prepare(experiment, tmp_path / "run", False, {"eval_every": 9}).options.eval_every == 9
+    assert not Experiment.from_preset(DQNBuilder, "CartPole-v1", preset=False).preset_options
+
+
+def test_a_presets_options_do_not_replace_those_of_a_resumed_run(tmp_path):
+    experiment = Experiment.from_preset("dqn", "CartPole-v1", eval_episodes=4)
+    started = prepare(experiment, tmp_path, False, {"num_envs": 2, "eval_episodes": 1})
+    started.directory.write("config", recording.describe(started).to_json())
+    options = prepare(experiment, tmp_path, True, {}).options
+    assert (options.num_envs, options.eval_episodes) == (2, 4)
+
+
+def test_own_networks_do_without_a_presets_variant():
+    assert Experiment.from_preset("dqn", "LunarLander-v3").builder.config.munchausen
+    assert not Experiment.from_preset("dqn", "LunarLander-v3", network=lambda spec: None).builder.config.munchausen
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "message"),
+    [
+        (("dqm", MATCH), {}, "Did you mean dqn"),
+        ((DQNBuilder(), MATCH), {}, "a builder's class"),
+        (("dqn", Match()), {}, "a function that builds one"),
+        (("dqn", MATCH), {"learnig_rate": 1}, "Did you mean learning_rate"),
+        (("dqn", MATCH), {"gamma": 1}, "Did you mean discount"),
+        (("dqn", Match), {"env_arg": {"wind": 1}}, "does not take wind"),
+        (("dqn", MATCH), {"callbacks": [lambda: None]}, "function of one argument"),
+        (("dqn", MATCH), {"wrapper": 3}, "must be a function"),
+    ],
+)
+def test_a_wrong_argument_of_from_preset_is_named(arguments, keywords, message):
+    with pytest.raises(UsageError, match=message):
+        Experiment.from_preset(*arguments, **keywords)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OlderConfig(DQNConfig):
+    network: str = setting("mlp", "")
+    wrapper: str = setting("", "")
+    overwrite: bool = setting(False, "")
+    log_every: int = setting(1, "")
+
+
+class OlderAgent(DQNBuilder):
+    config_class = OlderConfig
+
+
+def test_an_agents_own_settings_keep_names_that_became_flags(monkeypatch):
+    monkeypatch.setattr("acmekit.builders.registry.find", lambda name: OlderAgent)
+    monkeypatch.setattr("acmekit.cli.commands.train.train", lambda *given, **own: seen.append((*given, own)) or 0)
+    seen = []
+    assert main(["train", "older", MATCH, "--network=cnn", "--wrapper=a", "--overwrite", "--log-every=5"]) == 0
+    ((experiment, _, _, options, own),) = seen
+    assert experiment.builder.config == OlderConfig(network="cnn", wrapper="a", overwrite=True, log_every=5)
+    assert not (options or own or experiment.wrappers or experiment.network_factory)
+
+
+def test_dir_shows_the_public_names_and_no_others():
+    assert set(acmekit.__all__) < set(dir(acmekit)) and not {"importlib", "Any"} & set(dir(acmekit))
+    assert all(getattr(acmekit, name) for name in dir(acmekit))
+
+
+@left_to_3_13
+def test_overwriting_repeats_a_run_keeps_other_files_and_leaves_earlier_results_true(tmp_path):
+    first = train(tiny(), tmp_path, overwrite=True, **MEMORY)
+    weights = acmekit.load_policy(tmp_path).params
+    for name in ("notes.txt", "logs/slurm-1.log", "code/mine.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("mine")
+    other = train(tiny(Corridor, steps=60), tmp_path, overwrite=True, **MEMORY)
+    assert set(other.metrics["episodes"]["episode_length"]) == {6} and other.checkpoints == [60]
+    assert set(first.metrics["episodes"]["episode_length"]) == {5} and first.checkpoints == [200]
+
+    train(tiny(), tmp_path, overwrite=True, **MEMORY)
+    assert same_weights(acmekit.load_policy(tmp_path).params, weights)
+    assert sum(content == b"mine" for content in files_in(tmp_path).values()) == 3
+    assert len(list(tmp_path.glob("tensorboard/*"))) == 1 and not (tmp_path / ".overwritten").exists()
+
+
+class NoTables(DQNBuilder):
+    def make_replay_tables(self, environment_spec, policy=None):
+        return None
+
+
+@pytest.mark.parametrize(
+    ("experiment", "options", "message"),
+    [
+        (tiny(builder=NoTables()), {}, "must return a list"),  # This is found only once the run has begun.
+        (tiny(), {"resume": True}, "Give only one"),
+        (tiny(), {"init_from": "."}, "starts from"),
+        (tiny(), {"launcher": "manual"}, "acmekit serve"),
+        (tiny(), {"num_envs": 0}, "at least 1"),
+    ],
+)
+def test_a_refused_run_overwrites_nothing(experiment, options, message, tmp_path, monkeypatch):
+    shutil.copytree(FIXTURES / "dqn", tmp_path / "run")
+    monkeypatch.chdir(tmp_path / "run")
+    before = files_in(tmp_path)
+    with pytest.raises(UsageError, match=message):
+        train(experiment, ".", overwrite=True, **MEMORY, **options)
+    assert files_in(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["config.json", "checkpoints/model.pt"])
+def test_another_programs_files_are_not_overwritten(name, tmp_path):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"layers": 3}')
+    with pytest.raises(UsageError, match="another --out"):
+        train(tiny(), tmp_path, overwrite=True)
+    assert (tmp_path / name).read_text() == '{"layers": 3}'
+
+
+def test_a_result_has_each_table_by_column_and_prints_as_a_summary(tmp_path):
+    result = pickle.loads(pickle.dumps(acmekit.load_result(FIXTURES / "dqn")))
+    for name, table in result.metrics.items():
+        expected = pandas.read_csv(FIXTURES / f"dqn/metrics/{name}.csv", float_precision="round_trip")
+        pandas.testing.assert_frame_equal(pandas.DataFrame(table), expected, check_dtype=False)
+    assert result.metrics["episodes"]["actor_steps"].dtype == np.int64
+    assert repr(result).startswith(f"finished at {result.actor_steps:,} steps") and "metrics: episodes, " in str(result)
+    assert json.loads(json.dumps(dict(result))).keys() == dataclasses.asdict(result).keys()
+
+    shutil.copytree(FIXTURES / "dqn", tmp_path / "going", ignore=shutil.ignore_patterns("summary.json"))
+    assert acmekit.load_result(tmp_path / "going").status == "unfinished"
+
+
+def test_interim_checkpoints_displace_no_others_and_go_once_two_are_newer(tmp_path):
+    checkpoints = Checkpoints(tmp_path, keep=3)
+    kept = []
+    for step, kind in enumerate("LiiiLiLiiL"):
+        checkpoints.save({"actor_steps": step}, {}, is_interim=kind == "i")
+        kept.append([counts.actor_steps for counts in checkpoints.counts().values()])
+    assert (kept[3], kept[8], kept[9]) == ([0, 2, 3], [0, 4, 6, 7, 8], [4, 6, 8, 9])
+
+
+@left_to_3_13
+def test_callbacks_and_kept_checkpoints_have_the_weights_of_their_step_and_change_nothing(tmp_path, caplog, capsys):
+    states = []
+
+    def watch(state):
+        states.append(state)
+        state.log({"twice": 2 * state.step})
+
+    options = {"checkpoint_every": 50, "keep_checkpoints": 3, "callback_every": 50, "eval_every": 100}
+    result = train(tiny(), tmp_path / "a", callbacks=watch, **options, **MEMORY)
+    assert [(state.step, bool(state.evaluation)) for state in states] == [(50, 0), (100, 1), (150, 0), (200, 1)]
+    assert result.checkpoints == [100, 150, 200] and list(result.metrics["callbacks"]["twice"]) == [100, 200, 300, 400]
+    assert states[-1].evaluation["return_mean"] == result.eval_return
+    assert states[-1].metrics["learner"]["loss"] == result.metrics["learner"]["loss"][-1]
+    for asked, state in [(120, states[1]), (125, states[2]), (10**9, states[3])]:
+        policy = acmekit.load_policy(tmp_path / "a", step=asked)
+        assert policy.step == state.step and same_weights(policy.params, state.params)
+    assert not same_weights(states[1].params, states[2].params) and "earliest" not in caplog.text
+    assert acmekit.load_policy(tmp_path / "a", step=50).step == 100 and "earliest kept checkpoint" in caplog.text
+
+    train(tiny(), tmp_path / "b", **MEMORY)
+    assert same_weights(acmekit.load_policy(tmp_path / "b").params, states[-1].params)
+
+    (tmp_path / "a/checkpoints/000003/policy.safetensors").write_bytes(b"torn")
+    assert main(["eval", str(tmp_path / "a"), "--step", "140", "--episodes", "1"]) == 0
+    printed = capsys.readouterr()
+    assert "weights of step 100" in printed.out and "is damaged" in printed.err
+    assert main(["eval", str(tmp_path / "a"), "--step", "140", "--best"]) == 2
+
+
+@left_to_3_13
+@pytest.mark.slow
+@pytest.mark.parametrize(("agent", "launcher"), [("dqn", "single"), ("ppo", "single"), ("dqn", "processes")])
+def test_a_callback_stops_the_run(agent, launcher, tmp_path, capsys):
+    settings = TINY if agent == "dqn" else {"unroll_length": 8, "hidden_sizes": (16,)}
+    experiment = Experiment.from_preset(
+        agent, MATCH, steps=10**6, callbacks=lambda state: state.step >= 300, **settings
+    )
+    result = train(experiment, tmp_path, launcher=launcher, callback_every=100, **MEMORY)
+    assert result.status == "finished" and result.stopped_early and 300 <= result.actor_steps < 10_000
+    assert ("on copies" in capsys.readouterr().err) == (launcher == "processes")
+
+
+@left_to_3_13
+def test_a_fast_run_logs_by_its_steps(tmp_path):
+    train(tiny(steps=400), tmp_path, log_every=20, **MEMORY)
+    for table in ("learner", "replay"):
+        steps = [int(row["actor_steps"]) for row in rows(tmp_path, table)]
+        assert steps[-1] == 400 and max(np.diff(steps[1:])) <= 30
+    assert read(tmp_path, "config")["options"]["log_every"] == 20
