@@ -10,7 +10,9 @@ import types
 from pathlib import Path
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from acmekit.envs import NamedEnvironment
 from acmekit.errors import UsageError, one_line
 from acmekit.system import pickles
 from acmekit.training.context import RunContext
@@ -22,8 +24,11 @@ PACKAGE_FOLDER = Path(__file__).parents[1]
 def pack(context: RunContext) -> bytes:
     """A context as bytes, with this process's import path. One that cannot travel is refused, naming the part."""
     for field in dataclasses.fields(context.experiment):
+        part = getattr(context.experiment, field.name)
+        if isinstance(part, NamedEnvironment) and _is_in_main(part.name):
+            raise UsageError(f"{part.name} names nothing in another process.\nGive the class or function itself.")
         try:
-            pickle.loads(pickles.dumps(getattr(context.experiment, field.name)))
+            pickle.loads(pickles.dumps(part))
         except Exception as error:
             raise UsageError(
                 f"the experiment's {field.name} cannot be pickled, so it cannot reach another process: "
@@ -38,8 +43,19 @@ def _registrations() -> list[bytes]:
     for spec in gymnasium.registry.values():
         if not str(spec.entry_point).startswith("gymnasium."):
             with contextlib.suppress(Exception):  # It matters only if it is used, and then it is named as unknown.
-                packed.append(pickles.dumps(spec))
+                packed.append(pickles.dumps(_by_value(spec)))
     return packed
+
+
+def _by_value(spec: EnvSpec) -> EnvSpec:
+    """A spec with the classes that it names in this script or notebook, as another process has another `__main__`."""
+    entry_points = {name: getattr(spec, name) for name in ("entry_point", "vector_entry_point")}
+    loaded = {name: load_env_creator(text) for name, text in entry_points.items() if _is_in_main(text)}
+    return dataclasses.replace(spec, **loaded)  # type: ignore[arg-type]
+
+
+def _is_in_main(reference: object) -> bool:
+    return isinstance(reference, str) and reference.startswith("__main__:")
 
 
 def unpack(packed: bytes) -> RunContext:
