@@ -23,10 +23,10 @@ _HEAD = """<!doctype html>
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 84rem; margin: auto; padding: 1rem }
 h2 { border-top: 1px solid #ccc; padding-top: 1rem; overflow-wrap: anywhere }
-.table { overflow: auto; max-height: 24rem; margin: .6rem 0 }
+.table { overflow-x: auto; margin: .6rem 0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: .25rem .9rem .25rem 0; border-bottom: 1px solid #e4e4e4 }
-th { position: sticky; top: 0; background: #fff }
+td:not(:first-child) { white-space: nowrap }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr)); gap: .5rem }
 img { width: 100% }
 i { display: inline-block; width: 1.6rem; margin: 0 .5rem .25rem 0 }
@@ -70,8 +70,8 @@ def _table(head: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
     return f'<div class="table"><table>{_table_row("th", head)}{body}</table></div>'
 
 
-def _details(title: str, content: str) -> str:
-    return f"<details open><summary>{html.escape(title)}</summary>\n{content}\n</details>"
+def _details(title: str, content: str, is_open: bool = True) -> str:
+    return f"<details{' open' if is_open else ''}><summary>{html.escape(title)}</summary>\n{content}\n</details>"
 
 
 def _number(value: float | np.ndarray | None, digits: int = 2) -> str:
@@ -113,9 +113,6 @@ def _plots(lines: Sequence[plots.Line], keys: Sequence[CurveKey]) -> str:
 
 def _all_plots(lines: Sequence[plots.Line], groups: Sequence[Group]) -> list[str]:
     parts = []
-    if coloured := sum(not line.is_grey for line in lines if len(lines) > plots.MAX_STYLED):
-        note = f"The best {coloured} of {len(lines)} groups are in colour. To see others, report on fewer runs."
-        parts.append(_element("p", note))
     every_key = plots.keys_of(groups)
     shown = set(every_key[: plots.MAX_PLOTS])
     for section, keys in plots.sections_of(groups).items():
@@ -156,7 +153,12 @@ def _section(environment: str, groups: Sequence[Group]) -> str:
     parts = [_element("h2", environment)]
     if len(groups) > 1 and (agent := plots.shared_agent(groups)):
         parts.append(_element("p", f"Every run is of {agent}."))
-    parts += [_scores_table(names, groups), *_all_plots(lines, groups)]
+    coloured = sum(not line.is_grey for line in lines)
+    parts.append(_scores_table(names[:coloured], groups[:coloured]))
+    if others := groups[coloured:]:
+        title = f"The other {len(others)} groups, which scored less and are drawn in grey"
+        parts.append(_details(title, _scores_table(names[coloured:], others), is_open=False))
+    parts += _all_plots(lines, groups)
     if changed := differing([run.settings for group in groups for run in group.runs]):
         parts.append(_details("Settings that differ", _settings_table(names, groups, changed)))
     parts.append(_details("Runs", _runs_table(names, groups)))

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from acmekit.reports.curves import RETURNS, CurveKey
+from acmekit.reports.curves import RETURNS, SECONDS, CurveKey
 from acmekit.reports.estimates import estimate
 from acmekit.reports.groups import Group
 
@@ -115,6 +115,8 @@ def draw(axes: Axes, lines: Sequence[Line], key: CurveKey, legend: bool) -> None
         key: The curve's title and horizontal axis.
         legend: Whether to name the groups on the plot.
     """
+    coloured = sum(not line.is_grey for line in lines)
+    band_alpha = min(0.18, 0.4 / coloured)  # Many bands on top of each other would hide the lines.
     handles = []
     labels = []
     for line in lines:
@@ -128,11 +130,12 @@ def draw(axes: Axes, lines: Sequence[Line], key: CurveKey, legend: bool) -> None
             axes.plot(x, values.iqm, color=colour, marker=marker, markersize=2, linewidth=0.6, zorder=0.5)
             continue
         handles += axes.plot(x, values.iqm, color=colour, linestyle=dashes, marker=marker)
-        axes.fill_between(x, values.low, values.high, color=colour, alpha=0.18, linewidth=0)
+        axes.fill_between(x, values.low, values.high, color=colour, alpha=band_alpha, linewidth=0)
         labels.append(textwrap.fill(line.label, _LABEL_WIDTH, max_lines=6))
     title, axis = key
     axes.set(title=textwrap.fill(title, _TITLE_WIDTH, max_lines=2), xlabel=axis)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if axis != SECONDS:  # Half a second would be "500m".
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if legend:
         axes.legend(handles, labels, fontsize=7, frameon=False)
 

@@ -167,7 +167,7 @@ def _is_defined_by_the_script(environment_id: str) -> bool:
 def _reference(thing: object) -> str:
     reference = references.reference_to(thing)
     if reference is None:
-        raise UsageError("it is not defined at the top level of a file.")
+        raise UsageError("it is not defined at the top level of a file. Put it in one, and import it.")
     if references.is_script(inspect.getmodule(thing)):
         where, _, name = reference.rpartition(":")
         scripts.check(Path(where), name)
