@@ -142,8 +142,8 @@ def count_true(flags: np.ndarray) -> int:
     return flags.tobytes().count(1)
 
 
-def row(nest: Nest, index: int) -> Nest:
-    """One row of every leaf."""
+def row(nest: Nest, index: int | np.ndarray) -> Nest:
+    """One row of every leaf or, for an array of indices, those rows."""
     return jax.tree.map(lambda leaf: leaf[index], nest)
 
 

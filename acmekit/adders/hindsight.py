@@ -13,7 +13,7 @@ from acmekit.adders.history import Choice, not_started
 from acmekit.adders.n_step import accumulate
 from acmekit.errors import UsageError
 from acmekit.specs import ACHIEVED_GOAL, DESIRED_GOAL
-from acmekit.types import BatchStep, Nest, stack
+from acmekit.types import BatchStep, Nest, row, stack
 
 STRATEGIES = ("future", "final", "episode")
 # A longer episode is relabelled in pieces, so that one which never ends is still written.
@@ -180,8 +180,8 @@ class HindsightAdder(BatchAdder):
     def _transitions(self, observations: Nest, choices: Choice, windows: _Windows) -> Transition:
         rewards = windows.rewards.clip(-self._reward_limit, self._reward_limit)
         reward, discount = accumulate(rewards, windows.discounts, windows.length - 1, self._gamma)
-        observation, action, extras = _rows((observations, choices.action, choices.extras), windows.start)
-        next_observation = _rows(observations, windows.start + windows.length)
+        observation, action, extras = row((observations, choices.action, choices.extras), windows.start)
+        next_observation = row(observations, windows.start + windows.length)
         return Transition(
             observation, action, reward.astype(np.float32), discount.astype(np.float32), next_observation, extras
         )
@@ -189,7 +189,3 @@ class HindsightAdder(BatchAdder):
 
 def _copied_row(nest: Nest, index: int) -> Nest:
     return jax.tree.map(lambda leaf: np.array(leaf[index]), nest)
-
-
-def _rows(nest: Nest, rows: np.ndarray) -> Nest:
-    return jax.tree.map(lambda leaf: leaf[rows], nest)

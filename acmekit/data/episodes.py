@@ -12,7 +12,7 @@ from acmekit.adders import BatchAdder
 from acmekit.errors import RunError
 from acmekit.system.notices import warn_once
 from acmekit.trees import named_leaves
-from acmekit.types import BatchStep, Nest
+from acmekit.types import BatchStep, Nest, row
 
 _log = logging.getLogger(__name__)
 
@@ -60,11 +60,11 @@ def play_into(adder: BatchAdder, episodes: Iterable[Episode], extras_spec: Nest 
         first_steps = lengths.cumsum() - lengths
         first_observations = first_steps + np.arange(len(group))
         extras = specs.zeros(extras_spec, len(group))
-        adder.add_first_batch(_rows(joined.observation, first_observations), np.ones(len(group), bool))
+        adder.add_first_batch(row(joined.observation, first_observations), np.ones(len(group), bool))
         for time in range(lengths.max()):
             place = np.minimum(time, lengths - 1)
-            action, reward, discount = _rows(joined[1:], first_steps + place)
-            observation = _rows(joined.observation, first_observations + place + 1)
+            action, reward, discount = row(joined[1:], first_steps + place)
+            observation = row(joined.observation, first_observations + place + 1)
             adder.add_batch(
                 action, BatchStep(observation, reward, discount, time == lengths - 1, time < lengths), extras
             )
@@ -84,7 +84,3 @@ def _groups(episodes: Iterable[Episode]) -> Iterator[Sequence[Episode]]:
         largest = max(largest, size)
     if group:
         yield group
-
-
-def _rows(nest: Nest, rows: np.ndarray) -> Nest:
-    return jax.tree.map(lambda leaf: leaf[rows], nest)
