@@ -44,6 +44,10 @@ class Interrupted(SystemExit):
         super().__init__(128 + signal_number)
         self.result = result
 
+    def __str__(self) -> str:
+        # A script exits without a word, but a notebook shows this.
+        return f"the run has saved and stopped. To continue it, give resume=True.\n{self.result}"
+
 
 def suggest(name: str, options: Iterable[str], otherwise: str = "") -> str:
     """A sentence that offers the nearest option, or `otherwise` when none is near."""

@@ -192,7 +192,7 @@ def hint(name: str, known: Collection[str]) -> str:
     if means_steps and "max_num_actor_steps" in known:
         return "Did you mean max_num_actor_steps?"
     if means_steps or name == "seed":
-        return f"An Experiment holds max_num_actor_steps and seed.\n{keywords}"
+        return "An Experiment holds max_num_actor_steps and seed.\nGive steps= or seed= to Experiment.from_preset."
     return foreign_hint(name, known) or f"{suggest(name, known)} {keywords}".strip()
 
 

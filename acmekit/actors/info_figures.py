@@ -2,6 +2,7 @@
 
 import logging
 import numbers
+import statistics
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -60,11 +61,18 @@ def _entry(info: object, name: str) -> float | None:
         return None
     if name not in info:
         outer, slash, inner = name.partition("/")
-        return _entry(info.get(outer), inner) if slash else None
+        return _entry(info.get(outer), inner) if slash else _mean_over_agents(info, name)
     value = info[name]
     if getattr(value, "shape", None) in ((), (1,)):  # An array of any library.
         value = value.item()
     return float(value) if is_scalar(value) else None
+
+
+def _mean_over_agents(info: Mapping[object, object], name: str) -> float | None:
+    """With several agents, the info has each one's entry as `name/agent`."""
+    entries = [_entry(info, key) for key in info if isinstance(key, str) and key.startswith(f"{name}/")]
+    values = [entry for entry in entries if entry is not None]
+    return statistics.fmean(values) if values else None
 
 
 def is_scalar(value: object) -> bool:

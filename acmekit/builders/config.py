@@ -107,7 +107,7 @@ class NormalisingConfig(LearnerConfig):
     variant_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that choose a variant of the algorithm, which a subclass's own loss or networks may not know."""
     overruling_settings: ClassVar[tuple[str, ...]] = ()
-    """The settings that a preset's variant would refuse or ignore. Whoever changes one does without that variant."""
+    """The settings that a preset's variant would refuse or ignore. Setting one turns that variant off."""
     policy_state_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that give the policy a state, which a subclass's own policy or actor may not carry."""
 

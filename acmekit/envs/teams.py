@@ -80,8 +80,7 @@ class TeamEnvironment(Environment):
         reward = np.array([scalar(rewards.get(agent, 0.0)) for agent in self.spaces.agents])
         # Only an agent that is seen after its step has something to bootstrap from.
         discount = (observation["presence"] != specs.ABSENT).astype(np.float32)
-        if not self._acting:
-            self.info = _joint_info(infos)
+        self.info = _joint_info(infos)
         return observation, reward, discount, not self._acting
 
     def _observe(

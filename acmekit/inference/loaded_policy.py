@@ -55,8 +55,8 @@ class LoadedPolicy:
 
     @property
     def params(self) -> Nest:
-        """The weights that act, as NumPy arrays by part. To act with others, assign a nest of the same shapes."""
-        return self._variables.policy
+        """A copy of the weights that act, as NumPy arrays by part. To act with others, assign a nest like it."""
+        return jax.tree.map(np.array, self._variables.policy)
 
     @params.setter
     def params(self, params: Nest) -> None:

@@ -52,6 +52,7 @@ def load_trained(
         experiment = recording.rebuild(directory, needs_environment)
     elif isinstance(experiment, Experiment):
         experiment = recording.as_trained(experiment, directory)
+        recording.warn_of_differences(experiment, directory, needs_environment)
     else:
         raise UsageError(f"experiment must be an Experiment, but it is {experiment!r:.80}.\nFor a step, write step=N.")
     spaces = recording.spaces_of(config)

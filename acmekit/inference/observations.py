@@ -19,7 +19,8 @@ def encode_one(spaces: Spaces, observation: Nest, action_mask: Nest) -> Nest:
     try:
         return spaces.encode_observation(spaces.beside_masks(observation, action_mask))
     except RunError as error:
-        raise UsageError(str(error)) from None
+        cause = str(error).splitlines()[0]
+        raise UsageError(f"{cause}\nGive one observation, as the environment does; `batch` takes several.") from None
 
 
 def encode_batch(spaces: Spaces, observations: Nest, action_masks: Nest) -> tuple[Nest, int]:
@@ -37,7 +38,7 @@ def encode_batch(spaces: Spaces, observations: Nest, action_masks: Nest) -> tupl
         rows = zip(rows_of(spaces, observations), masks, strict=True)
         return stack([spaces.encode_observation(spaces.beside_masks(*each)) for each in rows]), size
     except (RunError, IndexError) as error:
-        raise UsageError(f"{str(error).splitlines()[0]}\n{_FORMS}") from None
+        raise UsageError(f"as a batch of {size:,}, {str(error).splitlines()[0]}\n{_FORMS}") from None
 
 
 def rows_of(spaces: Spaces, observations: Nest) -> list[Nest]:

@@ -8,15 +8,16 @@ import traceback
 from collections.abc import Callable, Iterator
 
 from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_line, user_place
-from acmekit.launch.preparation import check_resumable, require_checkpoints, require_free
+from acmekit.launch.preparation import require_checkpoints, require_free
 from acmekit.launch.progress import showing_progress
+from acmekit.launch.resuming import require_same_task, warn_of_unused_changes, with_changes
 from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
 from acmekit.runs import RunDirectory
 from acmekit.runs.code import sources
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity, has_work_left
 from acmekit.runs.nodes import NodeFiles
-from acmekit.runs.overwriting import replacing_run
+from acmekit.runs.overwriting import discard_overwritten, replacing_run
 from acmekit.runs.status import Status
 from acmekit.runs.summary import RunResult, read_summary
 from acmekit.system.stopping import Stop, Stopped
@@ -41,17 +42,19 @@ def execute(
     directory = context.directory
     stop = Stop() if stop is None else stop
     with directory.lock(), _room_for_a_run(directory, resume, overwrite):
-        saved = RunConfig.read(directory) if directory.holds_run() else None
+        saved = RunConfig.read(directory) if directory.holds_run() and not overwrite else None
         progress = showing_progress(directory, config.steps, context.options.progress, config.offline)
         with stop.on_signals(), progress:
             if saved:
                 wanted = Identity.of(config)
-                config = check_resumable(saved, config, context)
+                require_same_task(saved, config, context)
                 summary = read_summary(directory)
                 if summary and not has_work_left(Identity.of(saved), summary, wanted):
                     _rename(directory, config.options.name)
+                    warn_of_unused_changes(saved, config, context)
                     _say_how_to_go_on(summary, wanted)
                     return summary
+                config = with_changes(saved, config, context)
                 require_checkpoints(directory)
                 snapshot_notes.write_missing(directory)
             result = _attempt(context, config, launcher, stop)
@@ -67,10 +70,11 @@ def _room_for_a_run(directory: RunDirectory, resume: bool, overwrite: bool) -> I
         require_free(directory, resume or overwrite)  # Again, now that nobody else can start one.
         directory.wait_for_learner()
         if overwrite and directory.holds_run():
-            with replacing_run(directory), directory.undone_if_refused():
+            with replacing_run(directory):
                 yield
         else:
             yield
+            discard_overwritten(directory)
 
 
 def _rename(directory: RunDirectory, name: str | None) -> None:
@@ -85,9 +89,7 @@ def _say_how_to_go_on(summary: RunResult, wanted: Identity) -> None:
     if position >= wanted.steps:
         _log.info(f"this run is already finished, at {unit} {position:,}; raise --{unit}s to go on")
     else:
-        _log.info(
-            f"this run has already finished early; to go on, raise --{unit}s, or --stop-at-return if that ended it"
-        )
+        _log.info(f"this run has already finished early; to go on, raise --{unit}s or --stop-at-return")
 
 
 class _EarlierLaunch:

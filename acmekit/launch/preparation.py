@@ -8,20 +8,18 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from acmekit import acme_compat, settings, specs
+from acmekit import acme_compat, settings
 from acmekit.errors import UsageError
 from acmekit.launch.probing import probe
 from acmekit.replay.served import access
-from acmekit.runs import RunDirectory, changes
+from acmekit.runs import RunDirectory
 from acmekit.runs.code import scripts
 from acmekit.runs.config import RunConfig
 from acmekit.runs.directory import run_that_owns
-from acmekit.runs.identity import Aspect, Identity
 from acmekit.runs.options import RunOptions, for_resuming
 from acmekit.runs.status import SAVING, Status
 from acmekit.runs.summary import read_summary
 from acmekit.training import recording
-from acmekit.training.checkpointer import progress_of
 from acmekit.training.context import RunContext
 from acmekit.training.experiment import Experiment
 
@@ -55,12 +53,21 @@ def prepare(
     _require_fitting_options(experiment, options)
     if options.listen_all and options.replay == "memory" and options.launcher != "single":
         access.require_token()
+    if options.init_from and experiment.network_factory is None:
+        experiment = _with_network_of(experiment, directory if saved else RunDirectory(options.init_from))
     if options.init_from and (overwrite or not directory.checkpoints.folder.exists()):
         RunDirectory(options.init_from).required_checkpoint()
         experiment = recording.as_trained(experiment, RunDirectory(options.init_from))
     elif saved:
         experiment = recording.as_trained(experiment, directory)
     return probe(experiment, options, directory, recording.spaces_of(saved) if saved else None)
+
+
+def _with_network_of(experiment: Experiment, origin: RunDirectory) -> Experiment:
+    """The experiment with the networks of a run of the same agent, whose weights would fit no others."""
+    if RunConfig.read(origin).builder.name != type(experiment.builder).__name__:
+        return experiment
+    return dataclasses.replace(experiment, network_factory=recording.saved_network_factory(origin))
 
 
 def _require_replaceable(directory: RunDirectory, resume: bool, options: RunOptions) -> None:
@@ -145,29 +152,3 @@ def _new_path(experiment: Experiment) -> Path:
         number += 1
         path = Path("runs", f"{name}-{os.getpid()}-{number}")
     return path
-
-
-def check_resumable(saved: RunConfig, config: RunConfig, context: RunContext) -> RunConfig:
-    """Refuses to continue a run as another agent or on another task, and warns of the code and settings that change.
-
-    Returns:
-        `config`, with the run's history of changes.
-    """
-    config_class = type(acme_compat.config_of(context.experiment.builder))
-    old = dataclasses.replace(Identity.of(saved), settings=saved.settings_for(config_class))
-    wanted = Identity.of(config)
-    for change in old.differences(wanted, Aspect.AGENT, Aspect.ENVIRONMENT):
-        raise UsageError(f"{context.directory} holds a run of {change.old}, not of {change.new}.\nUse another --out.")
-    saved_spec = recording.spaces_of(saved).environment_spec()
-    specs.require_same(context.spaces.environment_spec(), saved_spec, "the environment")
-    for sentence in changes.code_warnings(saved, config):
-        _log.warning(sentence)
-    for change in old.differences(wanted, Aspect.SETTINGS, Aspect.SEED):
-        _log.warning(f"{change.name} changes from {change.old} to {change.new}")
-
-    differences = old.differences(wanted, Aspect.CODE, Aspect.SETTINGS, Aspect.SEED, Aspect.LAUNCH)
-    differences += changes.edited_files(saved, config)
-    if not differences:
-        return dataclasses.replace(config, changes=saved.changes)
-    position = progress_of(context.directory.checkpoints.latest()).counts().position(config.offline)
-    return dataclasses.replace(config, changes=changes.extended(saved.changes, differences, position))

@@ -33,7 +33,7 @@ class Part(NamedTuple):
     params: Nest
     """They may include a network's state, which the optimiser leaves alone. See `Network.train`."""
     optimizer: optax.GradientTransformation | None = None
-    """Without one, the part is a running statistic, which losses read and return through `statistics`."""
+    """Without one, it is a frozen network or a running statistic, which losses find in `statistics`."""
     acts: bool = False
     """Whether actors are sent it."""
     target_period: int | None = None

@@ -14,9 +14,12 @@ SECONDS = "seconds"
 EVALUATION = "Evaluation return"
 # The CSV column behind each horizontal axis.
 _COLUMNS = {STEPS: "actor_steps", UPDATES: "learner_steps", SECONDS: "seconds"}
-# These say when a row was logged, or by which actor.
-_NOT_METRICS = (*_COLUMNS.values(), "actor")
-_SHOWN_AS_RETURNS = (("evaluator", "return_mean"), ("episodes", "episode_return"))
+# Columns that are shown among the returns, or are no measurement.
+_WITHOUT_OWN_PLOT = {
+    "evaluator": ("return_mean", "episodes"),
+    "episodes": ("episode_return", "actor"),
+    "actors": ("actor",),
+}
 _SPEED_POINTS = 30
 RETURNS = "returns"
 
@@ -70,7 +73,7 @@ def read_curves(folder: Path, min_replay_size: float, is_offline: bool) -> dict[
         found["replay"]["Measured samples per insert", STEPS] = ratio
     for table, columns in tables.items():
         for name, column in columns.items():
-            if name not in _NOT_METRICS and (table, name) not in _SHOWN_AS_RETURNS:
+            if name not in (*_COLUMNS.values(), *_WITHOUT_OWN_PLOT.get(table, ())):
                 key = (name, UPDATES) if table == "learner" else (_title(table, name), progress)
                 found[table][key] = _curve(columns, key[1], column)
     return {section: {key: curve for key, curve in curves.items() if curve} for section, curves in found.items()}

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from acmekit.errors import UsageError, suggest
-from acmekit.reports.curves import MAX_POINTS, Curve, read_curves
+from acmekit.reports.curves import MAX_POINTS, SECONDS, Curve, read_curves
 from acmekit.reports.estimates import Estimate, estimate
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
@@ -106,6 +106,10 @@ class Group:
             return None
         if len(curves) == 1:
             return curves[0].x, Estimate(curves[0].y, curves[0].y, curves[0].y)
+        if key[1] == SECONDS and len({len(curve.x) for curve in curves}) == 1:
+            # Seeds reach the same evaluations at times that may not even overlap, so each is put at their mean time.
+            x = np.mean([curve.x for curve in curves], axis=0)
+            return x, estimate(np.stack([curve.y for curve in curves], axis=-1))
         start = max(curve.x[0] for curve in curves)
         end = min(curve.x[-1] for curve in curves)
         count = min(MAX_POINTS, *(len(curve.x) for curve in curves)) if start < end else 1

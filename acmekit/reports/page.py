@@ -27,13 +27,17 @@ h2 { border-top: 1px solid #ccc; padding-top: 1rem; overflow-wrap: anywhere }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: .25rem .9rem .25rem 0; border-bottom: 1px solid #e4e4e4 }
 td:not(:first-child) { white-space: nowrap }
+@media (max-width: 30rem) {
+  table { font-size: 12px }
+  th, td { padding-right: .4rem }
+}
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr)); gap: .5rem }
 img { width: 100% }
 i { display: inline-block; width: 1.6rem; margin: 0 .5rem .25rem 0 }
 summary { cursor: pointer; margin: .6rem 0; font-weight: 600 }
 p { overflow-wrap: anywhere }
 .key { display: flex; flex-wrap: wrap; gap: .1rem 1.2rem; margin: 0; font-size: 13px }
-td span { display: block; min-width: 11rem; padding-left: 2.1rem; text-indent: -2.1rem }
+td span { display: block; min-width: 6rem; padding-left: 2.1rem; text-indent: -2.1rem }
 </style>
 <h1>acmekit report</h1>
 <p>Runs that differ only in their seed form a group, unless --name or --group-by says otherwise. A line is the group's

@@ -8,14 +8,13 @@ from pathlib import Path
 from acmekit.errors import UsageError
 from acmekit.reports.groups import Group, find_runs, group_runs
 from acmekit.runs.outputs import require_ending, write_output
-from acmekit.runs.summary import RunResult
 from acmekit.settings import spelled
 
 Place = str | os.PathLike[str]
 
 
 def report(
-    runs: Place | RunResult | Iterable[Place | RunResult],
+    runs: Place | Iterable[Place],
     out: Place = "report.html",
     *,
     group_by: str | Sequence[str] = (),
@@ -42,12 +41,11 @@ def report(
     require_ending(os.fspath(csv or ".csv"), spelled("csv"), ".csv")
     if format not in ("png", "svg"):
         raise UsageError(f"format must be png or svg, but it is {format!r:.80}.")
-    entries = [runs] if isinstance(runs, str | os.PathLike | RunResult) else list(runs)
+    entries = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
     if not entries:
         raise UsageError("there are no runs to report on.\nGive a run, or a folder of runs.")
     names = group_by if isinstance(group_by, str) else " ".join(group_by)
-    directories = find_runs(each.out if isinstance(each, RunResult) else each for each in entries)
-    sections = group_runs(directories, names.replace(",", " ").split())
+    sections = group_runs(find_runs(entries), names.replace(",", " ").split())
     if csv:
         write_output(Path(csv), page.as_csv(sections).encode(errors="replace"))
     written = write_output(Path(out), page.as_html(sections).encode(errors="replace"))

@@ -108,6 +108,8 @@ class RunOptions(Options, Settings):
                 "share_environment is only for the single launcher, as the others evaluate in another process.\n"
                 "Use --launcher single, or --no-share-environment. --eval-episodes 0 turns evaluation off."
             )
+        if self.wandb is not None and not re.fullmatch(r"([^/]+/)?[^/]+", self.wandb):
+            raise UsageError(f"wandb must be PROJECT or ENTITY/PROJECT, but it is {self.wandb!r:.80}.\nChange --wandb.")
         if self.wandb and not installed_version("wandb"):
             raise missing_extra("logging to Weights & Biases", "wandb")
         if self.ray_address and self.launcher != "ray":

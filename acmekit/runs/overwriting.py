@@ -1,61 +1,68 @@
 """Replaces the run in a directory by a new one, and leaves the user's own files there alone."""
 
 import contextlib
+import logging
 import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from acmekit.runs.directory import RunDirectory, delete
+from acmekit.runs.status import Status
 
+_log = logging.getLogger(__name__)
+
+# Each folder has its own, since one of them may be a link to another disk.
 _ASIDE = ".overwritten"
-# config.json is last, so that after a kill the directory still counts as a run, and can be overwritten again.
-_WHOLE_ENTRIES = (
-    "checkpoints",
-    "metrics",
-    "tensorboard",
-    "replay",
-    "nodes",
-    "status.json",
-    "summary.json",
-    "config.json",
-)
-# A scheduler may write to logs/, and a project may keep its source in code/.
 _OWN_NAMES = {
+    ".": re.compile(r"status\.json|summary\.json"),
+    "checkpoints": re.compile(r"(damaged-)?\d{6,}|best"),
+    "metrics": re.compile(r".*\.csv|\.checkpointed|\.wandb-id"),
+    "tensorboard": re.compile(r"events\.out\.tfevents\.\d+\.\d+\.\d+"),
+    "replay": re.compile(r"snapshots|memory\.zip|snapshot\.json|channels\.json"),
     "logs": re.compile(r"(run|traceback|learner|evaluator|replay|launchpad|ray|actor_\d+)\.log"),
+    "nodes": re.compile(r"(learner|evaluator|replay|actor_\d+)\.json"),
     "code": re.compile(r"[0-9a-f]{12}"),
 }
 
 
 @contextlib.contextmanager
 def replacing_run(directory: RunDirectory) -> Iterator[None]:
-    """A block in which the directory's run is out of the way. It comes back unless the block leaves another there."""
-    aside = directory.path / _ASIDE
-    shutil.rmtree(aside, ignore_errors=True)
-    entries = _entries_of(directory)
+    """A block in which a run has only its config.json. It comes back whole if the block fails before any update."""
+    discard_overwritten(directory)
+    config = directory.config()
+    for name, pattern in _OWN_NAMES.items():
+        folder = directory.path / name
+        for entry in _entries(folder, pattern):
+            (folder / _ASIDE).mkdir(exist_ok=True)
+            entry.rename(folder / _ASIDE / entry.name)
     try:
-        for entry in entries:
-            _move(directory.path / entry, aside / entry)
         yield
-    finally:
-        is_replaced = directory.holds_run() and (aside / "config.json").exists()
-        if not is_replaced:
-            for entry in entries:
-                if (aside / entry).exists():
-                    _move(aside / entry, directory.path / entry)
-        shutil.rmtree(aside, ignore_errors=True)
+    except BaseException:
+        status = Status.read(directory)
+        if not (status and status.learner_steps):
+            _put_back(directory)
+            directory.write("config", config)
+            _log.warning(f"the new run ended before its first update, so the old one stays in {directory}")
+        discard_overwritten(directory)
+        raise
+    discard_overwritten(directory)
 
 
-def _entries_of(directory: RunDirectory) -> list[Path]:
-    """The run's own files and folders, by their paths within its directory."""
-    entries = []
-    for folder, pattern in _OWN_NAMES.items():
-        names = [path.name for path in (directory.path / folder).glob("*")]
-        entries += [Path(folder, name) for name in names if pattern.fullmatch(name)]
-    return entries + [Path(name) for name in _WHOLE_ENTRIES if (directory.path / name).exists()]
+def discard_overwritten(directory: RunDirectory) -> None:
+    """Deletes what is left of a replaced run, as after a kill."""
+    for name in _OWN_NAMES:
+        shutil.rmtree(directory.path / name / _ASIDE, ignore_errors=True)
 
 
-def _move(source: Path, target: Path) -> None:
-    delete(target)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.rename(target)
+def _put_back(directory: RunDirectory) -> None:
+    for name, pattern in _OWN_NAMES.items():
+        folder = directory.path / name
+        for entry in _entries(folder, pattern):
+            delete(entry)
+        for entry in _entries(folder / _ASIDE, pattern):
+            entry.rename(folder / entry.name)
+
+
+def _entries(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
+    return [entry for entry in folder.iterdir() if pattern.fullmatch(entry.name)] if folder.is_dir() else []

@@ -30,7 +30,8 @@ def without_secrets(identity: Identity) -> Identity:
 
 def _without_secret_arguments(call: str) -> str:
     name, _, arguments = call.partition("(")
-    return name + WITHHELD if looks_secret({arguments: arguments}) else call
+    has_secret = _SECRET_NAME.search(arguments) or _PASSWORD_IN_URL.search(arguments)
+    return name + WITHHELD if has_secret else call
 
 
 def looks_secret(value: object) -> bool:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from acmekit.runs import files
@@ -13,10 +12,43 @@ from acmekit.runs.config import RunConfig
 from acmekit.runs.directory import RunDirectory
 from acmekit.types import Counts
 
+_SHOWN_CHECKPOINTS = 10
+
+
+class _RunFiles:
+    """What a result has read of its run's metrics and checkpoints. The tables are parsed when they are asked for."""
+
+    def __init__(self, out: str) -> None:
+        directory = RunDirectory(out)
+        self.contents = dict(metrics_files(directory.path))
+        self.checkpoints = list(directory.checkpoints.counts().values())
+
+    @functools.cached_property
+    def tables(self) -> dict[str, Columns]:
+        """Each table, by its name."""
+        return {name: parse_columns(content) for name, content in self.contents.items()}
+
+
+class _HoldsFiles:
+    """Keeps a `_RunFiles` in a slot, so that `vars(result)` has only the fields of summary.json."""
+
+    __slots__ = ("_held",)
+    _held: _RunFiles
+
+    def __getstate__(self) -> tuple[dict[str, object], _RunFiles | None]:
+        return vars(self), getattr(self, "_held", None)
+
+    def __setstate__(self, state: tuple[dict[str, object], _RunFiles | None]) -> None:
+        vars(self).update(state[0])
+        object.__setattr__(self, "_held", state[1])
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class RunResult(Mapping[str, Any]):
-    """The fields of summary.json, as attributes or by key, and the run's `metrics` and `checkpoints`."""
+class RunResult(_HoldsFiles, Mapping[str, Any]):
+    """The fields of summary.json, as attributes or by key, and the run's `metrics` and `checkpoints`.
+
+    It may stand wherever the run's directory does, as in `load_policy(result)`.
+    """
 
     status: str
     """`finished`, `stopped` or `failed`. From `load_result`, also `unfinished`."""
@@ -44,35 +76,36 @@ class RunResult(Mapping[str, Any]):
         """The steps and the updates."""
         return Counts(self.actor_steps, self.learner_steps)
 
-    @functools.cached_property
+    @property
     def metrics(self) -> dict[str, Columns]:
         """Each logged table, such as "episodes", as an array for each column. A missing value is NaN."""
-        return {name: parse_columns(content) for name, content in self._metrics_files.items()}
+        return self._files().tables
 
-    @functools.cached_property
+    @property
     def checkpoints(self) -> list[int]:
         """The step of each kept checkpoint or, in an offline run, its updates."""
-        kept = RunDirectory(self.out).checkpoints.counts().values()
-        return sorted({counts.position(self._is_offline) for counts in kept})
+        return sorted({counts.position(self._is_offline) for counts in self._files().checkpoints})
 
-    @functools.cached_property
-    def _metrics_files(self) -> dict[str, bytes]:
-        return dict(metrics_files(Path(self.out)))
+    def _files(self) -> _RunFiles:
+        if getattr(self, "_held", None) is None:
+            object.__setattr__(self, "_held", _RunFiles(self.out))
+        return self._held
 
     @property
     def _is_offline(self) -> bool:
         return self.learner_steps > 0 and not self.actor_steps
 
+    def __fspath__(self) -> str:
+        return self.out
+
     def __getitem__(self, name: str) -> Any:
-        if name not in _FIELDS:
-            raise KeyError(name)
-        return getattr(self, name)
+        return vars(self)[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_FIELDS)
+        return iter(vars(self))
 
     def __len__(self) -> int:
-        return len(_FIELDS)
+        return len(vars(self))
 
     def __repr__(self) -> str:
         lines = [how_it_ended(self, self._is_offline)]
@@ -80,17 +113,13 @@ class RunResult(Mapping[str, Any]):
             lines.append(f"error: {self.error}")
         if self.eval_return is not None:
             lines.append(f"evaluation return: {self.eval_return:,.2f}")
-        if self._metrics_files:
-            lines.append(f"metrics: {', '.join(self._metrics_files)}")
+        if tables := self._files().contents:
+            lines.append(f"metrics: {', '.join(tables)}")
         if self.checkpoints:
             steps = [f"{step:,}" for step in self.checkpoints]
             shown = steps if len(steps) <= _SHOWN_CHECKPOINTS else [*steps[:2], "…", steps[-1]]
             lines.append(f"checkpoints: {'; '.join(shown)}")
         return "\n".join([*lines, f"run: {self.out}"])
-
-
-_FIELDS = [field.name for field in dataclasses.fields(RunResult)]
-_SHOWN_CHECKPOINTS = 10
 
 
 def how_it_ended(result: RunResult, is_offline: bool) -> str:
@@ -105,7 +134,7 @@ def how_it_ended(result: RunResult, is_offline: bool) -> str:
 
 def read_files_now(result: RunResult) -> RunResult:
     """The result, once it has read all that it needs. It then stays true when the run is overwritten or deleted."""
-    _ = result.checkpoints, result._metrics_files
+    result._files()
     return result
 
 

@@ -32,7 +32,21 @@ class BoundBuilder:
             self.networks = experiment.network_factory(seen_by_networks)
         else:
             self.networks = acme_compat.make_networks(self._builder, seen_by_networks)
-        self.policy = self._builder.make_policy(self.networks, self.spec, evaluation=False)
+        try:
+            self.policy = self._builder.make_policy(self.networks, self.spec, evaluation=False)
+        except AttributeError as error:
+            if experiment.network_factory and error.obj is self.networks:
+                self._refuse_networks()
+            raise
+
+    def _refuse_networks(self) -> None:
+        """Refuses what a network factory returned, if the builder's own networks show what it should have been."""
+        default = acme_compat.make_networks(self._builder, specs.without_masks(self.spec))
+        if default is not None:
+            raise UsageError(
+                f"the network function returned {type(self.networks).__name__}, which {self.name} cannot use.\n"
+                f"Return {type(default).__name__}, as its own make_networks does."
+            )
 
     def make_tables(self) -> list["replay.Table"]:
         """The builder's tables, with the experience table first, once they have passed their checks."""

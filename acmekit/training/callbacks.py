@@ -2,15 +2,17 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
 
+from acmekit.system.notices import warn_once
 from acmekit.training.run_state import Callback, RunState
 from acmekit.training.tracking.counters import Counters
 from acmekit.training.tracking.metrics_logger import MetricsLogger
 from acmekit.training.weights import HeldVariables
+from acmekit.types import Counts
 
 _log = logging.getLogger(__name__)
 
@@ -41,9 +43,20 @@ class Callbacks:
             metrics=self._metrics.latest_values(),
             evaluation=evaluation,
             params=jax.tree.map(np.array, weights.policy),
-            log=functools.partial(self._metrics.write, "callbacks"),
+            log=functools.partial(self._write, counts),
         )
         answers = [callback(state) for callback in self._callbacks]
         if any(answers) and not self._counters.has_all_steps:
             self._counters.stopped_early = True
             _log.info("finishing early, as a callback returned a true value")
+
+    def _write(self, counts: Counts, values: Mapping[str, object]) -> None:
+        """Logs a callback's row. An array is logged as its mean, as a loss's metric is."""
+        row = {}
+        for name, value in values.items():
+            array = np.asarray(value)
+            if array.dtype.kind in "biuf" and array.size:
+                row[name] = float(array.mean(dtype=float))
+            else:
+                warn_once(_log, "a callback's %s is not logged, as it is no number or array of numbers", name)
+        self._metrics.write("callbacks", row, counts)

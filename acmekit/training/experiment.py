@@ -1,6 +1,7 @@
 """What to train: a builder, an environment and a number of steps."""
 
 import dataclasses
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -79,7 +80,7 @@ class Experiment(settings.Settings):
         passed_on = {name: keywords.pop(name) for name in _PASSED_ON if name in keywords}
         given = {_OTHER_NAMES.get(name, name): value for name, value in keywords.items()}
         layered = layering.combine(builder_class, environment, given, RUN_FIELDS, preset, config)
-        options = layered.given_options()
+        options = {name: value for name, value in layered.options.items() if name in layered.given}
         preset_options = {name: value for name, value in layered.options.items() if name not in options}
         return cls(**layered.fields, **passed_on, options=options, preset_options=preset_options)
 
@@ -94,9 +95,10 @@ class Experiment(settings.Settings):
             if not (callable(function) or is_left_out):
                 raise UsageError(f"{name} must be a function, but it is {function!r:.80}.")
         if self.network_factory and not references.accepts(self.network_factory, None):
+            network = getattr(self.network_factory, "func", self.network_factory)
+            given = ", ".join(["the environment's spec", *getattr(self.network_factory, "keywords", ())])
             raise UsageError(
-                f"the network function cannot be called with the environment's spec: {self.network_factory!r:.120}.\n"
-                "It must take the spec first, and each argument that it is given by name."
+                f"the network function cannot be called with {given}.\nIts parameters are {inspect.signature(network)}."
             )
         object.__setattr__(self, "wrappers", layering.as_wrappers(self.wrappers))
         object.__setattr__(self, "callbacks", as_callbacks(self.callbacks))

@@ -44,10 +44,6 @@ class Layered(NamedTuple):
     given: set[str]
     given_environment_arguments: dict[str, object]
 
-    def given_options(self) -> dict[str, Any]:
-        """The options without the preset's, which must not replace those that a run has saved."""
-        return {name: value for name, value in self.options.items() if name in self.given}
-
 
 class _Layer(NamedTuple):
     values: dict[str, Any]
@@ -115,7 +111,14 @@ def combine(
         "seed": values.pop("seed", run_fields["seed"].default),
         "updates": values.pop("updates", None),
     }
-    return Layered(experiment | code, values, found.name, preset.values, set(given_values), given_arguments)
+    return Layered(
+        fields=experiment | code,
+        options=values,
+        preset=found.name,
+        preset_values=preset.values,
+        given=set(given_values),
+        given_environment_arguments=given_arguments,
+    )
 
 
 def _read_layer(entries: Mapping[str, Any], fields: Mapping[str, settings.Field], source: str) -> _Layer:

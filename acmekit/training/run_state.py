@@ -21,7 +21,7 @@ class RunState:
     params: Nest = dataclasses.field(repr=False)
     """The policy's weights, by part. After an evaluation, those that it tried."""
     log: Callable[[Mapping[str, float]], None] = dataclasses.field(repr=False)
-    """Adds a row of numbers to the run's table "callbacks"."""
+    """Adds a row of numbers to the run's table "callbacks", at this step. An array is logged as its mean."""
 
 
 Callback = Callable[[RunState], object]

@@ -174,7 +174,7 @@ class Trainer:
     def _save_after(self, error: BaseException) -> None:
         is_refusal = isinstance(error, UsageError)
         if self.learner.is_mid_update:
-            if not is_refusal:
+            if not is_refusal and self._context.directory.checkpoints.count():
                 _log.warning("the run ended in the middle of an update, so its last checkpoint stands")
             return
         if is_refusal and not self.counters.learner_steps:  # A refused run leaves nothing behind.

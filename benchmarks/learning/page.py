@@ -87,7 +87,7 @@ def _draw(axes: Axes, row: Row, result: Result) -> None:
 
 def write(results: Mapping[Row, Result], docs: Path) -> None:
     rows = "\n".join(_line(row, result) for row, result in results.items())
-    stacks = " or ".join(sorted({result.stack for result in results.values()}))
+    stacks = ", or ".join(sorted({result.stack for result in results.values()}))
     (docs / "results.md").write_text(_PAGE.format(rows=rows, seed=EVALUATION_SEED, stacks=stacks), encoding="utf-8")
     _save_picture(results, _COLUMNS, docs / "results.png")
     headline = {row: result for name in _IN_THE_README for row, result in results.items() if row.name == name}

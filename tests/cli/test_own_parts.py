@@ -17,7 +17,7 @@ from acmekit.reports import find_runs, group_runs
 PARTS = """
 import gymnasium, haiku as hk, jax
 from acmekit.networks import DQNNetworks
-from acmekit.testing import Match
+from acmekit.testing import Match, Relay
 
 class Task(Match):
     def __init__(self, length=5, api_key=None):
@@ -38,6 +38,11 @@ class Affine(gymnasium.RewardWrapper):
 
     def reward(self, reward):
         return self.times * reward + self.plus
+
+class Team(Relay):
+    def step(self, actions):
+        *result, _ = super().step(actions)
+        return *result, {agent: {"cost": 2 * index} for index, agent in enumerate(self.possible_agents)}
 
 def forgetful(env):
     Affine(env)
@@ -81,7 +86,8 @@ def test_wrappers_and_networks_are_saved_with_the_run_and_eval_can_change_the_ta
     assert (changed["return_mean"], changed["cost_sum"], changed["actor_steps"]) == (33, 6, 200)
     assert evaluation(capsys, "--wrapper", "gymnasium.wrappers:TimeLimit(max_episode_steps=2)")["return_mean"] == 22
     assert main(["eval", "run", "--env-arg", "wind=1"]) == 2 and "wind" in capsys.readouterr().err
-    assert acmekit.load_policy("run").params["q"]["mine/~/linear_0"]["w"].shape == (4, 7)
+    tuned = acmekit.Experiment.from_preset("dqn", MATCH, steps=10, init_from="run", replay="memory", eval_episodes=0)
+    assert acmekit.load_policy(acmekit.run(tuned, "tuned")).params["q"]["mine/~/linear_0"]["w"].shape == (4, 7)
 
 
 @left_to_3_13
@@ -93,6 +99,19 @@ def test_other_wrappers_are_another_setting_for_resuming_and_reports(capsys):
     assert main(["train", "dqn", "parts.py:Task", *WRAPPERS, "--steps=120", "--resume", "--out=a"]) == 0
     warnings = capsys.readouterr().err
     assert "--wrapper changes from" in warnings and "replay starts empty" in warnings
+
+
+@left_to_3_13
+def test_a_teams_info_is_added_up_over_every_step_and_an_infinite_argument_is_saved(capsys):
+    flags = [*QUICK, "--steps=20", "--log-info", "cost", "--out=run"]
+    assert main(["train", "maddpg", "parts.py:Team", *flags]) == 0
+    figures = evaluation(capsys)
+    assert figures["cost_sum"] == figures["episode_length"] > 1
+    clip = "--wrapper=gymnasium.wrappers:ClipReward(min_reward=2, max_reward=inf)"
+    assert main(["train", "dqn", "parts.py:Task", *flags, clip, "--overwrite"]) == 0
+    assert evaluation(capsys)["return_mean"] == 10
+    assert main(["train", "ppo", MATCH, "--network=parts.py:networks", "--out=other"]) == 2
+    assert "Return SequenceNetworks" in capsys.readouterr().err
 
 
 def test_a_calls_arguments_are_literals_or_bare_words():
@@ -112,6 +131,7 @@ def test_a_calls_arguments_are_literals_or_bare_words():
         (["--wrapper", "parts.py:Afine"], "Did you mean Affine"),
         (["--wrapper", "parts.py:Affine(time=2)"], "the wrapper Affine failed"),
         (["--wrapper", "parts.py:forgetful"], "returned None"),
+        (["--network", "acmekit.networks:make_impala_networks"], "Return DQNNetworks"),
         (["--network", "parts.py:networks(depth=2)"], "cannot be called"),
     ],
 )

@@ -98,8 +98,12 @@ def test_a_batch_may_be_stacked_as_a_vector_environment_gives_it_and_a_wrong_one
 def test_assigned_weights_are_acted_on_and_a_released_run_has_outputs():
     policy = acmekit.load_policy(FIXTURES / "dqn")
     assert np.ptp(policy.outputs(1)["q"]) > 0 and "DQNBuilder at step" in repr(policy)
+    actions = list(policy.batch(np.arange(4)))
+    policy.params.clear()  # That is a copy.
+    assert [policy(symbol) for symbol in range(4)] == actions != [0] * 4
     policy.params = jax.tree.map(np.zeros_like, policy.params)
     assert not policy.outputs(1)["q"].any()
+    assert [policy(symbol) for symbol in range(4)] == list(policy.batch(np.arange(4))) == [0] * 4
     with pytest.raises(UsageError, match="names or shapes"):
         policy.params = {}
 

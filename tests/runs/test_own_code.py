@@ -193,9 +193,8 @@ def test_what_cannot_be_loaded_again_is_said_before_training(tmp_path):
     experiment = tiny(lambda: Match(), 4)
     networks = functools.partial(DQNBuilder.make_networks, experiment.builder)
     acmekit.run(dataclasses.replace(experiment, network_factory=networks), tmp_path, **QUICK)
-    first, second, third = (tmp_path / "logs/run.log").read_text().splitlines()[:3]
-    assert "network_factory: it is not defined at" in first and "environment_factory: it is not defined at" in second
-    assert third.startswith("training")
+    first, second = (tmp_path / "logs/run.log").read_text().splitlines()[:2]
+    assert "network_factory or environment_factory: it is not defined at" in first and second.startswith("training")
 
 
 def test_an_id_that_a_script_registers_as_it_runs_is_warned_of(tmp_path, caplog):

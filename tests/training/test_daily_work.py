@@ -27,7 +27,8 @@ MEMORY = {"replay": "memory", "progress": False}
 
 
 def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+    paths = [path for path in folder.rglob("*") if path.is_file() and path.name not in (".lock", "owner.json")]
+    return {path: path.read_bytes() for path in paths}
 
 
 def same_weights(first, second):
@@ -121,7 +122,7 @@ def test_dir_shows_the_public_names_and_no_others():
 def test_overwriting_repeats_a_run_keeps_other_files_and_leaves_earlier_results_true(tmp_path):
     first = train(tiny(), tmp_path, overwrite=True, **MEMORY)
     weights = acmekit.load_policy(tmp_path).params
-    for name in ("notes.txt", "logs/slurm-1.log", "code/mine.py"):
+    for name in ("notes.txt", "logs/slurm-1.log", "code/a.py", "nodes/b.py", "metrics/c.ipynb", "checkpoints/d.pkl"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("mine")
     other = train(tiny(Corridor, steps=60), tmp_path, overwrite=True, **MEMORY)
@@ -130,8 +131,8 @@ def test_overwriting_repeats_a_run_keeps_other_files_and_leaves_earlier_results_
 
     train(tiny(), tmp_path, overwrite=True, **MEMORY)
     assert same_weights(acmekit.load_policy(tmp_path).params, weights)
-    assert sum(content == b"mine" for content in files_in(tmp_path).values()) == 3
-    assert len(list(tmp_path.glob("tensorboard/*"))) == 1 and not (tmp_path / ".overwritten").exists()
+    assert sum(content == b"mine" for content in files_in(tmp_path).values()) == 6
+    assert len(list(tmp_path.glob("tensorboard/*"))) == 1 and not list(tmp_path.rglob(".overwritten"))
 
 
 class NoTables(DQNBuilder):
@@ -139,23 +140,36 @@ class NoTables(DQNBuilder):
         return None
 
 
+class Mistyped(DQNBuilder):
+    def __init__(self):
+        super().__init__(DQNConfig(**TINY))
+
+    def make_loss(self, networks, environment_spec):
+        return lambda parameters, batch, key: batch.data.obs
+
+
 @pytest.mark.parametrize(
     ("experiment", "options", "message"),
     [
         (tiny(builder=NoTables()), {}, "must return a list"),  # This is found only once the run has begun.
+        (tiny(builder=Mistyped()), {}, "no attribute 'obs'"),  # This fails in its first update.
         (tiny(), {"resume": True}, "Give only one"),
         (tiny(), {"init_from": "."}, "starts from"),
         (tiny(), {"launcher": "manual"}, "acmekit serve"),
         (tiny(), {"num_envs": 0}, "at least 1"),
     ],
 )
-def test_a_refused_run_overwrites_nothing(experiment, options, message, tmp_path, monkeypatch):
+def test_a_run_that_ends_before_its_first_update_overwrites_nothing(
+    experiment, options, message, tmp_path, monkeypatch
+):
     shutil.copytree(FIXTURES / "dqn", tmp_path / "run")
     monkeypatch.chdir(tmp_path / "run")
+    shutil.move("checkpoints", "../scratch")
+    (tmp_path / "run/checkpoints").symlink_to("../scratch")
     before = files_in(tmp_path)
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises((UsageError, AttributeError), match=message):
         train(experiment, ".", overwrite=True, **MEMORY, **options)
-    assert files_in(tmp_path) == before
+    assert files_in(tmp_path) == before and acmekit.load_result(".").checkpoints
 
 
 @pytest.mark.parametrize("name", ["config.json", "checkpoints/model.pt"])
@@ -174,7 +188,7 @@ def test_a_result_has_each_table_by_column_and_prints_as_a_summary(tmp_path):
         pandas.testing.assert_frame_equal(pandas.DataFrame(table), expected, check_dtype=False)
     assert result.metrics["episodes"]["actor_steps"].dtype == np.int64
     assert repr(result).startswith(f"finished at {result.actor_steps:,} steps") and "metrics: episodes, " in str(result)
-    assert json.loads(json.dumps(dict(result))).keys() == dataclasses.asdict(result).keys()
+    assert json.loads(json.dumps(vars(result))).keys() == dataclasses.asdict(result).keys()
 
     shutil.copytree(FIXTURES / "dqn", tmp_path / "going", ignore=shutil.ignore_patterns("summary.json"))
     assert acmekit.load_result(tmp_path / "going").status == "unfinished"
@@ -227,7 +241,9 @@ def test_a_callback_stops_the_run(agent, launcher, tmp_path, capsys):
     experiment = Experiment.from_preset(
         agent, MATCH, steps=10**6, callbacks=lambda state: state.step >= 300, **settings
     )
-    result = train(experiment, tmp_path, launcher=launcher, callback_every=100, **MEMORY)
+    options = {"launcher": launcher, "callback_every": 100, "eval_every": 70}
+    result = train(experiment, tmp_path, callbacks=lambda state: state.log({"at": state.step}), **options, **MEMORY)
+    assert list(result.metrics["callbacks"]["at"]) == list(result.metrics["callbacks"]["actor_steps"])
     assert result.status == "finished" and result.stopped_early and 300 <= result.actor_steps < 10_000
     assert ("on copies" in capsys.readouterr().err) == (launcher == "processes")
 
@@ -239,3 +255,17 @@ def test_a_fast_run_logs_by_its_steps(tmp_path):
         steps = [int(row["actor_steps"]) for row in rows(tmp_path, table)]
         assert steps[-1] == 400 and max(np.diff(steps[1:])) <= 30
     assert read(tmp_path, "config")["options"]["log_every"] == 20
+
+
+@left_to_3_13
+def test_an_experiment_that_is_not_the_runs_gets_a_warning(tmp_path, caplog, capsys):
+    limit = "gymnasium.wrappers:TimeLimit(max_episode_steps=2)"
+    experiment = dataclasses.replace(tiny(steps=60), wrappers=limit)
+    result = train(experiment, tmp_path, **MEMORY)
+    assert acmekit.evaluate(result, experiment, episodes=1)["episode_length"] == 2 and not caplog.text
+    assert acmekit.evaluate(result, tiny(), episodes=1)["episode_length"] == 5 and "--wrapper ['TimeL" in caplog.text
+    acmekit.load_policy(result, dataclasses.replace(tiny(n_step=1), network_factory=DQNBuilder().make_networks))
+    assert "with n_step 3, but this experiment has 1" in caplog.text and "with network None" in caplog.text
+
+    assert train(dataclasses.replace(experiment, seed=2), tmp_path, resume=True, **MEMORY) == result
+    assert "already finished with seed 0, not 2" in capsys.readouterr().err

@@ -16,6 +16,7 @@ from acmekit.builders.dqn.heads import make_head
 from acmekit.builders.dqn.loss import QLearning
 from acmekit.builders.hindsight import counting_copies, transition_adder, uses_hindsight
 from acmekit.compiling import call_once
+from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part
 from acmekit.networks import DQNNetworks, Network, action_mask, make_dqn_networks
 from acmekit.networks.base import check_action_mask, require_output
@@ -140,4 +141,9 @@ class DQNBuilder(DemonstratedBuilder[DQNNetworks, Policy]):
 
 def _as_networks(networks: DQNNetworks | Network) -> DQNNetworks:
     """A network factory may return the Q-network alone, or any object that has it as `q`."""
-    return networks if isinstance(networks, DQNNetworks) else DQNNetworks(getattr(networks, "q", networks))
+    if isinstance(networks, DQNNetworks):
+        return networks
+    q = getattr(networks, "q", networks)
+    if not (callable(q) or hasattr(q, "apply")):
+        raise UsageError(f"the networks are {networks!r:.80}, with no Q-network.\nReturn DQNNetworks(q).")
+    return DQNNetworks(q)

@@ -14,6 +14,7 @@ from acmekit.envs.multi_agent import spaces_from_json
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory, changes
 from acmekit.runs.config import FactoryRecord, RunConfig
+from acmekit.runs.identity import Aspect, Difference, Identity
 from acmekit.runs.options import Options
 from acmekit.system.versions import installed_version
 from acmekit.training.context import RunContext
@@ -46,6 +47,10 @@ def describe(context: RunContext) -> RunConfig:
         offline=experiment.is_offline,
         wrappers=[code_records.of_wrapper(wrapper, directory) for wrapper in experiment.wrappers],
     )
+    return _as_read_back(config)
+
+
+def _as_read_back(config: RunConfig) -> RunConfig:
     return RunConfig.from_json(json.loads(json.dumps(config.to_json(), default=repr)))
 
 
@@ -90,7 +95,8 @@ def rebuild(directory: RunDirectory, needs_environment: bool = True, warn: bool 
         wrappers=saved_wrappers(directory) if needs_environment else (),
     )
     if warn:
-        _warn_of_changed_code(config, experiment, directory)
+        for sentence in changes.code_warnings(config, _with_code_of(experiment, config, directory, needs_environment)):
+            _log.warning(sentence)
     return experiment
 
 
@@ -109,19 +115,35 @@ def _no_environment(seed: int) -> None:
     raise UsageError("this experiment was loaded without its environment.")
 
 
-def _warn_of_changed_code(saved: RunConfig, experiment: Experiment, directory: RunDirectory) -> None:
+def _with_code_of(
+    experiment: Experiment, saved: RunConfig, directory: RunDirectory, with_environments: bool
+) -> RunConfig:
+    """A run's config, with the records of this experiment's builder and networks, and perhaps its environments."""
     now = dataclasses.replace(
         saved,
         builder=code_records.of_builder(experiment.builder, directory),
         networks=_optional_record(experiment.network_factory, directory),
     )
-    if experiment.environment_factory is not _no_environment:
-        now = dataclasses.replace(
-            now,
-            environment=code_records.of_factory(experiment.environment_factory, directory),
-            eval_environment=_optional_record(experiment.eval_environment_factory, directory),
-            wrappers=[code_records.of_wrapper(wrapper, directory) for wrapper in experiment.wrappers],
-        )
+    if not with_environments:
+        return now
+    return dataclasses.replace(
+        now,
+        environment=code_records.of_factory(experiment.environment_factory, directory),
+        eval_environment=_optional_record(experiment.eval_environment_factory, directory),
+        wrappers=[code_records.of_wrapper(wrapper, directory) for wrapper in experiment.wrappers],
+    )
+
+
+def warn_of_differences(experiment: Experiment, directory: RunDirectory, with_environments: bool) -> None:
+    """Says how an experiment that is given with a run's weights differs from the one that trained them."""
+    saved = RunConfig.read(directory)
+    now = _as_read_back(_with_code_of(experiment, saved, directory, with_environments))
+    old, new = Identity.of(saved), Identity.of(now)
+    differences = old.differences(new, Aspect.AGENT) or old.differences(new, Aspect.ENVIRONMENT, Aspect.SETTINGS)
+    if (old.networks is None) != (new.networks is None):
+        differences.append(Difference("network", old.networks, new.networks))
+    for name, then, given in differences:
+        _log.warning(f"{directory} was trained with {name} {then}, but this experiment has {given}")
     for sentence in changes.code_warnings(saved, now):
         _log.warning(sentence)
 

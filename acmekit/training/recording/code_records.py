@@ -7,6 +7,7 @@ import functools
 import inspect
 import json
 import logging
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -85,16 +86,19 @@ def warn_of_what_cannot_be_loaded(experiment: Experiment) -> None:
         ("eval_environment_factory", experiment.eval_environment_factory, check_environment),
         *(("wrapper", wrapper, _factory_reference) for wrapper in experiment.wrappers),
     ]
+    names_by_reason: dict[str, list[str]] = {}
     for name, part, check in parts:
         try:
             if part is not None:
                 check(part)
         except UsageError as error:
-            commands = "eval, resume and export" if name in ("builder", "network_factory") else "eval and resume"
-            _log.warning(
-                f"the commands {commands} will not be able to load this run's {name}: {error} "
-                "In Python, load_policy, evaluate and run(..., resume=True) take the experiment itself."
-            )
+            names_by_reason.setdefault(str(error), []).append(name)
+    for reason, names in names_by_reason.items():
+        commands = "eval, resume and export" if {"builder", "network_factory"} & set(names) else "eval and resume"
+        _log.warning(
+            f"the commands {commands} will not be able to load this run's {' or '.join(dict.fromkeys(names))}: "
+            f"{reason} In Python, load_policy, evaluate and run(..., resume=True) take the experiment itself."
+        )
 
 
 def settled_settings(builder: protocols.Builder) -> dict[str, object]:
@@ -135,9 +139,10 @@ def _factory_reference(factory: Callable[..., object]) -> tuple[str, str | None]
     if not isinstance(factory, functools.partial):
         return reference, None
     arguments = (factory.args, factory.keywords)
-    with contextlib.suppress(ValueError, SyntaxError):
-        if ast.literal_eval(repr(arguments)) == arguments:
-            return reference, repr(arguments)
+    for literal in (repr(arguments), re.sub(r"\binf\b", "1e999", repr(arguments))):  # `inf` is a name, not a literal.
+        with contextlib.suppress(ValueError, SyntaxError):
+            if ast.literal_eval(literal) == arguments:
+                return reference, literal
     raise UsageError("it is a partial with arguments other than numbers, text and collections of these.")
 
 
