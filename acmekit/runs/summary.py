@@ -35,12 +35,12 @@ class _HoldsFiles:
     __slots__ = ("_held",)
     _held: _RunFiles
 
-    def __getstate__(self) -> tuple[dict[str, object], _RunFiles | None]:
-        return vars(self), getattr(self, "_held", None)
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_held": getattr(self, "_held", None)}
 
-    def __setstate__(self, state: tuple[dict[str, object], _RunFiles | None]) -> None:
-        vars(self).update(state[0])
-        object.__setattr__(self, "_held", state[1])
+    def __setstate__(self, state: dict[str, object]) -> None:
+        for name, value in state.items():
+            object.__setattr__(self, name, value)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
