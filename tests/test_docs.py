@@ -9,21 +9,10 @@ from pathlib import Path
 import pytest
 from helpers import left_to_3_13
 
+import acmekit
+
 ROOT = Path(__file__).parents[1]
-PACKAGES = [
-    "actors",
-    "adders",
-    "builders",
-    "data",
-    "envs",
-    "launch",
-    "learners",
-    "losses",
-    "networks",
-    "replay",
-    "reports",
-]
-PACKAGES += ["protocols", "replay.recipes", "runs", "settings", "specs", "testing", "trees", "types"]
+PACKAGES = [*acmekit._PACKAGES, "replay.recipes", "settings", "trees", "types"]
 
 
 @left_to_3_13

@@ -81,9 +81,8 @@ class Policy:
         def step(
             params: Nest, state: Nest, key: jax.Array, first: jax.Array, inputs: PolicyInput
         ) -> tuple[PolicyOutput, jax.Array]:
-            state = jax.tree.map(lambda new, old: where_rows(first, new, old), self.initial_state, state)
+            state, inputs = restarted(self, state, inputs, first)
             key, subkey = jax.random.split(key)
-            inputs = inputs._replace(reward=where_rows(first, 0.0, inputs.reward))
             return self.step(params, state, inputs, subkey), key
 
         return jax.jit(step)
@@ -110,3 +109,9 @@ class Policy:
     def compiled_priorities(self) -> Callable[[Nest, Nest], jax.Array] | None:
         """`priorities` compiled, or None for a policy that computes none."""
         return jax.jit(self.priorities) if self.priorities else None
+
+
+def restarted(policy: Policy, state: Nest, inputs: PolicyInput, first: jax.Array) -> tuple[Nest, PolicyInput]:
+    """The state and the inputs, with the initial state and no reward in the environments where `first` is true."""
+    state = jax.tree.map(lambda new, old: where_rows(first, new, old), policy.initial_state, state)
+    return state, inputs._replace(reward=where_rows(first, 0.0, inputs.reward))

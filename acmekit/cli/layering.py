@@ -120,7 +120,7 @@ def read_request(parser: Parser, arguments: Sequence[str], own: Mapping[str, set
         fields["wrappers"] = recording.saved_wrappers(resumed)
     origin = resumed or _run_of(builder_class, layered.options.get("init_from"))
     if origin and "network_factory" not in fields:
-        fields["network_factory"] = recording.saved_network_factory(origin)
+        fields["network_factory"] = recording.saved_network_factory(origin, builder_class)
     return Request(
         experiment=Experiment(**fields),
         options=layered.options,

@@ -101,7 +101,7 @@ class Point:
         config_class = type(acme_compat.config_of(self._request.experiment.builder))
         for directory in _runs_in(folder):
             config, summary = RunConfig.read(directory), read_summary(directory)
-            saved = dataclasses.replace(Identity.of(config), settings=config.settings_for(config_class))
+            saved = Identity.of_saved(config, config_class)
             aspects = (Aspect.AGENT, Aspect.ENVIRONMENT, Aspect.SETTINGS, Aspect.LAUNCH)
             problems = [f"{name} {old}, not {new}" for name, old, new in saved.differences(self._wanted, *aspects)]
             if not (summary and summary.status == "failed"):  # The edit may be what mends it.

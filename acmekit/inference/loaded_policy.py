@@ -50,7 +50,7 @@ class LoadedPolicy:
         """That of the batch whose episodes are under way."""
 
     def __repr__(self) -> str:
-        count = sum(np.size(leaf) for leaf in jax.tree.leaves(self.params))
+        count = sum(np.size(leaf) for leaf in jax.tree.leaves(self._variables.policy))
         return f"<LoadedPolicy of {self._agent.name} at step {self.step:,}, with {count:,} weights>"
 
     @property
@@ -60,7 +60,7 @@ class LoadedPolicy:
 
     @params.setter
     def params(self, params: Nest) -> None:
-        if _shapes(params) != _shapes(self.params):
+        if _shapes(params) != _shapes(self._variables.policy):
             raise UsageError(
                 "these params differ from the policy's in their names or shapes.\nStart from policy.params."
             )

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from acmekit.actors import Actor, Policy, PolicyInput
+from acmekit.actors.policy import restarted
 from acmekit.envs import Spaces
 from acmekit.envs.multi_agent import TeamSpaces
 from acmekit.errors import UsageError
 from acmekit.training.weights import HeldVariables
-from acmekit.types import CORE_STATE, Nest, where_rows
+from acmekit.types import CORE_STATE, Nest
 
 # These are recorded for the learner, and are nothing that the network computed.
 _BOOKKEEPING = (CORE_STATE, "learner_steps", "fingerprint")
@@ -52,8 +53,7 @@ class OutputReader:
             extras = {"extras": extras} if jax.tree.leaves(extras) else {}
         outputs = {name: value for name, value in extras.items() if name not in _BOOKKEEPING}
         if policy.outputs:
-            state = jax.tree.map(lambda new, old: where_rows(first, new, old), policy.initial_state, state)
-            outputs |= policy.outputs(params, state, inputs._replace(reward=where_rows(first, 0.0, inputs.reward)))
+            outputs |= policy.outputs(params, *restarted(policy, state, inputs, first))
         return outputs | {"action": output.action}
 
     def in_own_spaces(self, outputs: dict[str, Any], observation: Nest) -> dict[str, Any]:

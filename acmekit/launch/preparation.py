@@ -54,20 +54,15 @@ def prepare(
     if options.listen_all and options.replay == "memory" and options.launcher != "single":
         access.require_token()
     if options.init_from and experiment.network_factory is None:
-        experiment = _with_network_of(experiment, directory if saved else RunDirectory(options.init_from))
+        origin = directory if saved else RunDirectory(options.init_from)  # Its weights would fit no other networks.
+        network_factory = recording.saved_network_factory(origin, type(experiment.builder))
+        experiment = dataclasses.replace(experiment, network_factory=network_factory)
     if options.init_from and (overwrite or not directory.checkpoints.folder.exists()):
         RunDirectory(options.init_from).required_checkpoint()
         experiment = recording.as_trained(experiment, RunDirectory(options.init_from))
     elif saved:
         experiment = recording.as_trained(experiment, directory)
     return probe(experiment, options, directory, recording.spaces_of(saved) if saved else None)
-
-
-def _with_network_of(experiment: Experiment, origin: RunDirectory) -> Experiment:
-    """The experiment with the networks of a run of the same agent, whose weights would fit no others."""
-    if RunConfig.read(origin).builder.name != type(experiment.builder).__name__:
-        return experiment
-    return dataclasses.replace(experiment, network_factory=recording.saved_network_factory(origin))
 
 
 def _require_replaceable(directory: RunDirectory, resume: bool, options: RunOptions) -> None:

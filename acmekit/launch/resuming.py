@@ -25,8 +25,7 @@ def require_same_task(saved: RunConfig, config: RunConfig, context: RunContext) 
 
 def warn_of_unused_changes(saved: RunConfig, config: RunConfig, context: RunContext) -> None:
     """Says how a finished run differs from the one that was asked for, as its result is given unchanged."""
-    for sentence in changes.code_warnings(saved, config):
-        _log.warning(sentence)
+    changes.warn_of_changed_code(saved, config)
     for name, old, new in _as_saved(saved, context).differences(Identity.of(config), Aspect.SETTINGS, Aspect.SEED):
         _log.warning(f"this run has already finished with {name} {old}, not {new}. Overwrite it, or use another --out.")
 
@@ -34,8 +33,7 @@ def warn_of_unused_changes(saved: RunConfig, config: RunConfig, context: RunCont
 def with_changes(saved: RunConfig, config: RunConfig, context: RunContext) -> RunConfig:
     """`config` with the run's history of changes. It warns of the code and the settings that change now."""
     old, wanted = _as_saved(saved, context), Identity.of(config)
-    for sentence in changes.code_warnings(saved, config):
-        _log.warning(sentence)
+    changes.warn_of_changed_code(saved, config)
     for change in old.differences(wanted, Aspect.SETTINGS, Aspect.SEED):
         _log.warning(f"{change.name} changes from {change.old} to {change.new}")
 
@@ -48,5 +46,4 @@ def with_changes(saved: RunConfig, config: RunConfig, context: RunContext) -> Ru
 
 
 def _as_saved(saved: RunConfig, context: RunContext) -> Identity:
-    config_class = type(acme_compat.config_of(context.experiment.builder))
-    return dataclasses.replace(Identity.of(saved), settings=saved.settings_for(config_class))
+    return Identity.of_saved(saved, type(acme_compat.config_of(context.experiment.builder)))

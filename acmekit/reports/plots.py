@@ -21,10 +21,10 @@ if TYPE_CHECKING:  # Older versions of matplotlib lack this name.
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_DASHES = ("solid", "dashed", "dotted")
+_DASHES = ("solid", "dashed")
 _GREY = "#b4b4b4"
 # With more groups than this, their lines could not be told apart.
-MAX_STYLED = 14
+MAX_STYLED = len(_COLOURS) * len(_DASHES)
 MAX_PLOTS = 200
 _LABEL_WIDTH = 60
 _TITLE_WIDTH = 48

@@ -1,14 +1,17 @@
 """What differs between two launches of one run: the warnings about it, and the history in config.json."""
 
 import dataclasses
+import logging
 
 from acmekit.runs.code import sources
 from acmekit.runs.config import Change, RunConfig
 from acmekit.runs.identity import Aspect, Difference, Identity
 
+_log = logging.getLogger(__name__)
 
-def code_warnings(saved: RunConfig, now: RunConfig) -> list[str]:
-    """A sentence for each of the user's files that has changed, and for code that differs though its files do not."""
+
+def warn_of_changed_code(saved: RunConfig, now: RunConfig) -> None:
+    """Warns of each of the user's files that has changed, and of code that differs though its files do not."""
     sentences = []
     differing = [change.name for change in Identity.of(saved).differences(Identity.of(now), Aspect.CODE)]
     for role, record in now.code().items():
@@ -16,7 +19,8 @@ def code_warnings(saved: RunConfig, now: RunConfig) -> list[str]:
         sentences += [f"{path} has changed since this run was trained" for path in paths]
         if not paths and f"{role}_code" in differing:
             sentences.append(f"the code of the {role}, or a value that it uses, has changed since this run was trained")
-    return list(dict.fromkeys(sentences))
+    for sentence in dict.fromkeys(sentences):
+        _log.warning(sentence)
 
 
 def edited_files(saved: RunConfig, now: RunConfig) -> list[Difference]:

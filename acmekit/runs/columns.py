@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from acmekit.types import Counts
+
 Columns = dict[str, np.ndarray]
 """One table: an array for each column, all of one length."""
-
-COUNTS = ("actor_steps", "learner_steps")
 
 
 def metrics_files(folder: Path) -> Iterator[tuple[str, bytes]]:
@@ -34,7 +34,7 @@ def parse_columns(content: bytes) -> Columns:
         cells = row[: len(names)] + [""] * (len(names) - len(row))
         values.extend(map(_number, cells))
     columns = {name: np.array(values[index :: len(names)]) for index, name in enumerate(names)}
-    for name in COUNTS:
+    for name in Counts._fields:
         if name in columns and np.isfinite(columns[name]).all():
             columns[name] = columns[name].astype(np.int64)
     return columns

@@ -113,6 +113,11 @@ class Identity:
             wrappers=wrappers_in_words(config),
         )
 
+    @classmethod
+    def of_saved(cls, config: RunConfig, config_class: type | None) -> "Identity":
+        """The identity of a run as it was trained, with the settings that its agent's config has gained since."""
+        return dataclasses.replace(cls.of(config), settings=config.settings_for(config_class))
+
     def differences(self, new: "Identity", *aspects: Aspect) -> list[Difference]:
         """The values that `new` changes in these aspects. One that only one of the two records is no difference."""
         found = []

@@ -89,7 +89,8 @@ class HandStartedActor:
             experiment = dataclasses.replace(
                 experiment,
                 wrappers=experiment.wrappers or recording.saved_wrappers(self.directory),
-                network_factory=experiment.network_factory or recording.saved_network_factory(self.directory),
+                network_factory=experiment.network_factory
+                or recording.saved_network_factory(self.directory, type(experiment.builder)),
             )
             options = dataclasses.replace(options, log_info=options.log_info or config.options.log_info)
         saved = recording.spaces_of(config) if config else None

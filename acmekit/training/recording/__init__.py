@@ -95,15 +95,16 @@ def rebuild(directory: RunDirectory, needs_environment: bool = True, warn: bool 
         wrappers=saved_wrappers(directory) if needs_environment else (),
     )
     if warn:
-        for sentence in changes.code_warnings(config, _with_code_of(experiment, config, directory, needs_environment)):
-            _log.warning(sentence)
+        changes.warn_of_changed_code(config, _with_code_of(experiment, config, directory, needs_environment))
     return experiment
 
 
-def saved_network_factory(directory: RunDirectory) -> Callable[..., object] | None:
-    """The run's own network factory, if it has one that can be imported."""
-    record = RunConfig.read(directory).networks
-    return code_records.load(record, "network_factory", directory) if record and record.reference else None
+def saved_network_factory(directory: RunDirectory, builder_class: type) -> Callable[..., object] | None:
+    """The run's own network factory, if it is a run of this agent and has one that can be imported."""
+    config = RunConfig.read(directory)
+    if config.builder.name == builder_class.__name__ and config.networks and config.networks.reference:
+        return code_records.load(config.networks, "network_factory", directory)
+    return None
 
 
 def saved_wrappers(directory: RunDirectory) -> list[Callable[..., object]]:
@@ -144,8 +145,7 @@ def warn_of_differences(experiment: Experiment, directory: RunDirectory, with_en
         differences.append(Difference("network", old.networks, new.networks))
     for name, then, given in differences:
         _log.warning(f"{directory} was trained with {name} {then}, but this experiment has {given}")
-    for sentence in changes.code_warnings(saved, now):
-        _log.warning(sentence)
+    changes.warn_of_changed_code(saved, now)
 
 
 def as_trained(experiment: Experiment, origin: RunDirectory) -> Experiment:
