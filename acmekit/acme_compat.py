@@ -89,6 +89,16 @@ def uses_goals(builder: protocols.Builder) -> bool:
     return getattr(builder, "uses_goals", False) is True
 
 
+def needs_reverb(builder: protocols.Builder | type) -> bool:
+    """Whether a builder, or its class, runs only on the Reverb engine."""
+    return getattr(builder, "needs_reverb", False) is True
+
+
+def has_stochastic_policy(builder: protocols.Builder | type) -> bool:
+    """Whether a builder, or its class, learns a policy that can be sampled."""
+    return getattr(builder, "stochastic_policy", False) is True
+
+
 def with_settings(builder: protocols.Builder, changes: Mapping[str, object]) -> protocols.Builder:
     """A builder of the same class, whose config has these changes."""
     builder_class: type = type(builder)

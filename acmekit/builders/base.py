@@ -58,6 +58,10 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     """Whether it learns only from `write_fixed_data`. No actor then trains, and a run is counted in updates."""
     uses_goals: bool = False
     """Whether it needs a goal environment. Its adder's `set_goals` is then given a `protocols.Goal` for each."""
+    needs_reverb: bool = False
+    """Whether it makes Reverb's own calls, or uses Acme's Reverb adders or datasets. Its runs then use that engine."""
+    stochastic_policy: bool = False
+    """Whether the policy that it learns is a distribution, which can be sampled as well as played greedily."""
 
     def __init__(self, config: object = None) -> None:
         if config is None and self.config_class:

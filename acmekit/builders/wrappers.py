@@ -41,6 +41,10 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
             self.offline = True
         if acme_compat.uses_goals(builder):
             self.uses_goals = True
+        if acme_compat.needs_reverb(builder):
+            self.needs_reverb = True
+        if acme_compat.has_stochastic_policy(builder):
+            self.stochastic_policy = True
 
     @property
     def obeys_action_masks(self) -> bool:  # type: ignore[override]
