@@ -8,6 +8,7 @@ import time
 import psutil
 
 from acmekit.replay.addresses import engine_at, unreachable
+from acmekit.replay.served.link import Endpoint
 from acmekit.runs import RunDirectory, summary
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.options import RunOptions
@@ -28,7 +29,7 @@ class RunFinished(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class AddressResolver:
-    """Where replay may be: at fixed addresses, or at those that it last wrote into a run directory."""
+    """Where replay may be: at fixed addresses or, without any, at those that it last wrote into a run directory."""
 
     seconds: float
     """How long replay may stay silent before a node gives up."""
@@ -41,7 +42,7 @@ class AddressResolver:
     def of(cls, options: RunOptions, directory: RunDirectory) -> "AddressResolver":
         """The resolver for the address in the options or, if they have none, for the directory."""
         if options.address:
-            return cls.at(options, [options.address])
+            return dataclasses.replace(cls.at(options, [options.address]), directory=directory)
         return cls(options.connect_seconds or _SECONDS_THROUGH_A_DIRECTORY, directory=directory)
 
     @classmethod
@@ -61,11 +62,15 @@ class AddressResolver:
 
     def candidates(self) -> list[str]:
         """The addresses to try now."""
-        return NodeFiles(self.directory).addresses() if self.directory else list(self.fixed)
+        return list(self.fixed) or (NodeFiles(self.directory).addresses() if self.directory else [])
+
+    def endpoint(self, address: str) -> Endpoint:
+        """The memory engine at an address, with the token that it has left in the run directory, if it has."""
+        return Endpoint(address, token=NodeFiles(self.directory).replay_token() if self.directory else None)
 
     def run_is_finished(self) -> bool:
-        """Whether the run directory, if there is one, says that the run has finished."""
-        return self.directory is not None and summary.is_finished(self.directory)
+        """Whether the run directory through which it looks for replay says that the run has finished."""
+        return self.directory is not None and not self.fixed and summary.is_finished(self.directory)
 
     def resolve(self, stop: Stop) -> tuple[str, str]:
         """Waits until replay answers, and returns its address and engine. Raises `RunFinished` if the run ends."""

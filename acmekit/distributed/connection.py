@@ -171,10 +171,11 @@ def _connect(resolver: AddressResolver, stop: Stop) -> Connection:
         address, engine = resolver.resolve(stop)
         if engine == "reverb":
             return ReverbConnection(address, resolver, stop)
+        endpoint = resolver.endpoint(address)
         # A first question, so that a wrong token or version is refused before the node builds anything.
-        with contextlib.closing(Link(Endpoint(address))) as link, contextlib.suppress(ServerGone):
+        with contextlib.closing(Link(endpoint)) as link, contextlib.suppress(ServerGone):
             ServedTransport(link, stop.check).traffic()
-            return ServedConnection(Endpoint(address), stop)
+            return ServedConnection(endpoint, stop)
         stop.sleep(_QUIET_SECONDS)
     raise RunError(f"the server at {address} keeps closing the connection.\nCheck that it is `acmekit serve`.")
 

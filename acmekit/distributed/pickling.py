@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from acmekit.envs import NamedEnvironment
 from acmekit.errors import UsageError, one_line
+from acmekit.replay.served import access
 from acmekit.system import pickles
 from acmekit.training.context import RunContext
 
@@ -22,7 +23,7 @@ PACKAGE_FOLDER = Path(__file__).parents[1]
 
 
 def pack(context: RunContext) -> bytes:
-    """A context as bytes, with this process's import path. One that cannot travel is refused, naming the part."""
+    """A context as bytes, with this process's import path and token. A part that cannot travel is refused."""
     for field in dataclasses.fields(context.experiment):
         part = getattr(context.experiment, field.name)
         if isinstance(part, NamedEnvironment) and _is_in_main(part.name):
@@ -34,7 +35,7 @@ def pack(context: RunContext) -> bytes:
                 f"the experiment's {field.name} cannot be pickled, so it cannot reach another process: "
                 f"{one_line(error)}\nCreate locks, files and connections inside it, rather than capturing them."
             ) from None
-    return pickle.dumps((sys.path, _registrations(), pickles.dumps(context)))
+    return pickle.dumps((sys.path, _registrations(), access.token(), pickles.dumps(context)))
 
 
 def _registrations() -> list[bytes]:
@@ -59,8 +60,9 @@ def _is_in_main(reference: object) -> bool:
 
 
 def unpack(packed: bytes) -> RunContext:
-    """The context that `pack` was given. This process gains that one's import path and Gymnasium ids."""
-    paths, registrations, context = pickle.loads(packed)
+    """The context that `pack` was given. This process gains that one's import path, Gymnasium ids and token."""
+    paths, registrations, token, context = pickle.loads(packed)
+    os.environ[access.TOKEN_VARIABLE] = token
     sys.path += [path for path in paths if path not in sys.path]
     for registration in registrations:
         with contextlib.suppress(Exception):

@@ -9,7 +9,6 @@ from pathlib import Path
 from acmekit import acme_compat, protocols, replay
 from acmekit.distributed import control
 from acmekit.distributed.control_tables import make_control_table
-from acmekit.distributed.replay_privacy import packs_replay, would_pack
 from acmekit.errors import AcmekitError, UsageError
 from acmekit.replay.engine import open_engine
 from acmekit.replay.memory.snapshots import UnusableSnapshot
@@ -17,7 +16,6 @@ from acmekit.replay.signatures import columns
 from acmekit.replay.sizing import Storage
 from acmekit.replay.spec import differences, total_estimate, warn_unless_memory_suffices
 from acmekit.replay.tables import packed_tables
-from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.options import Options
 from acmekit.system.output import native_output_to
 from acmekit.training import seeds
@@ -46,14 +44,14 @@ def open_replay(
     return _open_reverb(context, tables, port, fallback)
 
 
-def storage_of(builder: protocols.Builder, options: Options, has_snapshot: bool = False) -> Storage:
+def storage_of(builder: protocols.Builder, options: Options) -> Storage:
     """How a run with this builder and these options stores its items."""
-    is_packed = options.replay == "reverb" and would_pack(builder, options, has_snapshot)
+    is_packed = options.replay == "reverb" and bool(options.pack_replay)
     return Storage(options.replay, is_packed, acme_compat.sequence_period_of(acme_compat.config_of(builder)))
 
 
 def _announce_memory(context: RunContext, tables: Sequence[replay.TableInfo]) -> None:
-    storage = storage_of(context.experiment.builder, context.options, context.directory.has_snapshot())
+    storage = storage_of(context.experiment.builder, context.options)
     estimate = total_estimate(tables, storage)
     unknown = "" if all(table.signature for table in tables) else ", plus the items of tables with no signature"
     _log.info(f"when full, replay will take {estimate}{unknown}")
@@ -110,8 +108,7 @@ def _open_reverb(
     remedy = "leave out --fallback" if source == fallback else f"delete {source}"
     way_out = f"To start with empty tables, {remedy}."
 
-    is_packed = packs_replay(context)
-    served = packed_tables(tables) if is_packed else list(tables)
+    served = packed_tables(tables) if options.pack_replay else list(tables)
     served += [make_control_table(name) for name in channels]
     engine = open_engine(
         "reverb",
@@ -137,7 +134,6 @@ def _open_reverb(
                 client.reset(name)
             client.awaits_signatures = True  # The restored items are of the kind that this run will write.
             _log_restored(client, source)
-        NodeFiles(directory).note_packing(is_packed)
         yield client
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from acmekit.distributed import pickling, placement
 from acmekit.distributed.handles import ChildProcess, NodeHandle
 from acmekit.errors import AcmekitError, RunError, UsageError
+from acmekit.replay.memory.client import TableNeedsReverb
 from acmekit.runs.nodes import NodeFiles, Outcome
 from acmekit.system import graces
 from acmekit.system.processes import ProcessIdentity
@@ -127,6 +128,8 @@ def _cause(outcome: Outcome) -> str:
 
 
 def _failure(name: str, outcome: Outcome, detail: str = "") -> AcmekitError:
+    if outcome.kind == "needs_reverb":
+        return TableNeedsReverb(outcome.error)
     if outcome.kind == "refused":
         return UsageError(outcome.error)
     return RunError(f"{name.replace('_', ' ')} failed{detail}: {_cause(outcome)}")

@@ -12,7 +12,6 @@ from acmekit.distributed.connection import Connection, while_connected
 from acmekit.distributed.nodes import actor, learner, replay
 from acmekit.errors import RunError, UsageError
 from acmekit.replay import ReplayClient
-from acmekit.replay.engine import default_engine
 from acmekit.replay.reverb.checkpoints import newest_checkpoint
 from acmekit.replay.served import access
 from acmekit.runs import RunDirectory
@@ -51,8 +50,6 @@ def serve(
         _log.info(f"the run in {directory} is already finished; to extend it, start `acmekit learn` first")
         return
     # What is wrong whatever the run's engine turns out to be is refused before the wait for the learner.
-    if listen_all and (engine or default_engine()) == "memory":
-        access.require_token()
     if fallback and not _memory_snapshot_in(fallback):
         newest_checkpoint(fallback)
     with directory.lock("nodes/.serve.lock"):
@@ -60,7 +57,12 @@ def serve(
         earlier_summary = read_summary(directory)
         context = _recorded_context(directory, listen_all, engine)
         fallback = fallback and _snapshot_in(fallback, context.options.replay)
-        with stop.protected(), replay.serving(context, port, fallback) as (port, client):
+        is_token_ours = context.options.replay == "memory" and not access.given_token()
+        with (
+            stop.protected(),
+            NodeFiles(directory).sharing_token(access.token() if is_token_ours else None),
+            replay.serving(context, port, fallback) as (port, client),
+        ):
             _log.info(f"serving replay on port {port}")
             _wait_for_the_end(directory, earlier_summary, stop)
             time.sleep(_LINGER_SECONDS)
@@ -95,7 +97,6 @@ def _recorded_context(directory: RunDirectory, listen_all: bool, engine: str | N
     values = dataclasses.asdict(config.options)
     values["replay"] = engine or for_resuming(config.options, {"launcher": "manual"})["replay"]
     values["listen_all"] = listen_all or config.options.listen_all
-    values["pack_replay"] = bool(config.options.pack_replay)  # Any client may come, so only on request.
     experiment = recording.rebuild(directory, needs_environment=False)
     return RunContext(experiment, RunOptions(**values), recording.spaces_of(config), directory)
 

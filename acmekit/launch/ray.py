@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import importlib.util
 import logging
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -21,7 +20,6 @@ from acmekit.distributed.supervisor import Supervisor
 from acmekit.errors import UsageError, missing_extra
 from acmekit.launch import ray_cluster
 from acmekit.replay.reverb.loading import load_reverb
-from acmekit.replay.served import access
 from acmekit.runs import RunDirectory
 from acmekit.runs.logs import logging_to_run
 from acmekit.runs.nodes import NodeFiles, NodeRecord, Outcome
@@ -35,7 +33,7 @@ from acmekit.training.context import RunContext
 _log = logging.getLogger(__name__)
 
 _MOST_WORDS_OF_AN_ERROR = 400
-_WHO_MAY_CONNECT = {"reverb": "Reverb has no authentication.", "memory": f"It needs {access.TOKEN_VARIABLE}."}
+_WHO_MAY_CONNECT = {"reverb": "Reverb has no authentication.", "memory": "Its traffic is not encrypted."}
 
 
 def launch(context: RunContext, stop: Stop) -> None:
@@ -108,7 +106,7 @@ class _RayHandle:
         import ray
 
         if self._work is None and (addresses := self._files.addresses()):
-            self._work = self._actor.work.remote(self._packed, addresses, access.token())
+            self._work = self._actor.work.remote(self._packed, addresses)
         if self._outcome is None and ray.wait([self._news], timeout=0)[0]:
             try:
                 self._take(ray.get(self._news))
@@ -154,9 +152,8 @@ class _RemoteActor:
         if engine == "reverb":
             load_reverb()
 
-    def work(self, packed: bytes, addresses: list[str], token: str) -> None:
-        """Acts until the run has all its steps. `token` is the driver's, for replay."""
-        os.environ[access.TOKEN_VARIABLE] = token
+    def work(self, packed: bytes, addresses: list[str]) -> None:
+        """Acts until the run has all its steps."""
 
         def act() -> None:
             self._install_sources()

@@ -8,18 +8,24 @@ from typing import Literal, Protocol, TypeGuard
 from acmekit.errors import UsageError
 from acmekit.replay.client import BaseClient, ClientView
 from acmekit.replay.declarations import Table
-from acmekit.replay.memory.client import MemoryClient
+from acmekit.replay.memory.client import MemoryClient, why_reverb_is_needed
 from acmekit.replay.protocols import ReplayClient
-from acmekit.replay.reverb.loading import has_reverb, quiet_reverb
+from acmekit.replay.reverb.loading import quiet_reverb
 from acmekit.replay.reverb.server import Server, connect
 from acmekit.replay.spec import side_tables
+from acmekit.replay.tables import spec_of
 
 EngineName = Literal["reverb", "memory"]
 
 
 def default_engine() -> EngineName:
-    """Reverb wherever it is installed, and the memory engine elsewhere."""
-    return "reverb" if has_reverb() else "memory"
+    """The engine of whatever does not need Reverb."""
+    return "memory"
+
+
+def engine_for(tables: Sequence[Table], needs_reverb: bool = False) -> EngineName:
+    """The engine for a caller that has chosen none: memory, unless the caller or one of the tables needs Reverb."""
+    return "reverb" if needs_reverb or why_reverb_is_needed([spec_of(table) for table in tables]) else "memory"
 
 
 @contextlib.contextmanager

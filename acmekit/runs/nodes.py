@@ -3,16 +3,20 @@
 import contextlib
 import dataclasses
 import math
+import os
 import platform
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from acmekit.errors import UsageError
+from acmekit.replay.served.access import TOKEN_VARIABLE
 from acmekit.runs import files
 from acmekit.runs.directory import RunDirectory
 from acmekit.system.processes import ProcessIdentity
 
 _OWNER = "nodes/owner"
 _ADDRESS = "nodes/address"
+_TOKEN = "nodes/token"
 _SAVING = "nodes/saving"
 _SNAPSHOT_LOCK = "nodes/.snapshot.lock"
 _PACKING = "nodes/packing"
@@ -25,13 +29,14 @@ class Outcome:
     """How a node ended.
 
     Attributes:
-        kind: `done` with its work; `stopped` on request; `refused` by a `UsageError`; `fatal` for another error of
-            acmekit's, which a restart would meet again; `crash` for any other exception; `death` outside Python.
-        error: The message, for the last four kinds.
+        kind: `done` with its work; `stopped` on request; `refused` by a `UsageError`, or `needs_reverb` if that is
+            for a table's declaration; `fatal` for another error of acmekit's, which a restart would meet again;
+            `crash` for any other exception; `death` outside Python.
+        error: The message, for all but the first two kinds.
         signal: The signal that stopped it, if one did.
     """
 
-    kind: Literal["done", "stopped", "refused", "fatal", "crash", "death"]
+    kind: Literal["done", "stopped", "refused", "needs_reverb", "fatal", "crash", "death"]
     error: str | None = None
     signal: int | None = None
 
@@ -130,13 +135,33 @@ class NodeFiles:
         """Says where replay listens."""
         self._directory.write(_ADDRESS, {"addresses": addresses})
 
+    def replay_token(self) -> str | None:
+        """The token of the run's `serve`, if that made its own and this user may read it."""
+        with contextlib.suppress(OSError, ValueError):
+            return (self._directory.path / _TOKEN).read_text().strip()
+        return None
+
+    @contextlib.contextmanager
+    def sharing_token(self, token: str | None) -> Iterator[None]:
+        """A block in which `replay_token` gives this, to this user alone."""
+        path = self._directory.path / _TOKEN
+        path.unlink(missing_ok=True)
+        try:
+            if token:
+                with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                    if os.fstat(file.fileno()).st_mode & 0o077:
+                        raise UsageError(
+                            f"the file system of {self._directory} cannot keep replay's token from other users.\n"
+                            f"Give every node the same one, as in: export {TOKEN_VARIABLE}=$(openssl rand -hex 16)"
+                        )
+                    file.write(token)
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
     def is_replay_packed(self) -> bool:
         """Whether the latest Reverb server of this run packed its tables."""
         return self._directory.read(_PACKING).get("is_packed", False)
-
-    def note_packing(self, is_packed: bool) -> None:
-        """Says whether Reverb's tables are packed, which the options may have left open."""
-        self._directory.write(_PACKING, {"is_packed": is_packed}, durable=False)
 
     def is_saving_replay(self) -> bool:
         """Whether a replay snapshot is being written, which a stop must wait for."""

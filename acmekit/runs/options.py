@@ -6,15 +6,13 @@ from collections.abc import Mapping
 from typing import Literal
 
 from acmekit.errors import UsageError, missing_extra
-from acmekit.replay.engine import EngineName, default_engine
+from acmekit.replay.engine import EngineName
 from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
 from acmekit.settings import Settings, setting
 from acmekit.system.versions import installed_version
 
 MAX_ENVS = 4096
-LISTEN_ALL_HELP = (
-    "Open replay to other hosts. The memory engine then needs ACMEKIT_REPLAY_TOKEN; Reverb lets anyone in."
-)
+LISTEN_ALL_HELP = "Open replay to other hosts. The memory engine admits those with the run's token; Reverb, anyone."
 _OF_ONE_LAUNCH = ("max_hours", "progress")
 
 
@@ -31,12 +29,12 @@ class Options:
         None, "Environments that each actor steps together. With none, the agent chooses.", minimum=1, maximum=MAX_ENVS
     )
     replay: EngineName = setting(
-        default_engine(), "The replay engine. Memory is faster and, in one process, repeatable."
+        "memory",
+        "The replay engine. Reverb, which any user of the machine can connect to, is the default only under "
+        "Launchpad and for an agent that needs it.",
     )
     pack_replay: bool | None = setting(
-        None,
-        "On Reverb, store items in a faster form that its plain clients cannot use. "
-        "With none, if no user code sees them.",
+        False, "On Reverb, store items in a faster form that its plain clients cannot use."
     )
     compress_replay: bool = setting(False, "Compress images in the memory engine, without loss. Reverb always does.")
     overlap: bool = setting(True, "In one process, act while the learner computes, with weights that are a step old.")
@@ -139,8 +137,6 @@ def for_resuming(saved: Options, given: Mapping[str, object]) -> dict[str, objec
         given = {"launcher": "single", **given}
     if given.get("launcher", saved.launcher) != saved.launcher:
         values |= {"ray_address": None, "address": None, "overlap": True}
-        if saved.launcher == "single":
-            values["replay"] = default_engine()
     if given.get("launcher") == "single":
         values |= {"num_actors": 1, "lockstep": False}
     return {**values, **given}

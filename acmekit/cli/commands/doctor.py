@@ -53,7 +53,7 @@ def _findings() -> Iterator[tuple[bool, str]]:
         if name != "Reverb" or installed_version("dm-reverb"):
             yield _try(name, code)
         else:
-            yield True, "Reverb is not installed, so runs use the memory engine"
+            yield True, "Reverb is not installed, so runs have only the memory engine"
     jax = installed_version("jax")
     if jax and Version(jax) < _FIRST_JAX_FOR_BLACKWELL:
         yield True, f"JAX {jax} cannot drive Blackwell GPUs (RTX 50, B200); for those, use Python 3.10, or 3.12 and up"
@@ -72,7 +72,7 @@ def _allowance() -> str:
 
 def _requirements() -> Iterator[tuple[bool, str]]:
     if installed_version("acmekit") is None:
-        yield False, "acmekit itself is not installed, so its agents are not registered"
+        yield False, "acmekit itself is not installed, so its requirements cannot be checked"
         return
     for requirement in map(Requirement, metadata.requires("acmekit") or ()):
         if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):

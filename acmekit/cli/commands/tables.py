@@ -6,9 +6,10 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from acmekit import replay
+from acmekit import acme_compat, replay
 from acmekit.cli.layering import make_parser, read_request
 from acmekit.distributed.replay_service import storage_of
+from acmekit.replay.engine import engine_for
 from acmekit.replay.sizing import Estimate
 from acmekit.replay.spec import total_estimate, warn_unless_memory_suffices
 from acmekit.runs.logs import logging_to
@@ -24,8 +25,10 @@ def main(arguments: Sequence[str]) -> int:
     request = read_request(parser, arguments)
     with contextlib.redirect_stdout(sys.stderr), logging_to(logging.StreamHandler()):
         agent = BoundBuilder(request.experiment, probe_spaces(request.experiment))
-        tables = [replay.describe(table) for table in agent.make_tables()]
-        storage = storage_of(request.experiment.builder, Options(**request.options))
+        builder, declared = request.experiment.builder, agent.make_tables()
+        tables = [replay.describe(table) for table in declared]
+        needs_reverb = acme_compat.needs_reverb(builder) or request.options.get("launcher") == "launchpad"
+        storage = storage_of(builder, Options(**{"replay": engine_for(declared, needs_reverb), **request.options}))
         warn_unless_memory_suffices(total_estimate(tables, storage))
     if request.arguments.json:
         print(json.dumps([_as_json(table, table.estimate(storage)) for table in tables], indent=1))

@@ -13,6 +13,7 @@ from acmekit.distributed.addresses import AddressResolver
 from acmekit.distributed.connection import ServedConnection, while_connected
 from acmekit.distributed.nodes import actor, evaluator, learner, replay
 from acmekit.errors import AcmekitError, EnvironmentExited, FactoryError, UsageError, one_line
+from acmekit.replay.memory.client import TableNeedsReverb
 from acmekit.replay.reverb.loading import load_reverb
 from acmekit.runs import RunDirectory
 from acmekit.runs.directory import LEARNER_LOCK
@@ -67,6 +68,8 @@ def outcome_of(work: Callable[[], None], stop: Stop) -> Outcome:
         work()
     except Stopped:
         return Outcome("stopped", signal=stop.signal_number)
+    except TableNeedsReverb as error:
+        return Outcome("needs_reverb", str(error))
     except BaseException as error:
         traceback.print_exc()
         if isinstance(error, AcmekitError) and not isinstance(error, FactoryError | EnvironmentExited):

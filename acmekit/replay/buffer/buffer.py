@@ -19,7 +19,7 @@ from acmekit.replay.buffer import batches, episodes, saving, table_choice
 from acmekit.replay.buffer.conversion import Converter
 from acmekit.replay.buffer.lifetime import Lifetime, reconnect
 from acmekit.replay.declarations import Table
-from acmekit.replay.engine import EngineName, default_engine, open_engine
+from acmekit.replay.engine import EngineName, engine_for, open_engine
 from acmekit.replay.memory.client import MemoryClient
 from acmekit.replay.prefetch import Prefetcher
 from acmekit.replay.protocols import ReplayClient
@@ -40,7 +40,8 @@ class ReplayBuffer:
     `spec` is a nest of specs or an example item. The table is uniform, or prioritised when `priority_exponent` is
     given; for any other, pass `tables`, with the main one first. `sample` needs `min_size` items, by default one
     batch. With `variable_length`, `spec` describes one step, and an item is an episode of any length. With `compress`,
-    the memory engine compresses images, as Reverb always does. Threads may share a buffer.
+    the memory engine compresses images, as Reverb always does. Threads may share a buffer. For other processes to
+    reach it, give `engine="reverb"`, which opens a port to every user of the machine.
     """
 
     def __init__(
@@ -61,9 +62,9 @@ class ReplayBuffer:
         compress: bool = False,
         _saved: Path | None = None,
     ) -> None:
-        self.engine = engine or ("reverb" if address else default_engine())
-        if self.engine not in ("reverb", "memory") or (address and self.engine == "memory"):
-            raise UsageError(f"engine must be reverb or, without an address, memory, but it is {engine!r}.")
+        is_shared = bool(address or listen_all)
+        if engine not in (None, "reverb", "memory") or (is_shared and engine == "memory"):
+            raise UsageError(f"engine must be reverb or, with no address or listen_all, memory, but it is {engine!r}.")
         self._min_size = min_size
         self._timeout = timeout
         self._compress = compress
@@ -80,6 +81,7 @@ class ReplayBuffer:
         elif not tables and not address:
             name = name or "priority_table"
             tables = [table_choice.default_table(name, max_size, spec, min_size or 1, priority_exponent)]
+        self.engine = engine or engine_for(tables or (), needs_reverb=is_shared)
 
         with contextlib.ExitStack() as stack:
             stack.callback(_end_readers, self._readers)
@@ -111,7 +113,7 @@ class ReplayBuffer:
 
     @property
     def address(self) -> str:
-        """Where other processes connect, with `ReplayBuffer(address=...)`. A pickled buffer does so too."""
+        """Where other processes reach a buffer on Reverb, with `ReplayBuffer(address=...)` or a pickled copy."""
         return self.client.server_address
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:

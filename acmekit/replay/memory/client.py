@@ -23,7 +23,20 @@ from acmekit.replay.samples import ReplaySample, SampleInfo, concatenate
 from acmekit.replay.spec import TableInfo, TableSpec, side_tables
 from acmekit.trees import Nest
 
-_REVERB_ONLY = ("server_address", "server_info", "trajectory_writer", "structured_writer", "writer", "insert", "sample")
+_REVERB_ONLY = (
+    "checkpoint",
+    "insert",
+    "sample",
+    "server_address",
+    "server_info",
+    "structured_writer",
+    "trajectory_writer",
+    "writer",
+)
+
+
+class TableNeedsReverb(UsageError):
+    """The refusal of a table that declares what only Reverb has."""
 
 
 class MemoryClient(BaseClient):
@@ -47,7 +60,7 @@ class MemoryClient(BaseClient):
     ) -> None:
         super().__init__()
         specs = [tables.spec_of(table) for table in declared]
-        require_no_extensions(specs)
+        require_memory_can_run(specs)
         self.datasets: list[OnDemand[ReplaySample]] = []
         self._tables = _make_tables(specs, seed, compress)
         self._unflatten: dict[str, Callable[[list[np.ndarray]], Nest]] = {}
@@ -216,29 +229,47 @@ def _make_tables(specs: Sequence[TableSpec], seed: int, compress: bool) -> dict[
     return made
 
 
-def require_no_extensions(specs: Sequence[TableSpec]) -> None:
-    """Refuses tables with extensions, which are C++ code that only Reverb can run."""
+def why_reverb_is_needed(specs: Sequence[TableSpec]) -> str | None:
+    """What these tables declare that only Reverb has, in words, or None if the memory engine can run them."""
     for spec in specs:
         if spec.has_extensions:
-            raise _needs_reverb(f"table {spec.name!r} has extensions")
+            return f"table {spec.name!r} has extensions"
+        if not _are_numbers(spec.info().signature or {}):
+            return f"table {spec.name!r} holds something other than numbers"
+    return None
+
+
+def require_memory_can_run(specs: Sequence[TableSpec]) -> None:
+    """Refuses tables that declare what only Reverb has."""
+    if reason := why_reverb_is_needed(specs):
+        raise TableNeedsReverb(needs_reverb_message(reason))
+
+
+require_no_extensions = require_memory_can_run
 
 
 def require_numbers(table: str, columns: dict[str, signatures.Column]) -> None:
     """Refuses fields that the memory engine cannot hold."""
     signatures.require_storable(columns)
-    if any(dtype.kind not in "biufc" for _, dtype in columns.values()):
-        raise _needs_reverb(f"table {table!r} holds something other than numbers")
+    if not _are_numbers(columns):
+        raise UsageError(needs_reverb_message(f"table {table!r} holds something other than numbers"))
+
+
+def _are_numbers(columns: dict[str, signatures.Column]) -> bool:
+    return all(dtype.kind in "biufc" for _, dtype in columns.values())
 
 
 def refuse_attribute(name: str) -> NoReturn:
     """Raises the error for an attribute that a client of the memory engine lacks."""
     if name in _REVERB_ONLY:
-        raise _needs_reverb(f"the client's {name} was asked for")
+        raise UsageError(needs_reverb_message(f"the client's {name} was asked for"))
     raise AttributeError(f"the memory engine's client has no attribute {name!r}")
 
 
-def _needs_reverb(reason: str) -> UsageError:
-    return UsageError(
-        f"{reason}, which needs real Reverb, but the replay engine is memory.\n"
-        "Use --replay reverb, on Python 3.11 or 3.10 on Linux x86-64."
+def needs_reverb_message(reason: str) -> str:
+    """The text of a refusal of something that only Reverb can do."""
+    return (
+        f"{reason}, which needs real Reverb and not the memory engine.\n"
+        'Set needs_reverb = True on the builder, or give --replay reverb (engine="reverb" for a ReplayBuffer). '
+        "Reverb runs on Python 3.11 and 3.10 on Linux x86-64."
     )

@@ -1,8 +1,9 @@
-"""Who may connect. The token is in the environment, so that it is in no command line and in no run file."""
+"""Who may connect. A server always demands a token, which is in no command line and no log."""
 
 import hashlib
 import hmac
 import os
+import secrets
 
 import zmq
 
@@ -12,19 +13,21 @@ TOKEN_VARIABLE = "ACMEKIT_REPLAY_TOKEN"
 ZAP_ENDPOINT = "inproc://zeromq.zap.01"
 """Where ZeroMQ asks whether to accept a connection (RFC 27). A peer that is refused cannot send a message."""
 
+_RANDOM_TOKEN = secrets.token_hex()
 
-def token() -> str:
-    """This process's token, or "" if it has none."""
+
+def given_token() -> str:
+    """The token in this process's environment, or "" if there is none."""
     return os.environ.get(TOKEN_VARIABLE, "").strip()
 
 
+def token() -> str:
+    """The given token, or else a random one that only this process knows until it tells its nodes."""
+    return given_token() or _RANDOM_TOKEN
+
+
 def require_token() -> None:
-    """Refuses to open replay to other hosts without a token."""
-    if not token():
-        raise UsageError(
-            "--listen-all opens replay to other hosts, so it needs a token.\n"
-            f"Give every node the same one, made as in: export {TOKEN_VARIABLE}=$(openssl rand -hex 16)"
-        )
+    """Nothing: there is always a token."""
 
 
 def password_of(token: str) -> bytes:
@@ -35,12 +38,15 @@ def password_of(token: str) -> bytes:
 def answer_handshake(zap: zmq.Socket, token: str) -> str | None:
     """Accepts or refuses the connection that ZeroMQ asks about. Returns the peer's address if it was refused."""
     version, request_id, _, peer, _, _, _, password = zap.recv_multipart()
-    is_accepted = not token or hmac.compare_digest(password, password_of(token))
+    is_accepted = hmac.compare_digest(password, password_of(token))
     zap.send_multipart([version, request_id, b"200" if is_accepted else b"400", b"", b"", b""])
     return None if is_accepted else peer.decode()
 
 
 def wrong_token(address: str) -> UsageError:
     """The error for a client that the server has refused."""
-    cause = "refused this node's token" if token() else "demands a token, and this node has none"
-    return UsageError(f"replay at {address} {cause}.\nSet {TOKEN_VARIABLE} to the value that the server has.")
+    cause = "refused this node's token" if given_token() else "demands a token, and this node has none"
+    return UsageError(
+        f"replay at {address} {cause}.\n"
+        f"Give every node the same {TOKEN_VARIABLE}, or start them as one user on one run directory (act --run DIR)."
+    )

@@ -42,6 +42,8 @@ class Endpoint(NamedTuple):
     """HOST:PORT."""
     context: zmq.Context | None = None
     """That of a server in this process, which is then reached through memory."""
+    token: str | None = None
+    """What the server demands, if that is not this process's own token."""
 
     @property
     def is_remote(self) -> bool:
@@ -77,7 +79,7 @@ class Link:
         self._socket.heartbeat_ivl = 1000 * _HEARTBEAT_SECONDS
         self._socket.heartbeat_timeout = 1000 * _SILENCE_SECONDS
         self._socket.plain_username = b"acmekit"
-        self._socket.plain_password = access.password_of(access.token())
+        self._socket.plain_password = access.password_of(endpoint.token or access.token())
         self._monitor = self._socket.get_monitor_socket(_ENDINGS, f"inproc://monitor-{uuid.uuid4()}")
         self._poller = zmq.Poller()
         self._poller.register(self._socket, zmq.POLLIN)

@@ -26,13 +26,13 @@ _WARNING_SECONDS = 60.0
 
 
 class MemoryServer:
-    """Serves until `stop`, or the end of a `with` block. If this process has a token, clients must show it.
+    """Serves until `stop`, or the end of a `with` block. Clients must show this process's token.
 
     Args:
         tables: The client that holds the tables. Nothing else may change them meanwhile.
         channels: Channels to keep beside them.
         port: Where to listen; by default, on a free port.
-        listen_all: Listens on every interface instead of loopback, which needs a token.
+        listen_all: Listens on every interface instead of loopback.
     """
 
     def __init__(
@@ -42,8 +42,6 @@ class MemoryServer:
         port: int | None = None,
         listen_all: bool = False,
     ) -> None:
-        if listen_all:
-            access.require_token()
         _allow_many_connections()
         self._token = access.token()
         self._handlers = ServedTables(tables).handlers | ServedChannels(channels).handlers
