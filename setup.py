@@ -60,8 +60,6 @@ CORE = [
     "xxhash>=3.4",
 ]
 
-AGENTS = ["DQN", "R2D2", "SAC", "IMPALA", "MADDPG", "Rainbow", "TQC", "DroQ", "CrossQ", "SimBa", "PPO", "BC", "CQL"]
-
 EXTRAS = {
     "cuda": ["jax[cuda12]"],
     "data": ["minari[hdf5]>=0.5.3,<0.6", "pillow"],
@@ -106,11 +104,8 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["acmekit", "acmekit.*"]),
-    package_data={"acmekit": ["py.typed"], "acmekit.builders": ["*/presets.yaml"]},
+    package_data={"acmekit": ["py.typed"], "acmekit.builders": ["*/*.yaml"]},
     install_requires=CORE + [f"{pin}; {marker}" for marker, pins in STACKS.items() for pin in pins],
     extras_require=EXTRAS,
-    entry_points={
-        "console_scripts": ["acmekit = acmekit.cli:entry_point"],
-        "acmekit.builders": [f"{agent.lower()} = acmekit.builders:{agent}Builder" for agent in AGENTS],
-    },
+    entry_points={"console_scripts": ["acmekit = acmekit.cli:entry_point"]},
 )

@@ -5,6 +5,7 @@ from acmekit.builders.bc import BCBuilder, BCConfig
 from acmekit.builders.config import LearnerConfig, NormalisingConfig, ReplayConfig
 from acmekit.builders.cql import CQLBuilder, CQLConfig
 from acmekit.builders.dqn import DQNBuilder, DQNConfig
+from acmekit.builders.dqn.munchausen import MunchausenBuilder, MunchausenConfig
 from acmekit.builders.dqn.rainbow import RainbowBuilder, RainbowConfig
 from acmekit.builders.hindsight import counting_copies
 from acmekit.builders.impala import IMPALABuilder, IMPALAConfig
@@ -43,6 +44,8 @@ __all__ = [
     "LearnerConfig",
     "MADDPGBuilder",
     "MADDPGConfig",
+    "MunchausenBuilder",
+    "MunchausenConfig",
     "NormalisingConfig",
     "OfflineBuilder",
     "OfflineConfig",

@@ -1,8 +1,6 @@
 """Builders by name: the built-in agents, installed plugins, and users' classes."""
 
 import dataclasses
-import inspect
-import typing
 from collections.abc import Mapping
 from importlib import metadata
 
@@ -10,25 +8,35 @@ from acmekit import acme_compat, protocols, references, settings, specs
 from acmekit.errors import UsageError, one_line, suggest
 
 ENTRY_POINT_GROUP = "acmekit.builders"
-# A plugin may have taken any later agent's name before acmekit did.
-_RESERVED_NAMES = ("dqn", "impala", "maddpg", "r2d2", "sac")
+BUILT_IN = (
+    "BC",
+    "CQL",
+    "CrossQ",
+    "DQN",
+    "DroQ",
+    "IMPALA",
+    "MADDPG",
+    "Munchausen",
+    "PPO",
+    "R2D2",
+    "Rainbow",
+    "SAC",
+    "SimBa",
+    "TQC",
+)
 
 
-def registered() -> dict[str, str]:
-    """The reference of each builder that has a name. A plugin wins over a built-in agent, but for the first five."""
-    entries = metadata.entry_points(group=ENTRY_POINT_GROUP)
-    built_in = {entry.name.lower(): entry.value for entry in entries if entry.value.startswith("acmekit.")}
-    plugins = {entry.name.lower(): entry.value for entry in entries if not entry.value.startswith("acmekit.")}
-    return built_in | plugins | {name: built_in[name] for name in _RESERVED_NAMES if name in built_in}
+def registered() -> dict[str, list[str]]:
+    """The references of the builders that have each name, built in or from a plugin. A usable name has one."""
+    by_name = {agent.lower(): {f"acmekit.builders:{agent}Builder"} for agent in BUILT_IN}
+    for entry in metadata.entry_points(group=ENTRY_POINT_GROUP):
+        by_name.setdefault(entry.name.lower(), set()).add(entry.value)
+    return {name: sorted(found) for name, found in by_name.items()}
 
 
 def find(name: str) -> type:
     """The builder class for a registered name, `package.module:Class` or `file.py:Class`."""
-    reference = name if ":" in name else registered().get(name.lower())
-    if reference is None:
-        agents = f"The agents are {', '.join(sorted(registered()))}; your own is file.py:Class."
-        problem = f"unknown agent {name!r}. {suggest(name, registered())}".strip()
-        raise UsageError(f"{problem}\n{agents}")
+    reference = name if ":" in name else _reference_of(name)
     if ":" not in reference:
         raise UsageError(f"the plugin {name} names only the module {reference}.\nIts entry point must be module:Class.")
     found = references.resolve(reference)
@@ -37,26 +45,34 @@ def find(name: str) -> type:
     return found
 
 
+def _reference_of(name: str) -> str:
+    by_name = registered()
+    if name.lower() not in by_name:
+        agents = f"The agents are {', '.join(sorted(by_name))}; your own is file.py:Class."
+        problem = f"unknown agent {name!r}. {suggest(name, by_name)}".strip()
+        raise UsageError(f"{problem}\n{agents}")
+    found = by_name[name.lower()]
+    if len(found) > 1:
+        raise UsageError(
+            f"{len(found)} agents are named {name}, as a plugin has taken a name that was in use.\n"
+            f"Give {' or '.join(found)} in place of the name, or rename the plugin's entry point."
+        )
+    return found[0]
+
+
+def label(builder: protocols.Builder) -> str:
+    """What a run calls its agent: for a built-in one, the algorithm that its settings make, and otherwise its class."""
+    name = type(builder).__name__.removesuffix("Builder")
+    if not type(builder).__module__.startswith("acmekit.builders."):
+        return f"{name} (not acmekit's)" if name in BUILT_IN else name
+    algorithm_name = getattr(acme_compat.config_of(builder), "algorithm_name", None)
+    return algorithm_name() if algorithm_name and name in BUILT_IN else name
+
+
 def config_class(builder_class: type) -> type | None:
-    """The most derived dataclass among `config_class` and the annotations of `config`, or None."""
-    for cls in builder_class.__mro__:
-        if found := _declared_configs(cls):
-            return max(found, key=lambda each: len(each.__mro__))
-    return None
-
-
-def _declared_configs(cls: type) -> list[type]:
-    """The dataclasses that a class names as its config: in `config_class`, an annotation or its constructor."""
-    candidates = [vars(cls).get("config_class")]
-    for annotated in (cls, vars(cls).get("__init__")):
-        if annotated is None:
-            continue
-        try:
-            hint = typing.get_type_hints(annotated).get("config")
-        except (NameError, TypeError):
-            continue
-        candidates += [hint, *typing.get_args(hint)]
-    return [each for each in candidates if inspect.isclass(each) and dataclasses.is_dataclass(each)]
+    """The dataclass that a builder declares as its `config_class`, or None."""
+    declared = getattr(builder_class, "config_class", None)
+    return declared if isinstance(declared, type) and dataclasses.is_dataclass(declared) else None
 
 
 def config_fields(builder_class: type) -> dict[str, settings.Field]:
@@ -73,7 +89,10 @@ def build(builder_class: type, values: Mapping[str, object]) -> protocols.Builde
     except UsageError:
         raise
     except Exception as error:
-        raise UsageError(f"cannot build {builder_class.__name__} from its settings: {one_line(error)}") from error
+        way_out = "" if cls else "\nIf it takes a config, name that dataclass in its config_class attribute."
+        raise UsageError(
+            f"cannot build {builder_class.__name__} from its settings: {one_line(error)}{way_out}"
+        ) from error
 
 
 def check_fit(builder: protocols.Builder, spec: specs.EnvironmentSpec, action_space: str | None = None) -> None:

@@ -29,6 +29,7 @@ def make_dqn_networks(
     normalise: bool = False,
     per_action: int | None = None,
     noise_scale: float = 0.0,
+    streams: bool = False,
 ) -> DQNNetworks:
     """DQN's default network: the encoded observation, hidden layers, and action values.
 
@@ -41,11 +42,21 @@ def make_dqn_networks(
         normalise: Whether observations are normalised.
         per_action: The number of atoms or quantiles, if each action has a distribution over returns.
         noise_scale: Above 0, the linear layers are noisy ones with this initial scale.
+        streams: With `dueling`, whether the value and the advantages each have their own last hidden layer.
     """
+    num_actions = spec.actions.num_values
+
+    def stream(features: jax.Array, sizes: Sequence[int], rows: int, is_dueling: bool = False) -> jax.Array:
+        features = mlp(features, sizes, layer_norm, noise_scale=noise_scale)
+        return q_head(features, rows, is_dueling, per_action=per_action, noise_scale=noise_scale)
 
     def q(observation: Nest) -> jax.Array:
         features = encode(spec.observations, observation, cnn, normalise)
-        features = mlp(features, hidden_sizes, layer_norm, noise_scale=noise_scale)
-        return q_head(features, spec.actions.num_values, dueling, per_action=per_action, noise_scale=noise_scale)
+        if not (dueling and streams):
+            return stream(features, hidden_sizes, num_actions, dueling)
+        features = mlp(features, hidden_sizes[:-1], layer_norm, noise_scale=noise_scale)
+        value = stream(features, hidden_sizes[-1:], 1)
+        advantages = stream(features, hidden_sizes[-1:], num_actions)
+        return value + advantages - advantages.mean(1, keepdims=True)
 
     return DQNNetworks(as_network(q))

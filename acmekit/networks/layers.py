@@ -12,6 +12,12 @@ _MOST_RATIO = 3.0
 _MOST_SHIFT = 5.0
 
 
+def network_key(key: jax.Array) -> jax.Array:
+    """A key for a network's noise, which is independent of `key` and of whatever that is split into."""
+    # From JAX 0.5 on, `fold_in(key, n)` is the key that `split` gives in place n.
+    return jax.random.fold_in(key, 2**31 - 1)
+
+
 def dropout(features: jax.Array, rate: float) -> jax.Array:
     """Dropout (Srivastava et al., 2014), whenever the network has a random key: under `sample` and `train`."""
     key = hk.maybe_next_rng_key() if rate else None

@@ -8,7 +8,6 @@ from helpers import MATCH, TINY_FLAGS, left_to_3_13, read, started, tiny, train
 
 import acmekit
 from acmekit.builders import registry
-from acmekit.builders.presets import presets_of
 from acmekit.cli import main
 from acmekit.cli.layering import make_parser, read_request
 from acmekit.cli.training import read_training_request
@@ -208,11 +207,9 @@ def test_an_ambiguous_or_oversized_file_is_refused(name, text, message, tmp_path
         request("dqn", MATCH, "--config", tmp_path / name)
 
 
-@pytest.mark.parametrize("agent", ["dqn", "impala", "maddpg", "r2d2", "sac"])
+@pytest.mark.parametrize("agent", [agent.lower() for agent in registry.BUILT_IN])
 def test_every_preset_is_valid(agent, monkeypatch):
-    patterns = [preset.pattern for preset in presets_of(registry.find(agent))]
-    assert patterns
-    for pattern in patterns:
+    for pattern in registry.find(agent).presets:
         name = pattern.replace("*", "x").replace("[0-4]", "4")
         monkeypatch.setattr("acmekit.training.layering._preset_name", lambda _, name=name: name)  # It needs no package.
         assert request(agent, "CartPole-v1").preset == f"{agent} {pattern}"

@@ -15,11 +15,13 @@ from acmekit.builders.dqn.config import DQNConfig
 from acmekit.builders.dqn.heads import make_head
 from acmekit.builders.dqn.loss import QLearning
 from acmekit.builders.hindsight import counting_copies, transition_adder, uses_hindsight
+from acmekit.builders.preset_files import read_presets
 from acmekit.compiling import call_once
 from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part
 from acmekit.networks import DQNNetworks, Network, action_mask, make_dqn_networks
 from acmekit.networks.base import check_action_mask, require_output
+from acmekit.networks.layers import network_key
 from acmekit.rewards import REWARD_STATISTICS, in_own_units
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
@@ -30,6 +32,7 @@ class DQNBuilder(DemonstratedBuilder[DQNNetworks, Policy]):
 
     config: DQNConfig
     config_class = DQNConfig
+    presets = read_presets("dqn/presets.yaml")
     action_kinds = ("Discrete",)
     obeys_action_masks = True
 
@@ -78,6 +81,7 @@ class DQNBuilder(DemonstratedBuilder[DQNNetworks, Policy]):
             normalise=config.normalise_observations,
             per_action=None if config.value_head == "mean" else config.num_atoms,
             noise_scale=config.initial_noise_scale if config.noisy_nets else 0.0,
+            streams=config.dueling_streams,
         )
 
     def make_policy(
@@ -94,7 +98,7 @@ class DQNBuilder(DemonstratedBuilder[DQNNetworks, Policy]):
             if evaluation:
                 outputs = dqn_networks.q.apply(params["q"], inputs.observation)
             else:
-                outputs = dqn_networks.q.sample(params["q"], jax.random.fold_in(key, 1), inputs.observation)
+                outputs = dqn_networks.q.sample(params["q"], network_key(key), inputs.observation)
             q_values, legal = head.values(outputs), action_mask(inputs.observation)
             if repeats:
                 repeat = repeating_epsilon_greedy(key, q_values, epsilon, legal, state, config.epsilon_max_repeat)

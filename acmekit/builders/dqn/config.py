@@ -1,7 +1,9 @@
 """DQN's settings."""
 
 import dataclasses
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
+
+import optax
 
 from acmekit.builders.config import QLearningConfig
 from acmekit.builders.demonstrations import DemonstrationsConfig
@@ -26,6 +28,7 @@ class DQNConfig(DemonstrationsConfig, HindsightConfig, QLearningConfig):
     network_settings: ClassVar = (
         "hidden_sizes",
         "dueling",
+        "dueling_streams",
         "layer_norm",
         "value_head",
         "num_atoms",
@@ -40,6 +43,8 @@ class DQNConfig(DemonstrationsConfig, HindsightConfig, QLearningConfig):
     max_gradient_norm: float | None = 10.0
     double_q: bool = setting(True, "The online network picks the next action, and the target network values it.")
     layer_norm: bool = setting(True, "Normalise the default network's hidden layers.")
+    dueling_streams: bool = setting(False, "A dueling head's value and advantages each have their own last layer.")
+    adam_eps: float = setting(1e-8, "Adam's ε.", above=0)
     huber_loss_parameter: float = setting(1.0, "The error beyond which the loss is linear.", above=0)
     max_abs_reward: float | None = setting(None, "Clip each stored reward to this. Scores stay unclipped.", above=0)
     actor_priorities: bool = setting(False, "Actors give new items their error as priority, not the highest so far.")
@@ -66,6 +71,22 @@ class DQNConfig(DemonstrationsConfig, HindsightConfig, QLearningConfig):
                 f"return_bounds must rise, but they are {self.return_bounds}.\n"
                 f"Give {spelled('return_bounds')} the lowest discounted return of the task, then the highest."
             )
+
+    def optimizer(self, learning_rate: float | None = None, **options: Any) -> optax.GradientTransformation:
+        """Adam with this config's ε, decay and gradient limit."""
+        return super().optimizer(learning_rate, **{"eps": self.adam_eps, **options})
+
+    def algorithm_name(self) -> str:
+        """The published algorithm that these settings make, or those that they mix."""
+        is_rainbow = self.value_head == "categorical" and self.noisy_nets
+        chosen = {
+            "Munchausen": self.munchausen,
+            "Rainbow": is_rainbow,
+            "C51": self.value_head == "categorical" and not is_rainbow,
+            "QR-DQN": self.value_head == "quantile",
+            "NoisyNet": self.noisy_nets and not is_rainbow,
+        }
+        return "+".join(name for name, is_on in chosen.items() if is_on) or "DQN"
 
     def relies_on_reward_units(self) -> bool:
         """Whether rewards are clipped, or the returns' bounds are given."""

@@ -12,6 +12,7 @@ from acmekit.builders.dqn.config import DQNConfig
 from acmekit.builders.dqn.heads import ItemLosses, Step, make_head
 from acmekit.learners.priorities import MIN_PRIORITY, annealed_weights
 from acmekit.networks import DQNNetworks, action_mask, mask_logits
+from acmekit.networks.layers import network_key
 from acmekit.networks.state import new_state
 from acmekit.types import Batch, LossOutput, Nest, Parameters
 
@@ -59,7 +60,7 @@ class QLearning:
         def run(params: Nest, observation: Nest, draw: int) -> jax.Array:
             if key is None:
                 return self._network.apply(params, observation)
-            return self._network.sample(params, jax.random.fold_in(key, draw), observation)
+            return self._network.sample(params, jax.random.fold_in(network_key(key), draw), observation)
 
         outputs_t = run(target, items.next_observation, draw=1)
         q_tm1, q_t = head.values(outputs_tm1), head.values(outputs_t)

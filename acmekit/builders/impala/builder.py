@@ -12,6 +12,7 @@ from acmekit.adders import SequenceAdder
 from acmekit.builders.base import Builder
 from acmekit.builders.impala.config import IMPALAConfig
 from acmekit.builders.impala.loss import make_loss
+from acmekit.builders.preset_files import read_presets
 from acmekit.builders.sequences import initial_weights, reward_part
 from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part
@@ -30,6 +31,8 @@ class IMPALABuilder(Builder[SequenceNetworks, Policy]):
 
     config: IMPALAConfig
     config_class = IMPALAConfig
+    presets = read_presets("impala/presets.yaml")
+    stochastic_policy = True
     action_kinds = ("Discrete", "MultiDiscrete", "Box")
     obeys_action_masks = True
     default_num_envs = 16

@@ -12,6 +12,7 @@ from acmekit.builders.base import Builder
 from acmekit.builders.maddpg.config import MADDPGConfig
 from acmekit.builders.maddpg.loss import MADDPGLosses
 from acmekit.builders.maddpg.policy import fingerprint_size, make_policy
+from acmekit.builders.preset_files import read_presets
 from acmekit.builders.sequences import overlapping_adder
 from acmekit.compiling import call_once
 from acmekit.errors import UsageError
@@ -30,6 +31,7 @@ class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
 
     config: MADDPGConfig
     config_class = MADDPGConfig
+    presets = read_presets("maddpg/presets.yaml")
     action_kinds = (specs.MULTI_AGENT,)
     obeys_action_masks = True
     default_num_envs = 8

@@ -88,6 +88,12 @@ class MADDPGConfig(ReplayConfig, NormalisingConfig, OverlappingSequences):
                 f"Drop {spelled('use_state')} or {spelled('independent_critics')}."
             )
 
+    def algorithm_name(self) -> str:
+        """The published algorithm that these settings make."""
+        if self.independent_critics:
+            return "Independent TD3" if self.twin_critics else "Independent DDPG"
+        return "MATD3" if self.twin_critics else "MADDPG"
+
     def relies_on_reward_units(self) -> bool:
         """Whether rewards are scaled."""
         return self.reward_scale != 1

@@ -13,6 +13,7 @@ from acmekit.learners.sequences import keep, time_major
 from acmekit.learners.update import Loss
 from acmekit.networks.base import sample_or_train
 from acmekit.networks.distributions import from_bounds
+from acmekit.networks.layers import network_key
 from acmekit.networks.maddpg import (
     GroupOutputs,
     MADDPGNetworks,
@@ -74,7 +75,7 @@ class MADDPGLosses:
         config = self._config
         data = self._experience(batch.data)
         a_t = self._target_actions(parameters.target["policies"], data.after, key)
-        online_key, target_key = jax.random.split(jax.random.fold_in(key, 1))
+        online_key, target_key = jax.random.split(network_key(key))
         twin_values, _ = self._values(parameters.target["critics"], target_key, data.after, a_t)
         v_t = twin_values.min(0)[-len(data.reward) :]
         returns = functools.partial(losses.n_step_returns, n=config.n_step)
@@ -113,7 +114,7 @@ class MADDPGLosses:
                 fresh[name] = jnp.tanh(outputs)
             penalties.append(jnp.mean(outputs**2, axis=-1))
         first_critics = {name: twins[:1] for name, twins in parameters.online["critics"].items()}
-        (q,), _ = self._values(first_critics, jax.random.fold_in(key, 1), data.before, data.actions, fresh)
+        (q,), _ = self._values(first_critics, network_key(key), data.before, data.actions, fresh)
         step_losses = self._config.logit_penalty * jnp.concatenate(penalties, axis=-1) - q
         num_agents = q.shape[-1]
         by_agent = losses.masked_mean(step_losses.reshape(-1, num_agents), data.trained.reshape(-1, num_agents), axis=0)
@@ -168,7 +169,7 @@ class MADDPGLosses:
             fingerprint=inputs.fingerprint,
             active=self._present(inputs, name),
             memory=inputs.memory[name] if inputs.memory else (),
-            key=jax.random.fold_in(key, 1),
+            key=network_key(key),
             is_training=is_training,
         )
 

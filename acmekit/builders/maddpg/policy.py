@@ -10,6 +10,7 @@ from acmekit.actors.policy import Policy, PolicyInput, PolicyOutput
 from acmekit.builders.maddpg.config import MADDPGConfig
 from acmekit.networks import action_mask
 from acmekit.networks.distributions import to_bounds
+from acmekit.networks.layers import network_key
 from acmekit.networks.maddpg import GroupOutputs, MADDPGNetworks, group_outputs
 from acmekit.types import CORE_STATE, Nest
 
@@ -74,7 +75,7 @@ def make_policy(
         actions = {}
         memories = {}
         for (name, group), subkey in zip(groups.items(), jax.random.split(key, len(groups)), strict=True):
-            noise_key = None if evaluation else jax.random.fold_in(subkey, 1)
+            noise_key = None if evaluation else network_key(subkey)
             outputs, logits, memories[name], _ = run_group(name, params, state, inputs, fingerprint, noise_key)
             if not group.is_discrete:
                 noise = 0.0 if evaluation else level * jax.random.normal(subkey, outputs.shape[1:])

@@ -13,6 +13,7 @@ from acmekit.adders import UnrollAdder
 from acmekit.builders.base import Builder
 from acmekit.builders.ppo.config import PPOConfig
 from acmekit.builders.ppo.loss import FIRST_RETURN_STATISTICS, RETURN_STATISTICS, ProximalLoss, as_returns
+from acmekit.builders.preset_files import read_presets
 from acmekit.builders.sequences import initial_weights, reward_part
 from acmekit.learners import Losses, Minibatcher, Part
 from acmekit.networks import SequenceNetworks, action_mask, make_ppo_networks, mask_logits
@@ -27,6 +28,8 @@ class PPOBuilder(Builder[SequenceNetworks, Policy]):
 
     config: PPOConfig
     config_class = PPOConfig
+    presets = read_presets("ppo/presets.yaml")
+    stochastic_policy = True
     action_kinds = ("Discrete", "MultiDiscrete", "Box")
     obeys_action_masks = True
     on_policy = True

@@ -6,6 +6,7 @@ from acmekit import replay
 from acmekit.actors import Policy, PolicyInput, epsilon_greedy, exploration_rate, sequence_policy
 from acmekit.adders import SequenceAdder
 from acmekit.builders.demonstrations import DemonstratedBuilder
+from acmekit.builders.preset_files import read_presets
 from acmekit.builders.r2d2.config import R2D2Config
 from acmekit.builders.r2d2.loss import make_loss
 from acmekit.builders.sequences import (
@@ -27,6 +28,7 @@ class R2D2Builder(DemonstratedBuilder[SequenceNetworks, Policy]):
 
     config: R2D2Config
     config_class = R2D2Config
+    presets = read_presets("r2d2/presets.yaml")
     action_kinds = ("Discrete",)
     obeys_action_masks = True
     default_num_envs = 8

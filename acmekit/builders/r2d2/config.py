@@ -6,7 +6,8 @@ from typing import ClassVar
 from acmekit.builders.config import QLearningConfig
 from acmekit.builders.demonstrations import DemonstrationsConfig
 from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, OverlappingSequences, require_period
-from acmekit.settings import setting
+from acmekit.errors import UsageError
+from acmekit.settings import setting, spelled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,3 +45,8 @@ class R2D2Config(DemonstrationsConfig, QLearningConfig, OverlappingSequences):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_period(self.sequence_period, self.trace_length, "trace_length")
+        if self.epsilon_per_actor and self.epsilon_end != type(self).epsilon_end:
+            raise UsageError(
+                "epsilon_end would have no effect, as each environment ends at an epsilon of its own.\n"
+                f"Turn {spelled('epsilon_per_actor')} off, or set {spelled('epsilon_base')} instead."
+            )

@@ -11,6 +11,7 @@ from acmekit.actors import Policy, PolicyInput, PolicyOutput
 from acmekit.adders import BatchAdder, NStepAdder
 from acmekit.builders.demonstrations import DemonstratedBuilder
 from acmekit.builders.hindsight import counting_copies, transition_adder, uses_hindsight
+from acmekit.builders.preset_files import read_presets
 from acmekit.builders.sac.config import SACConfig
 from acmekit.builders.sac.loss import SACLosses
 from acmekit.compiling import call_once, compiled_for_few_calls, split_once
@@ -27,6 +28,8 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
 
     config: SACConfig
     config_class = SACConfig
+    presets = read_presets("sac/presets.yaml")
+    stochastic_policy = True
     action_kinds = ("Box",)
 
     @property
@@ -71,7 +74,7 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
             config.layer_norm,
             cnn=config.cnn,
             normalise=config.normalise_observations,
-            critic_sizes=config.critic_sizes,
+            critic_sizes=config.critic_sizes or [config.critic_width_factor * size for size in config.hidden_sizes],
             layers=config.layer_kind,
             dropout_rate=config.critic_dropout,
             quantiles=config.critic_quantiles,
@@ -103,7 +106,7 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
     def make_parts(
         self, random_key: jax.Array, networks: SACNetworks, environment_spec: EnvironmentSpec
     ) -> dict[str, Part]:
-        """The policy, the twin critics with their slowly moving targets, and the temperature's logarithm."""
+        """The policy, the critics with their slowly moving targets, and the temperature's logarithm."""
         config = self.config
         observation = specs.zeros(environment_spec.observations, 2)
         action = np.zeros((2, math.prod(environment_spec.actions.shape)), np.float32)
@@ -115,9 +118,10 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
             observation,
             action,
         )
-        policy_key, *critic_keys = split_once(random_key, 3)
+        num_critics = config.num_critics or (2 if config.twin_critics else 1)
+        policy_key, *critic_keys = split_once(random_key, 1 + max(2, num_critics))
         init = compiled_for_few_calls(networks.critic.init, policy_key, observation, action)
-        twins = tuple(init(key, observation, action) for key in critic_keys[: 2 if config.twin_critics else 1])
+        critics = tuple(init(key, observation, action) for key in critic_keys[:num_critics])
         policy = call_once(networks.policy.init, policy_key, observation)
         log_temperature = np.float32(math.log(config.initial_temperature))
         options = {"weight_decay": config.adamw_decay} if config.adamw_decay else {}
@@ -127,7 +131,7 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
         return {
             "policy": Part(policy, config.for_period(period).optimizer(**options), acts=True, period=period),
             "critic": Part(
-                twins,
+                critics,
                 config.optimizer(**options),
                 target_period=1 if config.target_critics else None,
                 target_rate=config.tau,

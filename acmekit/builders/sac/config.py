@@ -20,9 +20,11 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
         "hidden_sizes",
         "layer_norm",
         "critic_sizes",
+        "critic_width_factor",
         "layer_kind",
         "critic_quantiles",
         "twin_critics",
+        "num_critics",
         "target_critics",
     )
     variant_settings: ClassVar = (
@@ -58,7 +60,10 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
     )
     target_entropy_per_action: float = setting(-1.0, "The entropy aimed at for each element of the action.")
     critic_sizes: tuple[int, ...] | None = setting(
-        None, "Widths of the default critics. With none, hidden_sizes.", minimum=1, maximum=2**16
+        None, "Widths of the default critics. With none, they follow hidden_sizes.", minimum=1, maximum=2**16
+    )
+    critic_width_factor: int = setting(
+        1, "Without critic_sizes, the critics are this many times as wide as hidden_sizes.", minimum=1, maximum=64
     )
     layer_kind: Literal["plain", "batch_renorm", "residual"] = setting(
         "plain", "The default networks' hidden layers: plain, CrossQ's, or SimBa's, with a block for each width."
@@ -69,6 +74,12 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
     )
     dropped_quantiles: int = setting(2, "The highest of those that a target leaves out, for each critic.", minimum=0)
     twin_critics: bool = setting(True, "Two critics, of which the smaller counts. Otherwise one.")
+    num_critics: int | None = setting(
+        None, "The number of critics. With none, as twin_critics says.", minimum=1, maximum=20
+    )
+    policy_critic: Literal["min", "mean"] = setting(
+        "min", "The policy maximises the smallest critic, or their mean (DroQ). Quantiles are always averaged."
+    )
     target_critics: bool = setting(True, "Targets come from slow copies of the critics. CrossQ has none.")
     policy_update_period: int = setting(
         1, "Gradient updates of the critics for each of the policy and the temperature.", minimum=1, maximum=1_000
@@ -83,6 +94,11 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
                 f"dropped_quantiles ({self.dropped_quantiles:,}) would leave none of critic_quantiles "
                 f"({self.critic_quantiles:,}).\nLower {spelled('dropped_quantiles')}."
             )
+        if not self.target_critics and self.tau != type(self).tau:
+            raise UsageError(
+                "tau moves the target critics, and this agent has none.\n"
+                f"Leave out {spelled('tau')}, or train sac, which has them."
+            )
         if self.layer_kind != "plain" and (self.layer_norm or self.critic_dropout):
             name = "layer_norm" if self.layer_norm else "critic_dropout"
             raise UsageError(
@@ -96,6 +112,16 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
                     f"residual blocks need one width, but {name} is {widths}.\n"
                     f"Give {spelled(name)} the same width once for each block."
                 )
+
+    def algorithm_name(self) -> str:
+        """The published algorithm that these settings make, or those that they mix."""
+        chosen = {
+            "TQC": self.critic_quantiles is not None,
+            "DroQ": self.critic_dropout > 0,
+            "CrossQ": self.layer_kind == "batch_renorm" and not self.target_critics,
+            "SimBa": self.layer_kind == "residual",
+        }
+        return "+".join(name for name, is_on in chosen.items() if is_on) or "SAC"
 
     def relies_on_reward_units(self) -> bool:
         """Whether the rewards' scale or the temperature is fixed."""

@@ -30,7 +30,7 @@ class SACLosses:
     """The losses of soft actor-critic with a learned temperature (Haarnoja et al., 2018), over transitions.
 
     Args:
-        networks: The policy and the critic. The part "critic" holds a set of the critic's weights for each twin.
+        networks: The policy and the critic. The part "critic" holds a set of the critic's weights for each critic.
         config: SAC's settings.
         spec: The environment's spec, whose bounds scale the stored actions to ±1.
     """
@@ -83,6 +83,8 @@ class SACLosses:
         q = self._values(parameters.online["critic"], critic_key, observation, action)
         if self._config.critic_quantiles:  # The targets have been truncated already, so the policy takes the mean.
             q = q.mean((0, 2))[None]
+        elif self._config.policy_critic == "mean":
+            q = q.mean(0, keepdims=True)
         loss = losses.sac.policy_loss(q, log_prob, alpha)
         if self._config.entropy_coefficient is None:
             loss += losses.sac.temperature_loss(parameters.online["log_temperature"], log_prob, self._target_entropy)

@@ -13,20 +13,18 @@ InvertedPendulum-v5:
   learning_rate_decay_updates: 19_000
   target_entropy_per_action: 0
 
-# Gymnasium's other MuJoCo tasks: CrossQ, with narrow networks and more entropy, without which Hopper can stay stuck.
+# Gymnasium's other MuJoCo tasks. The networks, the batch and the one update for each step are the paper's. For a run a
+# tenth as long, the learning rate starts higher and decays, and the temperature starts lower.
 HalfCheetah-v*: &mujoco
   steps: 100_000
   num_envs: 4
   eval_episodes: 4
-  layer_kind: batch_renorm
-  target_critics: false
-  critic_sizes: [256, 256]
-  policy_update_period: 3
-  num_sgd_steps_per_step: 12
-  adam_momentum_decay: 0.5
+  hidden_sizes: [256, 256]
+  batch_size: 256
+  samples_per_insert: 256
+  min_replay_size: 2_000
   initial_temperature: 0.1
   target_entropy_per_action: -0.5
-  min_replay_size: 2_000
   learning_rate_decay_updates: 105_000
 Hopper-v*: *mujoco
 Walker2d-v*: *mujoco
@@ -35,24 +33,19 @@ Humanoid*-v*: *mujoco
 Swimmer-v*: *mujoco
 Reacher-v*: *mujoco
 Pusher-v*: *mujoco
-Inverted*Pendulum-v*: *mujoco
+InvertedPendulum-v[0-4]: *mujoco
+InvertedDoublePendulum-v*: *mujoco
 
-# CrossQ too. No episode terminates, so a single critic's optimism does no harm, and it pays for more updates.
+# The same, with two updates for each decision, as in SimBa's comparison.
 dmc/*:
   env_arg: {action_repeat: 2}
   steps: 50_000
   num_envs: 4
   eval_every: 5_000
   eval_episodes: 4
-  layer_kind: batch_renorm
-  target_critics: false
-  twin_critics: false
-  critic_sizes: [256, 256]
-  policy_update_period: 3
-  num_sgd_steps_per_step: 12
-  samples_per_insert: 192
-  discount: 0.98
-  learning_rate_decay_updates: 85_000
-  adam_momentum_decay: 0.5
+  hidden_sizes: [256, 256]
+  batch_size: 256
+  samples_per_insert: 512
   initial_temperature: 0.1
   target_entropy_per_action: -0.5
+  learning_rate_decay_updates: 105_000

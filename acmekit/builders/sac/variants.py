@@ -3,13 +3,14 @@
 import dataclasses
 from typing import Literal
 
+from acmekit.builders.preset_files import Presets, read_presets, without
 from acmekit.builders.sac.builder import SACBuilder
 from acmekit.builders.sac.config import SACConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TQCConfig(SACConfig):
-    """SAC's settings, with TQC's defaults."""
+    """SAC's settings, with TQC's defaults. It has two critics, for the paper's five, to suit a CPU."""
 
     critic_quantiles: int | None = 25
 
@@ -26,6 +27,7 @@ class DroQConfig(SACConfig):
 
     layer_norm: bool = True
     critic_dropout: float = 0.01
+    policy_critic: Literal["min", "mean"] = "mean"
     policy_update_period: int = 20
     num_sgd_steps_per_step: int = 20
     samples_per_insert: float | None = 20 * 128.0
@@ -35,6 +37,7 @@ class DroQBuilder(SACBuilder):
     """DroQ (Hiraoka et al., 2022): SAC whose critics have dropout, and 20 updates for each step."""
 
     config_class = DroQConfig
+    presets = without(SACBuilder.presets, "batch_size", "samples_per_insert", "learning_rate_decay_updates")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,7 +46,7 @@ class CrossQConfig(SACConfig):
 
     layer_kind: Literal["plain", "batch_renorm", "residual"] = "batch_renorm"
     target_critics: bool = False
-    critic_sizes: tuple[int, ...] | None = (256, 256)
+    critic_width_factor: int = 2
     policy_update_period: int = 3
     adam_momentum_decay: float = 0.5
 
@@ -52,6 +55,7 @@ class CrossQBuilder(SACBuilder):
     """CrossQ (Bhatt et al., 2024): SAC with batch renormalisation, and without target networks."""
 
     config_class = CrossQConfig
+    presets = read_presets("sac/crossq.yaml", SACBuilder.presets)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,14 +64,21 @@ class SimBaConfig(SACConfig):
 
     layer_kind: Literal["plain", "batch_renorm", "residual"] = "residual"
     hidden_sizes: tuple[int, ...] = (64,)
-    critic_sizes: tuple[int, ...] | None = (128,)
+    critic_width_factor: int = 2
     learning_rate: float = 5e-4
     adamw_decay: float = 0.01
     initial_temperature: float = 0.01
     target_entropy_per_action: float = -0.5
 
 
+def _simba_presets() -> Presets:
+    presets = without(SACBuilder.presets, "hidden_sizes", "initial_temperature", "target_entropy_per_action")
+    # The authors use two critics only where episodes can terminate.
+    return {**presets, "dmc/*": {**presets["dmc/*"], "twin_critics": False}}
+
+
 class SimBaBuilder(SACBuilder):
     """SimBa (Lee et al., 2025): SAC with residual networks and weight decay."""
 
     config_class = SimBaConfig
+    presets = _simba_presets()

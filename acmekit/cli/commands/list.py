@@ -7,7 +7,6 @@ from typing import TypedDict
 
 from acmekit import acme_compat
 from acmekit.builders import registry
-from acmekit.builders.presets import presets_of
 from acmekit.cli.parser import Parser
 from acmekit.errors import UsageError
 
@@ -28,7 +27,9 @@ def main(arguments: Sequence[str]) -> int:
     parser = Parser("list")
     parser.add_argument("--json", action="store_true", help="Print a JSON list with an object for each agent.")
     parsed, _ = parser.parse(arguments)
-    agents = [_describe(name, reference) for name, reference in sorted(registry.registered().items())]
+    agents = [
+        _describe(name, reference) for name, found in sorted(registry.registered().items()) for reference in found
+    ]
     print(json.dumps(agents, indent=1) if parsed.json else "\n".join(map(_as_text, agents)))
     return 0
 
@@ -36,9 +37,8 @@ def main(arguments: Sequence[str]) -> int:
 def _describe(name: str, reference: str) -> _Agent:
     try:
         cls = registry.find(name)
-        presets = [preset.pattern for preset in presets_of(cls)]
     except UsageError as error:
-        return {"name": name, "reference": reference, "error": str(error).splitlines()[0]}
+        return {"name": name, "reference": reference, "error": " ".join(str(error).splitlines())}
     summary = (vars(cls).get("__doc__") or getattr(inspect.getmodule(cls), "__doc__", "") or "").strip()
     actions = list(acme_compat.action_kinds_of(cls) or ())
     return {
@@ -46,13 +46,13 @@ def _describe(name: str, reference: str) -> _Agent:
         "reference": reference,
         "summary": summary.split("\n")[0],
         "actions": actions,
-        "presets": presets,
+        "presets": list(getattr(cls, "presets", ())),
     }
 
 
 def _as_text(agent: _Agent) -> str:
     if "error" in agent:
-        return f"{agent['name']:8} BROKEN ({agent['reference']}): {agent['error']}"
+        return f"{agent['name']:10} BROKEN ({agent['reference']}): {agent['error']}"
     actions = ", ".join(agent["actions"]) or "any"
     presets = ", ".join(agent["presets"]) or "none"
-    return f"{agent['name']:8} {agent['summary']}\n{'':8} actions: {actions}\n{'':8} presets: {presets}"
+    return f"{agent['name']:10} {agent['summary']}\n{'':10} actions: {actions}\n{'':10} presets: {presets}"

@@ -1,0 +1,28 @@
+"""Reads the built-in agents' presets from the YAML files beside their builders."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
+
+Presets = Mapping[str, Mapping[str, object]]
+"""Settings by environment name or pattern. The first match is used."""
+
+# A base loader leaves every value as text, so that the setting's own type decides what `1e-3` or `no` means.
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+def read_presets(name: str, inherited: Presets | None = None) -> Presets:
+    """The presets in a file under this folder, and after them the inherited ones for other patterns."""
+    presets = yaml.load((Path(__file__).parent / name).read_text(encoding="utf-8"), _LOADER)
+    for pattern, settings in (inherited or {}).items():
+        presets.setdefault(pattern, settings)
+    return presets
+
+
+def without(presets: Presets, *names: str) -> Presets:
+    """The presets with these settings left at their defaults."""
+    return {
+        pattern: {name: value for name, value in settings.items() if name not in names}
+        for pattern, settings in presets.items()
+    }
