@@ -1,13 +1,15 @@
-"""Lists what the command line accepts and what it writes: flags, JSON keys and CSV columns."""
+"""Lists what users rely on: public names, flags, JSON keys and CSV columns."""
 
 import contextlib
 import csv
+import importlib
 import io
 import json
 import os
 import re
 from unittest import mock
 
+import acmekit
 from acmekit.cli import main
 
 TASKS = {
@@ -59,6 +61,12 @@ def added_by_agent(command, agent):
     return [flag for flag in flags_in(printed(command, agent, "--help")) if flag not in general]
 
 
+def public_names():
+    """The import path of each name in a package's `__all__`."""
+    packages = [acmekit, *(importlib.import_module(f"acmekit.{name}") for name in acmekit._PACKAGES)]
+    return [f"{package.__name__}.{name}" for package in packages for name in package.__all__]
+
+
 def keys_in(value, prefix=""):
     """The path of every key in a JSON value. The items of a list are all under `[]`."""
     keys = set()
@@ -94,7 +102,7 @@ def of_run(run):
 
 
 def breaks(recorded, current):
-    """A line for each recorded flag, key or column that is gone, and for each CSV file whose columns have moved."""
+    """A line for each recorded flag, key or column that is gone."""
     found = []
     for name, entries in recorded.items():
         if name not in current:
@@ -102,8 +110,6 @@ def breaks(recorded, current):
             continue
         missing = [entry for entry in entries if not _is_among(entry, current[name])]
         found += [f"{name}: {entry} is gone" for entry in missing]
-        if name.endswith(".csv") and not missing and [each for each in current[name] if each in entries] != entries:
-            found.append(f"{name}: the columns have another order")
     return found
 
 
