@@ -53,9 +53,18 @@ def spelled(name: str) -> str:
 
 
 def setting(
-    default: T, help: str, *, minimum: float | None = None, above: float | None = None, maximum: float | None = None
+    default: T,
+    help: str,
+    *,
+    minimum: float | None = None,
+    above: float | None = None,
+    maximum: float | None = None,
+    schedule: Literal["steps", "updates"] | None = None,
+    shapes_weights: bool = False,
+    stays_with_weights: bool = False,
+    default_networks_only: bool = False,
 ) -> T:
-    """A dataclass field with help text and an allowed range. A subclass that changes only the default keeps both.
+    """A dataclass field with help text and an allowed range. A subclass that changes only the default keeps all this.
 
     Args:
         default: The field's default.
@@ -63,8 +72,24 @@ def setting(
         minimum: The lowest value allowed. Like the other bounds, it applies to each number of a tuple.
         above: A bound that the value must exceed.
         maximum: The highest value allowed.
+        schedule: The unit, if it is the length of a schedule. This default, or a preset's value, is then a share of
+            the run.
+        shapes_weights: Whether it decides the weights' shapes or meaning, so that `init_from` supplies it.
+        stays_with_weights: Whether trained weights work only with the value that they were trained with, so that it
+            cannot be changed for them.
+        default_networks_only: Whether only the agent's default networks read it, so that it is refused beside the
+            user's own.
     """
-    metadata = {"help": help, "minimum": minimum, "above": above, "maximum": maximum}
+    metadata = {
+        "help": help,
+        "minimum": minimum,
+        "above": above,
+        "maximum": maximum,
+        "schedule": schedule,
+        "shapes_weights": shapes_weights or stays_with_weights,
+        "stays_with_weights": stays_with_weights,
+        "default_networks_only": default_networks_only,
+    }
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -95,7 +120,7 @@ class Field(NamedTuple):
         name: The field's name.
         annotation: Its type, such as `int | None`.
         default: Its default value.
-        metadata: The help text and the range that `setting` was given.
+        metadata: The help text, the range and the marks that `setting` was given.
     """
 
     name: str
@@ -162,6 +187,11 @@ def _inherited_metadata(cls: type, field: dataclasses.Field) -> Mapping[str, obj
         if declared and declared.metadata:
             return declared.metadata
     return field.metadata
+
+
+def marked(fields: Mapping[str, Field], mark: str) -> list[str]:
+    """The names of the settings that `setting` gave this mark, such as "shapes_weights"."""
+    return [name for name, field in fields.items() if field.metadata.get(mark)]
 
 
 def parse_all(values: Mapping[str, object], fields: Mapping[str, Field], source: str) -> dict[str, Any]:

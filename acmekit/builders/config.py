@@ -94,12 +94,6 @@ class LearnerConfig(Settings):
 class NormalisingConfig(LearnerConfig):
     """A base for the config of an agent that takes observations and rewards in any units."""
 
-    when_unrecorded: ClassVar[dict[str, object]] = {
-        "normalise_observations": False,
-        "normalise_rewards": False,
-        "cnn": "nature",
-    }
-    """What a run was trained with if its config.json lacks these."""
     settings_of_origin: ClassVar[tuple[str, ...]] = ("normalise_observations", "normalise_rewards", "cnn")
     """Weights work only with these as they were trained. So they follow the run that is resumed or started from."""
     network_settings: ClassVar[tuple[str, ...]] = ("hidden_sizes",)

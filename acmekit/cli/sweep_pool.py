@@ -11,7 +11,6 @@ import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from acmekit import acme_compat
 from acmekit.builders import registry
 from acmekit.cli.layering import Request
 from acmekit.envs import Spaces
@@ -83,8 +82,8 @@ class Point:
         if first is None:
             return []
         run, request = RunConfig.read(first), self._request
-        recorded = run.settings_for(type(acme_compat.config_of(request.experiment.builder)))
-        if recorded == run.builder.config:
+        recorded = run.builder.config
+        if recorded.keys() >= self._wanted.settings.keys():
             return []
         fields = registry.config_fields(type(request.experiment.builder))
         values = {name: field.parse(recorded[name]) for name, field in fields.items() if name in recorded}
@@ -98,10 +97,9 @@ class Point:
 
     def require_same_runs(self, folder: Path) -> None:
         """Refuses a folder with a seed that was trained otherwise, since adding to it would mix the two."""
-        config_class = type(acme_compat.config_of(self._request.experiment.builder))
         for directory in _runs_in(folder):
             config, summary = RunConfig.read(directory), read_summary(directory)
-            saved = Identity.of_saved(config, config_class)
+            saved = Identity.of(config)
             aspects = (Aspect.AGENT, Aspect.ENVIRONMENT, Aspect.SETTINGS, Aspect.LAUNCH)
             problems = [f"{name} {old}, not {new}" for name, old, new in saved.differences(self._wanted, *aspects)]
             if not (summary and summary.status == "failed"):  # The edit may be what mends it.

@@ -128,7 +128,7 @@ def require_checkpoints(directory: RunDirectory) -> None:
     if directory.checkpoints.count() or not any(directory.path.glob("metrics/*.csv")):
         return
     summary, status = read_summary(directory), Status.read(directory) or Status()
-    # An older run has no mark, but its ending tells.
+    # The mark is a hidden file, which a copy of the run may have lost. Its ending tells too.
     ended_with_save = summary and summary.status != "failed" and (status.finished or SAVING in status.seconds_spent)
     if directory.checkpoint_mark.exists() or ended_with_save:
         raise UsageError(

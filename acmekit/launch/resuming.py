@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 
-from acmekit import acme_compat, specs
+from acmekit import specs
 from acmekit.errors import UsageError
 from acmekit.runs import changes
 from acmekit.runs.config import RunConfig
@@ -26,13 +26,13 @@ def require_same_task(saved: RunConfig, config: RunConfig, context: RunContext) 
 def warn_of_unused_changes(saved: RunConfig, config: RunConfig, context: RunContext) -> None:
     """Says how a finished run differs from the one that was asked for, as its result is given unchanged."""
     changes.warn_of_changed_code(saved, config)
-    for name, old, new in _as_saved(saved, context).differences(Identity.of(config), Aspect.SETTINGS, Aspect.SEED):
+    for name, old, new in Identity.of(saved).differences(Identity.of(config), Aspect.SETTINGS, Aspect.SEED):
         _log.warning(f"this run has already finished with {name} {old}, not {new}. Overwrite it, or use another --out.")
 
 
 def with_changes(saved: RunConfig, config: RunConfig, context: RunContext) -> RunConfig:
     """`config` with the run's history of changes. It warns of the code and the settings that change now."""
-    old, wanted = _as_saved(saved, context), Identity.of(config)
+    old, wanted = Identity.of(saved), Identity.of(config)
     changes.warn_of_changed_code(saved, config)
     for change in old.differences(wanted, Aspect.SETTINGS, Aspect.SEED):
         _log.warning(f"{change.name} changes from {change.old} to {change.new}")
@@ -43,7 +43,3 @@ def with_changes(saved: RunConfig, config: RunConfig, context: RunContext) -> Ru
         return dataclasses.replace(config, changes=saved.changes)
     position = progress_of(context.directory.checkpoints.latest()).counts().position(config.offline)
     return dataclasses.replace(config, changes=changes.extended(saved.changes, differences, position))
-
-
-def _as_saved(saved: RunConfig, context: RunContext) -> Identity:
-    return Identity.of_saved(saved, type(acme_compat.config_of(context.experiment.builder)))

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from acmekit.runs import files
+from acmekit.errors import UsageError, one_line
+from acmekit.runs import files, migrate
 from acmekit.runs.code.sources import SourceFile
 from acmekit.runs.directory import RunDirectory
 from acmekit.runs.options import Options
@@ -22,7 +23,12 @@ class BuilderRecord:
     """Where its class is imported from, or None if the class and the settings cannot make it again."""
     source: SourceFile | None = None
     fingerprint: str | None = None
-    """The hash of its code. None where all of that is a library's, and in older runs."""
+    """The hash of its code. None where all of that is a library's, or where it is not known."""
+    label: str = ""
+    """What the run calls its agent: the algorithm that its settings choose. By default, after its class."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "label", self.label or self.name.removesuffix("Builder"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,18 +41,20 @@ class FactoryRecord:
     """Where the function is imported from, or None if it exists only in a script."""
     source: SourceFile | None = None
     fingerprint: str | None = None
-    """The hash of its code. None where all of that is a library's, and in older runs."""
+    """The hash of its code. None where all of that is a library's, or where it is not known."""
     partial: str | None = None
     """The positional and keyword arguments that `functools.partial` gave the function, as a Python literal."""
     id: str | None = None
     """The Gymnasium id that the function names, if it names just one."""
+    preprocess: bool = True
+    """Whether a named Atari game is preprocessed."""
 
     def to_json(self) -> dict[str, object]:
         """Its entry in config.json."""
         code = {"source": self.source, "fingerprint": self.fingerprint}
         if self.name is None:
             return {"reference": self.reference, "partial": self.partial, "id": self.id, **code}
-        return {"name": self.name, "arguments": self.arguments, **code}
+        return {"name": self.name, "arguments": self.arguments, "preprocess": self.preprocess, **code}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +90,12 @@ class RunConfig:
     """Whether the agent learns from fixed data. `steps`, and those of `changes`, then count updates."""
     wrappers: list[FactoryRecord] = dataclasses.field(default_factory=list)
     """Those put around the environments, innermost first."""
+    preset: str | None = None
+    """The preset with which the run began, as in "dqn CartPole-v1"."""
+    run_shares: list[str] = dataclasses.field(default_factory=list)
+    """The schedules that are a share of the run, and so follow its length. The user gave the others."""
+    dataset_sha256: str | None = None
+    """The hash of the files of the agent's data set, if it has one."""
 
     def code(self) -> dict[str, BuilderRecord | FactoryRecord]:
         """The records of all that may be the user's code, by role. A role that the run lacks has an empty one."""
@@ -95,22 +109,23 @@ class RunConfig:
 
     def settings_for(self, config_class: type | None) -> dict[str, object]:
         """The builder's settings. One that did not exist yet has the value with which such runs were trained."""
-        values: dict[str, object] = {}
-        for base in reversed(config_class.__mro__ if config_class else ()):
-            values |= vars(base).get("when_unrecorded", {})
-        return values | self.builder.config
+        return self.builder.config
 
     @classmethod
     def read(cls, directory: RunDirectory) -> "RunConfig":
-        """The config of the run in a directory. Raises `UsageError` if there is none."""
-        return cls.from_json(directory.config())
+        """The config of the run in a directory, in the current format. Raises `UsageError` if there is none."""
+        content = directory.config()
+        try:
+            return cls.from_json(migrate.to_current_format(content))
+        except (AttributeError, KeyError, TypeError) as error:
+            raise UsageError(
+                f"{directory.path / 'config.json'} is damaged ({one_line(error)}).\n"
+                "Restore a copy, or use another --out."
+            ) from error
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "RunConfig":
-        """Reads what `to_json` gave. An option that did not exist when it was written is as it was then."""
-        # Before `overlap` was an option, acting and learning overlapped only across processes.
-        is_distributed = content["options"].get("launcher", "single") != "single"
-        unrecorded = {"overlap": is_distributed}
+        """Reads what `to_json` gave."""
         return cls(
             builder=files.from_json(BuilderRecord, content["builder"]),
             environment=files.from_json(FactoryRecord, content["environment"]),
@@ -118,13 +133,16 @@ class RunConfig:
             networks=_optional_factory(content.get("networks")),
             steps=content["steps"],
             seed=content["seed"],
-            options=files.from_json(Options, unrecorded | content["options"]),
+            options=files.from_json(Options, content["options"]),
             spaces=content["spaces"],
-            specs=content.get("specs", {}),
-            versions=content.get("versions", {}),
-            changes=[files.from_json(Change, change) for change in content.get("changes", [])],
-            offline=content.get("offline", False),
-            wrappers=[files.from_json(FactoryRecord, wrapper) for wrapper in content.get("wrappers", [])],
+            specs=content["specs"],
+            versions=content["versions"],
+            changes=[files.from_json(Change, change) for change in content["changes"]],
+            offline=content["offline"],
+            wrappers=[files.from_json(FactoryRecord, wrapper) for wrapper in content["wrappers"]],
+            preset=content["preset"],
+            run_shares=content["run_shares"],
+            dataset_sha256=content["dataset_sha256"],
         )
 
     def to_json(self) -> dict[str, object]:
@@ -134,6 +152,7 @@ class RunConfig:
             "format_version": files.FORMAT_VERSION,
             "builder": {
                 "name": builder.name,
+                "label": builder.label,
                 "reference": builder.reference,
                 "config": builder.config,
                 "source": builder.source,
@@ -151,6 +170,9 @@ class RunConfig:
             "changes": [dataclasses.asdict(change) for change in self.changes],
             "offline": self.offline,
             "wrappers": [wrapper.to_json() for wrapper in self.wrappers],
+            "preset": self.preset,
+            "run_shares": self.run_shares,
+            "dataset_sha256": self.dataset_sha256,
         }
 
 

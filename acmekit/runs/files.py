@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from acmekit.errors import UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Record = TypeVar("Record")
 

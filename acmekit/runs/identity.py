@@ -51,12 +51,13 @@ class Identity:
     """What a run's config says about what it learns, as values that JSON can hold."""
 
     agent: str
+    """The name of the builder's class."""
+    label: str
+    """What reports call the agent."""
     environment: str | None
     """The environment's name, without folders, or None where a function builds it."""
     environment_function: str | None
     """The Gymnasium id that this function names, or else the function's own name."""
-    environment_file: str | None
-    """The name of the user's file that is recorded for the environment."""
     environment_arguments: dict[str, object]
     eval_environment: str | None
     """The environment of the evaluations, with its arguments, if it is another."""
@@ -91,9 +92,9 @@ class Identity:
         changes = [each for each in config.changes if not each.name.endswith(".py")]
         return cls(
             agent=config.builder.name,
+            label=config.builder.label,
             environment=short_name(environment.name) if environment.name else None,
             environment_function=environment.id or (environment.reference and short_name(environment.reference)),
-            environment_file=Path(environment.source["file"]).name if environment.source else None,
             environment_arguments=environment.arguments,
             eval_environment=_in_words(config.eval_environment),
             eval_max_steps=config.options.eval_max_steps,
@@ -113,11 +114,6 @@ class Identity:
             wrappers=wrappers_in_words(config),
         )
 
-    @classmethod
-    def of_saved(cls, config: RunConfig, config_class: type | None) -> "Identity":
-        """The identity of a run as it was trained, with the settings that its agent's config has gained since."""
-        return dataclasses.replace(cls.of(config), settings=config.settings_for(config_class))
-
     def differences(self, new: "Identity", *aspects: Aspect) -> list[Difference]:
         """The values that `new` changes in these aspects. One that only one of the two records is no difference."""
         found = []
@@ -128,7 +124,7 @@ class Identity:
             old_values = self._values(aspect)
             for name, value in new._values(aspect).items():
                 if aspect is Aspect.ENVIRONMENT and old_values.get(name) == _VERSION.sub("", str(value)):
-                    continue  # An older run recorded an id as it was typed, perhaps without its version.
+                    continue  # An id without a version stands for any.
                 if name in old_values and old_values[name] != value:
                     found.append(Difference(name, old_values[name], value))
         return found
@@ -141,9 +137,8 @@ class Identity:
             old_hash, new_hash = self.fingerprints[role], new.fingerprints[role]
             if not are_comparable(old_hash, new_hash):
                 old_hash, new_hash = self.file_hashes[role], new.file_hashes[role]
-                # An older run recorded no file for an id, and the file that defines a factory, not the named one.
-                if role == "environment" and self.environment and self.environment_file != new.environment_file:
-                    continue
+                if role == "environment" and self.environment and old_hash is None:
+                    continue  # Its name is all that the run knows of it.
             if old_hash != new_hash:
                 found.append(Difference(f"{role}_code", old_hash, new_hash))
         return found
@@ -164,7 +159,7 @@ class Identity:
         """The values that all seeds of one experiment share, under the names that a report shows."""
         return {
             "environment": self.environment or self.environment_function or "a script's environment",
-            "agent": self.agent.removesuffix("Builder"),
+            "agent": self.label,
             **{f"env_arg {name}": value for name, value in self.environment_arguments.items()},
             "wrappers" if "wrapper" in self.settings else "wrapper": " ".join(self.wrappers) or None,
             "networks": self.networks,

@@ -172,7 +172,7 @@ def _settings_of_weights(builder_class: type) -> set[str]:
 
 def _recorded_values(run: RunConfig, builder_class: type, names: Collection[str]) -> dict[str, Any]:
     """The values that these settings had in a run. One that is newer than the run had its default."""
-    recorded = run.settings_for(registry.config_class(builder_class))
+    recorded = run.builder.config
     values = {}
     for name, field in registry.config_fields(builder_class).items():
         if name in names:

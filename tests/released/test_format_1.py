@@ -9,6 +9,10 @@ from helpers import FIXTURES, read, rows
 
 import acmekit
 from acmekit.cli import main
+from acmekit.runs import RunDirectory
+from acmekit.runs.config import RunConfig
+
+NORMALISING = FIXTURES.with_name("format-1-normalising")
 
 
 @pytest.mark.slow
@@ -25,3 +29,27 @@ def test_a_run_of_format_1_gives_its_actions_resumes_and_is_reported(agent, tmp_
     assert rows(out, "episodes")[: len(episodes)] == episodes
     assert agent != "impala" or read(out, "config")["builder"]["config"]["adam_momentum_decay"] == 0.9
     assert agent != "dqn" or main(["report", str(FIXTURES), "--out", str(tmp_path / "report.html")]) == 0
+
+
+@pytest.mark.parametrize("agent", ["ppo", "sac", "dqn", "r2d2"])
+def test_a_normalising_run_of_format_1_gives_its_actions_and_outputs(agent, tmp_path):
+    out, recorded = shutil.copytree(NORMALISING / agent, tmp_path / agent), read(NORMALISING, "actions")[agent]
+    policy = acmekit.load_policy(out)
+    dtype = np.uint8 if agent == "dqn" else np.float32  # DQN's run is on images.
+    observations = np.array(recorded["observations"], dtype)
+    for observation, outputs in zip(observations, recorded["outputs"], strict=False):  # R2D2 has only actions.
+        for name, expected in outputs.items():
+            np.testing.assert_allclose(policy.outputs(observation)[name], expected, rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose([policy(seen) for seen in observations], recorded["actions"], atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["ppo", "sac", "dqn", "r2d2"])
+def test_a_normalising_run_of_format_1_resumes_and_its_checkpoint_keeps_its_format(agent, tmp_path):
+    out = shutil.copytree(NORMALISING / agent, tmp_path / agent)
+    before, settings = read(out, "summary"), RunConfig.read(RunDirectory(out)).builder.config
+    assert main(["resume", str(out), "--steps", "800"]) == 0
+    assert read(out, "summary")["learner_steps"] > before["learner_steps"]
+    assert read(out, "config")["builder"]["config"].items() >= settings.items()
+    names = ["checkpoints/000001/checkpoint", "checkpoints/000002/checkpoint", "config"]
+    assert [read(out, name)["format_version"] for name in names] == [1, 2, 2]

@@ -4,7 +4,7 @@ import pytest
 from helpers import FIXTURES
 
 from acmekit.runs import RunDirectory
-from acmekit.runs.config import FactoryRecord, RunConfig
+from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Aspect, Difference, Identity, has_work_left
 from acmekit.runs.summary import RunResult
 
@@ -48,16 +48,6 @@ def test_a_difference_has_the_name_and_both_values():
 
 def test_a_setting_that_the_saved_run_did_not_record_is_no_difference():
     assert not SAVED.differences(dataclasses.replace(SAVED, settings=SAVED.settings | {"newer": 1}), *Aspect)
-
-
-def test_an_older_runs_environment_is_compared_only_by_the_hash_of_the_same_file():
-    def recorded(file, digest):
-        environment = FactoryRecord("tasks:make", source={"file": file, "sha256": digest})
-        return Identity.of(dataclasses.replace(CONFIG, environment=environment))
-
-    saved = recorded("tasks/maze.py", "a")
-    assert not saved.differences(recorded("tasks/__init__.py", "b"), Aspect.CODE)
-    assert saved.differences(recorded("tasks/maze.py", "b"), Aspect.CODE)
 
 
 def test_only_options_that_change_what_is_learned_make_another_run():

@@ -1,0 +1,79 @@
+"""Brings the config.json of an older run to the current format, in memory. Nothing else asks how old a run is.
+
+Checkpoints carry a format number of their own, since a resumed run holds old ones beside new ones.
+"""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+_NOT_NORMALISED = {"normalise_observations": False, "normalise_rewards": False, "cnn": "nature"}
+# A family of configs, users' subclasses included, is known by settings that all its runs of format 1 recorded.
+# Beside them is how those runs were trained, for each later setting whose default would be another way.
+_ADDED_SETTINGS: dict[tuple[str, ...], Mapping[str, object]] = {
+    ("huber_loss_parameter", "actor_priorities"): _NOT_NORMALISED,  # DQN
+    ("rescaling_epsilon", "epsilon_per_actor"): _NOT_NORMALISED,  # R2D2
+    ("initial_temperature", "target_entropy", "random_steps"): _NOT_NORMALISED,  # SAC
+    ("logit_penalty", "independent_critics"): _NOT_NORMALISED,  # MADDPG
+    ("vtrace_lambda", "max_rho", "shared_torso"): {  # IMPALA
+        **_NOT_NORMALISED,
+        "adam_momentum_decay": 0.9,
+        "adam_variance_decay": 0.999,
+        "adam_eps": 1e-8,
+    },
+}
+_ATARI_SCREEN_WIDTH = 160
+
+
+def to_current_format(content: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of a config.json as this version would have written it. The argument is left as it is."""
+    config = copy.deepcopy(dict(content))
+    if config["format_version"] == 1:
+        _from_format_1(config)
+    return config
+
+
+def _from_format_1(config: dict[str, Any]) -> None:
+    """Format 1 gained keys over time, so each step applies only where its key is missing."""
+    config["format_version"] = 2
+    absent: dict[str, object] = {"specs": {}, "versions": {}, "changes": [], "offline": False, "wrappers": []}
+    for key, value in absent.items():
+        config.setdefault(key, value)
+    config.update(preset=None, run_shares=[], dataset_sha256=None)  # Its schedules stay as they were recorded.
+    # Before `overlap` was an option, acting and learning overlapped only across processes.
+    config["options"].setdefault("overlap", config["options"].get("launcher", "single") != "single")
+    _complete_builder(config["builder"])
+    for environment in (config["environment"], config.get("eval_environment")):
+        if environment and environment.get("name"):
+            _complete_named_environment(environment, config["spaces"])
+
+
+def _complete_builder(builder: dict[str, Any]) -> None:
+    settings = builder["config"]
+    for family, added in _ADDED_SETTINGS.items():
+        if settings.keys() >= set(family):
+            for name, value in added.items():
+                settings.setdefault(name, value)
+
+    # Some presets of DQN and SAC chose another algorithm.
+    builder["label"] = builder["name"].removesuffix("Builder")
+    if builder["name"] == "DQNBuilder" and settings.get("munchausen"):
+        builder["label"] = "Munchausen"
+    if builder["name"] == "SACBuilder" and settings.get("target_critics") is False:
+        builder["label"] = "CrossQ"
+
+
+def _complete_named_environment(environment: dict[str, Any], spaces: Mapping[str, Any]) -> None:
+    # A run whose id for an Atari game went unrecognised was trained on whole frames, and goes on with them.
+    leaf = spaces.get("observation", {}).get("leaf", {})
+    if leaf.get("dtype") == "uint8" and leaf["shape"][1:2] == [_ATARI_SCREEN_WIDTH]:
+        environment["preprocess"] = False
+
+    # Before fingerprints, the source was the file that defines the factory, which need not be the one that is named.
+    source = environment.get("source")
+    if source and "fingerprint" not in environment:
+        where = environment["name"].rpartition(":")[0]
+        named = Path(where).stem if where.endswith(".py") else where.rpartition(".")[2]
+        if Path(source["file"]).stem != named:
+            environment["source"] = None

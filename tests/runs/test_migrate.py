@@ -1,0 +1,65 @@
+"""A config.json of format 1 reads as the current format, and stays as it is on the disk."""
+
+import dataclasses
+import json
+
+import pytest
+from helpers import FIXTURES, read
+
+from acmekit import UsageError
+from acmekit.runs import RunDirectory
+from acmekit.runs.config import RunConfig
+from acmekit.runs.identity import Aspect, Identity
+
+
+def edited(out, agent="dqn", **entries):
+    """The config of a stored run with other entries."""
+    (out / "config.json").write_text(json.dumps(read(FIXTURES / agent, "config") | entries))
+    return RunConfig.read(RunDirectory(out))
+
+
+@pytest.mark.parametrize("agent", ["dqn", "r2d2", "sac", "impala", "maddpg"])
+def test_settings_that_came_later_are_as_the_run_was_trained(agent, tmp_path):
+    config = edited(tmp_path, agent)
+    settings = config.builder.config
+    assert (settings["normalise_observations"], settings["normalise_rewards"]) == (False, False)
+    assert settings["cnn"] == "nature" and not config.options.overlap and config.run_shares == []
+    assert read(tmp_path, "config") == read(FIXTURES / agent, "config")
+    assert RunConfig.from_json(config.to_json()) == config
+
+
+@pytest.mark.parametrize(("agent", "label"), [("sac", "CrossQ"), ("dqn", "Munchausen"), ("ppo", "PPO")])
+def test_recorded_settings_stay_and_name_the_algorithm(agent, label):
+    builder = RunConfig.read(RunDirectory(FIXTURES.with_name("format-1-normalising") / agent)).builder
+    assert builder.label == label and builder.config["normalise_observations"]
+
+
+def test_an_agent_of_no_known_family_gains_no_settings(tmp_path):
+    builder = {"name": "OwnBuilder", "config": {"batch_size": 8, "tau": 0.1}}
+    assert edited(tmp_path, builder=builder).builder.config == builder["config"]
+
+
+@pytest.mark.parametrize(("shape", "preprocess"), [([210, 160, 3], False), ([4, 84, 84], True)])
+def test_a_game_that_was_trained_on_whole_frames_is_not_preprocessed(shape, preprocess, tmp_path):
+    spaces = {"observation": {"leaf": {"kind": "Box", "shape": shape, "dtype": "uint8"}}}
+    assert edited(tmp_path, spaces=spaces).environment.preprocess is preprocess
+
+
+def test_an_environments_file_is_compared_only_if_it_is_the_one_that_is_named(tmp_path):
+    def recorded(name):
+        source = {"file": "tasks/maze.py", "sha256": "a"}
+        return Identity.of(edited(tmp_path, environment={"name": name, "source": source}))
+
+    for name, is_compared in {"tasks.maze:make": True, "tasks:make": False}.items():
+        saved = recorded(name)
+        now = dataclasses.replace(saved, file_hashes=saved.file_hashes | {"environment": "b"})
+        assert bool(saved.differences(now, Aspect.CODE)) is is_compared
+
+
+@pytest.mark.parametrize(
+    ("entries", "message"),
+    [({"format_version": 3}, "Upgrade acmekit"), ({"builder": []}, "is damaged"), ({"format_version": "1"}, "damaged")],
+)
+def test_a_newer_format_and_a_damaged_file_are_refused(entries, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        edited(tmp_path, **entries)
