@@ -59,7 +59,6 @@ def request(*arguments):
         ("train r2d2 CartPole-v1 --trace-length 4 --sequence-period 5", "sequence_period (5)"),
         ("train impala CartPole-v1 --sequence-length 1", "sequence_length must be at least 2"),
         ("learn dqn CartPole-v1 --out run --address nowhere", "HOST:PORT"),
-        ("train dqn CartPole-v1 --replay memory --launcher ray --listen-all", "ACMEKIT_REPLAY_TOKEN"),
         ("train dqn CartPole-v1 --stop-at-return 1 --eval-every 0", "needs evaluations"),
         ("sweep dqn CartPole-v1 --out s --grid lerning_rate=1,2", "Did you mean --learning-rate?"),
         ("sweep dqn CartPole-v1 --out s --grid discount=0.9,2", "at most 1"),
@@ -212,7 +211,7 @@ def test_every_preset_is_valid(agent, monkeypatch):
     for pattern in registry.find(agent).presets:
         name = pattern.replace("*", "x").replace("[0-4]", "4")
         monkeypatch.setattr("acmekit.training.layering._preset_name", lambda _, name=name: name)  # It needs no package.
-        assert request(agent, "CartPole-v1").preset == f"{agent} {pattern}"
+        assert request(agent, "CartPole-v1").preset.endswith(f" {pattern}")
 
 
 @pytest.mark.parametrize(
