@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from acmekit.errors import Interrupted
 from acmekit.launch import launchpad, manual, processes, ray, single
+from acmekit.launch.engine_choice import on_reverb_if_needed
 from acmekit.launch.execution import Launcher, execute
 from acmekit.launch.preparation import prepare
 from acmekit.runs.logs import notices_of_one_run
@@ -14,6 +15,7 @@ from acmekit.runs.summary import RunResult, read_files_now
 from acmekit.system.devices import share_the_gpu
 from acmekit.system.dispatch import dispatch_synchronously
 from acmekit.training import recording
+from acmekit.training.context import RunContext
 from acmekit.training.experiment import Experiment, as_callbacks
 from acmekit.training.recording import code_records
 from acmekit.training.run_state import Callback
@@ -43,7 +45,7 @@ def run(
         out: The run directory; by default, a new one under `runs/`.
         resume: Continues the run in `out`, or starts it if there is none. Options that are not given stay as saved.
         overwrite: Replaces the run in `out`, if there is one. It stays if the new run is refused.
-        callbacks: Called after the experiment's own. Each is given a `RunState`; a true result finishes the run.
+        callbacks: Called after the experiment's own. Each is given a `RunState`; returning True finishes the run.
         **options: The fields of `RunOptions`.
 
     Returns:
@@ -77,4 +79,8 @@ def carry_out(
         with contextlib.closing(context.prebuilt):
             code_records.warn_of_what_cannot_be_loaded(experiment)
             launcher = _LAUNCHERS[context.options.launcher]
-            return execute(context, recording.describe(context), resume, launcher, overwrite=overwrite)
+
+            def attempt(context: RunContext) -> RunResult:
+                return execute(context, recording.describe(context), resume, launcher, overwrite=overwrite)
+
+            return on_reverb_if_needed(attempt, context, options)

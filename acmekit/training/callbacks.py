@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from acmekit.system.notices import warn_once
-from acmekit.training.run_state import Callback, RunState
+from acmekit.training.run_state import Callback, RunState, asks_to_finish
 from acmekit.training.tracking.counters import Counters
 from acmekit.training.tracking.metrics_logger import MetricsLogger
 from acmekit.training.weights import HeldVariables
@@ -46,9 +46,9 @@ class Callbacks:
             log=functools.partial(self._write, counts),
         )
         answers = [callback(state) for callback in self._callbacks]
-        if any(answers) and not self._counters.has_all_steps:
+        if any(map(asks_to_finish, answers)) and not self._counters.has_all_steps:
             self._counters.stopped_early = True
-            _log.info("finishing early, as a callback returned a true value")
+            _log.info("finishing early, as a callback returned True")
 
     def _write(self, counts: Counts, values: Mapping[str, object]) -> None:
         """Logs a callback's row. An array is logged as its mean, as a loss's metric is."""

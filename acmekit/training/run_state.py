@@ -2,6 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
 
 from acmekit.types import Nest
 
@@ -25,4 +28,10 @@ class RunState:
 
 
 Callback = Callable[[RunState], object]
-"""A function that watches a run. A true result finishes it early."""
+"""A function that watches a run. It finishes the run early by returning True."""
+
+
+def asks_to_finish(answer: Any) -> bool:
+    """Whether a callback returned True, which may be NumPy's or JAX's. A count, as from `file.write`, is not."""
+    is_boolean = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool_
+    return is_boolean and np.size(answer) == 1 and bool(answer)
