@@ -11,7 +11,6 @@ from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_
 from acmekit.launch.preparation import require_checkpoints, require_free
 from acmekit.launch.progress import showing_progress
 from acmekit.launch.resuming import require_same_task, warn_of_unused_changes, with_changes
-from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
 from acmekit.runs import RunDirectory
 from acmekit.runs.code import sources
 from acmekit.runs.config import RunConfig
@@ -160,8 +159,6 @@ def _begin(directory: RunDirectory, config: RunConfig) -> None:
         f"training {config.builder.name} for {config.steps:,} {'updates' if config.offline else 'steps'} "
         f"(seed {config.seed}, launcher {config.options.launcher}, replay {config.options.replay}) in {directory}"
     )
-    if not has_reverb():
-        _log.info(f"replay is in memory because {NOT_INSTALLED}")
 
 
 def _summarise(context: RunContext, earlier_status: Status, error: str | None = None) -> RunResult:

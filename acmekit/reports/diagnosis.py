@@ -78,7 +78,7 @@ def diagnose(directory: RunDirectory) -> Diagnosis:
             recent_steps_per_second=totals.actor_steps / seconds,
             recent_updates_per_second=totals.learner_steps / seconds,
         )
-    is_packed = bool(config.options.pack_replay) or (config.options.replay == "reverb" and files.is_replay_packed())
+    is_packed = config.options.replay == "reverb" and bool(config.options.pack_replay)
     verdict = _verdict(state, status, dataclasses.replace(config.options, pack_replay=is_packed))
     return Diagnosis(
         state=state,

@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -99,7 +99,9 @@ class RunDirectory:
         return self.path / "logs" / f"{name}.log"
 
     @contextlib.contextmanager
-    def lock(self, name: str = ".lock", patience: float = 0.0) -> Iterator[None]:
+    def lock(
+        self, name: str = ".lock", patience: float = 0.0, on_wait: Callable[[], None] = lambda: None
+    ) -> Iterator[None]:
         """Creates the directory and keeps others out. The kernel frees the lock of a process that dies."""
         deadline = time.monotonic() + patience
         with contextlib.ExitStack() as stack:
@@ -109,6 +111,7 @@ class RunDirectory:
                 while not _try_lock(file):
                     if time.monotonic() >= deadline:
                         raise UsageError(f"another process is using {self}.\nStop it first, or use another --out.")
+                    on_wait()
                     time.sleep(0.1)
             except OSError as error:
                 raise UsageError(f"cannot write to {self}: {error.strerror}.\nUse another --out.") from None

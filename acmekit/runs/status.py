@@ -53,6 +53,8 @@ class Status:
     learner_steps: int = 0
     train_seconds: float = 0.0
     eval_return: float | None = None
+    eval_return_sampled: float | None = None
+    eval_episodes_cut_off: int = 0
     steps_per_second: float = 0.0
     episode_return: float | None = None
     """The mean return of the latest training episodes."""
