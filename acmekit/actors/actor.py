@@ -54,8 +54,10 @@ class Actor(acme.Actor):
         index, num_actors, num_envs = self._context
         # Interleaved, so that each actor has environments from both ends of the range.
         places = np.arange(size) * num_actors + index
-        last_place = max(1, num_actors * max(size, num_envs) - 1)
-        self._rank = jax.device_put(np.minimum(1, places / last_place).astype(np.float32))
+        last_place = num_actors * max(size, num_envs) - 1
+        # A lone environment is in the middle, as neither end of a ladder of epsilons learns by itself.
+        rank = np.minimum(1, places / last_place) if last_place else np.full(size, 0.5)
+        self._rank = jax.device_put(rank.astype(np.float32))
         self._policy_notes = make_notes(size, self._spec.rewards.shape)
         self._noted_counts, self._first, self._reward = notes_of(self._policy_notes)
         self._first.fill(1)

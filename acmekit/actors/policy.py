@@ -22,7 +22,7 @@ class PolicyInput(NamedTuple):
     reward: jax.Array
     """The reward that came with this observation; 0 at an episode's start."""
     rank: jax.Array
-    """The environment's place among those of all actors, from 0 to 1."""
+    """The environment's place among those of all actors, from 0 to 1. A lone one has 0.5."""
     actor_steps: jax.Array
     """The whole run's environment steps, as float32."""
     learner_steps: jax.Array
