@@ -96,9 +96,13 @@ class NStepAdder(WindowAdder):
 def accumulate(
     rewards: np.ndarray, discounts: np.ndarray, last: np.ndarray, gamma: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each window's discounted reward and its discount, from `[window, n, ...]` arrays that count up to `last`."""
+    """Each window's discounted reward and its discount, from `[window, n, ...]` arrays that count up to `last`.
+
+    A reward may have more axes than its discount, which then holds for each of its elements.
+    """
     weights = np.ones(discounts.shape)
     weights[:, 1:] = (gamma * discounts[:, :-1].astype(float)).cumprod(1)
-    returns = (weights * rewards).cumsum(1)
+    reward_axes = tuple(range(discounts.ndim, rewards.ndim))
+    returns = (np.expand_dims(weights, reward_axes) * rewards).cumsum(1)
     at_last = np.arange(len(last)), last
     return returns[at_last], (weights * discounts)[at_last]

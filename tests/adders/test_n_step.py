@@ -97,3 +97,15 @@ def test_an_extra_that_the_signature_lacks_is_named():
 def test_a_step_before_the_first_is_refused(client):
     with pytest.raises(UsageError, match="add_first"):
         NStepAdder(client).add(0, dm_env.transition(0.0, 0.0))
+
+
+@pytest.mark.parametrize("reward", [[1, 2], [1, 2, 3], [[1, 2], [3, 4]]])
+def test_each_element_of_a_vector_reward_is_summed_under_the_one_discount(reward):
+    with client_of([queue()], "memory") as client:
+        adder = NStepAdder(client, 2, 0.5)
+        adder.add_first(dm_env.restart(0.0))
+        adder.add(0, dm_env.transition(reward, 1.0))
+        adder.add(0, dm_env.termination(reward, 2.0))
+        items = drain(client)
+    np.testing.assert_array_equal(items.reward, [1.5 * np.array(reward), reward])
+    assert items.discount.tolist() == [0, 0]
