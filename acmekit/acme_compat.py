@@ -9,7 +9,7 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeGuard, TypeVar, cast
 
 import dm_env
 import jax
@@ -17,12 +17,16 @@ import numpy as np
 
 from acmekit import protocols, references, replay
 from acmekit.errors import UsageError
-from acmekit.specs import EnvironmentSpec
+from acmekit.specs import EnvironmentSpec, action_kind
 from acmekit.types import ActorContext, BatchStep, Counts, Nest, Parameters, row, stack
 
 __all__: list[str] = []
 
 Result = TypeVar("Result")
+
+_ACTING = ("select_action", "observe_first", "observe")
+_ADDING = ("add_first", "add")
+_CHOOSING = ("select_action", "select_action_batch")
 
 
 def is_builder(thing: object) -> bool:
@@ -51,22 +55,8 @@ def default_num_envs_of(builder: protocols.Builder) -> int:
 
 
 def obeys_action_masks(builder: protocols.Builder) -> bool:
-    """Whether a builder takes observations with an action mask added beside them.
-
-    The attribute is not inherited past a class that acts or learns in its own way, which may expect plain observations.
-    """
-    acts_or_learns = ("make_policy", "make_actor", "make_parts", "make_loss", "make_learner")
-    members = _nearest_with(builder, "obeys_action_masks", *acts_or_learns)
-    return "obeys_action_masks" in members and bool(getattr(builder, "obeys_action_masks", False))
-
-
-def _nearest_with(thing: object, *names: str) -> set[str]:
-    """The names that the object itself defines, or else its nearest class, of those that define any of `names`."""
-    for holder in (thing, *type(thing).__mro__):
-        members = set(getattr(holder, "__dict__", ()))
-        if not members.isdisjoint(names):
-            return members
-    return set()
+    """Whether a builder takes observations with an action mask added beside them."""
+    return getattr(builder, "obeys_action_masks", False)
 
 
 def uses_state(builder: protocols.Builder) -> bool:
@@ -94,9 +84,10 @@ def needs_reverb(builder: protocols.Builder | type) -> bool:
     return getattr(builder, "needs_reverb", False) is True
 
 
-def has_stochastic_policy(builder: protocols.Builder | type) -> bool:
-    """Whether a builder, or its class, learns a policy that can be sampled."""
-    return getattr(builder, "stochastic_policy", False) is True
+def has_stochastic_policy(builder: protocols.Builder, spec: EnvironmentSpec) -> bool:
+    """Whether a builder learns a policy that can be sampled, for this spec's actions."""
+    declared = getattr(builder, "stochastic_policy", False)
+    return action_kind(spec.actions) in declared if isinstance(declared, tuple) else declared is True
 
 
 def with_settings(builder: protocols.Builder, changes: Mapping[str, object]) -> protocols.Builder:
@@ -331,9 +322,15 @@ def batched_actor(
         context: Which actor this is, and how many environments it steps.
     """
     first, adder = make_actor(0)
-    if _is_batched_actor(first) and (adder is None or _is_batched(adder, "add_first", "add")):
-        _set_context(first, context)
-        return first
+    pair = (first,) if adder is None else (first, adder)
+    if all(map(_is_batched, pair)):
+        refusals = [refusal for each in pair if (refusal := _bypassed_by_batches(each))]
+        if not refusals:
+            _set_context(first, context)
+            return cast(protocols.BatchedActor, first)
+        # With one environment, or with nothing to write, calling it for each environment trains the same weights.
+        if adder is not None and context.num_envs > 1:
+            raise UsageError(refusals[0])
     actors = [first]
     for number in range(1, context.num_envs):
         actors.append(make_actor(number)[0])
@@ -346,7 +343,7 @@ def batched_actor(
 def restart_adders(adders: Sequence[protocols.Adder], observation: Nest, size: int) -> None:
     """Starts an episode from these observations, in the one batched adder or in that of each environment."""
     first: Any = adders[0]
-    if len(adders) == 1 and _is_batched(first, "add_first", "add"):
+    if size > len(adders):
         first.add_first_batch(observation, np.ones(size, bool))
         return
     for index, adder in enumerate(adders):
@@ -358,13 +355,42 @@ def _set_context(actor: object, context: ActorContext) -> None:
         actor.set_context(context)
 
 
-def _is_batched_actor(actor: object) -> TypeGuard[protocols.BatchedActor]:
-    return _is_batched(actor, "select_action", "observe_first", "observe")
+def _is_batched(thing: object) -> bool:
+    """Whether an actor or an adder has the methods that end in `_batch`, and does not set `batched = False`."""
+    has_methods = any(all(hasattr(type(thing), f"{name}_batch") for name in names) for names in (_ACTING, _ADDING))
+    return has_methods and getattr(thing, "batched", True)
 
 
-def _is_batched(thing: object, *methods: str) -> bool:
-    """Whether each method has a `_batch` form that can be called without bypassing an override of the method."""
-    return all(f"{method}_batch" in _nearest_with(thing, method, f"{method}_batch") for method in methods)
+def _bypassed_by_batches(thing: object) -> str | None:
+    """The refusal for an actor or an adder whose own one-environment method a batch would never reach, or None."""
+    for name in (*_ACTING, *_ADDING):
+        if _defined_after(thing, name, f"{name}_batch"):
+            return (
+                f"{type(thing).__name__} overrides {name}, which is not called for a batch of environments.\n"
+                f"Set batched = False on the class, to get one for each environment, or override {name}_batch."
+            )
+    return None
+
+
+def require_follows_policy(actor: object, policy: object, purpose: str) -> None:
+    """Refuses an actor whose choices its compiled policy may not give. `purpose` follows "it cannot" in the message."""
+    follows = hasattr(policy, "compiled_step") and getattr(actor, "follows_policy", False)
+    if not follows or any(_defined_after(actor, name, "follows_policy") for name in _CHOOSING):
+        raise UsageError(
+            f"a {type(actor).__name__} chooses its actions in Python, so it cannot {purpose}.\n"
+            "Put the choice into a Policy. An Actor that leaves it to its Policy says so with follows_policy = True."
+        )
+
+
+def _defined_after(thing: object, name: str, other: str) -> bool:
+    """Whether `name` was overridden, and `other` was not. It serves to refuse what would be bypassed in silence."""
+    for holder in (thing, *type(thing).__mro__):
+        members = getattr(holder, "__dict__", ())
+        if other in members:
+            return False
+        if name in members:
+            return hasattr(thing, other)
+    return False
 
 
 class _OnePerEnvironment:

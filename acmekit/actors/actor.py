@@ -21,6 +21,11 @@ class Actor(acme.Actor):
     Schedules follow `variable_source.counts()` where the source has it, and this actor's own steps otherwise.
     """
 
+    batched = True
+    """Whether one actor serves all environments, through the `_batch` methods. Otherwise each gets its own."""
+    follows_policy = True
+    """Whether its actions are those of its policy, which can then be exported and show its outputs."""
+
     def __init__(
         self,
         random_key: jax.Array,
@@ -42,6 +47,10 @@ class Actor(acme.Actor):
         self._first = np.zeros(0, bool)
         self._extras: Nest = ()
         self._has_checked_extras = False
+        self._calls_acmes_adder = False
+        """Whether it is driven by Acme's one-environment methods, and so calls the adder's."""
+        observations = environment_spec.observations
+        self._checks_masks = specs.is_masked(observations) and isinstance(environment_spec.actions, specs.DiscreteArray)
         if policy.priorities:
             acme_compat.set_priority_fn(adder, self._first_priorities)
 
@@ -65,14 +74,15 @@ class Actor(acme.Actor):
 
     def observe_first_batch(self, observation: Nest, first: np.ndarray) -> None:
         """Starts an episode in the environments where `first` is true."""
-        self._restart(first)
-        if self.adder is not None:
-            self.adder.add_first_batch(observation, first)
-
-    def _restart(self, first: np.ndarray) -> None:
         if len(first) != len(self._first):
             self._allocate(len(first))
         self._first[np.asarray(first, bool)] = 1
+        if self.adder is None:
+            return
+        if self._calls_acmes_adder:
+            self.adder.add_first(dm_env.restart(row(observation, 0)))
+        else:
+            self.adder.add_first_batch(observation, first)
 
     def select_action_batch(self, observation: Nest) -> Nest:
         """An action for each environment. The first call fetches the weights if `update` has not."""
@@ -96,23 +106,25 @@ class Actor(acme.Actor):
         leaves, structure = jax.tree_util.tree_flatten((action, extras))
         action, self._extras = structure.unflatten(map(np.asarray, leaves))
         self._first.fill(0)  # Only now that the results are here, as JAX may read the notes until then.
+        if self._checks_masks:
+            _check_legal(action, observation[specs.MASK])
         return action
 
     def observe_batch(self, action: Nest, step: BatchStep) -> None:
         """Takes note of what the actions led to, and passes the step to the adder."""
-        self._note(step)
-        if self.adder is not None:
-            self.adder.add_batch(action, step, self._extras)
-
-    def _note(self, step: BatchStep) -> None:
         self._reward[...] = step.reward
         self._steps += count_true(step.valid)
+        if self.adder is None:
+            return
+        if self._calls_acmes_adder:
+            self.adder.add(row(action, 0), step.timestep(0), row(self._extras, 0))
+        else:
+            self.adder.add_batch(action, step, self._extras)
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
         """Starts an episode in a single environment."""
-        self._restart(np.array([True]))
-        if self.adder is not None:
-            self.adder.add_first(timestep)
+        self._calls_acmes_adder = True
+        self.observe_first_batch(batch_of_one(timestep.observation), np.array([True]))
 
     def select_action(self, observation: Nest) -> Nest:
         """The action for one observation."""
@@ -120,9 +132,7 @@ class Actor(acme.Actor):
 
     def observe(self, action: Nest, next_timestep: dm_env.TimeStep) -> None:
         """Takes note of what one action led to, and passes the step to the adder."""
-        self._note(BatchStep.of_one(next_timestep))
-        if self.adder is not None:
-            self.adder.add(action, next_timestep, row(self._extras, 0))
+        self.observe_batch(batch_of_one(action), BatchStep.of_one(next_timestep))
 
     def update(self, wait: bool = False) -> None:
         """Fetches the source's latest weights. `wait` is part of Acme's interface, and has no effect."""
@@ -147,6 +157,15 @@ class Actor(acme.Actor):
         priorities = self.policy.compiled_priorities
         assert priorities is not None
         return np.asarray(priorities(self._params, jax.tree.map(lambda leaf: leaf[rows], items)))[:count]
+
+
+def _check_legal(action: np.ndarray, mask: np.ndarray) -> None:
+    is_legal = mask[np.arange(len(action)), action]
+    if not is_legal.all() and mask[is_legal == 0].any():
+        raise UsageError(
+            "the policy chose an action that the environment's mask forbids.\n"
+            "Read networks.action_mask(inputs.observation) in make_policy, or set obeys_action_masks = False."
+        )
 
 
 def _check_extras(extras: Nest, spec: Nest) -> None:

@@ -11,11 +11,16 @@ from acmekit import replay
 from acmekit.adders.history import Events, History, not_started
 from acmekit.types import BatchStep, Nest, batch_of_one
 
-_WRITING_METHODS = ("add_first", "add", "add_first_batch", "add_batch", "reset", "write")
+_DESTINATION = ("table", "more_tables", "priority_fn")
 
 
 class BatchAdder(adders.Adder):
     """An Acme adder whose methods are the batch-of-one case of `add_first_batch` and `add_batch`."""
+
+    batched = True
+    """Whether one adder serves all of an actor's environments, through those two. Otherwise each gets its own."""
+    writes_in_chunks = True
+    """Whether a run may have it hold finished items, and give those of several steps to one call of `write`."""
 
     def __init__(self, client: replay.ReplayClient, table: str) -> None:
         self.client = replay.as_client(client)
@@ -61,24 +66,26 @@ class WindowAdder(BatchAdder):
         span: The most observations that one item covers.
     """
 
+    _step_history: History | None = None
+
     def __init__(self, client: replay.ReplayClient, table: str, span: int) -> None:
         super().__init__(client, table)
         self._item_span = span
-        self._step_history: History | None = None
-        self._writes_in_chunks = False
+        self._holds_items = False
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _DESTINATION:  # Finished items go where they would have gone had they been written at once.
+            self.write_held()
+        super().__setattr__(name, value)
 
     def write_in_chunks(self) -> bool:
         """From now on, keeps finished items until `write_held` or `reset` is called, or it has no more room.
 
-        An adder that overrides a method of writing goes on as before, since that may count on when items are written.
-
         Returns:
-            Whether it will.
+            Whether it will, which is up to `writes_in_chunks`.
         """
-        self._writes_in_chunks = all(
-            getattr(getattr(self, name), "__func__", None) is getattr(WindowAdder, name) for name in _WRITING_METHODS
-        )
-        return self._writes_in_chunks
+        self._holds_items = self.writes_in_chunks
+        return self._holds_items
 
     @property
     def held_items(self) -> int:
@@ -96,7 +103,7 @@ class WindowAdder(BatchAdder):
             self.reset()
             self._step_history = History(observation, len(first), self._item_span)
         self._step_history.add_first(observation, first)
-        if self._step_history.is_full or not self._writes_in_chunks:
+        if self._step_history.is_full or not self._holds_items:
             self.write_held()
 
     def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
@@ -105,7 +112,7 @@ class WindowAdder(BatchAdder):
         if history is None:
             raise not_started()
         history.add_step(action, step, extras, self._boundaries(step))
-        if history.is_full or (not self._writes_in_chunks and self._most_items(history)):
+        if history.is_full or (not self._holds_items and self._most_items(history)):
             self.write_held()
 
     def reset(self) -> None:

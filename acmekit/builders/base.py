@@ -12,7 +12,7 @@ import numpy as np
 
 from acmekit import acme_compat, protocols, replay
 from acmekit.actors import Actor
-from acmekit.builders.config import LearnerConfig, NormalisingConfig, means_the_same
+from acmekit.builders.config import LearnerConfig, NormalisingConfig
 from acmekit.compiling import split_once
 from acmekit.errors import UsageError, one_line
 from acmekit.learners import Learner, Losses, Minibatcher, Part
@@ -45,10 +45,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     uses_state: bool = False
     """Whether a multi-agent environment's `state()` should be part of its observations."""
     obeys_action_masks: bool = False
-    """Whether it reads `networks.action_mask(observation)`. Masks given in other ways are then put there.
-
-    A subclass with its own policy, actor, parts, loss or learner has to say so again.
-    """
+    """Whether it reads `networks.action_mask(observation)`. Masks given in other ways are then put there."""
     on_policy: bool = False
     """Whether its data must come from the current weights. Acting and learning then take turns.
 
@@ -60,8 +57,11 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     """Whether it needs a goal environment. Its adder's `set_goals` is then given a `protocols.Goal` for each."""
     needs_reverb: bool = False
     """Whether it makes Reverb's own calls, or uses Acme's Reverb adders or datasets. Its runs then use that engine."""
-    stochastic_policy: bool = False
-    """Whether the policy that it learns is a distribution, which can be sampled as well as played greedily."""
+    stochastic_policy: bool | tuple[str, ...] = False
+    """Whether the policy that it learns is a distribution, or the action kinds for which it is.
+
+    `sample=True` then plays `make_policy(..., evaluation=False)`.
+    """
 
     def __init__(self, config: object = None) -> None:
         if config is None and self.config_class:
@@ -194,8 +194,7 @@ def require_precision(config: object, learner: object) -> None:
 
 
 def _asks_for_mixed_precision(config: object) -> bool:
-    is_on = isinstance(config, LearnerConfig) and config.mixed_precision is True
-    return is_on and means_the_same(config, LearnerConfig, "mixed_precision")
+    return isinstance(config, LearnerConfig) and config.mixed_precision is True
 
 
 def _warn_unless_normalised(parts: Mapping[str, Part]) -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Iterator
 
 import jax
@@ -11,25 +10,19 @@ import numpy.typing as npt
 
 from acmekit import acme_compat, data, replay
 from acmekit.builders.base import Builder, NetworksT, PolicyT
-from acmekit.builders.offline import DatasetConfig, dataset_name, fixed_table, load
+from acmekit.builders.offline import DatasetConfig, fixed_table, load
 from acmekit.errors import UsageError
 from acmekit.settings import setting, spelled
 from acmekit.specs import EnvironmentSpec
-from acmekit.system.notices import warn_once
-
-_log = logging.getLogger(__name__)
 
 TABLE = "demonstrations"
-_USUAL_SHARE = 0.25
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DemonstrationsConfig(DatasetConfig):
     """The settings of demonstrations."""
 
-    dataset_share: float = setting(
-        _USUAL_SHARE, "The share of each batch that comes from --dataset.", above=0, maximum=1
-    )
+    dataset_share: float = setting(0.25, "The share of each batch that comes from --dataset.", above=0, maximum=1)
 
 
 def mixed_in(first: replay.ReplaySample, second: replay.ReplaySample, batch_size: int) -> replay.ReplaySample:
@@ -57,10 +50,12 @@ class DemonstratedBuilder(Builder[NetworksT, PolicyT]):
 
     def with_demonstrations(self, table: "replay.Table", environment_spec: EnvironmentSpec) -> list["replay.Table"]:
         """The experience table and, if the config names a data set, a table for that with the same signature."""
-        name = dataset_name(self.config)
+        name = self.config.dataset
         if not name:
-            if isinstance(self.config, DemonstrationsConfig) and self.config.dataset_share != _USUAL_SHARE:
-                warn_once(_log, "%s has no effect without %s", spelled("dataset_share"), spelled("dataset"))
+            if self.config.dataset_share != type(self.config).dataset_share:
+                raise UsageError(
+                    f"{spelled('dataset_share')} would be ignored.\nAdd {spelled('dataset')}, or leave it out."
+                )
             return [table]
         episodes = data.DataSet(name)
         episodes.check(environment_spec)
@@ -72,7 +67,7 @@ class DemonstratedBuilder(Builder[NetworksT, PolicyT]):
         self, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec, policy: PolicyT
     ) -> None:
         """Writes any demonstrations. They keep their own goals, as no environment is at hand to compute rewards."""
-        if name := dataset_name(self.config):
+        if name := self.config.dataset:
             plain = acme_compat.copy_with_settings(self, {"hindsight": False}) if self.uses_goals else self
             adder = acme_compat.make_adder(plain, replay_client, environment_spec, policy)
             load(name, adder, TABLE, environment_spec, self.extras_spec(environment_spec, policy))
@@ -81,7 +76,7 @@ class DemonstratedBuilder(Builder[NetworksT, PolicyT]):
         """Elements of `batch_size × num_sgd_steps_per_step` items, with any demonstrations in each batch."""
         experience = super().make_dataset_iterator(replay_client)
         config, client = self.config, replay.as_client(replay_client)
-        if not dataset_name(config):
+        if not config.dataset:
             return experience
         if TABLE not in client.tables():
             raise UsageError(

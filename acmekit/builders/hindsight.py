@@ -1,20 +1,14 @@
 """Hindsight as an option of the agents that learn from n-step transitions."""
 
 import dataclasses
-import logging
-import operator
 from typing import Literal, TypeVar
 
 from acmekit import replay
 from acmekit.adders import BatchAdder, HindsightAdder, NStepAdder
 from acmekit.adders.hindsight import copies_per_step
-from acmekit.builders.config import MAX_TABLE_SIZE, ReplayConfig, is_left_to
+from acmekit.builders.config import MAX_TABLE_SIZE, ReplayConfig
+from acmekit.errors import UsageError
 from acmekit.settings import setting, spelled
-from acmekit.system.notices import warn_once
-
-_log = logging.getLogger(__name__)
-
-_options_of = operator.attrgetter("hindsight_strategy", "hindsight_goals")
 
 Config = TypeVar("Config", bound="HindsightConfig")
 
@@ -29,24 +23,36 @@ class HindsightConfig(ReplayConfig):
     )
     hindsight_goals: int = setting(4, "New goals for each step. With final there is one.", minimum=1, maximum=100)
 
+    @property
+    def items_per_step(self) -> int:
+        """The items that are stored for each real step. `replay.ratio_limiter` reads it."""
+        return copies_per_step(self.hindsight_strategy, self.hindsight_goals) if self.hindsight else 1
+
 
 def uses_hindsight(config: HindsightConfig) -> bool:
-    """Whether a config asks for hindsight. An agent for the first release may have its own setting of that name."""
-    return is_left_to(HindsightConfig, config, "hindsight") and config.hindsight
+    """Whether a config asks for hindsight."""
+    return config.hindsight
 
 
 def counting_copies(config: Config) -> Config:
-    """The config for a table's sizes and ratio. The user's count real steps, and hindsight stores copies of each."""
-    if not uses_hindsight(config):
-        if is_left_to(HindsightConfig, config, "hindsight") and _options_of(config) != _options_of(HindsightConfig):
-            warn_once(_log, "the settings of hindsight have no effect without %s", spelled("hindsight"))
+    """The config for a table, whose sizes and ratio count items. The user's count real steps.
+
+    It has hindsight off, so that the copies are not counted a second time.
+    """
+    defaults = {name: getattr(type(config), name) for name in ("hindsight_strategy", "hindsight_goals")}
+    if not config.hindsight:
+        for name, default in defaults.items():
+            if getattr(config, name) != default:
+                raise UsageError(f"{spelled(name)} would be ignored.\nAdd {spelled('hindsight')}, or leave it out.")
         return config
-    copies = copies_per_step(config.hindsight_strategy, config.hindsight_goals)
+    copies = config.items_per_step
     return dataclasses.replace(
         config,
+        hindsight=False,
         min_replay_size=min(copies * config.min_replay_size, MAX_TABLE_SIZE),
         max_replay_size=min(copies * config.max_replay_size, MAX_TABLE_SIZE),
         samples_per_insert=config.samples_per_insert and config.samples_per_insert / copies,
+        **defaults,
     )
 
 
@@ -55,6 +61,6 @@ def transition_adder(
 ) -> BatchAdder:
     """An adder of n-step transitions, which relabels them if the config says so."""
     arguments = client, n_step, config.discount, config.replay_table_name, max_abs_reward
-    if uses_hindsight(config):
+    if config.hindsight:
         return HindsightAdder(*arguments, strategy=config.hindsight_strategy, goals=config.hindsight_goals)
     return NStepAdder(*arguments)

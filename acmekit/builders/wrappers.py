@@ -1,8 +1,8 @@
 """Builders around other builders."""
 
-import copy
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import dm_env
@@ -22,9 +22,46 @@ from acmekit.types import Nest
 Demonstrations = Callable[[EnvironmentSpec], Iterable[Iterable[tuple[Nest, dm_env.TimeStep]]]]
 """A function that returns episodes, each a list of `(action, timestep)` pairs whose first action is None."""
 
+_LEARNERS_HOOKS = ("make_parts", "make_loss", "make_minibatcher")
+
+
+class _Forwarded:
+    """A class attribute that has the wrapped builder's value, unless a subclass gives it another."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, wrapper: "WrapperBuilder[Any, Any] | None", owner: type | None = None) -> Any:
+        default = getattr(Builder, self._name)
+        return default if wrapper is None else getattr(wrapper.builder, self._name, default)
+
+
+@contextlib.contextmanager
+def _with_methods(builder: object, methods: Mapping[str, object]) -> Iterator[None]:
+    """Within the block, a builder has these methods in place of its own."""
+    attributes = vars(builder)
+    before = {name: attributes[name] for name in methods if name in attributes}
+    attributes.update(methods)
+    try:
+        yield
+    finally:
+        for name in methods:
+            del attributes[name]
+        attributes.update(before)
+
 
 class WrapperBuilder(Builder[NetworksT, PolicyT]):
     """A builder that passes every method on to `builder`, and has its config. Override those that you change."""
+
+    action_kinds: Any = _Forwarded()
+    default_num_envs: Any = _Forwarded()
+    uses_state: Any = _Forwarded()
+    obeys_action_masks: Any = _Forwarded()
+    on_policy: Any = _Forwarded()
+    offline: Any = _Forwarded()
+    uses_goals: Any = _Forwarded()
+    needs_reverb: Any = _Forwarded()
+    stochastic_policy: Any = _Forwarded()
 
     def __init__(self, builder: protocols.Builder) -> None:
         if not acme_compat.is_builder(builder):
@@ -32,24 +69,6 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         self.builder: Any = builder
         """The wrapped builder as it was given, with whatever methods it has beyond Acme's."""
         self.config = acme_compat.config_of(builder)
-        self.action_kinds = acme_compat.action_kinds_of(builder)
-        self.default_num_envs = acme_compat.default_num_envs_of(builder)
-        self.uses_state = acme_compat.uses_state(builder)
-        if acme_compat.is_on_policy(builder):
-            self.on_policy = True
-        if acme_compat.is_offline(builder):
-            self.offline = True
-        if acme_compat.uses_goals(builder):
-            self.uses_goals = True
-        if acme_compat.needs_reverb(builder):
-            self.needs_reverb = True
-        if acme_compat.has_stochastic_policy(builder):
-            self.stochastic_policy = True
-
-    @property
-    def obeys_action_masks(self) -> bool:  # type: ignore[override]
-        """Whether the wrapped builder does."""
-        return acme_compat.obeys_action_masks(self.builder)
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Runs the wrapped builder's check, if it has one."""
@@ -96,7 +115,8 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
 
     def make_minibatcher(self, networks: NetworksT, environment_spec: EnvironmentSpec) -> Minibatcher | None:
         """The wrapped builder's way of making batches, if it has one."""
-        return self.builder.make_minibatcher(networks, environment_spec) if isinstance(self.builder, Builder) else None
+        make = getattr(self.builder, "make_minibatcher", None)
+        return make(networks, environment_spec) if make else None
 
     def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
         """The wrapped builder's dataset."""
@@ -124,33 +144,39 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         counter: protocols.Counter | None = None,
     ) -> protocols.Learner:
         """The wrapped builder's learner, made from this wrapper's parts and losses."""
-        arguments = (random_key, networks, dataset, logger_fn, environment_spec, replay_client, counter)
-        if type(self.builder).make_learner is Builder.make_learner:
-            return super().make_learner(*arguments)
-        overridden = [name for name in ("make_parts", "make_loss", "make_minibatcher") if self._overrides(name)]
-        if not overridden:
-            return self.builder.make_learner(*arguments)
+        originals = {name: getattr(self.builder, name, None) for name in _LEARNERS_HOOKS}
         called = set()
 
         def call_own(name: str, *arguments: Any, **keywords: Any) -> Any:
             called.add(name)
-            return getattr(self, name)(*arguments, **keywords)
+            with _with_methods(self.builder, originals):  # This wrapper's hooks call them.
+                return getattr(self, name)(*arguments, **keywords)
 
-        # A copy is given this wrapper's methods, because those call the original's.
-        wrapped = copy.copy(self.builder)
-        vars(wrapped).update({name: functools.partial(call_own, name) for name in overridden})
-        learner = wrapped.make_learner(*arguments)
-        for name in overridden:
-            if name not in called:
+        with _with_methods(self.builder, {name: functools.partial(call_own, name) for name in _LEARNERS_HOOKS}):
+            learner = self.builder.make_learner(
+                random_key, networks, dataset, logger_fn, environment_spec, replay_client, counter
+            )
+        for name in _LEARNERS_HOOKS:
+            key = [random_key] if name == "make_parts" else []
+            if name not in called and not self._passes_on(name, *key, networks, environment_spec):
                 raise UsageError(
                     f"a wrapper's {name} would be ignored, as {type(self.builder).__name__} makes its own learner "
                     "without it.\nOverride make_learner instead."
                 )
         return learner
 
-    def _overrides(self, name: str) -> bool:
-        """Whether this method is a subclass's, or one that an outer wrapper has passed down."""
-        return name in vars(self) or getattr(type(self), name) is not getattr(WrapperBuilder, name)
+    def _passes_on(self, hook: str, *arguments: object) -> bool:
+        """Whether this wrapper's hook returns just what the wrapped builder's gives it."""
+        given = object()
+        with _with_methods(self.builder, {hook: lambda *arguments, **keywords: given}), contextlib.suppress(Exception):
+            return getattr(type(self), hook)(self, *arguments) is given
+        return False
+
+    def extras_spec(self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None) -> Nest:
+        """What the wrapped builder says that the policy records. Without one, this wrapper's policy is meant."""
+        if policy is None or not hasattr(self.builder, "extras_spec"):
+            return super().extras_spec(environment_spec, policy)
+        return self.builder.extras_spec(environment_spec, policy)
 
 
 class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
@@ -201,11 +227,8 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
         self.demonstrations = demonstrations
         self.share = share
         self.share_iterator = share_iterator
-
-    @property
-    def obeys_action_masks(self) -> bool:  # type: ignore[override]
-        """Whether the wrapped builder does, and nothing else reads observations. Demonstrations come without masks."""
-        return self.share_iterator and not self.demonstrations and super().obeys_action_masks
+        if demonstrations:  # They come without masks.
+            self.obeys_action_masks = False
 
     def make_replay_tables(
         self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None

@@ -14,10 +14,10 @@ from acmekit.acme_compat import AdaptedLearner
 from acmekit.actors import EnvironmentLoop
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, make_batch
 from acmekit.envs.factories import batch_of
-from acmekit.errors import AcmekitError, one_line
-from acmekit.replay.engine import default_engine, open_engine
+from acmekit.errors import AcmekitError, UsageError, one_line
+from acmekit.replay.engine import engine_for, open_engine
 from acmekit.replay.limiter import RateLimiter
-from acmekit.replay.memory.client import require_no_extensions
+from acmekit.replay.memory.client import require_memory_can_run
 from acmekit.replay.spec import Selector, TableSpec
 from acmekit.replay.tables import make_table, spec_of
 from acmekit.system import pickles
@@ -53,13 +53,12 @@ def check_builder(
         builder: The builder to try.
         environment: An environment, a factory or a name.
         network_factory: Used in place of the builder's `make_networks`.
-        engine: "reverb" or "memory"; by default, Reverb where it is installed.
+        engine: "reverb" or "memory"; by default, memory unless the builder or a table needs Reverb.
         num_envs: How many environments a factory is asked for.
         report: Given a line for each check that passes.
         wrappers: Put around each environment that a factory or a name gives.
     """
     dispatch_synchronously()
-    engine = engine or default_engine()
     with (
         _environments(environment, num_envs, acme_compat.uses_state(builder), wrappers) as environments,
         places.added_to_failures(builder),
@@ -72,9 +71,14 @@ def check_builder(
         with _blaming("make_networks or make_policy"):
             agent = BoundBuilder(experiment, environments.spaces)
         with _blaming("make_replay_tables"):
-            declared = [spec_of(table) for table in agent.make_tables()]
+            tables = agent.make_tables()
+            declared = [spec_of(table) for table in tables]
+            needs_reverb = acme_compat.needs_reverb(builder)
+            engine = engine or engine_for(tables, needs_reverb)
             if engine == "memory":
-                require_no_extensions(declared)
+                if needs_reverb:
+                    raise UsageError("the builder says needs_reverb = True, so it cannot run on the memory engine.")
+                require_memory_can_run(declared)
         with open_engine(engine, [make_table(_never_blocking(spec)) for spec in declared], quiet=True) as client:
             checks.demand_exact_dtypes(client)
             with contextlib.closing(_Trial(agent, declared, client, report)) as trial:

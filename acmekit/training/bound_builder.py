@@ -27,6 +27,7 @@ class BoundBuilder:
         self.is_offline = experiment.is_offline
         self.name = type(self._builder).__name__
         self.spec = spaces.environment_spec()
+        self.has_stochastic_policy = acme_compat.has_stochastic_policy(self._builder, self.spec)
         seen_by_networks = specs.without_masks(self.spec)
         if experiment.network_factory:
             self.networks = experiment.network_factory(seen_by_networks)
@@ -88,13 +89,13 @@ class BoundBuilder:
         require_precision(acme_compat.config_of(self._builder), learner)
         return acme_compat.AdaptedLearner(learner)
 
-    def make_evaluation_policy(self) -> object:
-        """The policy that does not explore."""
-        return self._builder.make_policy(self.networks, self.spec, evaluation=True)
+    def make_evaluation_policy(self, sample: bool = False) -> object:
+        """The policy that does not explore or, with `sample`, the one that draws from the learned distribution."""
+        return self.policy if sample else self._builder.make_policy(self.networks, self.spec, evaluation=True)
 
-    def make_plain_actor(self, policy: object, source: protocols.VariableSource) -> protocols.Actor:
+    def make_plain_actor(self, policy: object, source: protocols.VariableSource, seed: int = 0) -> protocols.Actor:
         """An actor for one environment, as the builder makes it, which writes to no table."""
-        return self._builder.make_actor(jax.random.PRNGKey(0), policy, self.spec, source, None)
+        return self._builder.make_actor(jax.random.PRNGKey(seed), policy, self.spec, source, None)
 
     def make_actor(
         self,
@@ -103,9 +104,10 @@ class BoundBuilder:
         source: protocols.VariableSource,
         make_adder: Callable[[], protocols.Adder | None] | None = None,
         goals: Sequence[protocols.Goal] = (),
+        sample: bool = False,
     ) -> protocols.BatchedActor:
         """An actor for a batch of environments. Without `make_adder`, it evaluates. `goals` are for its adders."""
-        policy = self.policy if make_adder else self.make_evaluation_policy()
+        policy = self.policy if make_adder else self.make_evaluation_policy(sample)
 
         def make(number: int) -> tuple[protocols.Actor, protocols.Adder | None]:
             # Not the environment's seed itself, or the two would draw the same numbers.

@@ -9,8 +9,7 @@ import dm_env
 from acme.adders import Adder
 
 from acmekit import acme_compat, protocols, replay, specs
-from acmekit.actors import Actor, EnvironmentLoop
-from acmekit.actors.wages import WageWatch
+from acmekit.actors import EnvironmentLoop
 from acmekit.adders import BatchAdder, EpisodeAdder
 from acmekit.adders.base import WindowAdder
 from acmekit.envs.inspection.normalisers import Statistics
@@ -68,18 +67,15 @@ class RolloutWorker:
             goals = agent.goals_of(self.environments)
             actor = agent.make_actor(own_seeds[0], actor_context, source, self._make_adder, goals)
             self._closing = closing.pop_all()
-        self._holding_adders: list[WindowAdder] = []
-        if type(actor) is Actor:  # Another may change an adder's tables from one step to the next.
-            windowed = [adder for adder in self._own_adders if isinstance(adder, WindowAdder)]
-            self._holding_adders = [adder for adder in windowed if adder.write_in_chunks()]
+        windowed = [adder for adder in self._own_adders if isinstance(adder, WindowAdder)]
+        self._holding_adders = [adder for adder in windowed if adder.write_in_chunks()]
         self.writes_in_chunks = bool(self._holding_adders)
         """Whether items wait in the adders until `write_held` is called."""
         self._loop = EnvironmentLoop(
             self.environments,
             actor,
             lambda: f"at step {source.counts().actor_steps + 1:,}",
-            WageWatch(),
-            context.options.log_info,
+            info_names=context.options.log_info,
         )
 
     def _make_adder(self) -> protocols.Adder | None:

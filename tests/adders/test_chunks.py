@@ -89,15 +89,34 @@ def test_no_more_items_are_held_than_the_adder_says(make, size):
     assert all(written <= said for written, said in counts) and any(0 < written == said for written, said in counts)
 
 
-@pytest.mark.parametrize("method", [None, "write", "add_batch", "reset"])
-def test_an_adder_that_overrides_a_method_of_writing_holds_nothing_back(method):
-    own = {method: lambda *arguments: getattr(NStepAdder, method)(*arguments)} if method else {}
+def add_a_step(adder):
+    adder.add_first_batch(np.zeros(2), np.ones(2, bool))
+    adder.add_batch(np.zeros(2), BatchStep(*[np.ones(2)] * 3, np.zeros(2, bool), np.ones(2, bool)))
+
+
+@pytest.mark.parametrize(("in_chunks", "held"), [(True, 2), (False, 0)])
+def test_an_adder_holds_items_back_unless_its_class_says_otherwise(in_chunks, held):
+    class Own(NStepAdder):
+        writes_in_chunks = in_chunks
+
+        def write(self, items):
+            super().write(items)
+
     with client_of([queue()], "memory") as client:
-        adder = type("Own", (NStepAdder,), own)(client)
+        adder = Own(client)
         adder.write_in_chunks()
-        adder.add_first_batch(np.zeros(2), np.ones(2, bool))
-        adder.add_batch(np.zeros(2), BatchStep(*[np.ones(2)] * 3, np.zeros(2, bool), np.ones(2, bool)))
-        assert (adder.held_items, client.written["priority_table"]) == ((0, 2) if method else (2, 0))
+        add_a_step(adder)
+        assert (adder.held_items, client.written["priority_table"]) == (held, 2 - held)
+
+
+def test_held_items_go_to_the_table_of_their_own_step():
+    with client_of([queue("first"), queue("second")], "memory") as client:
+        adder = NStepAdder(client, table="first")
+        adder.write_in_chunks()
+        add_a_step(adder)
+        adder.table = "second"
+        adder.reset()
+        assert (client.written["first"], client.written["second"]) == (2, 0)
 
 
 @pytest.mark.parametrize("n_step", [1, 2])

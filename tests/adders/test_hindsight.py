@@ -166,14 +166,12 @@ def test_what_cannot_be_relabelled_is_refused(experiment, message, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_subclass_keeps_its_own_settings_of_these_names():
+def test_a_config_that_declares_hindsight_again_changes_its_default():
     @dataclasses.dataclass(frozen=True, kw_only=True)
-    class Older(DQNConfig):
+    class Relabelling(DQNConfig):
         hindsight: bool = True
-        dataset: str = "demonstrations.npz"
 
-    builder = DQNBuilder(Older())
-    assert not builder.uses_goals and builder.config.dataset == "demonstrations.npz"
+    assert DQNBuilder(Relabelling()).uses_goals
 
 
 def test_an_achieved_goal_outside_the_region_of_the_desired_ones_stays_as_it_is():

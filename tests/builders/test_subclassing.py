@@ -29,7 +29,7 @@ from scratch import TableBuilder
 from acmekit import UsageError, references, replay
 from acmekit.acme_compat import AdaptedLearner
 from acmekit.adders import NStepAdder
-from acmekit.builders import DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder, registry
+from acmekit.builders import DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder
 from acmekit.builders.presets import find_preset
 from acmekit.cli import main
 from acmekit.learners import LearnerWrapper, LossOutput, Part
@@ -47,7 +47,7 @@ EVERY_LAUNCHER = ["single", *(pytest.param(launcher, marks=pytest.mark.slow) for
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("launcher", EVERY_LAUNCHER)
 def test_a_builder_from_scratch_learns_under_every_launcher_until_it_reaches_a_return(launcher, tmp_path):
-    options = {"launcher": launcher, "num_envs": 2, "eval_episodes": 10}
+    options = {"launcher": launcher, "num_envs": 2, "eval_episodes": 10, "replay": ENGINES[0]}
     periodic = {"eval_every": 200, "stop_at_return": Match.best}
     result = train(experiment := tiny(steps=10**6, builder=TableBuilder()), tmp_path, **options, **periodic)
     assert (result.status, result.stopped_early, result.eval_return) == ("finished", True, Match.best)
@@ -81,6 +81,8 @@ def test_overriding_only_the_tables_takes_any_selectors_and_further_tables(engin
 
 
 class OwnDataset(DQNBuilder):
+    needs_reverb = True
+
     def make_dataset_iterator(self, replay_client):
         address, reverb = replay_client.server_address, load_reverb()
         dataset = reverb.TrajectoryDataset.from_table_signature(
@@ -92,12 +94,16 @@ class OwnDataset(DQNBuilder):
 @needs_reverb
 def test_a_dataset_of_reverbs_own_trains_and_the_memory_engine_says_that_it_needs_reverb(tmp_path):
     experiment = tiny(steps=600, builder=OwnDataset(DQNConfig(**LEARNS)))
-    with pytest.raises(UsageError, match=r"server_address.*needs real Reverb"):
-        train(experiment, tmp_path, replay="memory")
+    undeclared = OwnDataset(DQNConfig(**LEARNS))
+    undeclared.needs_reverb = False
+    with pytest.raises(UsageError, match=r"(?s)server_address.*needs_reverb"):
+        train(tiny(builder=undeclared), tmp_path)
     assert train(experiment, tmp_path).eval_return == Match.best
 
 
 class WithAcmesAdder(DQNBuilder):
+    needs_reverb = True
+
     def make_adder(self, replay_client):
         from acme.adders.reverb import NStepTransitionAdder
 
@@ -258,7 +264,7 @@ def test_a_plugin_is_listed_checked_trained_and_resumed_beside_a_broken_one(tmp_
     entry = re.search(r'(?m)^d4pg = "(.*)"', (EXPERIMENTS / "d4pg/pyproject.toml").read_text())[1]
     (info := tmp_path / "plugins-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: plugins\nVersion: 1\n")
-    entries = f"d4pg = {entry}\nbad = nowhere:B\ndqn = nowhere:B\nPPO = {entry}\nbc = {entry}\n"
+    entries = f"d4pg = {entry}\nbad = nowhere:B\n"
     (info / "entry_points.txt").write_text(f"[acmekit.builders]\n{entries}")
     for path in (tmp_path, EXPERIMENTS / "d4pg"):
         monkeypatch.syspath_prepend(path)
@@ -266,7 +272,6 @@ def test_a_plugin_is_listed_checked_trained_and_resumed_beside_a_broken_one(tmp_
     listed = capsys.readouterr().out
     assert re.findall(r"(\w+) +BROKEN.*cannot import nowhere", listed) == ["bad"] and "presets: Pendulum-v1" in listed
     assert main(["train", "bad", MATCH]) == 2
-    assert registry.find("ppo") is registry.find("bc") is registry.find("d4pg")
 
     run = ["d4pg", "acmekit.testing:Reach", "--hidden-sizes", "32", "--batch-size", "32", "--n-step", "1"]
     run += ["--discount", "0", "--min-return", "-1", "--max-return", "0", "--min-replay-size", "100"]

@@ -45,10 +45,8 @@ class HandBuilt(Intolerant):
 class RarelyFetching(Actor):
     """As Acme's actors are, which take one environment each."""
 
+    batched = False
     calls = 0
-
-    def select_action(self, observation):
-        return super().select_action(observation)
 
     def update(self, wait=False):
         if self.calls % 50 == 0:
