@@ -213,11 +213,6 @@ def longest_period_of(learner: protocols.Learner) -> int:
     return getattr(learner, "longest_period", 1)
 
 
-def is_split(learner: protocols.Learner) -> TypeGuard[protocols.SplitLearner]:
-    """Whether a learner's steps can be taken in parts, without bypassing an override of `step` or `get_variables`."""
-    return _nearest_with(learner, "step", "get_variables") >= {"begin_step", "finish_step", "send_priorities"}
-
-
 def warm_start(learner: protocols.Learner, restore: Callable[[Nest], Nest]) -> None:
     """Starts a learner from another run's weights, by its own `warm_start` if it has one.
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from acmekit import replay
 from acmekit.specs import EnvironmentSpec
-from acmekit.system.worker import Worker
 from acmekit.types import BatchStep, Counts, Nest
 
 __all__ = [
@@ -56,19 +55,6 @@ class Learner(VariableSource, Protocol):
 
     def restore(self, state: Nest) -> None:
         """Continues from what `save` gave."""
-
-
-class SplitLearner(Learner, Protocol):
-    """A learner whose `step` is these three calls in a row, so that another thread can do its computing."""
-
-    def begin_step(self, worker: Worker | None = None) -> None:
-        """Takes one dataset element, and has `worker` compute on it. Without one, this thread does."""
-
-    def finish_step(self) -> None:
-        """Waits for the step that has begun, if there is one. Only now do the weights for actors change."""
-
-    def send_priorities(self) -> None:
-        """Gives replay the priorities from the steps that have finished."""
 
 
 class Adder(Protocol):

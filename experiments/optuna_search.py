@@ -27,7 +27,7 @@ def objective(trial: optuna.Trial, steps: int) -> float:
         n_step=trial.suggest_int("n_step", 1, 5),
     )
     with tempfile.TemporaryDirectory() as out:
-        result = acmekit.run(experiment, out, callbacks=[prune], replay="memory", eval_every=eval_every, progress=False)
+        result = acmekit.run(experiment, out, callbacks=[prune], eval_every=eval_every, progress=False)
     if result.stopped_early:
         raise optuna.TrialPruned
     return result.eval_return

@@ -49,8 +49,6 @@ class Actor(acme.Actor):
         self._has_checked_extras = False
         self._calls_acmes_adder = False
         """Whether it is driven by Acme's one-environment methods, and so calls the adder's."""
-        observations = environment_spec.observations
-        self._checks_masks = specs.is_masked(observations) and isinstance(environment_spec.actions, specs.DiscreteArray)
         if policy.priorities:
             acme_compat.set_priority_fn(adder, self._first_priorities)
 
@@ -106,8 +104,6 @@ class Actor(acme.Actor):
         leaves, structure = jax.tree_util.tree_flatten((action, extras))
         action, self._extras = structure.unflatten(map(np.asarray, leaves))
         self._first.fill(0)  # Only now that the results are here, as JAX may read the notes until then.
-        if self._checks_masks:
-            _check_legal(action, observation[specs.MASK])
         return action
 
     def observe_batch(self, action: Nest, step: BatchStep) -> None:
@@ -157,15 +153,6 @@ class Actor(acme.Actor):
         priorities = self.policy.compiled_priorities
         assert priorities is not None
         return np.asarray(priorities(self._params, jax.tree.map(lambda leaf: leaf[rows], items)))[:count]
-
-
-def _check_legal(action: np.ndarray, mask: np.ndarray) -> None:
-    is_legal = mask[np.arange(len(action)), action]
-    if not is_legal.all() and mask[is_legal == 0].any():
-        raise UsageError(
-            "the policy chose an action that the environment's mask forbids.\n"
-            "Read networks.action_mask(inputs.observation) in make_policy, or set obeys_action_masks = False."
-        )
 
 
 def _check_extras(extras: Nest, spec: Nest) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import dm_env
 import jax
+import numpy as np
 
 from acmekit import acme_compat, protocols, replay, specs
 from acmekit.adders import BatchAdder
@@ -227,8 +228,6 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
         self.demonstrations = demonstrations
         self.share = share
         self.share_iterator = share_iterator
-        if demonstrations:  # They come without masks.
-            self.obeys_action_masks = False
 
     def make_replay_tables(
         self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None
@@ -330,8 +329,9 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
         extras = specs.zeros(self.extras_spec(spec, policy))
         adder.table = self.name
         adder.more_tables = []
-        for episode in demonstrations(spec):
+        for episode in demonstrations(specs.without_masks(spec)):
             for number, (action, timestep) in enumerate(episode):
+                timestep = timestep._replace(observation=_with_masks(spec.observations, timestep.observation))
                 if number == 0:
                     adder.add_first(timestep)
                 else:
@@ -342,3 +342,15 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
                 f"the demonstrations gave {client.written[self.name]:,} items, but table {self.name!r} needs "
                 f"{table.min_size:,}.\nGive more episodes."
             )
+
+
+def _with_masks(spec: Nest, observation: Nest) -> Nest:
+    """An observation with a mask wherever the spec has one beside it. Where it has none, every action is legal."""
+
+    def masked(node_spec: Nest, node: Nest) -> Nest:
+        if not specs.is_masked(node_spec) or specs.is_masked(node):
+            return node
+        return {specs.MASK: np.ones(node_spec[specs.MASK].shape, np.int8), specs.UNMASKED: node}
+
+    has_masks = specs.without_masks(spec) is not spec
+    return jax.tree.map(masked, spec, observation, is_leaf=specs.is_masked) if has_masks else observation

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import jax
 
 from acmekit import acme_compat, protocols, replay, specs
+from acmekit.actors.masks import MaskedActor, explaining_masks
 from acmekit.builders.base import require_precision
 from acmekit.envs import EnvironmentBatch, Spaces
 from acmekit.envs.goals import goals_of
@@ -33,12 +34,13 @@ class BoundBuilder:
             self.networks = experiment.network_factory(seen_by_networks)
         else:
             self.networks = acme_compat.make_networks(self._builder, seen_by_networks)
-        try:
-            self.policy = self._builder.make_policy(self.networks, self.spec, evaluation=False)
-        except AttributeError as error:
-            if experiment.network_factory and error.obj is self.networks:
-                self._refuse_networks()
-            raise
+        with explaining_masks(self.spec):
+            try:
+                self.policy = self._builder.make_policy(self.networks, self.spec, evaluation=False)
+            except AttributeError as error:
+                if experiment.network_factory and error.obj is self.networks:
+                    self._refuse_networks()
+                raise
 
     def _refuse_networks(self) -> None:
         """Refuses what a network factory returned, if the builder's own networks show what it should have been."""
@@ -51,7 +53,8 @@ class BoundBuilder:
 
     def make_tables(self) -> list["replay.Table"]:
         """The builder's tables, with the experience table first, once they have passed their checks."""
-        tables = acme_compat.make_replay_tables(self._builder, self.spec, self.policy)
+        with explaining_masks(self.spec):
+            tables = acme_compat.make_replay_tables(self._builder, self.spec, self.policy)
         if not isinstance(tables, Sequence) or not all(isinstance(table, replay.Table) for table in tables):
             raise UsageError(f"make_replay_tables must return a list of tables, but it returned {tables!r:.80}.")
         check_settings([replay.describe(table) for table in tables])
@@ -85,7 +88,8 @@ class BoundBuilder:
     ) -> acme_compat.AdaptedLearner:
         """A new learner."""
         key = jax.random.PRNGKey(seed)
-        learner = self._builder.make_learner(key, self.networks, dataset, logger_fn, self.spec, client, counter)
+        with explaining_masks(self.spec):
+            learner = self._builder.make_learner(key, self.networks, dataset, logger_fn, self.spec, client, counter)
         require_precision(acme_compat.config_of(self._builder), learner)
         return acme_compat.AdaptedLearner(learner)
 
@@ -117,4 +121,5 @@ class BoundBuilder:
                 acme_compat.set_goals(adder, goals[number:], seed + number)
             return self._builder.make_actor(key, policy, self.spec, source, adder), adder
 
-        return acme_compat.batched_actor(make, context)
+        actor = acme_compat.batched_actor(make, context)
+        return MaskedActor(actor, self.spec) if make_adder and specs.is_masked(self.spec.observations) else actor

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 import acme
 
 from acmekit import acme_compat, protocols, replay
+from acmekit.actors.masks import explaining_masks
 from acmekit.errors import RunError
 from acmekit.replay.samples import rows_of
 from acmekit.runs import status
 from acmekit.system.stopping import Stop
 from acmekit.training.bound_builder import BoundBuilder
-from acmekit.training.overlap import OverlappedLearner
+from acmekit.training.overlap import OverlappedLearner, shared_learner_in
 from acmekit.training.tracking.counters import Counters
 from acmekit.training.tracking.phase_timer import PhaseTimer
 from acmekit.training.weights import HeldVariables
@@ -35,6 +36,7 @@ class LearnerDriver(acme.VariableSource):
         phases: PhaseTimer,
         stop: Stop,
     ) -> None:
+        self._spec = agent.spec
         self._counters = counters
         self._phases = phases
         self._stop = stop
@@ -61,10 +63,10 @@ class LearnerDriver(acme.VariableSource):
         return rows_of(element, slice(self._counters.left * batch_size))
 
     def overlap(self) -> None:
-        """From now on, `step` leaves its computing to another thread, if the learner is one that can be split so."""
+        """From now on, `step` leaves its computing to another thread, if the learner is or wraps the shared one."""
         learner = self.learner.original
-        if acme_compat.is_split(learner):
-            self._overlapped = OverlappedLearner(learner, self._counters.learner_steps)
+        if shared := shared_learner_in(learner):
+            self._overlapped = OverlappedLearner(learner, shared, self._counters.learner_steps)
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
         """The weights for each name. When steps overlap, the policy's are those from before the latest step."""
@@ -103,7 +105,8 @@ class LearnerDriver(acme.VariableSource):
         self._updates_before = self.learner.updates
         self._counters.update_learner_counter()
         try:
-            self._step()
+            with explaining_masks(self._spec):
+                self._step()
         except StopIteration:
             raise RunError("the dataset ended.\nmake_dataset_iterator must return an endless iterator.") from None
 

@@ -9,25 +9,34 @@ from collections.abc import Sequence
 import jax
 
 from acmekit import protocols
+from acmekit.learners import Learner, LearnerWrapper
 from acmekit.system.worker import Worker
 from acmekit.types import Nest
+
+
+def shared_learner_in(learner: protocols.Learner) -> Learner | None:
+    """The shared learner that this one is, or that it wraps. Only that can leave its computing to a thread."""
+    while isinstance(learner, LearnerWrapper):
+        learner = learner.learner
+    return learner if isinstance(learner, Learner) else None
 
 
 class OverlappedLearner:
     """Has a thread compute a learner's steps, and meanwhile gives actors the weights from before the latest one.
 
     Args:
-        learner: The learner.
+        learner: The builder's learner, whose `step` and `get_variables` are called as ever, in this thread.
+        shared: The shared learner within it.
         updates: The run's updates so far.
     """
 
-    def __init__(self, learner: protocols.SplitLearner, updates: int) -> None:
+    def __init__(self, learner: protocols.Learner, shared: Learner, updates: int) -> None:
         self.is_under_way = False
         """Whether a step has begun and not been finished."""
         self.updates_for_actors = updates
         self._learner = learner
+        self._shared = shared
         (self._policy,) = learner.get_variables(["policy"])
-        self._has_compiled = False
         self._worker = Worker()
         # What a block such as `with jax.disable_jit()` sets does not reach another thread.
         self._has_same_settings = self._worker.submit(lambda: jax.config.values).result() == jax.config.values
@@ -36,20 +45,20 @@ class OverlappedLearner:
         """Hands over what the last step gave, which has brought the run to `updates`, and begins the next."""
         (self._policy,) = self._learner.get_variables(["policy"])
         self.updates_for_actors = updates
-        # The first step runs the user's loss, which belongs in the thread that a debugger and Ctrl-C reach.
-        self._learner.begin_step(self._worker if self._has_compiled and self._has_same_settings else None)
-        self._has_compiled = True
+        self._learner.step()
         self.is_under_way = True
-        self._learner.send_priorities()
+        # Only now, as the first step traces the user's loss, which belongs in the thread that a debugger reaches.
+        if self._has_same_settings:
+            self._shared.worker = self._worker
 
     def finish_step(self) -> None:
         """Waits for the step that is under way."""
         self.is_under_way = False
-        self._learner.finish_step()
+        self._shared.finish_step()
 
     def send_priorities(self) -> None:
         """Gives replay the priorities that the next step would otherwise bring."""
-        self._learner.send_priorities()
+        self._shared.send_priorities()
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
         """The weights for each name. For any but "policy", this waits for the step that is under way."""
@@ -57,4 +66,5 @@ class OverlappedLearner:
 
     def close(self) -> None:
         """Ends the thread, after any step that it computes."""
+        self._shared.worker = None
         self._worker.close(timeout=None)
