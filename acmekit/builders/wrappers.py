@@ -161,8 +161,8 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
             key = [random_key] if name == "make_parts" else []
             if name not in called and not self._passes_on(name, *key, networks, environment_spec):
                 raise UsageError(
-                    f"a wrapper's {name} would be ignored, as {type(self.builder).__name__} makes its own learner "
-                    "without it.\nOverride make_learner instead."
+                    f"{type(self).__name__}'s {name} would be ignored, as the agent that it wraps makes its own "
+                    "learner without it.\nOverride make_learner instead."
                 )
         return learner
 

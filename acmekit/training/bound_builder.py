@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import jax
 
-from acmekit import acme_compat, protocols, replay, specs
+from acmekit import acme_compat, privacy, protocols, replay, specs
 from acmekit.actors.masks import MaskedActor, explaining_masks
 from acmekit.builders.base import require_precision
 from acmekit.envs import EnvironmentBatch, Spaces
@@ -31,7 +31,7 @@ class BoundBuilder:
         self.has_stochastic_policy = acme_compat.has_stochastic_policy(self._builder, self.spec)
         seen_by_networks = specs.without_masks(self.spec)
         if experiment.network_factory:
-            self.networks = experiment.network_factory(seen_by_networks)
+            self.networks = privacy.resolve_partial(experiment.network_factory)(seen_by_networks)
         else:
             self.networks = acme_compat.make_networks(self._builder, seen_by_networks)
         with explaining_masks(self.spec):

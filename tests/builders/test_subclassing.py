@@ -190,7 +190,7 @@ def test_each_wrappers_loss_is_used_once_through_wrappers_that_make_learners(tmp
 
 
 def test_a_wrappers_loss_that_the_learner_would_ignore_is_refused(tmp_path):
-    with pytest.raises(UsageError, match="make_loss would be ignored, as TableBuilder"):
+    with pytest.raises(UsageError, match="Marked's make_loss would be ignored"):
         train(tiny(builder=Marked(WrapperBuilder(TableBuilder()))), tmp_path, replay="memory")
 
 
