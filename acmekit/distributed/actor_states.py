@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from acmekit.distributed.messages import ActorReport
+from acmekit.distributed.messages import IDLE, ActorReport
 from acmekit.runs.status import ActorStatus
 
 _SILENT_SECONDS = 15.0
@@ -44,6 +44,15 @@ class ActorStates:
         # A copy, since the watchdog's thread calls this too.
         return {heard.report.actor: heard for heard in list(self._by_process.values())}
 
+    def indices(self) -> set[int]:
+        """The actors that are expected, and any others that have reported."""
+        return {*range(self.expected), *self._by_actor()}
+
+    def idle_since(self, moment: float) -> set[int]:
+        """The actors whose last report came after this `time.monotonic`, and said that they wait for a rollout."""
+        reports = [heard.report for heard in self._by_process.values() if heard.at > moment]
+        return {report.actor for report in reports if report.doing == IDLE}
+
     def statuses(self) -> dict[str, ActorStatus]:
         """The entries of status.json for the actors that have stepped."""
         statuses = {}
@@ -61,7 +70,7 @@ class ActorStates:
         """What each of the first few actors was last doing, for a message about a stall."""
         latest = self._by_actor()
         phrases = []
-        for index in sorted({*latest, *range(self.expected)})[:_MOST_DESCRIBED]:
+        for index in sorted(self.indices())[:_MOST_DESCRIBED]:
             if heard := latest.get(index):
                 phrases.append(f"actor {index} was {heard.report.doing} {heard.age:,.0f} s ago")
             else:

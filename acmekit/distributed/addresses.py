@@ -1,6 +1,7 @@
 """How a node finds the replay server."""
 
 import dataclasses
+import ipaddress
 import logging
 import socket
 import time
@@ -11,14 +12,13 @@ from acmekit.replay.addresses import engine_at, unreachable
 from acmekit.replay.served.link import Endpoint
 from acmekit.runs import RunDirectory, summary
 from acmekit.runs.nodes import NodeFiles
-from acmekit.runs.options import RunOptions
+from acmekit.runs.options import CONNECT_SECONDS, RunOptions
 from acmekit.system.periodic import Interval
 from acmekit.system.stopping import Stop
 
 _log = logging.getLogger(__name__)
 
 _SECONDS_AT_AN_ADDRESS = 30
-_SECONDS_THROUGH_A_DIRECTORY = 600
 _REPORT_SECONDS = 20.0
 _BRIDGES = ("docker", "br-", "virbr")
 
@@ -43,7 +43,7 @@ class AddressResolver:
         """The resolver for the address in the options or, if they have none, for the directory."""
         if options.address:
             return dataclasses.replace(cls.at(options, [options.address]), directory=directory)
-        return cls(options.connect_seconds or _SECONDS_THROUGH_A_DIRECTORY, directory=directory)
+        return cls(options.connect_seconds or CONNECT_SECONDS, directory=directory)
 
     @classmethod
     def at(cls, options: RunOptions, addresses: list[str]) -> "AddressResolver":
@@ -53,7 +53,7 @@ class AddressResolver:
     @classmethod
     def under_supervisor(cls, options: RunOptions, addresses: list[str]) -> "AddressResolver":
         """As `at`, but patient with a server that it has reached, since the supervisor notices if that has died."""
-        patience = options.connect_seconds or _SECONDS_THROUGH_A_DIRECTORY
+        patience = options.connect_seconds or CONNECT_SECONDS
         return dataclasses.replace(cls.at(options, addresses), seconds_once_reached=patience)
 
     def after_a_loss(self) -> "AddressResolver":
@@ -99,4 +99,8 @@ def own_hosts() -> list[str]:
         for entry in interfaces[name]:
             if entry.family == socket.AF_INET and not entry.address.startswith("127."):
                 hosts.append(entry.address)
+            elif entry.family == socket.AF_INET6:
+                address = ipaddress.IPv6Address(entry.address)
+                if not (address.is_loopback or address.is_link_local):
+                    hosts.append(f"[{address}]")
     return hosts

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from acmekit import replay
 from acmekit.distributed.addresses import AddressResolver, RunFinished
@@ -17,7 +17,7 @@ from acmekit.replay.reverb.loading import load_reverb
 from acmekit.replay.served.client import ServedClient
 from acmekit.replay.served.link import Endpoint, Link
 from acmekit.replay.tables import spec_of
-from acmekit.system.periodic import PeriodicTask
+from acmekit.system.periodic import Patience, PeriodicTask
 from acmekit.system.stopping import Stop
 
 _log = logging.getLogger(__name__)
@@ -42,6 +42,8 @@ class Connection(abc.ABC):
     def __init__(self, address: str, stop: Stop) -> None:
         self.address = address
         self._stop = stop
+        self._limit: Patience | None = None
+        self._awaited = ""
         self._closing = contextlib.ExitStack()
 
     @abc.abstractmethod
@@ -63,6 +65,18 @@ class Connection(abc.ABC):
     def check(self) -> None:
         """Raises if the node should stop, or if the connection is known to be lost."""
         self._stop.check()
+        if self._limit and self._limit.is_over():
+            limit, self._limit = self._limit, None
+            raise RunError(f"waited {limit.seconds:g} s for {self._awaited}.\nResume, or raise --connect-seconds.")
+
+    @contextlib.contextmanager
+    def limited(self, seconds: float, awaited: str) -> Iterator[None]:
+        """A block in which `check` also raises once it has lasted this long."""
+        self._limit, self._awaited = Patience(seconds), awaited
+        try:
+            yield
+        finally:
+            self._limit = None
 
     def close(self) -> None:
         """Closes every client that it made."""

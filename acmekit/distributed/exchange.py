@@ -9,9 +9,10 @@ from acmekit.distributed.actor_states import ActorStates
 from acmekit.distributed.control import ControlPlane
 from acmekit.distributed.messages import ActorReport, RunStatus
 from acmekit.distributed.variables import VariableServer
+from acmekit.errors import RunError
 from acmekit.runs.identity import Identity
 from acmekit.runs.secrets import without_secrets
-from acmekit.system.periodic import Interval
+from acmekit.system.periodic import Interval, Patience
 from acmekit.training.trainer import Trainer
 
 _EXCHANGE_SECONDS = 0.1
@@ -22,7 +23,10 @@ _LAST_PAUSES = 4
 
 
 class Exchange:
-    """A hook that runs ten times a second, until it has told the actors that the run has all its steps."""
+    """A hook that runs ten times a second, until it has told the actors that the run has all its steps.
+
+    It ends the run if no actor has reported for `patience` seconds.
+    """
 
     def __init__(
         self,
@@ -32,6 +36,7 @@ class Exchange:
         identity: Identity,
         actors: ActorStates,
         variables: VariableServer,
+        patience: float,
     ) -> None:
         self._plane = plane
         self._trainer = trainer
@@ -40,6 +45,7 @@ class Exchange:
         self._actors = actors
         self._variables = variables
         self._interval = Interval(_EXCHANGE_SECONDS, starts_due=True)
+        self._patience = Patience(patience)
         self._sent_at = 0.0
         self._last_status: RunStatus | None = None
         self._row_intervals = collections.defaultdict[int, Interval](
@@ -60,6 +66,11 @@ class Exchange:
                     self._hear_actor(report)
                 else:
                     self._trainer.scores.record(report.result, report.weights)
+        if self._patience.is_over() and not counters.has_all_steps:
+            raise RunError(
+                f"no actor has been heard from for {self._patience.seconds:g} s.\n"
+                "Check that the actors can start, or raise --connect-seconds."
+            )
         self._actors.forget_the_departed()
         is_urgent = counters.has_all_steps or not traffic[control.STATUS.name].held
         is_due = time.monotonic() >= self._sent_at + self._pause() - _EXCHANGE_SECONDS
@@ -69,6 +80,7 @@ class Exchange:
     def _hear_actor(self, report: ActorReport) -> None:
         counters, metrics = self._trainer.counters, self._trainer.metrics
         self._actors.hear(report)
+        self._patience.renew()
         counters.actor_steps += report.new_steps
         if report.normalisers:
             counters.normalisers = report.normalisers.copy

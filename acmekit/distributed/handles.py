@@ -12,6 +12,7 @@ from typing import Protocol
 from acmekit.distributed.pickling import PACKAGE_FOLDER
 from acmekit.runs import RunDirectory
 from acmekit.runs.nodes import NodeFiles, Outcome
+from acmekit.system import graces
 
 
 class NodeHandle(Protocol):
@@ -112,7 +113,8 @@ class ChildProcess:
         """Ends it and all that it has started."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # One that a hung disk holds ends only when that answers.
+            self._process.wait(graces.AFTER_THE_LEARNER)
 
 
 def _last_words(directory: RunDirectory, name: str, how_it_died: str) -> Outcome:

@@ -10,6 +10,9 @@ from acmekit.runs.identity import Identity
 from acmekit.training.weights import HeldVariables, RolloutRequest
 from acmekit.types import Counts, Nest
 
+IDLE = "waiting for the weights of the next rollout"
+"""What an on-policy actor is `doing` once it has written its share."""
+
 
 @dataclasses.dataclass(frozen=True)
 class RunStatus:

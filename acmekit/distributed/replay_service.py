@@ -141,7 +141,7 @@ def _channels(context: RunContext) -> list[str]:
     """This launch's channels and those in the snapshot, since Reverb refuses one with a table that is not declared."""
     earlier = context.directory.read(_CHANNELS_FILE).get("names", ())
     names = sorted({*control.channel_names(context.options), *earlier})
-    if context.options.save_replay:
+    if context.options.save_replay is not False:
         context.directory.write(_CHANNELS_FILE, {"names": names})
     return names
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 import acme
 
@@ -19,14 +20,25 @@ _LOCKSTEP_SECONDS = 0.002
 
 
 class VariableServer:
-    """The learner's end. It publishes the weights after every `period` updates, at most 50 times a second."""
+    """The learner's end. It publishes the weights after every `period` updates, at most 50 times a second.
 
-    def __init__(self, plane: ControlPlane, trainer: Trainer, options: RunOptions, period: int) -> None:
+    `limited`, given what is awaited, makes a block whose wait has a limit.
+    """
+
+    def __init__(
+        self,
+        plane: ControlPlane,
+        trainer: Trainer,
+        options: RunOptions,
+        period: int,
+        limited: Callable[[str], AbstractContextManager[None]],
+    ) -> None:
         self.request: RolloutRequest | None = None
         """In an on-policy run, what goes with the weights."""
         self._plane = plane
         self._trainer = trainer
         self._period = period
+        self._limited = limited
         self._lockstep_actors = options.num_actors if options.lockstep else 0
         self._pause = 0.0 if options.lockstep else control.weights_pause(options.num_actors)
         self._version = 0
@@ -38,8 +50,10 @@ class VariableServer:
         weights.request = self.request
         self._plane.send(control.VARIABLES, weights)
         for actor in range(self._lockstep_actors):
-            self._trainer.phases.enter(f"waiting for actor {actor} to read its weights (--lockstep)")
-            self._plane.send(control.lockstep_channel(actor), weights)
+            awaited = f"actor {actor} to read its weights (--lockstep)"
+            self._trainer.phases.enter(f"waiting for {awaited}")
+            with self._limited(awaited):
+                self._plane.send(control.lockstep_channel(actor), weights)
         self._version = weights.taken_at.learner_steps
         self._not_before = time.monotonic() + self._pause
 

@@ -17,12 +17,12 @@ from acmekit.replay.served import access
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity
-from acmekit.runs.nodes import NodeFiles
+from acmekit.runs.nodes import NodeFiles, SnapshotLockHeld
 from acmekit.runs.options import RunOptions, for_resuming
 from acmekit.runs.status import Status
 from acmekit.runs.summary import RunResult, is_finished, read_summary
 from acmekit.system.output import native_output_to
-from acmekit.system.periodic import Interval
+from acmekit.system.periodic import Interval, Patience
 from acmekit.system.stopping import Stop
 from acmekit.training import recording
 from acmekit.training.context import RunContext
@@ -43,7 +43,13 @@ def launch(context: RunContext, stop: Stop) -> None:
 
 
 def serve(
-    directory: RunDirectory, stop: Stop, port: int | None, fallback: Path | None, listen_all: bool, engine: str | None
+    directory: RunDirectory,
+    stop: Stop,
+    port: int | None,
+    fallback: Path | None,
+    listen_all: bool,
+    engine: str | None,
+    connect_seconds: float,
 ) -> None:
     """Serves the run's tables until it finishes or fails. It outlasts a learner that is stopped and requeued."""
     if is_finished(directory):
@@ -53,7 +59,9 @@ def serve(
     if fallback and not _memory_snapshot_in(fallback):
         newest_checkpoint(fallback)
     with directory.lock("nodes/.serve.lock"):
-        _wait_until(directory.holds_run, f"`acmekit learn` to write its settings into {directory}", stop)
+        _wait_until(
+            directory.holds_run, f"`acmekit learn` to write its settings into {directory}", stop, connect_seconds
+        )
         earlier_summary = read_summary(directory)
         context = _recorded_context(directory, listen_all, engine)
         fallback = fallback and _snapshot_in(fallback, context.options.replay)
@@ -85,10 +93,13 @@ def _snapshot_in(path: Path, engine: str) -> Path:
 
 
 def _save_snapshot(context: RunContext, client: ReplayClient) -> None:
-    with NodeFiles(context.directory).saving_replay():
-        client.snapshot()
-        status = Status.read(context.directory)
-        snapshot_notes.write(context.directory, context.options.replay, status.actor_steps if status else 0)
+    try:
+        with NodeFiles(context.directory).saving_replay():
+            client.snapshot()
+            status = Status.read(context.directory)
+            snapshot_notes.write(context.directory, context.options.replay, status.actor_steps if status else 0)
+    except SnapshotLockHeld as error:
+        raise RunError(f"replay was not saved, as {error}.\nEnd that process before you resume.") from None
 
 
 def _recorded_context(directory: RunDirectory, listen_all: bool, engine: str | None) -> RunContext:
@@ -113,7 +124,13 @@ def _wait_for_the_end(directory: RunDirectory, earlier_summary: RunResult | None
         time.sleep(0.2)
 
 
-def act(resolver: AddressResolver, stop: Stop, index: int, make_context: Callable[[Identity, int], RunContext]) -> None:
+def act(
+    resolver: AddressResolver,
+    stop: Stop,
+    index: int,
+    make_context: Callable[[Identity, int], RunContext],
+    connect_seconds: float,
+) -> None:
     """Runs one actor. `make_context` is given the identity of the learner's run, and its steps so far."""
 
     def work(connection: Connection) -> None:
@@ -126,7 +143,7 @@ def act(resolver: AddressResolver, stop: Stop, index: int, make_context: Callabl
                 raise UsageError(f"the server at {connection.address} is not a run's.\nStart it with `acmekit serve`.")
             return statuses.held > 0
 
-        _wait_until(has_status, f"the learner to join replay at {connection.address}", stop)
+        _wait_until(has_status, f"the learner to join replay at {connection.address}", stop, connect_seconds)
         status = plane.receive(control.STATUS)
         if not status.stopped_early:
             context = make_context(status.identity, status.actor_steps)
@@ -138,9 +155,12 @@ def act(resolver: AddressResolver, stop: Stop, index: int, make_context: Callabl
     _log.info("the run has all its steps")
 
 
-def _wait_until(condition: Callable[[], bool], what: str, stop: Stop) -> None:
+def _wait_until(condition: Callable[[], bool], what: str, stop: Stop, seconds: float) -> None:
+    patience = Patience(seconds)
     report = Interval(_REPORT_SECONDS, starts_due=True)
     while not condition():
+        if patience.is_over():
+            raise RunError(f"waited {seconds:g} s for {what}.\nStart `acmekit learn`, or raise --connect-seconds.")
         if report.is_due():
             _log.info(f"waiting for {what}")
         stop.sleep(0.1)

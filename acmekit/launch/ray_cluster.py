@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import secrets
 from collections.abc import Iterator
 from unittest import mock
 
@@ -11,12 +12,16 @@ import psutil
 from acmekit.errors import UsageError, one_line
 from acmekit.replay.addresses import is_listening
 from acmekit.runs.options import RunOptions
+from acmekit.system.periodic import Patience
 from acmekit.system.processes import ProcessIdentity
 from acmekit.system.stopping import Stop
 from acmekit.system.versions import installed_version
+from acmekit.system.worker import Worker
 
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 _SMALLEST_OBJECT_STORE = 80 * 2**20
+_JOIN_SECONDS = 120.0
+_OTHER_RAY = "Install the Ray of acmekit's 'ray' extra, or start a cluster yourself and give --ray-address."
 
 # Ray has no public switch for either. Only outside cluster mode does it bind to loopback; and even with the
 # dashboard and usage reporting off, its API server would query the cloud providers' metadata addresses.
@@ -39,30 +44,64 @@ def connected(options: RunOptions, stop: Stop) -> Iterator[list[ProcessIdentity]
         yield []
         return
     earlier_children = set(psutil.Process().children())
-    try:
+    with contextlib.ExitStack() as stack:
         # Ray installs signal handlers of its own, which the end of this block takes back.
         with stop.on_signals(), mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"):
             if options.ray_address:
-                _join(options.ray_address)
+                _join(options.ray_address, options.connect_seconds or _JOIN_SECONDS, stop)
+                stack.callback(ray.shutdown)
             else:
+                stack.enter_context(_demanding_a_token())
+                stack.callback(ray.shutdown)
                 _start_local(options.num_actors)
         yield _agents(set(psutil.Process().children()) - earlier_children)
-    finally:
-        ray.shutdown()
 
 
-def _join(address: str) -> None:
+def _join(address: str, seconds: float, stop: Stop) -> None:
     import ray
 
     way_out = "Check --ray-address, and that this host is part of the cluster (`ray start`)."
     if address.startswith("ray://"):
         raise UsageError(f"Ray Client addresses are not supported, as replay runs on the driver's host.\n{way_out}")
-    if address.rpartition(":")[2].isdecimal() and not is_listening(address):  # Ray would try for many minutes.
+    if address.rpartition(":")[2].isdecimal() and not is_listening(address):
         raise UsageError(f"no Ray cluster answers at {address}.\n{way_out}")
+    patience = Patience(seconds)
+    # In another thread, since Ray tries a silent address for many minutes, and ignores signals meanwhile.
+    with contextlib.closing(Worker()) as worker:
+        worker.submit(lambda: ray.init(address, **_QUIET))
+        try:
+            while not worker.wait(0.1):
+                stop.check()
+                if patience.is_over():
+                    raise ConnectionError(f"it did not answer within {seconds:g} s (--connect-seconds)")
+        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+            raise UsageError(f"cannot join the Ray cluster at {address}: {one_line(error)}\n{way_out}") from None
+
+
+@contextlib.contextmanager
+def _demanding_a_token() -> Iterator[None]:
+    """A block in which a new cluster admits only this process. Ray 2.60 would run the code of any local user."""
+    from ray import _raylet
+
+    def read_environment() -> None:  # Ray does so only when it is imported.
+        _raylet.Config.initialize("")
+        _raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+    variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    earlier = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
     try:
-        ray.init(address, **_QUIET)
-    except (ConnectionError, RuntimeError, ValueError) as error:
-        raise UsageError(f"cannot join the Ray cluster at {address}: {one_line(error)}\n{way_out}") from None
+        read_environment()
+        if _raylet.get_authentication_mode() != _raylet.AuthenticationMode.TOKEN:
+            raise UsageError(
+                f"Ray {installed_version('ray')} would let other users into a local cluster.\n{_OTHER_RAY}"
+            )
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(earlier)
+        read_environment()
 
 
 def _start_local(cpus: int) -> None:
@@ -75,7 +114,7 @@ def _start_local(cpus: int) -> None:
             except (AttributeError, ImportError):
                 raise UsageError(
                     f"Ray {installed_version('ray')} has no {target}, which keeps a local cluster off the network.\n"
-                    "Install the Ray of acmekit's 'ray' extra, or start a cluster yourself and give --ray-address."
+                    f"{_OTHER_RAY}"
                 ) from None
         ray.init(
             "local",

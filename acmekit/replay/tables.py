@@ -142,14 +142,17 @@ class RatioConfig(Protocol):
 def ratio_limiter(config: RatioConfig) -> RateLimiter:
     """`SampleToInsertRatio` from a config's replay fields, or `MinSize` when it sets no ratio.
 
-    The fields `error_buffer` and `num_sgd_steps_per_step` are optional.
+    The fields `error_buffer` and `num_sgd_steps_per_step` are optional. So is `items_per_step`, for an adder that
+    stores each step several times: the size and the ratio then count real steps.
     """
     limiters = table_module().rate_limiters
-    ratio = config.samples_per_insert
-    if not ratio:
-        return limiters.MinSize(config.min_replay_size)
+    copies = getattr(config, "items_per_step", 1)
+    min_size = min(copies * config.min_replay_size, 2**31 - 1)
+    if not config.samples_per_insert:
+        return limiters.MinSize(min_size)
 
-    centre = config.min_replay_size * ratio
+    ratio = config.samples_per_insert / copies
+    centre = min_size * ratio
     buffer = getattr(config, "error_buffer", None)
     if buffer is None:
         buffer = centre * config.samples_per_insert_tolerance_rate
@@ -171,4 +174,4 @@ def ratio_limiter(config: RatioConfig) -> RateLimiter:
         if not isinstance(buffer, tuple):
             low = centre - needed / 2
         high = low + needed * (1 + 1e-9)  # Rounding must not leave the range under Reverb's minimum.
-    return limiters.SampleToInsertRatio(ratio, config.min_replay_size, (low, high))
+    return limiters.SampleToInsertRatio(ratio, min_size, (low, high))

@@ -5,13 +5,16 @@ import dataclasses
 import math
 import os
 import platform
+import time
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from acmekit.errors import UsageError
+from acmekit.errors import RunError, UsageError
 from acmekit.replay.served.access import TOKEN_VARIABLE
 from acmekit.runs import files
 from acmekit.runs.directory import RunDirectory
+from acmekit.system import graces
+from acmekit.system.periodic import PeriodicTask
 from acmekit.system.processes import ProcessIdentity
 
 _OWNER = "nodes/owner"
@@ -19,9 +22,13 @@ _ADDRESS = "nodes/address"
 _TOKEN = "nodes/token"
 _SAVING = "nodes/saving"
 _SNAPSHOT_LOCK = "nodes/.snapshot.lock"
-_PACKING = "nodes/packing"
-# Release 0.1.0 kept the owner's token in nodes/launch.json.
+# Stored runs may also have nodes/launch.json and nodes/packing.json.
 _NOT_NODES = ("owner", "launch", "address", "saving", "packing")
+_MARK_SECONDS = 1.0
+
+
+class SnapshotLockHeld(RunError):
+    """No snapshot could be begun."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +78,8 @@ class NodeFiles:
 
     def __init__(self, directory: RunDirectory) -> None:
         self._directory = directory
+        self._saving_mark: dict[str, object] = {}
+        self._marked_at = 0.0
 
     def owner(self) -> Owner | None:
         """The owner of the latest launch."""
@@ -159,21 +168,38 @@ class NodeFiles:
         finally:
             path.unlink(missing_ok=True)
 
-    def is_replay_packed(self) -> bool:
-        """Whether the latest Reverb server of this run packed its tables."""
-        return self._directory.read(_PACKING).get("is_packed", False)
-
     def is_saving_replay(self) -> bool:
-        """Whether a replay snapshot is being written, which a stop must wait for."""
-        return bool(self._directory.read(_SAVING))
+        """Whether a snapshot is being written, which a stop must wait for. A frozen or killed writer does not count."""
+        # By whether the mark changes, as the clocks of two hosts may differ.
+        mark = self._directory.read(_SAVING)
+        if mark != self._saving_mark:
+            self._saving_mark, self._marked_at = mark, time.monotonic()
+        return bool(mark) and time.monotonic() - self._marked_at < graces.SILENT_SNAPSHOT
 
     @contextlib.contextmanager
     def saving_replay(self) -> Iterator[None]:
-        """A block during which `is_saving_replay` is true, in every process. It waits for another process's block."""
+        """A block during which `is_saving_replay` is true, in every process.
+
+        It waits for another process's snapshot, and raises `SnapshotLockHeld` if the lock's holder is writing none.
+        """
+        deadline = time.monotonic() + graces.SNAPSHOT_LOCK
+
+        def require_progress() -> None:
+            nonlocal deadline
+            if self.is_saving_replay():
+                deadline = time.monotonic() + graces.SNAPSHOT_LOCK
+            elif time.monotonic() > deadline:
+                raise SnapshotLockHeld(f"a process that is not saving holds {self._directory.path / _SNAPSHOT_LOCK}")
+
+        def mark() -> None:
+            with contextlib.suppress(OSError):  # The snapshot meets a full disk too, and reports it.
+                self._directory.write(_SAVING, {"time": time.time()}, durable=False)
+
         # Of two snapshots at once, the first to end would delete the other's files.
-        with self._directory.lock(_SNAPSHOT_LOCK, patience=math.inf):
-            self._directory.write(_SAVING, {"replay": True}, durable=False)
+        with self._directory.lock(_SNAPSHOT_LOCK, patience=math.inf, on_wait=require_progress):
+            mark()
             try:
-                yield
+                with contextlib.closing(PeriodicTask("saving", _MARK_SECONDS, mark)):
+                    yield
             finally:
                 self._directory.remove(_SAVING)

@@ -12,6 +12,7 @@ from acmekit.settings import Settings, setting
 from acmekit.system.versions import installed_version
 
 MAX_ENVS = 4096
+CONNECT_SECONDS = 600.0
 LISTEN_ALL_HELP = "Open replay to other hosts. The memory engine admits those with the run's token; Reverb, anyone."
 _OF_ONE_LAUNCH = ("max_hours", "progress")
 
@@ -50,7 +51,9 @@ class Options:
         0, "Environment steps between checkpoints; 0 leaves only the timed ones.", minimum=0
     )
     keep_checkpoints: int | None = setting(2, "How many of the newest checkpoints stay. With none, all.", minimum=1)
-    save_replay: bool = setting(False, "Save the replay tables with each checkpoint.")
+    save_replay: bool | None = setting(
+        None, "Save replay with each checkpoint, whatever its size. With none, only when the run ends, up to 1 GB."
+    )
     max_hours: float | None = setting(None, "Save and stop after this long. Resuming starts the count again.", above=0)
     init_from: str | None = setting(None, "A run whose latest weights this one starts from.")
     listen_all: bool = setting(False, LISTEN_ALL_HELP)
@@ -59,7 +62,7 @@ class Options:
     ray_address: str | None = setting(None, "The Ray cluster to join. With none, a local one is started.")
     address: str | None = setting(None, "HOST:PORT of replay, for nodes started by hand.")
     connect_seconds: float | None = setting(
-        None, "How long to wait for replay. With none, 30 s at --address, or 600 s through a run directory.", above=0
+        None, "How long a node waits for another. With none, 600 s, but 30 s for replay at --address.", above=0
     )
     stall_seconds: float = setting(60.0, "Seconds without progress before a report of what is waiting.", above=0)
     log_every: int | None = setting(
@@ -115,7 +118,10 @@ class RunOptions(Options, Settings):
         if self.address and self.launcher != "manual":
             raise UsageError("address is only for `acmekit learn` and `acmekit act`.\nLeave --address out.")
         if self.address and not _is_host_and_port(self.address):
-            raise UsageError(f"address must be HOST:PORT, but it is {self.address!r:.80}.\nChange --address.")
+            raise UsageError(
+                f"address must be HOST:PORT, but it is {self.address!r:.80}.\n"
+                "Change --address. An IPv6 host goes in brackets, as in [::1]:7000."
+            )
 
 
 def lasting(saved: Options) -> dict[str, object]:
@@ -143,5 +149,5 @@ def for_resuming(saved: Options, given: Mapping[str, object]) -> dict[str, objec
 
 
 def _is_host_and_port(address: str) -> bool:
-    match = re.fullmatch(r"\S+:(\d+)", address)
+    match = re.fullmatch(r"(?:[^\s:]+|\[\S+\]):(\d+)", address)
     return match is not None and 0 < int(match[1]) < 2**16

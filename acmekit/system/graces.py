@@ -2,6 +2,10 @@
 
 REPEATED_SIGNAL = 0.5
 """Signals that follow each other within this time count as one: `make` and `timeout` pass on their group's signal."""
+SNAPSHOT_LOCK = 3.0
+"""After this, a save goes without its replay snapshot, unless the holder of the lock is writing one."""
+SILENT_SNAPSHOT = 10.0
+"""A process that writes a snapshot shows that it is alive. After this long without a sign, nobody waits for it."""
 BLOCKED_CALL = 5.0
 """After this, the watchdog breaks into a call that ignores a request to stop."""
 UNWINDING = BLOCKED_CALL + 5.0

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from acmekit.system.threads import start_thread
 
+_LONGEST_LOOK_SECONDS = 2.0
+
 
 class Interval:
     """A timer for a loop that does something every so many seconds. With `starts_due`, the first time is at once."""
@@ -22,6 +24,26 @@ class Interval:
             return False
         self._due_at = now + self._seconds
         return True
+
+
+class Patience:
+    """The limit of a wait that looks often. Time in which this process was busy or suspended hardly counts."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.renew()
+
+    def renew(self) -> None:
+        """Starts the wait again."""
+        self._waited = 0.0
+        self._looked_at = time.monotonic()
+
+    def is_over(self) -> bool:
+        """Whether the wait has reached its limit."""
+        now = time.monotonic()
+        self._waited += min(now - self._looked_at, _LONGEST_LOOK_SECONDS)
+        self._looked_at = now
+        return self._waited > self.seconds
 
 
 class StepInterval:

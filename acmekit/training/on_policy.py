@@ -5,7 +5,6 @@ items, and they wait. docs/architecture.md argues why no item is stale.
 """
 
 import logging
-import math
 from collections.abc import Callable, Sequence
 
 import acme
@@ -108,7 +107,7 @@ class Rollouts:
             _log.warning(
                 f"{waste:.0%} of the items come too late for their rollout, and are dropped. To waste none, use an "
                 f"UnrollAdder, make a rollout ({client.size:,} items) a multiple of the run's environments "
-                f"({client.num_environments:,}), and start no more actors than --num-actors."
+                f"({client.num_environments:,}), and run as many actors as --num-actors."
             )
 
 
@@ -157,7 +156,6 @@ class OnPolicyActor:
         index: int = 0,
     ) -> None:
         self._client = StampingClient(client)
-        self._num_actors = context.options.num_actors
         self._index = index
         self._source = _PinnedWeights(run)
         self._goal = 0
@@ -185,8 +183,7 @@ class OnPolicyActor:
         self._client.version = version
         self._source.weights = weights
         self._fetch()
-        share = math.ceil((request.items - self._index % self._num_actors) / self._num_actors)
-        self._goal = self._client.stamped + share
+        self._goal = self._client.stamped + request.share_of(self._index)
 
     def _fetch(self) -> None:
         before = self._source.fetches

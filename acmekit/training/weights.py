@@ -1,6 +1,7 @@
 """A policy's weights at one moment of a run."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,10 +12,17 @@ from acmekit.types import Counts, Nest
 
 
 class RolloutRequest(NamedTuple):
-    """What an on-policy learner asks of all its actors together: this many items in this table."""
+    """What an on-policy learner asks: this many items in this table, from these actors together."""
 
     table: str
     items: int
+    actors: Sequence[int] = (0,)
+
+    def share_of(self, actor: int) -> int:
+        """The items that the actor with this index is to write."""
+        if actor not in self.actors:
+            return 0
+        return math.ceil((self.items - self.actors.index(actor)) / len(self.actors))
 
 
 @dataclasses.dataclass(eq=False)

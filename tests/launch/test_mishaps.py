@@ -73,7 +73,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_a_newer_format_is_
         assert main([*TRAIN, "--out", str(tmp_path), "--steps", str(steps)]) == 0
     path = tmp_path / "checkpoints/000002" / ("checkpoint.json" if damage == "newer" else "learner.safetensors")
     content = path.read_bytes()
-    newer = content.replace(b'"format_version": 1', b'"format_version": 2')
+    newer = content.replace(b'"format_version": 2', b'"format_version": 3')
     path.write_bytes({"truncated": content[:-9], "altered": content[:-1] + b"?", "newer": newer}[damage])
     capfd.readouterr()
     status, error = main(["resume", str(tmp_path), "--steps", "300"]), capfd.readouterr().err

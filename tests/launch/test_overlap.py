@@ -12,7 +12,6 @@ import acmekit
 from acmekit.actors import Actor
 from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.cli import main
-from acmekit.learners import LearnerWrapper
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.testing import Match
@@ -49,11 +48,6 @@ class Watched(DQNBuilder):
         return Noting(random_key, policy, environment_spec, variable_source, adder)
 
 
-class Wrapped(Watched):
-    def make_learner(self, *arguments):
-        return LearnerWrapper(super().make_learner(*arguments))
-
-
 class Queued(Watched):
     def make_replay_tables(self, environment_spec, policy=None):
         return [queue()]
@@ -85,9 +79,8 @@ def test_the_actors_weights_are_one_step_older_than_when_they_take_turns(tmp_pat
     assert overlapping.updates_seen == np.maximum(0, np.array(in_turns.updates_seen) - UPDATES_PER_STEP).tolist()
 
 
-@pytest.mark.parametrize("builder_class", [Wrapped, Queued])
-def test_a_queue_and_a_learner_of_the_users_own_take_turns(builder_class, tmp_path):
-    unasked, in_turns = builder_class(), builder_class()
+def test_a_queue_takes_turns(tmp_path):
+    unasked, in_turns = Queued(), Queued()
     run(unasked, tmp_path / "a")
     run(in_turns, tmp_path / "b", overlap=False)
     assert unasked.updates_seen == in_turns.updates_seen and unasked.updates_seen[-1] > 10

@@ -149,6 +149,8 @@ def test_an_override_of_a_one_environment_method_is_never_bypassed(tmp_path):
     seen = []
 
     class Watching(Actor):
+        batched = False
+
         def observe(self, action, next_timestep):
             seen.append(self)
             super().observe(action, next_timestep)

@@ -16,7 +16,7 @@ from acmekit.launch import manual
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity, short_name
-from acmekit.runs.options import RunOptions
+from acmekit.runs.options import CONNECT_SECONDS, RunOptions
 from acmekit.system.output import native_output_to
 from acmekit.system.stopping import Stop
 from acmekit.training import recording, seeds
@@ -32,7 +32,8 @@ def main(arguments: Sequence[str]) -> int:
 
     def work(stop: Stop) -> None:
         with native_output_to(actor.directory.log(f"actor_{actor.index}") if actor.sees_run() else os.devnull):
-            manual.act(AddressResolver.of(actor.options, actor.directory), stop, actor.index, actor.join)
+            resolver = AddressResolver.of(actor.options, actor.directory)
+            manual.act(resolver, stop, actor.index, actor.join, actor.options.connect_seconds or CONNECT_SECONDS)
 
     return run_in_terminal(work)
 

@@ -10,7 +10,7 @@ from acmekit.cli.parser import Parser
 from acmekit.launch import manual
 from acmekit.replay.engine import EngineName
 from acmekit.runs import RunDirectory
-from acmekit.runs.options import LISTEN_ALL_HELP
+from acmekit.runs.options import CONNECT_SECONDS, LISTEN_ALL_HELP
 from acmekit.settings import setting
 
 
@@ -20,6 +20,7 @@ class _Options:
     fallback: str | None = setting(None, "A run or a snapshot to start from, while this run has no snapshot.")
     listen_all: bool = setting(False, LISTEN_ALL_HELP)
     replay: EngineName | None = setting(None, "The replay engine. With none, that of the run.")
+    connect_seconds: float = setting(CONNECT_SECONDS, "How long to wait for the learner to start.", above=0)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -32,5 +33,7 @@ def main(arguments: Sequence[str]) -> int:
     fallback = Path(options.fallback).expanduser() if options.fallback else None
     prepare_process("replay")
     return run_in_terminal(
-        lambda stop: manual.serve(directory, stop, options.port, fallback, options.listen_all, options.replay)
+        lambda stop: manual.serve(
+            directory, stop, options.port, fallback, options.listen_all, options.replay, options.connect_seconds
+        )
     )

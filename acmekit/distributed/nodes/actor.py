@@ -6,6 +6,7 @@ import time
 
 from acmekit.distributed import control
 from acmekit.distributed.connection import Connection
+from acmekit.distributed.messages import IDLE
 from acmekit.distributed.reporter import Reporter
 from acmekit.distributed.variables import VariableClient, poll_seconds
 from acmekit.system.stopping import Stopped
@@ -81,7 +82,7 @@ class _ActorNode:
                 variables.get_variables(["policy"])  # This counts the version as read.
                 actor.begin(weights, weights.request)
             if not actor.is_due:
-                reporter.note_waiting("waiting for the weights of the next rollout")
+                reporter.note_waiting(IDLE)
                 self._client.push()
                 self._wait_for_news()
             elif not reporter.may_step():

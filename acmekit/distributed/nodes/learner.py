@@ -1,6 +1,7 @@
 """The learner node, which also keeps the run's counts, metrics and checkpoints."""
 
 import contextlib
+import functools
 import logging
 import time
 
@@ -17,6 +18,7 @@ from acmekit.runs import status
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity
 from acmekit.runs.logs import logging_to
+from acmekit.runs.options import CONNECT_SECONDS
 from acmekit.system.stopping import Stop
 from acmekit.system.watchdog import Watchdog
 from acmekit.training import loop, pacing, seeds
@@ -51,13 +53,16 @@ def learn(context: RunContext, connection: Connection, stop: Stop) -> None:
     names = [table.name for table in declared]
     actors = ActorStates(context.options.num_actors)
     trainer = Trainer(context, agent, client, names, stop, started, actors.statuses)
-    variables = VariableServer(plane, trainer, context.options, agent.variable_update_period)
-    exchange = Exchange(plane, trainer, client, Identity.of(RunConfig.read(context.directory)), actors, variables)
+    patience = context.options.connect_seconds or CONNECT_SECONDS
+    limited = functools.partial(connection.limited, patience)
+    variables = VariableServer(plane, trainer, context.options, agent.variable_update_period, limited)
+    identity = Identity.of(RunConfig.read(context.directory))
+    exchange = Exchange(plane, trainer, client, identity, actors, variables, patience)
     evaluate = variables.request_evaluation if placement.has_evaluator(context) else trainer.evaluate
     hooks: list[Hook] = [connection.check, *trainer.hooks(evaluate)]
     experience: loop.Experience
     if trainer.fresh:
-        experience = RemoteRollouts(trainer, trainer.fresh, variables)
+        experience = RemoteRollouts(trainer, trainer.fresh, variables, actors)
     else:
         experience = RemoteExperience(trainer, client, names[0])
         hooks.append(variables.publish_if_due)

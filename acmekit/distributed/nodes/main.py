@@ -3,11 +3,13 @@
 import contextlib
 import faulthandler
 import signal
+import sys
 import time
 import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
+from acmekit import privacy
 from acmekit.distributed import pickling, placement
 from acmekit.distributed.addresses import AddressResolver
 from acmekit.distributed.connection import ServedConnection, while_connected
@@ -71,10 +73,11 @@ def outcome_of(work: Callable[[], None], stop: Stop) -> Outcome:
     except TableNeedsReverb as error:
         return Outcome("needs_reverb", str(error))
     except BaseException as error:
-        traceback.print_exc()
+        trace = privacy.redact(traceback.format_exc().rstrip())
+        print(trace, file=sys.stderr)
         if isinstance(error, AcmekitError) and not isinstance(error, FactoryError | EnvironmentExited):
-            return Outcome("refused" if isinstance(error, UsageError) else "fatal", str(error))
-        return Outcome("crash", f"{one_line(error)}\n{traceback.format_exc().rstrip()}")
+            return Outcome("refused" if isinstance(error, UsageError) else "fatal", privacy.redact(str(error)))
+        return Outcome("crash", f"{privacy.redact(one_line(error))}\n{trace}")
     return Outcome("done")
 
 

@@ -32,6 +32,7 @@ from acmekit.trees import Nest
 from acmekit.types import row
 
 _CHANGEABLE_ON_LOADING = ("min_size", "seed", "timeout", "listen_all", "compress")
+_LEAST_ARRIVAL_SECONDS = 30.0
 
 
 class ReplayBuffer:
@@ -124,8 +125,10 @@ class ReplayBuffer:
         """The table's settings and counts, once it has all that was added here and that its limiter lets in."""
         with self._lifetime:
             self.client.flush()
+            deadline = time.monotonic() + max(self._timeout, _LEAST_ARRIVAL_SECONDS)
             while not self.client.push(batches.POLL_SECONDS) and self.client.tables()[self.name].can_insert():
-                pass
+                if time.monotonic() > deadline:
+                    raise RunError(f"added items did not reach {self.client.explain(self.name)}, within the timeout.")
             self.client.signature(table or self.name)  # Refuses a name that no table has.
             return self.client.tables()[table or self.name]
 

@@ -17,7 +17,7 @@ from reverb.cc import schema_pb2
 
 from acmekit.errors import RunError, UsageError
 from acmekit.replay import footprint, signatures
-from acmekit.replay.addresses import ServerGone, is_listening, unreachable
+from acmekit.replay.addresses import SILENCE_SECONDS, ServerGone, engine_at, is_listening, unreachable
 from acmekit.replay.client import BaseClient, unknown_table
 from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
 from acmekit.replay.protocols import Element
@@ -213,11 +213,24 @@ class Client(BaseClient, reverb.Client):
         """Has the server save its tables, waits for as long as it is alive, and returns where it saved them."""
         self.push(0.2)
         self._worker.wait(_PRIORITY_SECONDS)
+        heard_at = time.monotonic()
+
+        def require_alive() -> None:
+            nonlocal heard_at
+            self._require_listening()
+            if engine_at(self.server_address):  # The kernel accepts connections for a frozen server too.
+                heard_at = time.monotonic()
+            elif time.monotonic() - heard_at > SILENCE_SECONDS:
+                raise ServerGone(f"replay at {self.server_address} fell silent before it had saved its tables")
+
         with contextlib.closing(Worker()) as worker:
             path = worker.submit(self.checkpoint)
             try:
                 while not worker.wait(1.0):
-                    self._ask(self._client.ServerInfo, on_wait=self._require_listening)
+                    self._ask(self._client.ServerInfo, on_wait=require_alive)
+                    heard_at = time.monotonic()
+            except ServerGone:
+                raise
             except (RuntimeError, ValueError) as error:
                 self._require_listening()
                 raise RunError(f"Reverb could not save its tables: {error}") from None
@@ -291,6 +304,7 @@ class Client(BaseClient, reverb.Client):
             draw.start(self._client, table, item_format, count)
         parts = draw.collect()
         while not parts and not draw.is_idle() and self.tables()[table].samples_allowed:  # The read is merely slow.
+            self.on_wait()
             parts = draw.collect()
         return parts
 

@@ -40,7 +40,7 @@ def answer_handshake(zap: zmq.Socket, token: str) -> str | None:
     version, request_id, _, peer, _, _, _, password = zap.recv_multipart()
     is_accepted = hmac.compare_digest(password, password_of(token))
     zap.send_multipart([version, request_id, b"200" if is_accepted else b"400", b"", b"", b""])
-    return None if is_accepted else peer.decode()
+    return None if is_accepted else peer.decode().removeprefix("::ffff:")
 
 
 def wrong_token(address: str) -> UsageError:

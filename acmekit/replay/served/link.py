@@ -14,7 +14,7 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from acmekit.errors import AcmekitError, RunError
-from acmekit.replay.addresses import ServerGone
+from acmekit.replay.addresses import SILENCE_SECONDS, ServerGone, numeric
 from acmekit.replay.forks import ForkGuard
 from acmekit.replay.prefetch import STALL_SECONDS
 from acmekit.replay.served import access, wire
@@ -30,7 +30,6 @@ HANDSHAKE_SECONDS = 3600
 
 # ZeroMQ's own thread answers heartbeats, so a server that is busy with a snapshot does not count as gone.
 _HEARTBEAT_SECONDS = 2
-_SILENCE_SECONDS = 60  # A heartbeat waits behind a message, so this also bounds the time that one may take.
 _PATIENT_SECONDS = 1.0
 _ENDINGS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 
@@ -52,8 +51,8 @@ class Endpoint(NamedTuple):
 
     @property
     def url(self) -> str:
-        """The address in ZeroMQ's terms."""
-        return f"tcp://{self.address}" if self.is_remote else "inproc://replay"
+        """The address in ZeroMQ's terms. Given a name that it cannot resolve, ZeroMQ would wait in silence."""
+        return f"tcp://{numeric(self.address)}" if self.is_remote else "inproc://replay"
 
 
 class Link:
@@ -71,20 +70,22 @@ class Link:
         self._replies: dict[int, Message] = {}
         self._ending: AcmekitError | None = None
 
+        url = endpoint.url
         self._socket = (endpoint.context or zmq.Context.instance()).socket(zmq.DEALER)
+        self._socket.ipv6 = "[" in url
         self._socket.linger = 0
         self._socket.hwm = 0  # No limit: each caller bounds the requests that it has under way.
         self._socket.reconnect_ivl = -1
         self._socket.handshake_ivl = 1000 * HANDSHAKE_SECONDS
         self._socket.heartbeat_ivl = 1000 * _HEARTBEAT_SECONDS
-        self._socket.heartbeat_timeout = 1000 * _SILENCE_SECONDS
+        self._socket.heartbeat_timeout = 1000 * SILENCE_SECONDS  # A heartbeat waits behind a message, however long.
         self._socket.plain_username = b"acmekit"
         self._socket.plain_password = access.password_of(endpoint.token or access.token())
         self._monitor = self._socket.get_monitor_socket(_ENDINGS, f"inproc://monitor-{uuid.uuid4()}")
         self._poller = zmq.Poller()
         self._poller.register(self._socket, zmq.POLLIN)
         self._poller.register(self._monitor, zmq.POLLIN)
-        self._socket.connect(endpoint.url)
+        self._socket.connect(url)
 
     def post(self, kind: str, arrays: Sequence[np.ndarray] = (), **fields: object) -> int:
         """Sends a request, and returns its id. The arrays are copied, so the caller may fill them again."""

@@ -61,18 +61,25 @@ class MemoryServer:
         self._socket.tcp_keepalive = 1
         # ZeroMQ drops a peer that sends a larger frame, without reading it. Up to this size, a peer is told the limit.
         self._socket.maxmsgsize = 2 * wire.MAX_MESSAGE_BYTES
-        self.port = self._listen("*" if listen_all else "127.0.0.1", port)
+        self.port = self._listen(listen_all, port)
         self.endpoint = Endpoint(f"localhost:{self.port}", self._context)
         self._socket.bind(self.endpoint.url)
         self._thread = start_thread("replay", self._serve)
 
-    def _listen(self, host: str, port: int | None) -> int:
+    def _listen(self, listen_all: bool, port: int | None) -> int:
+        host = "*" if listen_all else "127.0.0.1"
+        self._socket.ipv6 = listen_all  # It then takes both kinds of address.
         try:
             self._socket.bind(f"tcp://{host}:{port or '*'}")
         except zmq.ZMQError as error:
             self._context.destroy(linger=0)
             raise UsageError(f"cannot listen on port {port}: {error}\nChoose another --port.") from None
-        return int(self._socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+        port = int(self._socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+        if not listen_all:
+            self._socket.ipv6 = True
+            with contextlib.suppress(zmq.ZMQError):  # This host may have no IPv6.
+                self._socket.bind(f"tcp://[::1]:{port}")
+        return port
 
     def _serve(self) -> None:
         poller = zmq.Poller()

@@ -13,7 +13,7 @@ import zmq
 from acmekit._version import VERSION
 from acmekit.errors import AcmekitError, RunError, UsageError
 
-PROTOCOL = f"acmekit {VERSION}, protocol 1"
+PROTOCOL = f"acmekit {VERSION}, protocol 2"
 """Both ends must agree on this. Raise the number with any change to a request, a reply or a control message."""
 MAX_MESSAGE_BYTES = 2**29
 """The most that the arrays of one message may hold."""
