@@ -49,13 +49,20 @@ def _import_module(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
+def file_module_name(path: Path) -> str:
+    """The name in `sys.modules` of a file that is imported by its path."""
+    return FILE_MODULE + hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:12]
+
+
 def _import_file(path: Path) -> ModuleType:
     path = path.expanduser().resolve()
-    name = FILE_MODULE + hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+    name = file_module_name(path)
     if name in sys.modules:
         return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, path)
-    if not path.is_file() or spec is None or spec.loader is None:
+    spec = importlib.util.find_spec(name)  # A run's copy of the file, while that is in use.
+    if spec is None and path.is_file():
+        spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
         raise UsageError(f"there is no file {path}. Check the path before the colon.")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     if str(path.parent) not in sys.path:  # The file may import its neighbours.

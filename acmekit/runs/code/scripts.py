@@ -21,6 +21,7 @@ import cloudpickle
 
 from acmekit import references
 from acmekit.errors import UsageError, one_line
+from acmekit.runs.code import kept
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -53,8 +54,10 @@ def registers(path: Path, name: str) -> bool:
 
 def load(path: Path, name: str, package: str) -> object:
     """The definition of `name` in a script. Its import root must be on `sys.path`."""
-    statements = _statements_for(path, name)
-    module_name = references.SCRIPT_MODULE + hashlib.sha256(os.fsencode(path) + path.read_bytes()).hexdigest()[:12]
+    code = kept.in_use()
+    source = code.copy_of(path) if code else path
+    statements = _statements_for(source, name)
+    module_name = references.SCRIPT_MODULE + hashlib.sha256(os.fsencode(source) + source.read_bytes()).hexdigest()[:12]
     if module_name not in sys.modules:
         module = sys.modules[module_name] = types.ModuleType(module_name)
         module.__file__, module.__package__ = str(path), package
@@ -64,7 +67,7 @@ def load(path: Path, name: str, package: str) -> object:
     new = [each for each in statements if isinstance(each, _IMPORTS) or _place(each) not in _already_run[module_name]]
     token = _is_loading.set(True)
     try:
-        exec(compile(ast.Module(new, []), path, "exec"), names)
+        exec(compile(ast.Module(new, []), source, "exec"), names)
         _already_run[module_name].update(map(_place, new))
         return names[name]
     except (Exception, SystemExit) as error:

@@ -48,7 +48,9 @@ def describe(module: ModuleType | None, directory: RunDirectory) -> SourceFile |
         source["relative"] = os.path.relpath(path.resolve(), directory.path.resolve())
         source["package"] = package
         source["is_script"] = references.is_script(module)
-        source["files"] = {name: file_hash(file) for name, file in sorted(imports.files_needed(path, package).items())}
+        needed = imports.sources_needed(path, package)
+        source["files"] = {name: _hash(needed[name]) for name in sorted(needed)}
+        source["sha256"] = source["files"][name_of(source)]
     return source
 
 
@@ -62,7 +64,36 @@ def _git_commit(folder: Path) -> str | None:
 
 def file_hash(path: Path) -> str:
     """The SHA-256 of a file's content, in hexadecimal."""
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    return _hash(path.read_bytes())
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def name_of(source: SourceFile) -> str:
+    """The path of a user's file under its import root."""
+    path = Path(source["file"])
+    return path.relative_to(imports.root_of(path, source["package"])).as_posix()
+
+
+def is_edited(source: SourceFile, path: Path) -> bool:
+    """Whether the recorded file, which is now at this path, or a module beside it that it imports has changed."""
+    hashes = {path: source["sha256"]}
+    for name, digest in source.get("files", {}).items():
+        hashes[imports.root_of(path, source["package"]) / name] = digest
+    return any(file.is_file() and file_hash(file) != digest for file, digest in hashes.items())
+
+
+def is_current(source: SourceFile, directory: RunDirectory) -> bool:
+    """Whether the user's project still holds a recorded file, and its imports, as the run's copy has them."""
+    if "files" not in source:
+        return True
+    path = locate(source, directory, "")
+    if path is None or path.is_relative_to(directory.path / "code"):
+        return False
+    needed = imports.sources_needed(path, source["package"])
+    return all(name in needed and _hash(needed[name]) == digest for name, digest in source["files"].items())
 
 
 def copy_root(source: SourceFile, directory: RunDirectory) -> Path | None:
@@ -75,10 +106,10 @@ def copy_root(source: SourceFile, directory: RunDirectory) -> Path | None:
 def keep_copy(source: SourceFile, directory: RunDirectory) -> None:
     """Copies the user's file and its imports into the run."""
     if folder := copy_root(source, directory):
-        for name, path in imports.files_needed(Path(source["file"]), source["package"]).items():
+        for name, content in imports.sources_needed(Path(source["file"]), source["package"]).items():
             if not (folder / name).exists():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                files.write_atomically(folder / name, path.read_bytes())
+                files.write_atomically(folder / name, content)
 
 
 def locate(source: SourceFile, directory: RunDirectory, name: str) -> Path | None:
@@ -96,7 +127,7 @@ def locate(source: SourceFile, directory: RunDirectory, name: str) -> Path | Non
         if os.path.isfile(path) and file_hash(path) == source["sha256"]:
             return path
     if folder := copy_root(source, directory):
-        copy = folder / original.relative_to(imports.root_of(original, source["package"]))
+        copy = folder / name_of(source)
         return copy if copy.is_file() else None
     return None
 
