@@ -66,6 +66,10 @@ class RunResult(_HoldsFiles, Mapping[str, Any]):
     """Whether `stop_at_return`, `on_evaluation` or a callback finished the run before its last step."""
     on_policy: dict[str, int] | None = None
     """In an on-policy run, the last launch's `rollouts`, their `fresh_items`, and the late `dropped_items`."""
+    eval_return_sampled: float | None = None
+    """For an agent with a stochastic policy, the mean return of the final weights with sampled actions."""
+    eval_episodes_cut_off: int = 0
+    """How many of the episodes behind the two returns were ended by `eval_max_steps`."""
 
     @classmethod
     def of(cls, values: Mapping[str, object]) -> "RunResult":
@@ -111,8 +115,7 @@ class RunResult(_HoldsFiles, Mapping[str, Any]):
         lines = [how_it_ended(self, self._is_offline)]
         if self.error:
             lines.append(f"error: {self.error}")
-        if self.eval_return is not None:
-            lines.append(f"evaluation return: {self.eval_return:,.2f}")
+        lines += evaluation_lines(self)
         if tables := self._files().contents:
             lines.append(f"metrics: {', '.join(tables)}")
         if self.checkpoints:
@@ -130,6 +133,18 @@ def how_it_ended(result: RunResult, is_offline: bool) -> str:
         f"{result.status} at {result.actor_steps:,} steps and {result.learner_steps:,} updates, "
         f"after {result.train_seconds:,.0f} s ({result.steps_per_second:,.0f} steps/s)"
     )
+
+
+def evaluation_lines(result: RunResult) -> list[str]:
+    """What the last evaluation gave, if there was one."""
+    lines = []
+    if result.eval_return is not None:
+        lines.append(f"evaluation return: {result.eval_return:,.2f}")
+    if result.eval_return_sampled is not None:
+        lines.append(f"with sampled actions: {result.eval_return_sampled:,.2f}")
+    if result.eval_episodes_cut_off:
+        lines.append(f"evaluation episodes cut off by --eval-max-steps: {result.eval_episodes_cut_off:,}")
+    return lines
 
 
 def read_files_now(result: RunResult) -> RunResult:

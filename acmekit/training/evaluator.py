@@ -50,7 +50,8 @@ class Evaluator:
         self._max_steps = max_steps
         self._info_names = info_names
         self._variables = HeldVariables()
-        self._loop: EnvironmentLoop | None = None
+        self._loops: dict[bool, EnvironmentLoop] = {}
+        """By whether their actor samples."""
         self._has_warned = False
 
     @classmethod
@@ -65,25 +66,33 @@ class Evaluator:
             environments, agent, own_seeds[0], context.options.eval_max_steps, info_names=context.options.log_info
         )
 
-    def evaluate(self, weights: HeldVariables, episodes: int, on_step: Callable[[], None]) -> dict[str, float]:
-        """Plays episodes with these weights. `on_step` may raise to give up.
+    def evaluate(
+        self, weights: HeldVariables, episodes: int, on_step: Callable[[], None], sample: bool = False
+    ) -> dict[str, float]:
+        """Plays episodes with these weights, and with sampled actions if asked. `on_step` may raise to give up.
 
         Returns:
-            `return_mean`, `return_std`, `episodes`, and the mean of every other episode metric.
+            `return_mean`, `return_std`, `episodes`, `episodes_cut_off`, and the mean of every other episode metric.
         """
         self._variables.policy = weights.policy
         self._variables.taken_at = weights.taken_at
-        if self._loop is None:  # Not before now, as an actor may ask for its weights when it is made.
+        if sample not in self._loops:  # Not before now, as an actor may ask for its weights when it is made.
             context = ActorContext(index=0, num_actors=1, num_envs=self.environments.size)
-            actor = self._agent.make_actor(self._seed, context, self._variables)
-            self._loop = EnvironmentLoop(self.environments, actor, self._where, info_names=self._info_names)
+            actor = self._agent.make_actor(self._seed, context, self._variables, sample=sample)
+            self._loops[sample] = EnvironmentLoop(self.environments, actor, self._where, info_names=self._info_names)
 
         played: list[dict[str, float]] = []
+        cut_off = 0
         with self._apart_from_training(weights.normalisers):
             while len(played) < episodes:
                 count = min(self.environments.size, episodes - len(played))
-                played += self._play_round(self._loop, count, on_step)
+                ended, unfinished = self._play_round(self._loops[sample], count, on_step)
+                played += ended + unfinished
+                cut_off += len(unfinished)
 
+        for total in (f"{name}_sum" for name in self._info_names):
+            if any(total in episode for episode in played):  # The episodes before its first appearance had none of it.
+                played = [{total: 0.0} | episode for episode in played]
         by_name: dict[str, list[float]] = {}
         for episode in played:
             for name, value in episode.items():
@@ -93,6 +102,7 @@ class Evaluator:
         result["episodes"] = episodes
         result["return_mean"] = float(np.mean(returns))
         result["return_std"] = float(np.std(returns))
+        result["episodes_cut_off"] = cut_off
         return result
 
     @contextlib.contextmanager
@@ -116,8 +126,14 @@ class Evaluator:
     def _where(self) -> str:
         return f"in the evaluation at step {self._variables.taken_at.actor_steps:,}"
 
-    def _play_round(self, loop: EnvironmentLoop, count: int, on_step: Callable[[], None]) -> list[dict[str, float]]:
-        """One episode from each of the first `count` environments. The first to end in any would favour short ones."""
+    def _play_round(
+        self, loop: EnvironmentLoop, count: int, on_step: Callable[[], None]
+    ) -> tuple[list[dict[str, float]], list[dict[str, float]]]:
+        """One episode from each of the first `count` environments. The first to end in any would favour short ones.
+
+        Returns:
+            The episodes that ended, and those that were cut off.
+        """
         loop.restart()
         played: dict[int, dict[str, float]] = {}
         for _ in range(self._max_steps):
@@ -126,14 +142,13 @@ class Evaluator:
             wanted = {index: episode for index, episode in ended.items() if index < count}
             played = wanted | played  # An environment's first episode stands.
             if len(played) == count:
-                return list(played.values())
+                return list(played.values()), []
             on_step()
         if not self._has_warned:
             self._has_warned = True
             _log.warning(f"an evaluation episode was cut off after {self._max_steps:,} steps (--eval-max-steps)")
-        return [
-            played.get(index) or loop.episode(index, self.environments.running_info(index)) for index in range(count)
-        ]
+        running = [index for index in range(count) if index not in played]
+        return list(played.values()), [loop.episode(index, self.environments.running_info(index)) for index in running]
 
     def close(self) -> None:
         """Closes the environments, if they are its own."""

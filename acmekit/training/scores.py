@@ -6,6 +6,7 @@ from acmekit.system.stopping import Stop
 from acmekit.training.callbacks import Callbacks
 from acmekit.training.checkpointer import Checkpointer
 from acmekit.training.context import RunContext
+from acmekit.training.run_state import asks_to_finish
 from acmekit.training.tracking.counters import Counters
 from acmekit.training.tracking.metrics_logger import MetricsLogger
 from acmekit.training.weights import HeldVariables
@@ -39,19 +40,27 @@ class Scores:
             self.last_evaluated = Counts(int(row["actor_steps"]), int(row["learner_steps"]))
             if row.get("return_mean"):
                 counters.eval_return = float(row["return_mean"])
+                counters.eval_episodes_cut_off = int(float(row.get("episodes_cut_off") or 0))
 
     def record(self, result: dict[str, float], weights: HeldVariables) -> None:
         """Takes in what `Evaluator.evaluate` gave for these weights."""
         score = result["return_mean"]
         self.last_evaluated = weights.taken_at
         self._counters.eval_return = score
+        self._counters.eval_episodes_cut_off = int(result["episodes_cut_off"])
         self._metrics.write("evaluator", result, weights.taken_at)
         with self._stop.protected():
             self._checkpointer.keep_if_best(weights, score)
 
-        user_has_enough = self._on_evaluation and self._on_evaluation(weights.taken_at._asdict() | result)
+        row = weights.taken_at._asdict() | result
+        user_has_enough = self._on_evaluation and asks_to_finish(self._on_evaluation(dict(row)))
         goal_is_reached = self._goal is not None and score >= self._goal
         if (user_has_enough or goal_is_reached) and not self._counters.has_all_steps:
             self._counters.stopped_early = True
             _log.info(f"finishing early, at an evaluation return of {score:,.2f}")
-        self._callbacks.call(weights, weights.taken_at._asdict() | result)
+        self._callbacks.call(weights, row)
+
+    def record_sampled(self, result: dict[str, float]) -> None:
+        """Takes in what the final weights gave with sampled actions. Only the summary shows it."""
+        self._counters.eval_return_sampled = result["return_mean"]
+        self._counters.eval_episodes_cut_off += int(result["episodes_cut_off"])

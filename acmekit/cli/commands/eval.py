@@ -52,5 +52,7 @@ def _in_words(result: dict[str, float], is_offline: bool) -> str:
     del others["episode_length"]
     moment = f"update {updates:,}" if is_offline else f"step {steps:,}"
     lines = [f"return {mean:,.2f} ± {deviation:,.2f} over {episodes:,} episodes, with the weights of {moment}"]
+    if cut_off := others.pop("episodes_cut_off"):
+        lines.append(f"episodes cut off by --eval-max-steps: {cut_off:,}")
     lines += [f"{name} {value:,.4g}" for name, value in others.items()]
     return "\n".join(lines)

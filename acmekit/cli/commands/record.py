@@ -25,6 +25,7 @@ def main(arguments: Sequence[str]) -> int:
         figures = record(parsed.directory, parsed.out, **given)
     for kind, result in figures.items():
         returns = f"{result['return_mean']:,.2f} ± {result['return_std']:,.2f}"
-        print(f"{result['episodes']:,} episodes of {_KINDS[kind]}: return {returns}")
+        cut_off = f"; {result['episodes_cut_off']:,} cut off by --eval-max-steps" if result["episodes_cut_off"] else ""
+        print(f"{result['episodes']:,} episodes of {_KINDS[kind]}: return {returns}{cut_off}")
     print(f"data set: {parsed.out.expanduser().resolve()}")
     return 0
