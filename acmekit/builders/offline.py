@@ -8,7 +8,7 @@ from typing import ClassVar
 from acmekit import data, protocols, replay
 from acmekit.adders import BatchAdder, NStepAdder
 from acmekit.builders.base import Builder, NetworksT, PolicyT
-from acmekit.builders.config import MAX_TABLE_SIZE, LearnerConfig, NormalisingConfig, is_left_to
+from acmekit.builders.config import MAX_TABLE_SIZE, LearnerConfig, NormalisingConfig
 from acmekit.data.layout import locate
 from acmekit.errors import UsageError
 from acmekit.settings import setting
@@ -28,14 +28,8 @@ class DatasetConfig(LearnerConfig):
         if isinstance(self.dataset, os.PathLike):
             object.__setattr__(self, "dataset", os.fspath(self.dataset))
         super().__post_init__()
-        if name := dataset_name(self):  # So that the run can be resumed from any directory.
-            object.__setattr__(self, "dataset", str(locate(name)))
-
-
-def dataset_name(config: DatasetConfig) -> str | None:
-    """The data set that a config names. An agent for the first release may have its own setting of that name."""
-    is_ours = isinstance(config, OfflineConfig) or is_left_to(DatasetConfig, config, "dataset")
-    return config.dataset if is_ours else None
+        if self.dataset:  # So that the run can be resumed from any directory.
+            object.__setattr__(self, "dataset", str(locate(self.dataset)))
 
 
 def fixed_table(name: str, size: int, signature: Nest) -> "replay.Table":

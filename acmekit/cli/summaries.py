@@ -3,6 +3,7 @@
 COMMANDS = {
     "train": "train an agent on an environment",
     "resume": "continue a run from its latest checkpoint",
+    "restore": "bring back the run that --overwrite replaced",
     "eval": "play episodes with a run's policy, and record a video",
     "record": "write episodes of a run's policy as a data set",
     "status": "show what a run is doing, and what holds it back",

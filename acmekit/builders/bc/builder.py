@@ -40,6 +40,7 @@ class BCBuilder(OfflineBuilder[Network, Policy]):
     config_class = BCConfig
     action_kinds = ("Discrete", "MultiDiscrete", "Box")
     obeys_action_masks = True
+    stochastic_policy = True
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Refuses an `action_mask` that does not fit the actions, and an unbounded Box."""
@@ -56,7 +57,7 @@ class BCBuilder(OfflineBuilder[Network, Policy]):
         return as_network(policy)
 
     def make_policy(self, networks: Network, environment_spec: EnvironmentSpec, evaluation: bool = False) -> Policy:
-        """The likeliest legal action."""
+        """Samples of the policy or, in evaluation, the likeliest legal action."""
         network, spec = as_network(networks), environment_spec.actions
 
         def logits(params: Nest, inputs: PolicyInput) -> jax.Array:
@@ -66,7 +67,8 @@ class BCBuilder(OfflineBuilder[Network, Policy]):
             return parameters_of(spec, logits(params, inputs))
 
         def step(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array) -> PolicyOutput:
-            action = from_logits(spec, logits(params, inputs)).mode()
+            distribution = from_logits(spec, logits(params, inputs))
+            action = distribution.mode() if evaluation else distribution.sample(key)
             return PolicyOutput(to_bounds(spec, action) if specs.action_kind(spec) == "Box" else action)
 
         return Policy(step, outputs=outputs)

@@ -27,6 +27,7 @@ class CQLBuilder(OfflineBuilder[Any, Policy]):
     config_class = CQLConfig
     action_kinds = ("Discrete", "Box")
     obeys_action_masks = True
+    stochastic_policy = ("Box",)
 
     def _online_agent(self, environment_spec: EnvironmentSpec) -> DQNBuilder | SACBuilder:
         if specs.action_kind(environment_spec.actions) == "Box":
@@ -42,8 +43,9 @@ class CQLBuilder(OfflineBuilder[Any, Policy]):
         return self._online_agent(environment_spec).make_networks(environment_spec)
 
     def make_policy(self, networks: Any, environment_spec: EnvironmentSpec, evaluation: bool = False) -> Policy:
-        """The best legal action, or the policy's mode. It never explores."""
-        return self._online_agent(environment_spec).make_policy(networks, environment_spec, evaluation=True)
+        """The best legal action or, with a Box, samples of the policy and in evaluation its mode."""
+        agent = self._online_agent(environment_spec)
+        return agent.make_policy(networks, environment_spec, evaluation or isinstance(agent, DQNBuilder))
 
     def make_parts(self, random_key: jax.Array, networks: Any, environment_spec: EnvironmentSpec) -> dict[str, Part]:
         """The part "q", or else "policy", "critic" and "log_temperature"."""

@@ -1,7 +1,7 @@
 """CQL's settings."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 from acmekit.builders.config import NormalisingConfig
 from acmekit.builders.dqn import DQNConfig
@@ -14,14 +14,14 @@ from acmekit.settings import setting
 class CQLConfig(OfflineConfig):
     """CQL's settings. With Discrete actions it builds on DQN, and with a Box on SAC."""
 
-    network_settings: ClassVar = ("hidden_sizes", "layer_norm")
-
     batch_size: int = 128
     max_gradient_norm: float | None = 10.0
     conservative_weight: float | None = setting(
         None, "The weight α of the penalty on unseen actions' values. With none, 1, or 0.1 with a Box.", minimum=0
     )
-    layer_norm: bool = setting(True, "Normalise the hidden layers of the default Q-networks.")
+    layer_norm: bool = setting(
+        True, "Normalise the hidden layers of the default Q-networks.", shapes_weights=True, default_networks_only=True
+    )
     target_update_period: int = setting(
         100, "With Discrete actions, gradient updates between target copies.", minimum=1
     )
@@ -48,4 +48,4 @@ class CQLConfig(OfflineConfig):
 
     def for_sac(self) -> SACConfig:
         """The settings of the soft actor-critic to which the penalty is added."""
-        return SACConfig(**self._shared(), tau=self.tau, entropy_coefficient=self.entropy_coefficient)
+        return SACConfig(**self._shared(), tau=self.tau, entropy_coefficient=self.entropy_coefficient, random_steps=0)
