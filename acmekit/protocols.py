@@ -108,18 +108,16 @@ class Goal(Protocol):
     def latest_info(self, is_last: bool) -> Mapping[str, Any]:
         """A copy of the info of the step just taken."""
 
-    def decode(self, goals: np.ndarray) -> np.ndarray:
+    def decode(self, goals: Nest) -> Nest:
         """Goals as agents see them, `[time, ...]`, in the environment's own dtype and numbering."""
 
-    def reward(self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, Any]) -> float:
+    def reward(self, achieved: Nest, desired: Nest, info: Mapping[str, Any]) -> float:
         """What a step earns."""
 
-    def terminates(self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, Any], reward: float) -> bool:
+    def terminates(self, achieved: Nest, desired: Nest, info: Mapping[str, Any], reward: float) -> bool:
         """Whether a step that earns this reward terminates its episode."""
 
-    def explains(
-        self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, Any], reward: float, terminated: bool
-    ) -> bool:
+    def explains(self, achieved: Nest, desired: Nest, info: Mapping[str, Any], reward: float, terminated: bool) -> bool:
         """Takes note of a real step, and says whether it terminated on account of its goal."""
 
 

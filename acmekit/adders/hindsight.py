@@ -1,5 +1,6 @@
 """Hindsight experience replay (Andrychowicz et al., 2017): each step again, with a goal that was in fact met."""
 
+import collections
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,16 +9,18 @@ import numpy as np
 from acme.types import Transition
 
 from acmekit import protocols, replay, specs
-from acmekit.adders.base import BatchAdder
-from acmekit.adders.history import Choice, not_started
-from acmekit.adders.n_step import accumulate
+from acmekit.adders.history import Choice
+from acmekit.adders.n_step import NStepAdder, accumulate
 from acmekit.errors import UsageError
 from acmekit.specs import ACHIEVED_GOAL, DESIRED_GOAL
 from acmekit.types import BatchStep, Nest, row, stack
 
 STRATEGIES = ("future", "final", "episode")
-# A longer episode is relabelled in pieces, so that one which never ends is still written.
+# A long episode is relabelled in pieces, so that one which never ends is still learned from. They grow with the run,
+# so that the copies which have yet to be written stay a small part of it, however many environments there are.
+_FEWEST_STEPS = 50
 _MOST_STEPS = 1_000
+_GROWTH = 0.25
 
 
 class _Episode(NamedTuple):
@@ -42,8 +45,8 @@ def copies_per_step(strategy: str, goals: int) -> int:
     return 2 if strategy == "final" else 1 + goals
 
 
-class HindsightAdder(BatchAdder):
-    """An adder that writes `NStepAdder`'s transitions when an episode ends, and copies of them with other goals.
+class HindsightAdder(NStepAdder):
+    """An `NStepAdder` that also writes copies of an episode's transitions with other goals, when the episode ends.
 
     Each of a copy's rewards is computed for its new goal, and it stops at the first step that terminates under that.
 
@@ -71,15 +74,14 @@ class HindsightAdder(BatchAdder):
     ) -> None:
         if strategy not in STRATEGIES or min(n_step, goals) < 1:
             raise UsageError(f"strategy must be one of {', '.join(STRATEGIES)}, and n_step and goals at least 1.")
-        super().__init__(client, table)
-        self._n = n_step
-        self._gamma = discount
-        self._reward_limit = max_abs_reward or np.inf
+        super().__init__(client, n_step, discount, table, max_abs_reward)
         self._strategy = strategy
         self._new_goals = copies_per_step(strategy, goals) - 1
         self._goals: Sequence[protocols.Goal] = ()
         self._random = np.random.default_rng(0)
         self._episodes: dict[int, _Episode] = {}
+        self._relabelled_steps: collections.Counter[int] = collections.Counter()
+        """The steps of each environment that have had their copies."""
 
     def set_goals(self, goals: Sequence[protocols.Goal], seed: int) -> None:
         """Takes the goal of each environment, and the seed for its choice of new ones."""
@@ -93,50 +95,49 @@ class HindsightAdder(BatchAdder):
                 "a HindsightAdder was not given its environments' goals.\n"
                 "Set uses_goals = True on its builder, or call its set_goals."
             )
+        super().add_first_batch(observation, first)
         for index in np.flatnonzero(first).tolist():
-            self._write_episode(index)
+            self._write_copies(index)
             self._episodes[index] = _Episode([_copied_row(observation, index)], [], [])
 
     def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
-        """Records one step of each environment, and writes the episodes that end."""
+        """Records one step of each environment, and writes the real transitions and the copies that it completes."""
+        super().add_batch(action, step, extras)
         given = step.observation, Choice(action, step.reward, step.discount, extras)
         for index in np.flatnonzero(step.valid).tolist():
-            episode = self._episodes.get(index)
-            if episode is None:
-                raise not_started()
+            episode = self._episodes[index]
             observation, choice = _copied_row(given, index)
             episode.observations.append(observation)
             episode.choices.append(choice)
             episode.infos.append(self._goals[index].latest_info(bool(step.last[index])))
+            most_steps = min(max(_GROWTH * self._relabelled_steps[index], _FEWEST_STEPS), _MOST_STEPS)
             if step.last[index]:
-                self._write_episode(index)
-            elif len(episode.choices) == _MOST_STEPS:
-                self._write_episode(index)
+                self._write_copies(index)
+            elif len(episode.choices) >= most_steps:
+                self._write_copies(index)
                 self._episodes[index] = _Episode([observation], [], [])
 
     def reset(self) -> None:
         """Writes the unfinished episodes, as if a time limit had ended them, and flushes the client."""
         for index in list(self._episodes):
-            self._write_episode(index)
-        self.client.flush()
+            self._write_copies(index)
+        super().reset()
 
-    def _write_episode(self, index: int) -> None:
+    def _write_copies(self, index: int) -> None:
         episode = self._episodes.pop(index, None)
         if episode is None or not episode.choices:
             return
+        self.write_held()  # The real transitions come first, whether or not they are written in chunks.
         observations, choices = stack(episode.observations), stack(list(episode.choices))
-        steps = np.arange(len(episode.choices))
-        rows = np.minimum(steps[:, None] + np.arange(self._n), steps[-1])
-        real = _Windows(steps, np.minimum(self._n, len(steps) - steps), choices.reward[rows], choices.discount[rows])
-        self.write(self._transitions(observations, choices, real))
-
-        start = steps.repeat(self._new_goals)
-        goal_rows = self._goal_rows(start, len(steps))
+        steps = len(episode.choices)
+        self._relabelled_steps[index] += steps
+        start = np.arange(steps).repeat(self._new_goals)
+        goal_rows = self._goal_rows(start, steps)
         windows = self._relabelled(self._goals[index], observations, choices, episode.infos, start, goal_rows)
         copies = self._transitions(observations, choices, windows)
-        new_goals = specs.without_masks(observations)[ACHIEVED_GOAL][goal_rows]
+        new_goals = row(specs.without_masks(observations)[ACHIEVED_GOAL], goal_rows)
         for observation in (copies.observation, copies.next_observation):
-            specs.without_masks(observation)[DESIRED_GOAL][...] = new_goals
+            jax.tree.map(np.copyto, specs.without_masks(observation)[DESIRED_GOAL], new_goals)
         self.write(copies)
 
     def _goal_rows(self, start: np.ndarray, steps: int) -> np.ndarray:
@@ -156,7 +157,7 @@ class HindsightAdder(BatchAdder):
         goal_rows: np.ndarray,
     ) -> _Windows:
         seen = specs.without_masks(observations)
-        achieved, desired = goal.decode(seen[ACHIEVED_GOAL]), goal.decode(seen[DESIRED_GOAL])
+        achieved, desired = _rows(goal.decode(seen[ACHIEVED_GOAL])), _rows(goal.decode(seen[DESIRED_GOAL]))
         # A termination that the real goal caused does not happen under another. Any other, such as a crash, does.
         own_discounts = choices.discount.copy()
         for step, info in enumerate(infos):
@@ -178,13 +179,18 @@ class HindsightAdder(BatchAdder):
         return _Windows(start, length, rewards, discounts)
 
     def _transitions(self, observations: Nest, choices: Choice, windows: _Windows) -> Transition:
-        rewards = windows.rewards.clip(-self._reward_limit, self._reward_limit)
+        rewards = self._clipped(windows.rewards)
         reward, discount = accumulate(rewards, windows.discounts, windows.length - 1, self._gamma)
         observation, action, extras = row((observations, choices.action, choices.extras), windows.start)
         next_observation = row(observations, windows.start + windows.length)
         return Transition(
             observation, action, reward.astype(np.float32), discount.astype(np.float32), next_observation, extras
         )
+
+
+def _rows(nest: Nest) -> list[Nest]:
+    leaves, structure = jax.tree.flatten(nest)
+    return [structure.unflatten(one_row) for one_row in zip(*leaves, strict=True)]
 
 
 def _copied_row(nest: Nest, index: int) -> Nest:

@@ -1,23 +1,30 @@
 """Goal environments, which can say what a step would have earned had the goal been another."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from acmekit import specs
 from acmekit.envs.batch import EnvironmentBatch
 from acmekit.envs.inspection.layers import copies_of
 from acmekit.envs.leaves import Leaf
-from acmekit.errors import UsageError
+from acmekit.errors import UsageError, one_line
 from acmekit.specs import ACHIEVED_GOAL, DESIRED_GOAL
 from acmekit.system.notices import warn_once
+from acmekit.types import Nest, batch_of_one
 
 _log = logging.getLogger(__name__)
 
 _WAY_OUT = "Use a goal environment, or leave out --hindsight."
+# What compute_reward is judged on: this many real steps, among them a whole episode or a long stretch of one.
+_STEPS_TO_JUDGE = 300
+_LONG_EPISODE = 1_000
+_MOST_DIFFERING = 0.1  # A few rewards may differ by rounding, as goals are stored in float32.
 
 
 def goals_of(batch: EnvironmentBatch) -> list["EnvironmentGoal"]:
@@ -31,14 +38,15 @@ def goals_of(batch: EnvironmentBatch) -> list["EnvironmentGoal"]:
             f"observation {found}.\n{_WAY_OUT}"
         )
     achieved, desired = leaves[ACHIEVED_GOAL], leaves[DESIRED_GOAL]
-    are_arrays = isinstance(achieved, Leaf) and isinstance(desired, Leaf)
-    if not (are_arrays and _are_alike(achieved, desired)):
+    has_same_fields = jax.tree.structure(achieved) == jax.tree.structure(desired)
+    if not (has_same_fields and jax.tree.all(jax.tree.map(_are_alike, achieved, desired))):
         raise UsageError(
-            f"hindsight puts an {ACHIEVED_GOAL} in place of a {DESIRED_GOAL}, but they are not arrays of one kind: "
-            f"{achieved!s:.80} and {desired!s:.80}.\nGive both the same space."
+            f"hindsight puts an {ACHIEVED_GOAL} in place of a {DESIRED_GOAL}, but their spaces differ: "
+            f"{jax.tree.map(str, achieved)!s:.160} and {jax.tree.map(str, desired)!s:.160}.\nGive both the same space."
         )
     copies = [layers for original in batch.originals for layers in copies_of(original)]
-    return [EnvironmentGoal(batch, index, copies[index % len(copies)], desired) for index in range(batch.size)]
+    audit = _RewardAudit()
+    return [EnvironmentGoal(batch, index, copies[index % len(copies)], desired, audit) for index in range(batch.size)]
 
 
 def _are_alike(achieved: Leaf, desired: Leaf) -> bool:
@@ -47,29 +55,75 @@ def _are_alike(achieved: Leaf, desired: Leaf) -> bool:
     return has_same_start and specs.in_words(achieved.spec()) == specs.in_words(desired.spec())
 
 
+def _are_equal(achieved: Nest, desired: Nest) -> bool:
+    return all(map(np.array_equal, jax.tree.leaves(achieved), jax.tree.leaves(desired)))
+
+
 class _OneStep:
     """Calls a goal environment's method for one step: as it is or, if that fails, as a batch of one."""
 
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self._method = method
+    def __init__(self, layers: list[Any], name: str) -> None:
+        # The outermost layer's. Gymnasium's wrappers do not pass such calls on.
+        self.method: Callable[..., Any] | None = next(
+            (getattr(layer, name) for layer in layers if hasattr(layer, name)), None
+        )
+        self._name = name
         self._takes_batches = False
 
-    def __call__(self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, Any]) -> float:
-        if self._takes_batches:
-            return float(np.asarray(self._method(achieved[None], desired[None], np.array([info]))).item())
+    def __call__(self, achieved: Nest, desired: Nest, info: Mapping[str, Any]) -> float | None:
+        """The method's result, or None if the environment lacks it, or has only a base class's placeholder."""
+        if self.method is None:
+            return None
         try:
-            return float(np.asarray(self._method(achieved, desired, info)).item())
-        except (LookupError, TypeError, ValueError) as error:
+            if self._takes_batches:
+                result = self.method(batch_of_one(achieved), batch_of_one(desired), np.array([info]))
+            else:
+                result = self.method(achieved, desired, info)
+            return None if result is None else float(np.asarray(result).item())
+        except NotImplementedError:
+            self.method = None
+            return None
+        except Exception as error:
+            if self._takes_batches:
+                raise
             self._takes_batches = True  # Stable-Baselines3 passes nothing else, so some methods take nothing else.
             try:
                 return self(achieved, desired, info)
-            except (LookupError, TypeError, ValueError):
-                raise error from None
+            except Exception as batch_error:
+                raise UsageError(
+                    f"the environment's {self._name} fails for one step, with {one_line(error)}, and for a batch of "
+                    f"one, with {one_line(batch_error)}.\nHave it give one number for two goals and a step's info."
+                ) from error
 
 
-def _method(layers: list[Any], name: str) -> _OneStep | None:
-    """The outermost layer's method of this name. Gymnasium's wrappers do not pass such calls on."""
-    return next((_OneStep(getattr(layer, name)) for layer in layers if hasattr(layer, name)), None)
+@dataclasses.dataclass
+class _RewardAudit:
+    """What the real steps of a batch of environments have shown of their compute_reward."""
+
+    steps: int = 0
+    differing: int = 0
+    """The steps that were paid something other than it gives."""
+    has_seen_an_episode: bool = False
+    reads_the_goal: bool = False
+    gives_only_costs: bool = True
+
+    def judge(self, ends_at_goal: bool) -> None:
+        """Refuses, once enough steps have been seen, a compute_reward from which relabelled steps would teach wrong."""
+        if self.steps < _STEPS_TO_JUDGE:
+            return
+        if self.differing > _MOST_DIFFERING * self.steps:
+            raise UsageError(
+                f"{self.differing:,} of {self.steps:,} steps were paid something other than compute_reward gives for "
+                "them, so relabelled steps would be paid wrongly.\n"
+                "Have step() pay just that, and give a wrapper that changes rewards or goals its own compute_reward."
+            )
+        # Costs teach an agent to reach a goal that ends its episode, even if they are the same for every goal.
+        if self.has_seen_an_episode and not (self.reads_the_goal or (self.gives_only_costs and ends_at_goal)):
+            raise UsageError(
+                f"compute_reward ignores the goal: in {self.steps:,} steps it never paid otherwise when the desired "
+                "goal was the one achieved, so hindsight would teach nothing.\n"
+                "Compute it from its achieved_goal and desired_goal arguments, not from the info or the environment."
+            )
 
 
 class EnvironmentGoal:
@@ -79,62 +133,89 @@ class EnvironmentGoal:
     any real step that missed. Reaching a goal terminates, unless a real episode has been seen to go on after that.
     """
 
-    def __init__(self, batch: EnvironmentBatch, index: int, layers: list[Any], leaf: Leaf) -> None:
-        compute_reward = _method(layers, "compute_reward")
-        if compute_reward is None:
-            raise UsageError(
-                "hindsight needs the environment's compute_reward(achieved_goal, desired_goal, info), but "
-                f"{type(layers[-1]).__name__} has none in this process.\n{_WAY_OUT}"
-            )
-        self._compute_reward = compute_reward
-        self._compute_terminated = _method(layers, "compute_terminated")
+    def __init__(
+        self, batch: EnvironmentBatch, index: int, layers: list[Any], leaves: Nest, audit: _RewardAudit
+    ) -> None:
+        self._name = type(layers[-1]).__name__
+        self._compute_reward = _OneStep(layers, "compute_reward")
+        if self._compute_reward.method is None:
+            raise self._lacks_compute_reward()
+        self._compute_terminated = _OneStep(layers, "compute_terminated")
         self._batch = batch
         self._index = index
-        self._leaf = leaf
+        self._leaves = leaves
+        self._audit = audit
+        self._steps = self._audited_steps = 0
+        self._episode_end = _LONG_EPISODE
+        """The count of steps at which the first episode ended, or has gone on for long enough to be judged."""
         self._ends_at_goal = True
         self._best_miss = -math.inf
         """The most that a real step has earned without reaching its goal."""
 
+    def _lacks_compute_reward(self) -> UsageError:
+        return UsageError(
+            "hindsight needs the environment's compute_reward(achieved_goal, desired_goal, info), but "
+            f"{self._name} has none in this process.\n{_WAY_OUT}"
+        )
+
     def latest_info(self, is_last: bool) -> Mapping[str, Any]:
-        """A copy of the info of the step just taken."""
-        return dict(self._batch.step_info(self._index, is_last))
+        """A copy of the info of the step just taken, and of its arrays, which an environment may go on changing."""
+        self._steps += 1
+        if is_last:
+            self._episode_end = min(self._episode_end, self._steps)
+        info = self._batch.step_info(self._index, is_last)
+        return {key: value.copy() if isinstance(value, np.ndarray) else value for key, value in info.items()}
 
-    def decode(self, goals: np.ndarray) -> np.ndarray:
+    def decode(self, goals: Nest) -> Nest:
         """Goals, `[time, ...]`, in the environment's own dtype and numbering."""
-        return self._leaf.restore(goals)
+        return jax.tree.map(Leaf.restore, self._leaves, goals)
 
-    def reward(self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, Any]) -> float:
+    def reward(self, achieved: Nest, desired: Nest, info: Mapping[str, Any]) -> float:
         """What a step earns."""
-        return self._compute_reward(achieved, desired, info)
+        reward = self._compute_reward(achieved, desired, info)
+        if reward is None:
+            raise self._lacks_compute_reward()
+        return reward
 
-    def terminates(self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, Any], reward: float) -> bool:
+    def terminates(self, achieved: Nest, desired: Nest, info: Mapping[str, Any], reward: float) -> bool:
         """Whether a step that earns this reward terminates its episode."""
-        if self._compute_terminated:
-            return bool(self._compute_terminated(achieved, desired, info))
+        declared = self._compute_terminated(achieved, desired, info)
+        if declared is not None:
+            return bool(declared)
         return self._ends_at_goal and self._is_reached(achieved, desired, info, reward)
 
-    def _is_reached(self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, Any], reward: float) -> bool:
-        if np.array_equal(achieved, desired):
+    def _is_reached(self, achieved: Nest, desired: Nest, info: Mapping[str, Any], reward: float) -> bool:
+        if _are_equal(achieved, desired):
             return True
         # A penalty that ignores the goal, as for a bump, is what standing on the goal would earn too.
         return reward > self._best_miss and reward == self.reward(desired, desired, info)
 
-    def explains(
-        self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, Any], reward: float, terminated: bool
-    ) -> bool:
+    def explains(self, achieved: Nest, desired: Nest, info: Mapping[str, Any], reward: float, terminated: bool) -> bool:
         """Takes note of a real step, and says whether it terminated on account of its goal."""
         computed = self.reward(achieved, desired, info)
-        if not math.isclose(computed, reward, rel_tol=1e-3, abs_tol=1e-4):
-            warn_once(
-                _log,
-                "a step's reward differs from what compute_reward gives for it, so relabelled steps are paid otherwise "
-                "than real ones; a wrapper that changes rewards or goals needs a compute_reward of its own",
-            )
-        if self._compute_terminated:
-            return terminated and self.terminates(achieved, desired, info, computed)
+        self._audit_step(achieved, info, reward, computed)
+        declared = self._compute_terminated(achieved, desired, info)
+        if declared is not None:
+            return terminated and bool(declared)
         is_reached = bool(np.any(info.get("is_success", self._is_reached(achieved, desired, info, computed))))
         if not is_reached:
             self._best_miss = max(self._best_miss, computed)
         elif not terminated and (self._best_miss > -math.inf or "is_success" in info):
             self._ends_at_goal = False
         return terminated and is_reached
+
+    def _audit_step(self, achieved: Nest, info: Mapping[str, Any], paid: float, computed: float) -> None:
+        audit = self._audit
+        audit.steps += 1
+        self._audited_steps += 1
+        audit.has_seen_an_episode |= self._audited_steps == self._episode_end
+        if not math.isclose(computed, paid, rel_tol=1e-3, abs_tol=1e-4):
+            audit.differing += 1
+            warn_once(_log, "a step was paid %g, but compute_reward gives %g for it", paid, computed)
+        ends_at_goal = False
+        if not audit.reads_the_goal:
+            at_goal = self.reward(achieved, achieved, info)
+            audit.reads_the_goal = at_goal != computed
+            audit.gives_only_costs &= computed < 0
+            ends_at_goal = self.terminates(achieved, achieved, info, at_goal)
+        audit.judge(ends_at_goal)

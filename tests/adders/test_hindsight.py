@@ -7,10 +7,10 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import ENGINES, TINY, client_of, drain, left_to_3_13, queue, rows, tiny, train
+from helpers import ENGINES, TINY, client_of, drain, left_to_3_13, queue, rows, spec_of, tiny, train
 
 import acmekit
-from acmekit import UsageError
+from acmekit import UsageError, replay
 from acmekit.adders import HindsightAdder, NStepAdder
 from acmekit.builders import DQNBuilder, DQNConfig, SACBuilder, SACConfig
 from acmekit.envs import make_batch
@@ -69,6 +69,24 @@ class Batched(Walk):
         return super().compute_reward(achieved_goal, desired_goal, info)
 
 
+class Placeholder(Walk):
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        raise NotImplementedError
+
+
+class ReadingInfos(Walk):
+    """Given one info in place of an array of them, it fails with an AttributeError."""
+
+    def step(self, action):
+        alone = Walk()
+        alone.goal, alone.moves = self.goal, self.moves
+        return alone.step(action)
+
+    def compute_reward(self, achieved_goal, desired_goal, infos):
+        costs = [info.get("cost") for info in infos]
+        return np.where(achieved_goal == desired_goal, 5.0, -1.0) - costs
+
+
 class Bumpy(Walk):
     """The third step costs the same whatever the goal."""
 
@@ -81,9 +99,9 @@ class Bumpy(Walk):
         return -9.0 if info.get("bump") else super().compute_reward(achieved_goal, desired_goal, info)
 
 
-def written(task, n_step, strategy, goals=3):
-    """The items from random actions in two environments."""
-    batch, random = make_batch(lambda: gymnasium.Wrapper(task()), [1, 2]), np.random.default_rng(0)
+def written(task, n_step, strategy, goals=3, seeds=(1, 2)):
+    """The items from random actions in an environment for each seed."""
+    batch, random = make_batch(lambda: gymnasium.Wrapper(task()), seeds), np.random.default_rng(0)
     for goal in (environment_goals := goals_of(batch)):
         # By now the environment has shown what happens at a goal.
         goal.explains(np.int64(0), np.int64(1), {"cost": 0}, -1.0, False)
@@ -91,9 +109,9 @@ def written(task, n_step, strategy, goals=3):
     with client_of([queue()], "memory") as client:
         adder = HindsightAdder(client, n_step, GAMMA, strategy=strategy, goals=goals)
         adder.set_goals(environment_goals, 0)
-        adder.add_first_batch(batch.reset(), np.ones(2, bool))
+        adder.add_first_batch(batch.reset(), np.ones(len(seeds), bool))
         for _ in range(60):
-            actions = np.int32(random.integers(2, size=2))
+            actions = np.int32(random.integers(2, size=len(seeds)))
             step, observation, first = batch.step(actions)
             adder.add_batch(actions, step)
             adder.add_first_batch(observation, first)
@@ -106,7 +124,7 @@ def moves_of(observation):
     return [move for move in observation["observation"].tolist() if move]
 
 
-@pytest.mark.parametrize("task", [Walk, Endless, Telling, Batched, Bumpy])
+@pytest.mark.parametrize("task", [Walk, Endless, Telling, Batched, Placeholder, ReadingInfos, Bumpy])
 @pytest.mark.parametrize(("n_step", "strategy"), [(1, "future"), (3, "future"), (3, "final"), (4, "episode")])
 def test_each_item_is_what_the_environment_gives_for_its_goal(task, n_step, strategy):
     items = written(task, n_step, strategy)
@@ -129,7 +147,7 @@ def test_each_item_is_what_the_environment_gives_for_its_goal(task, n_step, stra
 
 @pytest.mark.parametrize("strategy", ["future", "final", "episode"])
 def test_new_goals_come_from_where_the_strategy_says(strategy):
-    items = written(Endless, 1, strategy)
+    items = written(Endless, 1, strategy, seeds=[1])
     from_the_past = 0
     while items:  # Each episode's real steps, and then their copies.
         steps = next(index for index, item in enumerate(items) if index and not moves_of(item.observation))
@@ -147,6 +165,29 @@ class WithoutRewards(BitFlip):
     compute_reward = property()
 
 
+class UnfinishedRewards(BitFlip):
+    def step(self, action):
+        return self._observe(), -1.0, False, True, {}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        raise NotImplementedError
+
+
+class OwnGoal(BitFlip):
+    """Right for every real step, but it pays for the episode's goal whatever it is given."""
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return float(np.array_equal(achieved_goal, info.get("goal", self._goal)))
+
+    def step(self, action):
+        *outcome, info = super().step(action)
+        return *outcome, info | {"goal": self._goal}
+
+
+def doubled():
+    return gymnasium.wrappers.TransformReward(BitFlip(), lambda reward: 2 * reward)
+
+
 class OwnAdder(DQNBuilder):
     def make_adder(self, replay_client, environment_spec=None, policy=None):
         return NStepAdder(replay_client)
@@ -158,6 +199,10 @@ class OwnAdder(DQNBuilder):
         (tiny(Match, hindsight=True), r"(?s)achieved_goal and a desired_goal.*is no Dict.*leave out --hindsight"),
         (tiny(WithoutRewards, hindsight=True), r"compute_reward.*WithoutRewards has none"),
         (tiny(BitFlip, builder=OwnAdder(DQNConfig(**TINY, hindsight=True))), "ignored by the NStepAdder"),
+        (tiny(UnfinishedRewards, hindsight=True), "UnfinishedRewards has none"),
+        (tiny(OwnGoal, 400, hindsight=True), "compute_reward ignores the goal"),
+        (tiny(doubled, 400, hindsight=True), "were paid something other than compute_reward gives"),
+        (tiny(BitFlip, hindsight_goals=8), "hindsight.goals would be ignored"),
     ],
 )
 def test_what_cannot_be_relabelled_is_refused(experiment, message, tmp_path):
@@ -182,10 +227,87 @@ def test_an_achieved_goal_outside_the_region_of_the_desired_ones_stays_as_it_is(
     assert goal.decode(np.float32([[-3, 2]])).tolist() == [[-3, 2]]
 
 
-def test_a_wrapper_that_changes_rewards_is_warned_of(caplog):
-    batch = make_batch(lambda: gymnasium.wrappers.TransformReward(BitFlip(3), lambda reward: 2 * reward), [0])
-    goals_of(batch)[0].explains(np.zeros(3), np.ones(3), {}, -2.0, False)
-    assert "differs from what compute_reward gives" in caplog.text
+class CostsAlone(BitFlip):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -1.0
+
+
+class PaidAtTheEnd(BitFlip):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return float(info.get("is_last", False) and np.array_equal(achieved_goal, desired_goal))
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        info = {"is_last": self._time == 120}
+        return observation, self.compute_reward(self._state, self._goal, info), False, info["is_last"], info
+
+
+class NeverEnding(BitFlip):
+    def step(self, action):
+        observation, reward, *_ = super().step(action)
+        return observation, reward, False, False, {}
+
+
+def items_so_far(task, size, steps):
+    """How many items have been written after each step of a batch."""
+    batch, counts = make_batch(task, range(size)), []
+    with client_of([queue()], "memory") as client:
+        adder = HindsightAdder(client)
+        adder.set_goals(goals_of(batch), 0)
+        adder.add_first_batch(batch.reset(), np.ones(size, bool))
+        for actions in np.random.default_rng(0).integers(15, size=(steps, size), dtype=np.int32):
+            step, observation, first = batch.step(actions)
+            adder.add_batch(actions, step)
+            adder.add_first_batch(observation, first)
+            counts.append(client.written["priority_table"])
+    return counts
+
+
+@pytest.mark.parametrize("task", [CostsAlone, PaidAtTheEnd])
+def test_a_reward_that_seldom_or_never_reads_the_goal_and_still_teaches_is_accepted(task):
+    assert items_so_far(task, 4, 120)[-1] == 5 * 4 * 120
+
+
+def test_endless_episodes_write_real_transitions_at_once_and_most_copies_soon():
+    counts = items_so_far(NeverEnding, 3, 400)
+    assert counts[:3] == [3, 6, 9]
+    assert all(count >= 0.8 * 5 * 3 * steps for steps, count in enumerate(counts, 1) if steps >= 200)
+
+
+class OwnTable(DQNBuilder):
+    def make_replay_tables(self, environment_spec, policy=None):
+        limiter, selectors = replay.ratio_limiter(self.config), replay.selectors
+        return [replay.Table("priority_table", selectors.Uniform(), selectors.Fifo(), 10_000, limiter)]
+
+
+def test_a_subclasses_own_table_counts_real_steps_as_its_parents_does():
+    config, spec = DQNConfig(hindsight=True, hindsight_goals=3), spec_of(BitFlip())
+    own, parents = (replay.describe(cls(config).make_replay_tables(spec)[0]) for cls in (OwnTable, DQNBuilder))
+    assert (own.min_size, own.samples_per_insert) == (parents.min_size, parents.samples_per_insert) == (4_000, 8)
+
+
+class Halves(gymnasium.ObservationWrapper):
+    """Bit flipping, with each goal as a Dict of two parts."""
+
+    def __init__(self):
+        super().__init__(BitFlip(6))
+        goal = spaces.Dict(left=spaces.MultiBinary(2), right=spaces.MultiBinary(4))
+        self.observation_space = spaces.Dict(achieved_goal=goal, desired_goal=goal)
+
+    def observation(self, observation):
+        return {key: {"left": observation[key][:2], "right": observation[key][2:]} for key in self.observation_space}
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return all(np.array_equal(achieved_goal[half], desired_goal[half]) for half in ("left", "right"))
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return self.compute_terminated(achieved_goal, desired_goal, info) - 1.0
+
+
+def test_goals_that_are_a_dict_are_relabelled_and_learned(tmp_path):
+    config = DQNConfig(**FLIPPING, hindsight=True, learning_rate=3e-3, target_update_period=50)
+    train(acmekit.Experiment(DQNBuilder(config), Halves, 2500), tmp_path, eval_episodes=50, num_envs=4)
+    assert float(rows(tmp_path, "evaluator")[-1]["is_success"]) > 0.8
 
 
 FLIPPING = {"min_replay_size": 200, "epsilon_decay_steps": 1000, "n_step": 1, "discount": 0.9, "hidden_sizes": (128,)}
