@@ -200,8 +200,6 @@ class OwnAdder(DQNBuilder):
         (tiny(WithoutRewards, hindsight=True), r"compute_reward.*WithoutRewards has none"),
         (tiny(BitFlip, builder=OwnAdder(DQNConfig(**TINY, hindsight=True))), "ignored by the NStepAdder"),
         (tiny(UnfinishedRewards, hindsight=True), "UnfinishedRewards has none"),
-        (tiny(OwnGoal, 400, hindsight=True), "compute_reward ignores the goal"),
-        (tiny(doubled, 400, hindsight=True), "were paid something other than compute_reward gives"),
         (tiny(BitFlip, hindsight_goals=8), "hindsight.goals would be ignored"),
     ],
 )
@@ -209,6 +207,15 @@ def test_what_cannot_be_relabelled_is_refused(experiment, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         train(experiment, tmp_path / "run", replay="memory")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("task", "message"), [(OwnGoal, "ignores the goal"), (doubled, "paid something other than compute_reward gives")]
+)
+def test_a_reward_that_would_teach_wrong_is_refused_before_the_first_update(task, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        train(tiny(task, 1000, hindsight=True, min_replay_size=400), tmp_path)
+    assert not rows(tmp_path, "learner")
 
 
 def test_a_config_that_declares_hindsight_again_changes_its_default():
