@@ -77,6 +77,7 @@ EXTRAS = {
     ],
     "dev": [
         "build",
+        'flax; python_version >= "3.12"',
         "hypothesis",
         'import-linter>=2.18; python_version >= "3.11"',
         "ipykernel",

@@ -8,10 +8,10 @@ from acme.types import Transition
 from gymnasium import spaces
 from helpers import Sampled, parameters_of, spec_of
 
-from acmekit import UsageError, settings
+from acmekit import Experiment, UsageError, settings
 from acmekit.actors import PolicyInput
 from acmekit.actors.exploration import Repeat
-from acmekit.builders import CrossQConfig, R2D2Config, registry
+from acmekit.builders import registry
 from acmekit.networks import DQNNetworks, Network, SACNetworks
 from acmekit.testing import Reach
 from acmekit.types import Batch
@@ -78,12 +78,19 @@ def test_the_critics_follow_the_hidden_sizes(agent, values, width):
     assert max(widths(critic, np.zeros((2, 3), np.float32), np.zeros((2, 1), np.float32))) == width
 
 
-def test_a_setting_that_would_have_no_effect_is_refused():
-    with pytest.raises(UsageError, match="has none"):
-        CrossQConfig(tau=0.01)
+@pytest.mark.parametrize(
+    ("agent", "values"),
+    [
+        ("crossq", {"tau": 0.01}),
+        ("munchausen", {"double_q": False}),
+        ("dqn", {"num_atoms": 21}),
+        ("r2d2", {"epsilon_end": 0.01}),
+        ("ppo", {"lstm_size": 8}),
+    ],
+)
+def test_a_setting_that_would_have_no_effect_is_refused(agent, values):
     with pytest.raises(UsageError, match="no effect"):
-        R2D2Config(epsilon_end=0.01)
-    assert R2D2Config(epsilon_end=0.01, epsilon_per_actor=False).epsilon_end == 0.01
+        Experiment.from_preset(agent, "CartPole-v1", **values)
 
 
 def test_tqc_can_have_five_critics_that_start_differently():

@@ -12,8 +12,6 @@ from acmekit.settings import setting
 class IMPALAConfig(NormalisingConfig):
     """IMPALA's settings. An item is an unroll: consecutive steps of one episode."""
 
-    when_unrecorded: ClassVar = {"adam_momentum_decay": 0.9, "adam_variance_decay": 0.999, "adam_eps": 1e-8}
-    network_settings: ClassVar = ("hidden_sizes", "recurrent", "lstm_size", "shared_torso")
     item_settings: ClassVar = ("sequence_length",)
     """The settings that are built into stored items."""
 
@@ -41,9 +39,18 @@ class IMPALAConfig(NormalisingConfig):
     max_abs_reward: float | None = setting(
         None, "Clip each reward to this in the loss. Scores stay unclipped.", above=0
     )
-    recurrent: bool = setting(False, "Give the default network an LSTM.")
-    lstm_size: int = setting(64, "Units of that LSTM.", minimum=1, maximum=2**14)
-    shared_torso: bool = setting(False, "The policy and the value share the default network's hidden layers.")
+    recurrent: bool = setting(
+        False, "Give the default network an LSTM.", shapes_weights=True, default_networks_only=True
+    )
+    lstm_size: int = setting(
+        64, "Units of that LSTM.", minimum=1, maximum=2**14, shapes_weights=True, default_networks_only=True
+    )
+    shared_torso: bool = setting(
+        False,
+        "The policy and the value share the default network's hidden layers.",
+        shapes_weights=True,
+        default_networks_only=True,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,3 +59,14 @@ class IMPALAConfig(NormalisingConfig):
     def relies_on_reward_units(self) -> bool:
         """Whether rewards are scaled or clipped."""
         return self.reward_scale != 1 or self.max_abs_reward is not None
+
+    def updates_per_step(self, num_envs: int) -> float:
+        """The gradient updates for each environment step, on average."""
+        return (self.samples_per_insert or 1) / (self.batch_size * (self.sequence_period or self.sequence_length - 1))
+
+    def unused_settings(self) -> dict[str, str]:
+        """The settings that have no effect with the others as they are, each with a phrase that says why."""
+        unused = super().unused_settings()
+        if not self.recurrent:
+            unused["lstm_size"] = "without recurrent"
+        return unused

@@ -20,6 +20,7 @@ from acmekit.learners import Losses, Part
 from acmekit.networks import MADDPGNetworks, Network, action_mask, make_maddpg_networks
 from acmekit.networks.base import check_action_mask
 from acmekit.networks.maddpg import action_size, critic_view
+from acmekit.settings import spelled
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import CORE_STATE, Nest
 
@@ -42,7 +43,7 @@ class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
         return self.config.use_state
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
-        """Refuses actions other than Discrete or a bounded Box, and warns of settings that would have no effect."""
+        """Refuses actions other than Discrete or a bounded Box, and `use_state` where there is no state."""
         for name, group in specs.groups(environment_spec).items():
             if group.is_discrete:
                 check_action_mask(group.observation, group.action.num_values)
@@ -61,8 +62,9 @@ class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
                 "no weights are shared: a group needs equal spaces, and names that differ only in a last number"
             )
         if self.config.use_state and "state" not in environment_spec.observations:
-            _log.warning(
-                "the environment has no state() with a supported state_space, so the critics see the observations"
+            raise UsageError(
+                "the environment has no state() with a supported state_space for the critics to see.\n"
+                f"Give it both, or leave out {spelled('use_state')}."
             )
 
     def make_replay_tables(
@@ -102,9 +104,7 @@ class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
         """The kind of view that the critics have; see `critic_view`."""
         if self.config.independent_critics:
             return "independent"
-        if self.config.use_state and "state" in environment_spec.observations:
-            return "state"
-        return "joint"
+        return "state" if self.config.use_state else "joint"
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> MADDPGNetworks:
         """The default policy and critic of each group."""

@@ -1,7 +1,7 @@
 """MADDPG's settings."""
 
 import dataclasses
-from typing import ClassVar, Literal
+from typing import Literal
 
 from acmekit.builders.config import NormalisingConfig, ReplayConfig
 from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, OverlappingSequences, require_period
@@ -12,19 +12,6 @@ from acmekit.settings import setting, spelled
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MADDPGConfig(ReplayConfig, NormalisingConfig, OverlappingSequences):
     """MADDPG's settings. An item holds every agent: one transition or, with recurrent actors, one sequence."""
-
-    network_settings: ClassVar = (
-        "hidden_sizes",
-        "policy_activation",
-        "share_weights",
-        "own_agent_first",
-        "twin_critics",
-        "independent_critics",
-        "use_state",
-        "fingerprint",
-        "recurrent",
-        "lstm_size",
-    )
 
     batch_size: int = 128
     num_sgd_steps_per_step: int = 8
@@ -38,7 +25,10 @@ class MADDPGConfig(ReplayConfig, NormalisingConfig, OverlappingSequences):
     reward_scale: float = setting(1.0, "Multiplies rewards in the loss.", above=0)
     logit_penalty: float = setting(1e-3, "The weight of the policies' squared outputs in their loss.", minimum=0)
     policy_activation: Literal["relu", "leaky_relu", "elu", "tanh"] = setting(
-        "relu", "The default policies' activation. A policy whose ReLUs have all died ignores its observation."
+        "relu",
+        "The default policies' activation. A policy whose ReLUs have all died ignores its observation.",
+        shapes_weights=True,
+        default_networks_only=True,
     )
     gumbel_temperature: float = setting(1.0, "The softness of a discrete action's gradient.", above=0)
     exploration_start: float = setting(
@@ -48,21 +38,35 @@ class MADDPGConfig(ReplayConfig, NormalisingConfig, OverlappingSequences):
         maximum=1,
     )
     exploration_end: float = setting(0.1, "The exploration level after the decay.", minimum=0, maximum=1)
-    exploration_decay_steps: int = setting(10_000, "Environment steps, over all actors, of the decay.", minimum=0)
-    share_weights: bool = setting(False, "Agents of one group share their networks.")
-    own_agent_first: bool = setting(
-        False, "A critic sees its own agent before the rest of its group, so what a shared one learns serves them all."
+    exploration_decay_steps: int = setting(
+        10_000, "Environment steps, over all actors, of the decay.", minimum=0, schedule="steps"
     )
-    twin_critics: bool = setting(False, "Two critics for each agent, with the smaller target value (MATD3).")
+    share_weights: bool = setting(False, "Agents of one group share their networks.", shapes_weights=True)
+    own_agent_first: bool = setting(
+        False,
+        "A critic sees its own agent before the rest of its group, so what a shared one learns serves them all.",
+        shapes_weights=True,
+    )
+    twin_critics: bool = setting(
+        False, "Two critics for each agent, with the smaller target value (MATD3).", shapes_weights=True
+    )
     policy_delay: int = setting(
         1, "Gradient updates of the critics for each of the policies (MATD3).", minimum=1, maximum=1_000
     )
     target_noise: float = setting(0.0, "Noise on the target policies' Box actions, in half ranges (MATD3).", minimum=0)
-    independent_critics: bool = setting(False, "Each critic sees only its own agent, as a baseline.")
-    use_state: bool = setting(False, "Critics see the environment's state(), where it has one, not the observations.")
-    fingerprint: bool = setting(False, "Store the learner step and exploration level, and show them to the networks.")
-    recurrent: bool = setting(False, "Give the default networks an LSTM, and store sequences.")
-    lstm_size: int = setting(32, "Units of that LSTM.", minimum=1, maximum=2**14)
+    independent_critics: bool = setting(
+        False, "Each critic sees only its own agent, as a baseline.", shapes_weights=True
+    )
+    use_state: bool = setting(
+        False, "Critics see the environment's state(), not the observations.", shapes_weights=True
+    )
+    fingerprint: bool = setting(
+        False, "Store the learner step and exploration level, and show them to the networks.", shapes_weights=True
+    )
+    recurrent: bool = setting(False, "Give the default networks an LSTM, and store sequences.", shapes_weights=True)
+    lstm_size: int = setting(
+        32, "Units of that LSTM.", minimum=1, maximum=2**14, shapes_weights=True, default_networks_only=True
+    )
     burn_in_length: int = setting(
         5,
         "Earlier steps that a sequence shows the networks, with no loss of their own.",
@@ -97,3 +101,16 @@ class MADDPGConfig(ReplayConfig, NormalisingConfig, OverlappingSequences):
     def relies_on_reward_units(self) -> bool:
         """Whether rewards are scaled."""
         return self.reward_scale != 1
+
+    def steps_per_item(self) -> int:
+        """The environment steps from one item to the next."""
+        return self.steps_between_sequences if self.recurrent else 1
+
+    def unused_settings(self) -> dict[str, str]:
+        """The settings that have no effect with the others as they are, each with a phrase that says why."""
+        unused = super().unused_settings()
+        if not self.recurrent:
+            unused["lstm_size"] = "without recurrent"
+        if self.independent_critics:
+            unused["own_agent_first"] = "with independent_critics"
+        return unused

@@ -15,7 +15,6 @@ from acmekit.settings import setting, spelled
 class PPOConfig(NormalisingConfig):
     """PPO's settings. An item is an unroll, and a rollout is the unrolls that one version of the weights makes."""
 
-    network_settings: ClassVar = ("hidden_sizes", "activation", "recurrent", "lstm_size")
     item_settings: ClassVar = ("unroll_length",)
     """The settings that are built into stored items."""
 
@@ -30,7 +29,10 @@ class PPOConfig(NormalisingConfig):
     )
     num_epochs: int = setting(10, "Passes over each rollout.", minimum=1, maximum=1_000)
     learning_rate_decay_steps: int | None = setting(
-        None, "Environment steps over which the learning rate falls, whatever the number of updates.", minimum=1
+        None,
+        "Environment steps over which the learning rate falls, whatever the number of updates.",
+        minimum=1,
+        schedule="steps",
     )
     gae_lambda: float = setting(0.95, "The λ of the advantage estimates.", minimum=0, maximum=1)
     clip_range: float = setting(0.2, "How far from 1 an action's probability ratio can go and still gain.", above=0)
@@ -38,9 +40,15 @@ class PPOConfig(NormalisingConfig):
     baseline_cost: float = setting(0.5, "The weight of the squared error of the values.", minimum=0)
     entropy_cost: float = setting(0.003, "The weight of the entropy bonus.", minimum=0)
     adam_eps: float = setting(1e-5, "Adam's ε.", above=0)
-    activation: Literal["tanh", "relu"] = setting("tanh", "What follows the default network's hidden layers.")
-    recurrent: bool = setting(False, "Give the default network an LSTM.")
-    lstm_size: int = setting(64, "Units of that LSTM.", minimum=1, maximum=2**14)
+    activation: Literal["tanh", "relu"] = setting(
+        "tanh", "What follows the default network's hidden layers.", shapes_weights=True, default_networks_only=True
+    )
+    recurrent: bool = setting(
+        False, "Give the default network an LSTM.", shapes_weights=True, default_networks_only=True
+    )
+    lstm_size: int = setting(
+        64, "Units of that LSTM.", minimum=1, maximum=2**14, shapes_weights=True, default_networks_only=True
+    )
     sequence_length: int = setting(
         16, "With memory, the steps that a gradient goes back over. It must divide unroll_length.", minimum=1
     )
@@ -59,3 +67,14 @@ class PPOConfig(NormalisingConfig):
             return super().optimizer(learning_rate, **options)
         updates = max(1, self.learning_rate_decay_steps * self.num_epochs // self.batch_size)
         return dataclasses.replace(self, learning_rate_decay_updates=updates).optimizer(learning_rate, **options)
+
+    def updates_per_step(self, num_envs: int) -> float:
+        """The gradient updates for each environment step, on average."""
+        return self.num_epochs / self.batch_size
+
+    def unused_settings(self) -> dict[str, str]:
+        """The settings that have no effect with the others as they are, each with a phrase that says why."""
+        unused = super().unused_settings()
+        if not self.recurrent:
+            unused["lstm_size"] = "without recurrent"
+        return unused

@@ -6,8 +6,7 @@ from typing import ClassVar
 from acmekit.builders.config import QLearningConfig
 from acmekit.builders.demonstrations import DemonstrationsConfig
 from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, OverlappingSequences, require_period
-from acmekit.errors import UsageError
-from acmekit.settings import setting, spelled
+from acmekit.settings import setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,7 +15,6 @@ class R2D2Config(DemonstrationsConfig, QLearningConfig, OverlappingSequences):
 
     item_settings: ClassVar = ("burn_in_length", "trace_length")
     """The settings that are built into stored items."""
-    network_settings: ClassVar = ("hidden_sizes", "dueling", "lstm_size")
 
     batch_size: int = 32
     num_sgd_steps_per_step: int = 4
@@ -40,13 +38,19 @@ class R2D2Config(DemonstrationsConfig, QLearningConfig, OverlappingSequences):
         0.9, "The largest error's share in a priority; the mean has the rest.", minimum=0, maximum=1
     )
     rescaling_epsilon: float = setting(1e-3, "The linear term of the value rescaling.", minimum=0)
-    lstm_size: int = setting(64, "Units of the default network's LSTM.", minimum=1, maximum=2**14)
+    lstm_size: int = setting(
+        64,
+        "Units of the default network's LSTM.",
+        minimum=1,
+        maximum=2**14,
+        shapes_weights=True,
+        default_networks_only=True,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_period(self.sequence_period, self.trace_length, "trace_length")
-        if self.epsilon_per_actor and self.epsilon_end != type(self).epsilon_end:
-            raise UsageError(
-                "epsilon_end would have no effect, as each environment ends at an epsilon of its own.\n"
-                f"Turn {spelled('epsilon_per_actor')} off, or set {spelled('epsilon_base')} instead."
-            )
+
+    def steps_per_item(self) -> int:
+        """The environment steps from one item to the next."""
+        return self.steps_between_sequences

@@ -16,27 +16,6 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
 
     item_settings: ClassVar = ("discount", "n_step", "hindsight", "hindsight_strategy", "hindsight_goals")
     """The settings that are built into stored items."""
-    network_settings: ClassVar = (
-        "hidden_sizes",
-        "layer_norm",
-        "critic_sizes",
-        "critic_width_factor",
-        "layer_kind",
-        "critic_quantiles",
-        "twin_critics",
-        "num_critics",
-        "target_critics",
-    )
-    variant_settings: ClassVar = (
-        "layer_kind",
-        "critic_quantiles",
-        "critic_dropout",
-        "twin_critics",
-        "target_critics",
-        "policy_update_period",
-        "adam_momentum_decay",
-    )
-    overruling_settings: ClassVar = ("layer_kind", "layer_norm", "critic_dropout", "tau")
 
     batch_size: int = 128
     num_sgd_steps_per_step: int = 8
@@ -54,33 +33,61 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
     random_steps: int | None = setting(
         None, "Environment steps of uniformly random actions at the start. With none, min_replay_size.", minimum=0
     )
-    layer_norm: bool = setting(False, "Normalise the default critics' hidden layers.")
+    layer_norm: bool = setting(
+        False, "Normalise the default critics' hidden layers.", shapes_weights=True, default_networks_only=True
+    )
     importance_sampling_exponent: float = setting(
         0.4, "The importance weights' exponent, for a subclass that samples by priority.", minimum=0, maximum=1
     )
     target_entropy_per_action: float = setting(-1.0, "The entropy aimed at for each element of the action.")
     critic_sizes: tuple[int, ...] | None = setting(
-        None, "Widths of the default critics. With none, they follow hidden_sizes.", minimum=1, maximum=2**16
+        None,
+        "Widths of the default critics. With none, they follow hidden_sizes.",
+        minimum=1,
+        maximum=2**16,
+        shapes_weights=True,
+        default_networks_only=True,
     )
     critic_width_factor: int = setting(
-        1, "Without critic_sizes, the critics are this many times as wide as hidden_sizes.", minimum=1, maximum=64
+        1,
+        "Without critic_sizes, the critics are this many times as wide as hidden_sizes.",
+        minimum=1,
+        maximum=64,
+        shapes_weights=True,
+        default_networks_only=True,
     )
     layer_kind: Literal["plain", "batch_renorm", "residual"] = setting(
-        "plain", "The default networks' hidden layers: plain, CrossQ's, or SimBa's, with a block for each width."
+        "plain",
+        "The default networks' hidden layers: plain, CrossQ's, or SimBa's, with a block for each width.",
+        shapes_weights=True,
+        default_networks_only=True,
     )
-    critic_dropout: float = setting(0.0, "Dropout in the default critics' plain layers (DroQ).", minimum=0, maximum=0.9)
+    critic_dropout: float = setting(
+        0.0,
+        "Dropout in the default critics' plain layers (DroQ).",
+        minimum=0,
+        maximum=0.9,
+        shapes_weights=True,
+        default_networks_only=True,
+    )
     critic_quantiles: int | None = setting(
-        None, "Quantiles of the return that each critic gives (TQC). With none, its mean.", minimum=2, maximum=1_000
+        None,
+        "Quantiles of the return that each critic gives (TQC). With none, its mean.",
+        minimum=2,
+        maximum=1_000,
+        shapes_weights=True,
     )
     dropped_quantiles: int = setting(2, "The highest of those that a target leaves out, for each critic.", minimum=0)
-    twin_critics: bool = setting(True, "Two critics, of which the smaller counts. Otherwise one.")
+    twin_critics: bool = setting(True, "Two critics, of which the smaller counts. Otherwise one.", shapes_weights=True)
     num_critics: int | None = setting(
-        None, "The number of critics. With none, as twin_critics says.", minimum=1, maximum=20
+        None, "The number of critics. With none, as twin_critics says.", minimum=1, maximum=20, shapes_weights=True
     )
     policy_critic: Literal["min", "mean"] = setting(
         "min", "The policy maximises the smallest critic, or their mean (DroQ). Quantiles are always averaged."
     )
-    target_critics: bool = setting(True, "Targets come from slow copies of the critics. CrossQ has none.")
+    target_critics: bool = setting(
+        True, "Targets come from slow copies of the critics. CrossQ has none.", shapes_weights=True
+    )
     policy_update_period: int = setting(
         1, "Gradient updates of the critics for each of the policy and the temperature.", minimum=1, maximum=1_000
     )
@@ -93,11 +100,6 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
             raise UsageError(
                 f"dropped_quantiles ({self.dropped_quantiles:,}) would leave none of critic_quantiles "
                 f"({self.critic_quantiles:,}).\nLower {spelled('dropped_quantiles')}."
-            )
-        if not self.target_critics and self.tau != type(self).tau:
-            raise UsageError(
-                "tau moves the target critics, and this agent has none.\n"
-                f"Leave out {spelled('tau')}, or train sac, which has them."
             )
         if self.layer_kind != "plain" and (self.layer_norm or self.critic_dropout):
             name = "layer_norm" if self.layer_norm else "critic_dropout"
@@ -126,3 +128,25 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
     def relies_on_reward_units(self) -> bool:
         """Whether the rewards' scale or the temperature is fixed."""
         return self.reward_scale != 1 or self.entropy_coefficient is not None
+
+    def unused_settings(self) -> dict[str, str]:
+        """The settings that have no effect with the others as they are, each with a phrase that says why."""
+        unused = super().unused_settings()
+        if not self.target_critics:
+            unused["tau"] = "without target_critics"
+        if self.critic_quantiles:
+            unused["policy_critic"] = "with critic_quantiles"
+        if not self.critic_quantiles:
+            unused["dropped_quantiles"] = "without critic_quantiles"
+        if self.critic_sizes:
+            unused["critic_width_factor"] = "beside critic_sizes"
+        if self.num_critics:
+            unused["twin_critics"] = "beside num_critics"
+        if self.target_entropy is not None:
+            unused["target_entropy_per_action"] = "beside target_entropy"
+        if self.entropy_coefficient is not None:
+            unused |= dict.fromkeys(
+                ["initial_temperature", "target_entropy", "target_entropy_per_action"],
+                "with a fixed entropy_coefficient",
+            )
+        return unused
