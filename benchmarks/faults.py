@@ -100,6 +100,7 @@ def campaign(agent: str, launcher: str, engine: str, python: str) -> list[object
         flags += f" --eval-every {0 if launcher in ('ray', 'launchpad') else 100} --eval-episodes 2 --resume"
         flags += " --num-actors 2" * (launcher != "single" and engine == "memory")
         flags += " --min-replay-size 50" * (agent != "impala")
+        flags += " --pack-replay" * (engine == "reverb" and agent not in ("dqn", "r2d2"))
         flags += " --save-replay" * (agent in ("dqn", "r2d2"))
         command = [
             python,

@@ -28,7 +28,12 @@ def environment_alone() -> float:
 def training() -> acmekit.RunResult:
     with tempfile.TemporaryDirectory() as out:
         return acmekit.run(
-            acmekit.Experiment(MADDPGBuilder(), NamedEnvironment(TASK), STEPS), out, eval_episodes=0, progress=False
+            acmekit.Experiment(MADDPGBuilder(), NamedEnvironment(TASK), STEPS),
+            out,
+            replay="reverb",
+            pack_replay=True,
+            eval_episodes=0,
+            progress=False,
         )
 
 

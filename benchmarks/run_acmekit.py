@@ -72,7 +72,7 @@ def measure(library: str, agent: str, seed: int) -> dict[str, Any]:
             **({"launcher": "processes", "num_actors": 2} if "processes" in library else {}),
             num_envs=work.get("num_envs", 1),
             replay="memory" if "memory" in library else "reverb",
-            pack_replay=False if "unpacked" in library else None,
+            pack_replay="unpacked" not in library,
             eval_every=0,
             eval_episodes=work.get("evaluation_episodes", EVALUATION_EPISODES),
             progress=False,

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ import numpy as np
 from acme.types import Transition
 
 from acmekit import replay
+from acmekit.replay.served import access
 from acmekit.replay.served.client import ServedClient
 from acmekit.replay.served.link import Endpoint
 from acmekit.replay.served.server import MemoryServer
@@ -56,7 +58,8 @@ def serve(library: str, kind: str) -> None:
 @contextlib.contextmanager
 def connected(library: str, kind: str) -> Iterator[replay.ReplayClient]:
     command = [sys.executable, __file__, "serve", library, kind]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+    environment = os.environ | {access.TOKEN_VARIABLE: access.token()}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment) as server:
         address = server.stdout.readline().strip()
         client = ServedClient(Endpoint(address)) if "memory" in library else replay.Client(address)
         with contextlib.closing(client):

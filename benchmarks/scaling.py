@@ -1,7 +1,4 @@
-"""Steps per second against the number of actors, on an environment that waits 10 ms a step.
-
-It uses the default engine of the Python that runs it.
-"""
+"""Steps per second against the number of actors, on an environment that waits 10 ms a step."""
 
 import tempfile
 import time

@@ -1,4 +1,4 @@
-"""Each node's memory over half an hour with full tables and frequent weight fetches, on this Python's engine.
+"""Each node's memory over half an hour with full tables and frequent weight fetches, on the memory engine.
 
 Two runs go side by side: CartPole under `processes`, and Pong with `serve`, `learn` and `act`. It needs ale-py.
 """

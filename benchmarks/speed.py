@@ -48,7 +48,7 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--agents", nargs="+", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--unpacked", action="store_true", help="also measure Reverb with --no-pack-replay")
+    parser.add_argument("--unpacked", action="store_true", help="also measure Reverb without --pack-replay")
     parser.add_argument("--mixed", action="store_true", help="measure mixed precision even on a CPU without bfloat16")
     arguments = parser.parse_args()
 

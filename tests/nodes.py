@@ -6,7 +6,7 @@ import signal
 
 import psutil
 import pytest
-from helpers import TINY_FLAGS, read, started, wait_until
+from helpers import ENGINES, TINY_FLAGS, read, started, wait_until
 
 HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
 # Each stack tests the launcher that is meant for it.
@@ -57,10 +57,10 @@ def task_in(folder):
 
 @contextlib.contextmanager
 def training(folder, launcher, *flags):
-    """A run that would go on for ever, from the moment that it has learned something."""
+    """A run that would go on for ever, from the moment that it has learned something. It is on Reverb if it can be."""
     out = folder / "run"
     before = read(out, "status").get("learner_steps", 0)
-    options = ["--out", out, "--resume", "--launcher", launcher, "--steps", 10**9, *flags]
+    options = ["--out", out, "--resume", "--launcher", launcher, "--steps", 10**9, "--replay", ENGINES[0], *flags]
     with started("train", *task_in(folder), *options) as process:
         wait_until(lambda: read(out, "status").get("learner_steps", 0) > before + 20 or process.poll() is not None)
         assert process.poll() is None, process.communicate()

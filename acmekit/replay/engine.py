@@ -18,11 +18,6 @@ from acmekit.replay.tables import spec_of
 EngineName = Literal["reverb", "memory"]
 
 
-def default_engine() -> EngineName:
-    """The engine of whatever does not need Reverb."""
-    return "memory"
-
-
 def engine_for(tables: Sequence[Table], needs_reverb: bool = False) -> EngineName:
     """The engine for a caller that has chosen none: memory, unless the caller or one of the tables needs Reverb."""
     return "reverb" if needs_reverb or why_reverb_is_needed([spec_of(table) for table in tables]) else "memory"

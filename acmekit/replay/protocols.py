@@ -75,6 +75,9 @@ class ReplayClient(Protocol):
     def signature(self, table: str) -> Nest:
         """The table's signature; without one, that of the first item written here; until then, None."""
 
+    def bytes_held(self, table: str) -> int:
+        """The size of a table's items. The memory engine measures it; on Reverb it is an estimate."""
+
     def explain(self, table: str) -> str:
         """Where a table is, what it holds and what its limiter allows, for a message about a wait."""
 

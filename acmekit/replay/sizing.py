@@ -1,4 +1,7 @@
-"""Estimates of the memory that an item takes once its frames are shared, made before there is any item to look at."""
+"""Estimates of the memory that an item takes once its frames are shared, made before there is any item to look at.
+
+They serve notices and warnings. Nothing is refused for them.
+"""
 
 import math
 from collections.abc import Mapping
@@ -35,7 +38,7 @@ class Estimate(NamedTuple):
     """Bytes, before compression."""
 
     likely: int
-    """If images repeat as their shapes and names suggest."""
+    """If images repeat as their shapes suggest."""
     without_repeats: int
 
     def __str__(self) -> str:
@@ -71,8 +74,9 @@ def item_estimate(signature: Mapping[str, Column], storage: Storage) -> Estimate
 
 
 def _is_next_observation(name: str, signature: Mapping[str, Column]) -> bool:
-    """Whether a field is named as a later value of another, so that a later item will have it again."""
-    return "next" in name and any("next" not in other and signature[other] == signature[name] for other in signature)
+    """Whether a field is part of a `Transition`'s next observation, which a later item has as its observation."""
+    field, separator, part = name.partition("/")
+    return field == "next_observation" and signature.get(f"observation{separator}{part}") == signature[name]
 
 
 def _holds_sequences(signature: Mapping[str, Column], length: int | None) -> bool:

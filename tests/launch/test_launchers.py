@@ -6,7 +6,7 @@ import socket
 
 import numpy as np
 import pytest
-from helpers import TINY, TINY_FLAGS, read, rows, started, tiny, train, wait_until
+from helpers import ENGINES, TINY, TINY_FLAGS, read, rows, started, tiny, train, wait_until
 from nodes import HAS_LAUNCHPAD, LAUNCHERS, errors_once_ended, not_on_3_10
 
 from acmekit import UsageError
@@ -50,10 +50,17 @@ def lockstep_dqn():
 def test_two_runs_side_by_side_reach_their_budgets_and_learn(tmp_path):
     """One is in lockstep with two actors; the other is recurrent, has an evaluator, and resumes a single run."""
     impala = IMPALABuilder(IMPALAConfig(recurrent=True, sequence_length=5, hidden_sizes=(16,), lstm_size=16))
-    train(tiny(Recall, 100, impala), tmp_path / "b", num_envs=8)
+    train(tiny(Recall, 100, impala), tmp_path / "b", num_envs=8, replay=ENGINES[0])
     with concurrent.futures.ThreadPoolExecutor() as pool:
         first = pool.submit(
-            train, tiny(Match, 1500, lockstep_dqn()), tmp_path / "a", launcher="processes", num_actors=2, lockstep=True
+            train,
+            tiny(Match, 1500, lockstep_dqn()),
+            tmp_path / "a",
+            launcher="processes",
+            num_actors=2,
+            lockstep=True,
+            replay=ENGINES[0],
+            pack_replay=True,
         )
         options = {"launcher": LAUNCHERS[1], "resume": True, "num_envs": 8, "eval_every": 2000, "eval_episodes": 20}
         second = train(tiny(Recall, 14_000, impala), tmp_path / "b", **options)
@@ -85,6 +92,7 @@ def test_nodes_started_by_hand_in_any_order_survive_a_requeue_of_replay(tmp_path
     (tmp_path / "task.py").write_text(MATCH_OF_ANY_LENGTH)
     task = ["dqn", f"{tmp_path}/task.py:make"]
     learn = ["learn", *task, "--env-arg", "length=7", *TINY_FLAGS, "--out", out, "--steps", 3000, "--save-replay"]
+    learn += ["--replay", ENGINES[0]]
     with (
         started("act", *task, "--run", out) as actor,
         started("serve", out) as first,
@@ -118,7 +126,9 @@ def test_an_actor_sends_its_last_items_before_it_reports_their_steps(tmp_path):
             importlib.import_module("acmekit.replay.reverb.writer")._LONGEST_DELAY_SECONDS = 600
         return Match()
 
-    result = train(tiny(task, 23, n_step=1), tmp_path, launcher="processes", eval_episodes=0)
+    result = train(
+        tiny(task, 23, n_step=1), tmp_path, launcher="processes", eval_episodes=0, replay=ENGINES[0], pack_replay=True
+    )
     assert result.tables["priority_table"]["inserts"] == result.actor_steps == 23
 
 

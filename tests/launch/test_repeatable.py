@@ -35,13 +35,13 @@ def test_the_same_seed_gives_the_same_bits_and_another_does_not(agent, tmp_path)
     assert agent != "DQN" or first != weights(2, num_envs=1, eval_episodes=0)
 
 
-def test_it_opens_no_socket(tmp_path):
+def test_a_default_run_opens_no_socket(tmp_path):
     def sockets():
         return {each.fd for each in psutil.Process().net_connections("all")}
 
     before, during = sockets(), []
     experiment = acmekit.Experiment(tiny().builder, Match, 200, on_evaluation=lambda row: during.append(sockets()))
-    train(experiment, tmp_path, replay="memory", eval_every=100)
+    train(experiment, tmp_path, eval_every=100)
     assert len(during) == 2 and all(each <= before for each in during)
 
 

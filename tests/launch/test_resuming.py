@@ -38,7 +38,8 @@ def test_a_run_on_the_served_memory_engine_keeps_its_launcher_and_under_another_
     for given in ({}, {"replay": "memory"}):
         assert for_resuming(saved, given).items() >= {"launcher": "processes", "num_actors": 8}.items()
     assert {for_resuming(saved, {"launcher": name})["replay"] for name in ("single", "ray", "manual")} == {"memory"}
-    assert for_resuming(Options(replay="memory"), {"launcher": "ray"})["replay"] == ENGINES[0]
+    assert for_resuming(Options(replay="memory"), {"launcher": "ray"})["replay"] == "memory"
+    assert for_resuming(Options(replay="reverb"), {"launcher": "ray"})["replay"] == ENGINES[0]
 
 
 def test_a_run_whose_checkpoints_were_deleted_keeps_its_metrics(tmp_path):

@@ -177,9 +177,9 @@ def test_an_adder_that_blocks_on_the_limiter_does_not_block_the_learner():
 
 def test_batch_256_at_128_samples_per_insert_makes_progress(tmp_path):
     config = TINY | {"batch_size": 256, "num_sgd_steps_per_step": 1, "samples_per_insert": 128, "min_replay_size": 1}
-    assert train(tiny(steps=60, builder=DQNBuilder(DQNConfig(**config))), tmp_path).learner_steps == pytest.approx(
-        30, abs=2
-    )
+    assert train(
+        tiny(steps=60, builder=DQNBuilder(DQNConfig(**config))), tmp_path, replay=ENGINES[0]
+    ).learner_steps == pytest.approx(30, abs=2)
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_impala_survives_any_queue_and_learns_from_each_unroll_at_most_once(size
     builder = IMPALABuilder(
         IMPALAConfig(batch_size=4, hidden_sizes=(8,), max_queue_size=size, samples_per_insert=ratio)
     )
-    result = train(tiny(Match, 1200, builder), tmp_path, num_envs=3, eval_episodes=0)
+    result = train(tiny(Match, 1200, builder), tmp_path, num_envs=3, eval_episodes=0, replay=ENGINES[0])
     assert result.tables["priority_table"]["inserts"] == 240 >= 4 * result.learner_steps >= 0.9 * share * 240
 
 

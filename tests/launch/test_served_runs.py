@@ -1,4 +1,4 @@
-"""Runs on the served memory engine. Where it is the default, the other tests of this folder use it too."""
+"""Runs on the served memory engine. Where there is no Reverb, the other tests of this folder use it too."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ def test_it_works_beside_reverb_and_an_actor_finds_out_the_engine_by_itself(tmp_
         train(tiny(steps=300), tmp_path, launcher="launchpad", replay="memory")
     else:
         with (
-            started("learn", "dqn", MATCH, *TINY_FLAGS, "--replay", "memory", "--out", tmp_path, "--steps", 300) as own,
+            started("learn", "dqn", MATCH, *TINY_FLAGS, "--out", tmp_path, "--steps", 300) as own,
             started("serve", tmp_path) as server,
             started("act", "dqn", MATCH, "--run", tmp_path) as actor,
         ):
@@ -44,12 +44,13 @@ def test_it_works_beside_reverb_and_an_actor_finds_out_the_engine_by_itself(tmp_
 @needs_reverb
 def test_a_learner_refuses_a_server_with_another_engine(tmp_path):
     with MemoryServer(replay.MemoryClient([])) as server, pytest.raises(UsageError, match="the same --replay"):
-        train(tiny(), tmp_path, launcher="manual", address=server.endpoint.address)
+        train(tiny(), tmp_path, launcher="manual", replay="reverb", address=server.endpoint.address)
 
 
 @left_to_3_13
 @pytest.mark.slow
-def test_nodes_follow_a_killed_server_to_its_successor_and_leave_with_a_message_if_there_is_none(tmp_path):
+def test_nodes_follow_a_killed_server_to_its_successor_and_leave_with_a_message_if_there_is_none(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACMEKIT_REPLAY_TOKEN", "for the actor, which has only the address")
     earlier, out = tmp_path / "earlier", tmp_path / "run"
     train(tiny(steps=500), earlier, save_replay=True)
     assert main(["serve", str(out), "--fallback", str(out)]) == 2

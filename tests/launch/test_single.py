@@ -50,7 +50,7 @@ def test_a_run_writes_its_summary_metrics_and_best_policy(tmp_path):
         return loggers.setdefault(label, acme.utils.loggers.InMemoryLogger())
 
     experiment = acmekit.Experiment(DQNBuilder(DQNConfig(**TINY)), environment, 400, logger_factory=logger)
-    result = train(experiment, tmp_path, eval_every=100, num_envs=2)
+    result = train(experiment, tmp_path, eval_every=100, num_envs=2, replay=ENGINES[0])
     assert dict(result) == read(tmp_path, "summary") and (result.status, result.actor_steps) == ("finished", 400)
     assert result.learner_steps == pytest.approx((400 - 32) * 4 / 16, abs=2)
     evaluations = rows(tmp_path, "evaluator")
@@ -118,7 +118,7 @@ def test_a_signal_saves_stops_and_gives_the_handlers_back(number, tmp_path):
     assert threading.current_thread() is threading.main_thread()
     handler = signal.getsignal(number)
     with pytest.raises(Interrupted) as raised:
-        train(tiny(lambda: Faulty(lambda: os.kill(os.getpid(), number)), 10**6), tmp_path)
+        train(tiny(lambda: Faulty(lambda: os.kill(os.getpid(), number)), 10**6), tmp_path, replay=ENGINES[0])
     assert raised.value.code == 128 + number and read(tmp_path, "summary")["status"] == "stopped"
     assert RunDirectory(tmp_path).checkpoints.latest().progress["actor_steps"] == 100
     assert signal.getsignal(number) is handler

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import MATCH, TINY_FLAGS, read, started, wait_until
+from helpers import ENGINES, MATCH, TINY_FLAGS, read, started, wait_until
 from nodes import errors_once_ended, not_on_3_10, task_in
 
 from acmekit.replay import has_reverb
@@ -67,7 +67,8 @@ def assert_is_in_no_file(token, out):
 def test_act_trains_from_another_host_only_with_listen_all(hosts, token, tmp_path):
     (here, there), out = hosts, tmp_path / "run"
     knock = f"import socket; socket.create_connection(({DRIVER!r}, 7000), 5)"
-    with started("learn", "dqn", MATCH, *TINY_FLAGS, "--out", out, "--steps", 500, prefix=here) as learner:
+    learn = ["learn", "dqn", MATCH, *TINY_FLAGS, "--replay", ENGINES[0]]
+    with started(*learn, "--out", out, "--steps", 500, prefix=here) as learner:
         with started("serve", out, "--port", 7000, prefix=here):
             wait_until(lambda: read(out, "nodes/address"))
             assert (
@@ -107,6 +108,8 @@ def test_ray_carries_the_users_files_to_a_host_that_cannot_see_them(hosts, tmp_p
             out,
             "--steps",
             500,
+            "--replay",
+            ENGINES[0],
             "--launcher",
             "ray",
             "--ray-address",

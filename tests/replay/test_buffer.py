@@ -141,7 +141,7 @@ def test_other_processes_write_to_it_and_its_tables_can_be_copied(tmp_path):
     code = (
         "import pickle, sys; buffer = pickle.load(sys.stdin.buffer); [buffer.add(int(sys.argv[1])) for _ in range(50)]"
     )
-    with ReplayBuffer(0, 500, priority_exponent=0.5, min_size=3) as buffer:
+    with ReplayBuffer(0, 500, priority_exponent=0.5, min_size=3, engine="reverb") as buffer:
         writers = [subprocess.Popen([sys.executable, "-c", code, number], stdin=subprocess.PIPE) for number in "12"]
         for writer in writers:
             writer.stdin.write(pickle.dumps(buffer))
@@ -154,6 +154,16 @@ def test_other_processes_write_to_it_and_its_tables_can_be_copied(tmp_path):
         list(map(replay.describe, copies))
         == [replay.describe(recipes.prioritized("priority_table", 500, 0, 3, 0.5))] * 2
     )
+
+
+def test_it_is_in_memory_unless_it_needs_reverb():
+    with ReplayBuffer(0) as buffer, pytest.raises(UsageError, match='engine="reverb"'):
+        _ = buffer.address
+    with pytest.raises(UsageError, match="listen_all"):
+        ReplayBuffer(0, engine="memory", listen_all=True)
+    if replay.has_reverb():
+        with ReplayBuffer({"text": np.array(b"", object)}) as buffer:
+            assert buffer.engine == "reverb"
 
 
 def test_a_damaged_snapshot_is_refused(tmp_path):

@@ -47,7 +47,7 @@ def assert_carries_on(server):
 def raw_socket(server):
     with zmq.Context() as context, context.socket(zmq.DEALER) as raw:
         raw.linger, raw.rcvtimeo = 0, 20_000
-        raw.plain_username = raw.plain_password = b"any"
+        raw.plain_username, raw.plain_password = b"any", access.password_of(access.token())
         raw.connect(f"tcp://{server.endpoint.address}")
         yield raw
 
@@ -57,16 +57,26 @@ def header(kind, *arrays, **fields):
     return msgpack.packb({"protocol": wire.PROTOCOL, "id": 0, "kind": kind, "arrays": layouts, **fields})
 
 
-def test_it_listens_on_loopback_and_beyond_it_only_with_a_token(monkeypatch):
+def test_it_listens_on_loopback_and_admits_nobody_without_its_token():
     with serve() as server:
         sockets = psutil.Process().net_connections()
-        assert {each.laddr.ip for each in sockets if each.laddr.port == server.port} == {"127.0.0.1"}
+        assert {each.laddr.ip for each in sockets if each.laddr.port == server.port} - {"::1"} == {"127.0.0.1"}
         assert engine_at(server.endpoint.address) == "memory"
         with pytest.raises(UsageError, match=f"cannot listen on port {server.port}"):
             serve(port=server.port)
-    monkeypatch.setenv(access.TOKEN_VARIABLE, " ")
-    with pytest.raises(UsageError, match=access.TOKEN_VARIABLE):
-        serve(listen_all=True)
+        with contextlib.closing(ServedClient(Endpoint(server.endpoint.address, token="guess"))) as stranger:
+            with pytest.raises(UsageError, match="demands a token"):
+                stranger.reset("t")
+
+
+def test_an_ipv6_address_works():
+    if not any(each.address == "::1" for entries in psutil.net_if_addrs().values() for each in entries):
+        pytest.skip("this host has no IPv6")
+    with serve() as server, contextlib.closing(ServedClient(Endpoint(f"[::1]:{server.port}"))) as client:
+        assert engine_at(client.address) == "memory"
+        client.add_batch("t", np.array([7]))
+        client.flush()
+        assert client.draw("t", 5)[0].data.tolist() == [7]
 
 
 @pytest.mark.parametrize(("token", "cause"), [("wrong", "refused this node's token"), ("", "has none")])

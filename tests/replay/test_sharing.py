@@ -96,7 +96,8 @@ for engine in sys.argv[1:]:
         pickled = []
         if buffer.engine == "reverb":
             client, pickled = buffer.client, [buffer, buffer.client]
-            calls += [client.server_info, lambda: client.add_batch(buffer.name, [3]), lambda: replay.ReplayBuffer(0)]
+            calls += [client.server_info, lambda: client.add_batch(buffer.name, [3])]
+            calls += [lambda: replay.ReplayBuffer(0, engine="reverb")]
         with multiprocessing.get_context("fork").Pool(1) as pool:
             answers = pool.map_async(use_inherited, range(len(calls))).get(30)
             answers += pool.map_async(use_pickled, pickled).get(30)
@@ -121,8 +122,8 @@ def test_reverb_is_silent_while_a_buffer_is_open_and_only_then(capfd):
         client.discard("t", 1)
         return capfd.readouterr().err
 
-    with ReplayBuffer(0, name="t") as buffer:
-        ReplayBuffer(0).close()
+    with ReplayBuffer(0, name="t", engine="reverb") as buffer:
+        ReplayBuffer(0, engine="reverb").close()
         assert logged_on_sampling(buffer.client) == ""
     with replay.Server([recipes.uniform("t", 9)]) as server:
         assert "[reverb/" in logged_on_sampling(server.client())
@@ -132,7 +133,7 @@ def test_reverb_is_silent_while_a_buffer_is_open_and_only_then(capfd):
 def test_episodes_of_many_lengths_keep_their_order_and_take_bounded_memory():
     lengths = range(1, 201)  # Together the episodes take 320 MB.
     step = np.zeros(4000, np.float32)
-    with ReplayBuffer(tables=[recipes.evaluation("t", 20, step)], variable_length=True) as buffer:
+    with ReplayBuffer(tables=[recipes.evaluation("t", 20, step)], variable_length=True, engine="reverb") as buffer:
         before = psutil.Process().memory_info().rss
         for length in lengths:
             buffer.add(np.tile(step, (length, 1)))

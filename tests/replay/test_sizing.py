@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import ENGINES, tiny, train
+from helpers import ENGINES, client_of, queue, tiny, train
 
 from acmekit import specs
 from acmekit.adders import NStepAdder, SequenceAdder
@@ -78,3 +78,12 @@ def test_a_table_warns_once_when_its_images_repeat_less_than_their_shape_suggest
         for step in range(50):
             buffer.add(frames[step if is_stack else 4 * step :][:4])
     assert len(caplog.records) == (0 if is_stack else 1)
+
+
+@pytest.mark.parametrize("engine", ["memory", "served"])
+def test_a_table_measures_what_it_holds_whatever_its_fields_are_called(engine):
+    frames = np.random.default_rng(0).integers(256, size=(21, 84, 84), dtype=np.uint8)
+    with client_of([queue("t")], engine) as client:
+        client.add_batch("t", {"before": frames[:-1], "after": frames[1:]})
+        client.flush()
+        assert client.bytes_held("t") == pytest.approx(21 * FRAME, rel=0.05)

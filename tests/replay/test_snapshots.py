@@ -47,7 +47,7 @@ def test_glob_characters_in_the_path_neither_hide_a_snapshot_nor_keep_old_ones(t
     assert [add_one_and_save(folder) for _ in range(3)] == [1, 2, 3]
     assert checkpoints_in(folder) == ["000003"]
     monkeypatch.setattr("tempfile.tempdir", str(folder.parent))
-    with ReplayBuffer(0) as buffer:
+    with ReplayBuffer(0, engine="reverb") as buffer:
         for number in range(2):
             buffer.add(number)
             buffer.save(folder.parent / AWKWARD)

@@ -161,6 +161,11 @@ class MemoryClient(BaseClient):
         """The size of one item's fields."""
         return self._table(table).settings.item_bytes
 
+    def bytes_held(self, table: str) -> int:
+        """The size of a table's items, as they are stored."""
+        with self._lock:
+            return self._table(table).bytes_held()
+
     def draw(self, table: str, count: int) -> list[ReplaySample]:
         """As many items as the limiter allows, up to `count`, in parts."""
         return [ReplaySample(info, self._unflatten[table](rows)) for info, rows in self.draw_columns(table, count)]
@@ -243,9 +248,6 @@ def require_memory_can_run(specs: Sequence[TableSpec]) -> None:
     """Refuses tables that declare what only Reverb has."""
     if reason := why_reverb_is_needed(specs):
         raise TableNeedsReverb(needs_reverb_message(reason))
-
-
-require_no_extensions = require_memory_can_run
 
 
 def require_numbers(table: str, columns: dict[str, signatures.Column]) -> None:

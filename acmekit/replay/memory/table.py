@@ -119,6 +119,12 @@ class MemoryTable:
             self._store(self.images.add([column[part] for column in rows]), priorities[part])
         return count
 
+    def bytes_held(self) -> int:
+        """The size of its items, with each frame once and as it is stored."""
+        ragged = [item for column in self._columns if column.dtype.hasobject for item in column if item is not None]
+        rows = self.size * data_bytes(self._stored_columns) + sum(item.nbytes for item in ragged)
+        return rows + self.images.bytes_in_use()
+
     def _warn_unless_images_fit(self) -> None:
         per_item = self.images.bytes_in_use() // self.size + data_bytes(self._stored_columns)
         needed, free = per_item * (self.settings.max_size - self.size), allowance.available_memory()
@@ -292,6 +298,10 @@ class SideTable(MemoryTable):
     def allocate(self, columns: dict[str, Column]) -> None:
         """Takes note of the fields, whose arrays are the main table's."""
         self.settings = dataclasses.replace(self.settings, signature=columns)
+
+    def bytes_held(self) -> int:
+        """Nothing: the items are the main table's."""
+        return 0
 
     def info(self) -> TableInfo:
         """Its own settings and samples, with the main table's size and inserts."""

@@ -28,6 +28,7 @@ from acmekit.replay.reverb.reader import Draw, ItemFormat, read_batches
 from acmekit.replay.reverb.shared_keys import SharedKeyWriter
 from acmekit.replay.reverb.writer import Writer
 from acmekit.replay.samples import ReplaySample, concatenate, count_items, split
+from acmekit.replay.sizing import Storage, item_estimate
 from acmekit.replay.spec import TableInfo, side_tables
 from acmekit.system.periodic import Interval
 from acmekit.system.worker import Worker
@@ -100,6 +101,12 @@ class Client(BaseClient, reverb.Client):
 
     def _make_signature(self, spec: Nest) -> Nest:
         return conversion.tensor_specs(spec)
+
+    def bytes_held(self, table: str) -> int:
+        """An estimate of the size of a table's items, before compression. Reverb does not say."""
+        signature = self.signature(table)
+        columns = {} if signature is None else signatures.columns(signature)
+        return self.tables()[table].size * item_estimate(columns, Storage("memory")).likely
 
     def explain(self, table: str) -> str:
         """Where a table is, what it holds and what its limiter allows, for a message about a wait."""

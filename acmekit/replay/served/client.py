@@ -83,6 +83,10 @@ class ServedClient(BaseClient):
         self._formats[table] = SampleFormat(declared, is_packed=self._endpoint.is_remote)
         self._signatures[table] = declared
 
+    def bytes_held(self, table: str) -> int:
+        """The size of a table's items, as they are stored."""
+        return self._ask("bytes_held", table=table).fields["bytes"]
+
     def explain(self, table: str) -> str:
         """Where a table is, what it holds and what its limiter allows, for a message about a wait."""
         info = self.tables()[table]

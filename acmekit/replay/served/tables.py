@@ -54,6 +54,7 @@ class ServedTables:
         self._repeats: dict[str, Repeats] = {}
         self.handlers: dict[str, Callable[[Request], None]] = {
             "tables": self._describe,
+            "bytes_held": self._bytes_held,
             "signature": self._signature,
             "insert": self._insert,
             "sample": self._sample,
@@ -74,6 +75,9 @@ class ServedTables:
             fields["samples_waited"] = self._waiting[name].samples_waited.seconds()
             described.append(fields)
         request.answer({"tables": described})
+
+    def _bytes_held(self, request: Request) -> None:
+        request.answer({"bytes": self._tables.bytes_held(request.fields["table"])})
 
     def _signature(self, request: Request) -> None:
         """Answers with a table's signature. A table that has none takes the request's `proposal`, if there is one."""
