@@ -29,7 +29,7 @@ from acmekit.training.environments import settle_spaces
 from acmekit.training.experiment import Experiment
 from acmekit.types import ActorContext
 
-_MIN_STEPS = 200
+_MIN_STEPS = 400  # Enough for hindsight to judge a goal environment's rewards.
 _MAX_STEPS = 30_000
 _MIN_ITEMS = 16
 _MAX_ITEMS = 2_000
