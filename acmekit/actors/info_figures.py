@@ -35,7 +35,7 @@ class InfoFigures:
         """Takes in the info of one step of this environment."""
         totals = self._totals[index]
         for name in self._names:
-            value = _entry(info, name)
+            value = number_at(info, name)
             if value is not None:
                 total, count, highest = totals.get(name, (0.0, 0, value))
                 totals[name] = (total + value, count + 1, max(highest, value))
@@ -44,24 +44,25 @@ class InfoFigures:
             self._last_keys = list(info)
 
     def of_episode(self, index: int) -> dict[str, float]:
-        """The figures so far. An entry that no step had has a sum of 0, and neither a mean nor a maximum."""
+        """The figures so far. An entry that only earlier episodes had has a sum of 0, and one never seen has none."""
         if self._unseen:
             message = "the first episode's info has no number named %s to log. Its last step has: %.300s"
             warn_once(
                 _log, message, " or ".join(sorted(self._unseen)), ", ".join(map(str, self._last_keys)) or "nothing"
             )
-        figures = {f"{name}_sum": 0.0 for name in self._names}
+        figures = {f"{name}_sum": 0.0 for name in self._names if name not in self._unseen}
         for name, (total, count, highest) in self._totals[index].items():
             figures |= {f"{name}_sum": total, f"{name}_mean": total / count, f"{name}_max": highest}
         return figures
 
 
-def _entry(info: object, name: str) -> float | None:
+def number_at(info: object, name: str) -> float | None:
+    """The number that an info has under this name or path, if it has one."""
     if not isinstance(info, Mapping):
         return None
     if name not in info:
         outer, slash, inner = name.partition("/")
-        return _entry(info.get(outer), inner) if slash else _mean_over_agents(info, name)
+        return number_at(info.get(outer), inner) if slash else _mean_over_agents(info, name)
     value = info[name]
     if getattr(value, "shape", None) in ((), (1,)):  # An array of any library.
         value = value.item()
@@ -70,7 +71,7 @@ def _entry(info: object, name: str) -> float | None:
 
 def _mean_over_agents(info: Mapping[object, object], name: str) -> float | None:
     """With several agents, the info has each one's entry as `name/agent`."""
-    entries = [_entry(info, key) for key in info if isinstance(key, str) and key.startswith(f"{name}/")]
+    entries = [number_at(info, key) for key in info if isinstance(key, str) and key.startswith(f"{name}/")]
     values = [entry for entry in entries if entry is not None]
     return statistics.fmean(values) if values else None
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from acmekit import protocols
 from acmekit.actors.bounds import BoundsWatch
-from acmekit.actors.info_figures import InfoFigures, is_scalar
-from acmekit.actors.wages import WageWatch
+from acmekit.actors.info_figures import InfoFigures, is_scalar, number_at
 from acmekit.errors import EnvironmentExited, RunError, user_place
 from acmekit.specs import EnvironmentSpec
 from acmekit.trees import named_leaves
@@ -68,7 +67,6 @@ class EnvironmentLoop:
         environments: The batch.
         actor: An actor with batched methods.
         where: Names the moment in error messages, as in "at step 12".
-        wages: Is shown the episodes that terminate.
         info_names: Entries of each step's info, whose sum, mean and maximum join an episode's metrics.
     """
 
@@ -77,13 +75,11 @@ class EnvironmentLoop:
         environments: Environments,
         actor: protocols.BatchedActor,
         where: Callable[[], str] = lambda: "",
-        wages: WageWatch | None = None,
         info_names: Sequence[str] = (),
     ) -> None:
         self.environments = environments
         self.actor = actor
         self._where = where
-        self._wages = wages
         self._info_figures = InfoFigures(info_names, environments.size) if info_names else None
         self._observation: Nest = None
         self.lengths = np.zeros(environments.size, int)
@@ -127,8 +123,6 @@ class EnvironmentLoop:
         if count_true(step.last):
             for index in step.last.nonzero()[0].tolist():
                 ended[index] = self.episode(index, self.environments.final_info(index))
-                if self._wages and not count_true(step.discount[index]):
-                    self._wages.see(ended[index]["episode_return"], int(self.lengths[index]))
         self._observation = observation
         if count_true(first):
             self._begin(observation, first)
@@ -160,9 +154,8 @@ class EnvironmentLoop:
         metrics["episode_return"] = float(
             self._returns[index].mean() if self._returns.ndim > 1 else self._returns[index]
         )
-        recorded = info.get("episode")
-        if isinstance(recorded, Mapping) and is_scalar(recorded.get("r")):
-            metrics["episode_return"] = float(recorded["r"])
+        if (recorded := number_at(info.get("episode"), "r")) is not None:
+            metrics["episode_return"] = recorded
         metrics["episode_length"] = int(self.lengths[index])
         return metrics
 
