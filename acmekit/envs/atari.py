@@ -7,6 +7,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from acmekit.envs.leaves import Leaf
+from acmekit.envs.packages import package_that_builds
 from acmekit.envs.spaces import Spaces
 from acmekit.envs.suites import import_optional
 from acmekit.errors import UsageError
@@ -27,9 +28,13 @@ def register_games(name: str) -> None:
 
 def is_game(spec: EnvSpec) -> bool:
     """Whether this is an Atari game, under ALE's own id or one that a user registered."""
-    entry_point = spec.entry_point
-    module = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
-    return module.startswith("ale_py")
+    return package_that_builds(spec) == "ale_py"
+
+
+def is_ales_own(spec: EnvSpec) -> bool:
+    """Whether ALE registered this id, as it does `ALE/Pong-v5`, `Pong-v4` and `PongNoFrameskip-v4`."""
+    game = str(spec.kwargs.get("game")).replace("_", "")
+    return is_game(spec) and spec.namespace in (None, "ALE") and spec.name.lower().removesuffix("noframeskip") == game
 
 
 def has_whole_frames(spaces: Spaces) -> bool:

@@ -11,10 +11,10 @@ from typing import Any, cast
 import dm_env
 import gymnasium
 import pettingzoo
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec
 
-from acmekit import references
-from acmekit.envs import atari, packages, suites
+from acmekit import privacy, references
+from acmekit.envs import atari, packages, registrations, suites
 from acmekit.envs.adapters import DmEnvironment, Environment, GymnasiumEnvironment
 from acmekit.envs.teams import TeamEnvironment
 from acmekit.errors import AcmekitError, FactoryError, UsageError, missing_extra, one_line, suggest
@@ -88,8 +88,8 @@ class NamedEnvironment:
         where, _, name = self.name.rpartition(":")
         if not (where and name.isidentifier()):
             return None
-        if not hasattr(references.module_at(where), name) and _registered(name):  # An id without its version.
-            return None
+        if not hasattr(registrations.import_module(where), name) and registrations.registered(name):
+            return None  # An id without its version.
         return references.resolve(self.name)
 
     def spec(self) -> EnvSpec | None:
@@ -97,9 +97,7 @@ class NamedEnvironment:
         where, _, name = self.name.rpartition(":")
         if self.user_factory() or (not where and name.partition("/")[0] in suites.SUITES):
             return None
-        if where:
-            references.module_at(where)
-        return _registered(name)
+        return registrations.registered_by(where, name) if where else registrations.registered(name)
 
     def full_name(self) -> str:
         """The name with its version, and without a module that acmekit imports in any case."""
@@ -120,24 +118,31 @@ class NamedEnvironment:
             raise FactoryError(f"cannot build the environment {self.name}: {one_line(error)}{hint}") from error
 
     def _build(self, seed: int | None) -> object:
+        arguments = privacy.resolve_arguments(self.arguments)
         if factory := self.user_factory():
             seeding = {"seed": seed} if "seed" in inspect.signature(factory).parameters else {}
-            return factory(**(seeding | self.arguments))
+            return factory(**(seeding | arguments))
         if self.name.endswith(".py"):
             raise UsageError(f"name the function in that file that builds the environment: {self.name}:make_env")
         if suite := suites.SUITES.get(self.name.partition("/")[0]):
-            return suite(self.name, seed, self.arguments)
+            return suite(self.name, seed, arguments)
         spec = self.spec()
         if spec is None:
             where, _, name = self.name.rpartition(":")
-            if where and _is_registered_with_gym(name):
-                return sys.modules["gym"].make(name, **self.arguments)
+            if where and _is_registered_with_gym(where, name):
+                return sys.modules["gym"].make(name, **arguments)
+            if where and registrations.registered(name):
+                raise UsageError(
+                    f"{where} does not register {name!r} with Gymnasium: that id is another library's.\n"
+                    f"For that environment, give {name} alone. For one of {where}, write a function that returns it "
+                    "as a gymnasium.Env, and give file.py:factory."
+                )
             hint = suggest(name, gymnasium.registry, "Give a Gymnasium id, package.module:factory or file.py:factory.")
             problem = f"{where} registers no environment {name!r}" if where else f"unknown environment {name!r}"
             raise UsageError(f"{problem}. {hint}")
         if self.preprocess and atari.is_game(spec):
-            return atari.make(spec, self.arguments)
-        return packages.without_text(_gymnasium(spec, self.arguments))
+            return atari.make(spec, arguments)
+        return packages.without_text(_gymnasium(spec, arguments))
 
     def native_vector(self, size: int) -> gymnasium.vector.VectorEnv | None:
         """The environment's own vectorised implementation with `size` copies, or None where separate copies suit.
@@ -155,35 +160,22 @@ class NamedEnvironment:
         return None
 
 
-def _registered(name: str) -> EnvSpec | None:
-    """The spec of an id. One without a version gets the highest, as in `gymnasium.make`."""
-    atari.register_games(name)
-    packages.register_ids(name)
-    try:
-        namespace, base, version = parse_env_id(name)
-    except gymnasium.error.Error:
-        return None
-    if version is None:
-        version = find_highest_version(namespace, base)
-    return gymnasium.registry.get(get_env_id(namespace, base, version))
-
-
-def _is_registered_with_gym(name: str) -> bool:
-    """Whether the user's code has imported the `gym` package, and that knows this id."""
+def _is_registered_with_gym(where: str, name: str) -> bool:
+    """Whether the user's code has imported the `gym` package, and this module has given that the id."""
     gym = sys.modules.get("gym")
     if gym is None:
         return False
     try:
-        gym.spec(name)
+        spec = gym.spec(name)
     except gym.error.Error:
         return False
-    return True
+    return where.partition(".")[0] == "gym" or packages.package_that_builds(spec) != "gym"
 
 
 def _gymnasium(spec: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
-            return gymnasium.make(spec.id, disable_env_checker=True, **arguments)
+            return gymnasium.make(spec, disable_env_checker=True, **arguments)
     except gymnasium.error.DependencyNotInstalled:
         raise missing_extra(spec.id, "envs") from None

@@ -3,23 +3,34 @@
 import importlib
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import FilterObservation
 
 from acmekit.envs.suites import import_optional
 from acmekit.errors import UsageError
 
+_PACKAGE_BY_PREFIX = {"minigrid-": "minigrid", "babyai-": "minigrid", "popgym-": "popgym", "minatar/": "minatar"}
+
+
+def package_of(name: str) -> str | None:
+    """The package whose ids begin as this one does."""
+    return next((package for prefix, package in _PACKAGE_BY_PREFIX.items() if name.lower().startswith(prefix)), None)
+
+
+def package_that_builds(spec: EnvSpec) -> str:
+    """The top-level package of an id's entry point."""
+    entry_point = spec.entry_point
+    module = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
+    return module.partition(":")[0].partition(".")[0]
+
 
 def register_ids(name: str) -> None:
     """Has the package that this id seems to belong to register its ids, or says how to install it."""
-    if name in gymnasium.registry:
-        return
-    family = name.lower()
-    if family.startswith(("minigrid-", "babyai-")):
-        import_optional("minigrid", name)
-    elif family.startswith("popgym-"):
-        import_optional("popgym", name)
-    elif family.startswith("minatar/"):
+    package = None if name in gymnasium.registry else package_of(name)
+    if package == "minatar":
         _register_minatar(name)
+    elif package:
+        import_optional(package, name)
 
 
 def _register_minatar(name: str) -> None:

@@ -1,11 +1,14 @@
 """The spellings of an id, Atari's arguments, and frames for a video."""
 
+import sys
+import types
+
 import gymnasium
 import numpy as np
 import pytest
 from awkward import Lamps
 
-from acmekit import make_environment
+from acmekit import UsageError, make_environment
 from acmekit.cli.layering import make_parser, read_request
 from acmekit.envs import NamedEnvironment, adapt, make_batch
 
@@ -24,6 +27,32 @@ def test_a_file_may_register_an_id(name, tmp_path):
         assert isinstance(make_environment(f"{tmp_path}/ids.py:{name}").original.unwrapped, Lamps)
     finally:
         gymnasium.registry.pop("Spelled-v3", None)
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "CartPole", "ALE/Pong-v5", "Pong-v4", "acmekit/StatelessCartPole-v0"])
+def test_a_module_is_not_given_another_librarys_id(name):
+    with pytest.raises(UsageError, match="json does not register"):
+        make_environment(f"json:{name}")
+
+
+def test_each_file_keeps_the_id_that_it_registered(tmp_path, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "CartPole-v1", gymnasium.spec("CartPole-v1"))
+    entry_point = gymnasium.spec("CartPole-v1").entry_point
+    for limit in (3, 4):
+        call = f"gymnasium.register('CartPole-v1', '{entry_point}', max_episode_steps={limit})"
+        (tmp_path / f"ids{limit}.py").write_text(f"import gymnasium\n{call}\n")
+    with pytest.warns(UserWarning, match="Overriding"):
+        built = [make_environment(f"{tmp_path}/ids{limit}.py:CartPole-v1") for limit in (3, 4, 3)]
+    assert [each.original.spec.max_episode_steps for each in built] == [3, 4, 3]
+
+
+def test_an_id_that_both_have_is_that_of_the_package_named(monkeypatch):
+    gym = types.ModuleType("gym")
+    gym.spec = lambda name: types.SimpleNamespace(entry_point="gym.envs.classic_control:CartPoleEnv")
+    gym.make = lambda name: Lamps()
+    monkeypatch.setitem(sys.modules, "gym", gym)
+    assert isinstance(make_environment("gym:CartPole-v1").original, Lamps)
+    assert make_environment("gymnasium:CartPole-v1").original.spec.id == "CartPole-v1"
 
 
 def test_a_game_may_be_seen_as_its_ram_and_its_time_limit_counts_steps():
