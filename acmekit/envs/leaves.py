@@ -19,6 +19,7 @@ from acmekit.errors import RunError, UsageError
 _ONE_BYTE_DTYPES: dict[str, type[np.generic]] = {"uint8": np.uint8, "int8": np.int8, "bool": np.int8}
 _ONE_BYTE_BOUNDS = {"uint8": (0, 255), "int8": (-128, 127), "bool": (0, 1)}
 _INT32 = np.iinfo(np.int32)
+_INT64_ZERO = np.int64(0)
 _REAL = (numbers.Real, np.bool_, decimal.Decimal)
 
 
@@ -33,6 +34,7 @@ class Leaf:
         low: The lowest value, for all elements or for each. Where one is infinite, they are held as text.
         high: The highest value, inclusive, in the same form.
         wide: Whether these are integers that int32 may not hold, which agents therefore see as float32.
+        samples_int: Whether this is the `gym` package's Discrete, whose samples are Python's integers. It is not saved.
     """
 
     kind: str
@@ -41,6 +43,7 @@ class Leaf:
     low: npt.ArrayLike
     high: npt.ArrayLike
     wide: bool = False
+    samples_int: bool = dataclasses.field(default=False, compare=False)
 
     def __str__(self) -> str:
         low, high = self.bounds()
@@ -76,7 +79,7 @@ class Leaf:
 
     @functools.cached_property
     def _is_plain_choice(self) -> bool:
-        return self.kind == "Discrete" and self.dtype == "int64" and self.low == 0
+        return self.kind == "Discrete" and self.dtype == "int64" and self.low == 0 and not self.samples_int
 
     def encode(self, value: Any, name: str, leading: tuple[int, ...]) -> np.ndarray:
         """A checked copy of the environment's value, in the agents' dtype and with categories counted from zero."""
@@ -137,25 +140,26 @@ class Leaf:
         return np.array(value, self.dtype) if self.kind == "Box" else np.asarray(self.decode(value))
 
     def decode(self, value: npt.ArrayLike) -> np.ndarray | np.generic | int:
-        """An agent's value in the environment's own dtype and numbering. One int64 category becomes an `int`."""
+        """An agent's value in the environment's own numbering, and of the type that its space's `sample()` gives."""
         if self.kind == "Box":
             array = np.array(value, self.dtype)
             if self.dtype == "float64":  # A bound rounded to float32 can lie outside the space.
                 return np.clip(array, *self.bounds(), out=array)
-            return array
+            return array if array.ndim or array.dtype.kind == "f" else array[()]
         if self._is_plain_choice:  # The common case, in a fraction of the time.
-            if isinstance(value, np.integer):
-                return int(value)
+            if type(value) is np.int32:
+                return _INT64_ZERO + value  # Faster than `np.int64(value)`.
             if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind == "i":
                 return value.astype(np.int64)
         array = np.array(np.add(value, self.low, dtype=np.int64), self.dtype)
         if self.kind == "Discrete" and array.ndim == 0:
-            return array.item() if self.dtype == "int64" else array[()]
+            return array.item() if self.samples_int else array[()]
         return array
 
     def to_json(self) -> dict[str, object]:
         """The fields, from which the constructor builds it again."""
         fields = dataclasses.asdict(self)
+        del fields["samples_int"]
         if not self.wide:
             del fields["wide"]
         return fields

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium
 import jax
 import numpy as np
 import tree
@@ -44,7 +45,8 @@ def _leaves_of(space: Any, is_action: bool, name: str) -> Nest:
         return tuple(_leaves_of(child, is_action, f"{name}/{index}") for index, child in enumerate(space))
     start = getattr(space, "start", 0)
     if kind == "Discrete":
-        return make_leaf(kind, (), space.dtype, start, int(start) + int(space.n) - 1, is_action)
+        leaf = make_leaf(kind, (), space.dtype, start, int(start) + int(space.n) - 1, is_action)
+        return dataclasses.replace(leaf, samples_int=not isinstance(space, gymnasium.Space))
     if kind == "MultiDiscrete":
         return make_leaf(kind, space.shape, space.dtype, start, start + space.nvec.astype(int) - 1, is_action)
     if kind == "MultiBinary":

@@ -18,6 +18,8 @@ import acmekit
 from acmekit import RunError, UsageError
 from acmekit.builders import SACBuilder
 from acmekit.envs import Space, adapt, make_batch
+from acmekit.specs import zeros
+from acmekit.types import row
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 SHAPES = st.sampled_from([(), (1,), (3,), (2, 2)])
@@ -84,6 +86,17 @@ def test_an_action_comes_back_inside_its_space(original, seed):
     is_integer_box = [leaf.kind == "Box" and "int" in leaf.dtype for leaf in jax.tree.leaves(space.leaves)]
     if not any(is_integer_box):
         assert original.contains(space.decode(space.encode(original.sample())))
+
+
+@given(SPACES, st.booleans())
+def test_an_action_has_the_types_that_its_space_samples(original, is_batched):
+    def types(action):
+        return jax.tree.map(lambda leaf: (type(leaf), leaf.dtype, leaf.shape), action)
+
+    space = Space.of(original, is_action=True)
+    sampled = (gymnasium.vector.utils.batch_space(original, 2) if is_batched else original).sample()
+    action = zeros(space.spec(), 2) if is_batched else row(zeros(space.spec(), 2), 0)
+    assert types(space.decode(action)) == types(sampled)
 
 
 def test_fractions_in_a_byte_space_stop_the_run_with_field_value_and_space(tmp_path):
@@ -194,6 +207,19 @@ def test_an_info_that_cannot_be_logged_is_skipped(info, tmp_path):
 
     train(tiny(Chatty, 10), tmp_path, replay="memory", eval_episodes=0)
     assert [row["episode_length"] for row in rows(tmp_path, "episodes")] == ["5", "5"]
+
+
+def test_an_entry_that_no_step_has_had_gets_no_column(tmp_path):
+    class Costly(Lamps):
+        steps = 0
+
+        def extra(self):
+            self.steps += 1
+            return {"cost": 2} if self.steps == 3 else {}
+
+    train(tiny(Costly, 10), tmp_path, replay="memory", eval_episodes=0, log_info=["cost", "cots"])
+    episodes = rows(tmp_path, "episodes")
+    assert [float(episode["cost_sum"]) for episode in episodes] == [2, 0] and "cots_sum" not in episodes[0]
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
