@@ -26,6 +26,8 @@ class Counters:
         self.actor_steps = start.actor_steps
         self.learner_steps = start.learner_steps
         self.eval_return = start.eval_return
+        self.eval_return_sampled: float | None = None
+        self.eval_episodes_cut_off = 0
         self.stopped_early = False
         """Whether an evaluation was good enough to finish the run."""
         self.normalisers: Callable[[], Statistics] = lambda: start.normalisers

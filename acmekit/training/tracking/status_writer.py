@@ -56,6 +56,8 @@ class StatusWriter:
             learner_steps=counters.learner_steps,
             train_seconds=round(counters.seconds, 3),
             eval_return=counters.eval_return,
+            eval_return_sampled=counters.eval_return_sampled,
+            eval_episodes_cut_off=counters.eval_episodes_cut_off,
             steps_per_second=_rate(counters.actor_steps, counters.seconds),
             episode_return=self._metrics.recent_return(),
             time=time.time(),
