@@ -11,7 +11,9 @@ import pettingzoo
 
 from acmekit.envs import masks, old_gym, results
 from acmekit.envs.inspection.layers import layers
+from acmekit.envs.inspection.normalisers import RETURNS
 from acmekit.envs.inspection.rendering import frame_of
+from acmekit.envs.inspection.task_values import TaskReturns
 from acmekit.envs.results import flag, scalar
 from acmekit.envs.spaces import Space, Spaces, mask_size
 from acmekit.errors import RunError
@@ -30,6 +32,7 @@ class Environment(dm_env.Environment):
         spaces: Its observation and action spaces, which do the conversion.
         info: Its latest info dictionary.
         next_seed: The seed of the next episode. After that episode the environment carries its own random state on.
+        mask_watch: Follows the action masks that are not obeyed.
     """
 
     def __init__(self, original: SupportedEnvironment, spaces: Spaces, seed: int | None = None) -> None:
@@ -37,6 +40,7 @@ class Environment(dm_env.Environment):
         self.spaces = spaces
         self.info: Mapping[str, object] = {}
         self.next_seed = seed
+        self.mask_watch = masks.MaskWatch()
         self._spec = spaces.environment_spec()
         self._running = False
         self._resets = results.Resets(self._reset_original)
@@ -84,7 +88,7 @@ class Environment(dm_env.Environment):
         return False
 
     def recorded_return(self) -> float | None:
-        """The episode's return so far as a wrapper has recorded it, before others scaled the rewards."""
+        """The episode's return so far, as it was recorded before wrappers scaled the rewards. None if it was not."""
         return None
 
     def without_state(self) -> "Environment":
@@ -124,16 +128,14 @@ class _OneAgent(Environment):
         super().__init__(original, spaces, seed)
         self._own_space = spaces.observation
         self._mask_method = masks.method_of(original)
-        self._looks_left = 2
-        """How many more observations are searched for an ignored mask: the first two, then one that has a mask."""
 
     def offers_masks(self) -> bool:
-        """Whether it has an `action_masks` method, or an `action_mask` in the info of its reset, that fits."""
+        """Whether it has an `action_masks` method, or an `action_mask` in the info of its reset."""
         size = mask_size(self._own_space, self.spaces.action)
         if size is None:
             return False
         _, self.info = self._resets.peek(self.next_seed)
-        return masks.is_usable(masks.ask(self._given_mask), size)
+        return masks.is_offered(masks.ask(self._given_mask), size)
 
     def _begin(self, observation: Nest, info: Mapping[Any, Any]) -> Nest:
         self.info = info
@@ -145,15 +147,14 @@ class _OneAgent(Environment):
             return self.info.get(MASK)
         return None if terminated else self._mask_method()
 
-    def _observe(self, observation: Nest, terminated: bool = False, last: bool = False) -> Nest:
+    def _observe(self, observation: Nest, terminated: bool = False) -> Nest:
         space = self.spaces.observation
         if self.spaces.has_masks:
             given = self._given_mask(terminated)
-            if given is None and not last:
-                masks.warn_of_missing()
+            if given is None and not terminated:
+                raise masks.missing()
             observation = masks.beside(observation, given, space.leaves)
-        elif self._looks_left > 0 or (self._looks_left == 0 and MASK in self.info):
-            self._looks_left -= 1
+        elif (self.mask_watch.looks_left or MASK in self.info) and self.mask_watch.see(self.info.get(MASK) is not None):
             masks.warn_of_ignored(self.original, space.leaves, self.spaces.action.has_choices, self.info)
         return space.encode(observation)
 
@@ -167,22 +168,30 @@ class GymnasiumEnvironment(_OneAgent):
         spaces = Spaces(Space.of(original.observation_space), Space.of(original.action_space, is_action=True))
         old_gym.modernise(original)
         super().__init__(original, spaces, seed)
-        recorders = [
-            layer for layer in layers(original) if isinstance(layer, gymnasium.wrappers.RecordEpisodeStatistics)
-        ]
-        self._recorder: Any = recorders[-1] if recorders else None
+        self._task_returns = TaskReturns.of(original)
+        self._recorder: Any = None
+        for layer in layers(original):
+            if isinstance(layer, gymnasium.wrappers.RecordEpisodeStatistics):
+                self._recorder = layer
+            elif RETURNS in getattr(layer, "__dict__", {}):  # A recorder above it counts normalised rewards.
+                self._recorder = None
         self._recorded_at_start = 0.0
 
     def recorded_return(self) -> float | None:
-        """What the innermost `RecordEpisodeStatistics` has added up in this episode, if there is one."""
-        if self._recorder is None:
+        """The episode's return so far, by the innermost `RecordEpisodeStatistics` or from beneath `NormalizeReward`."""
+        if self._recorder is not None:
+            return float(np.sum(self._recorder.episode_returns)) - self._recorded_at_start
+        if self._task_returns is None:
             return None
-        return float(np.sum(self._recorder.episode_returns)) - self._recorded_at_start
+        own = self._task_returns.so_far().item()
+        return None if self._task_returns.is_recorded and "episode" in self.info else own
 
     def _reset_original(self, seed: int | None) -> Sequence[Any]:
         observation, info = results.reset(self.original, seed, self._own_space)
         if self._recorder is not None:  # A wrapper that makes an episode of each life does not reset the recorder.
             self._recorded_at_start = float(np.sum(self._recorder.episode_returns))
+        if self._task_returns:
+            self._task_returns.restart()
         return observation, results.as_mapping(info)
 
     def _step(self, action: Nest) -> tuple[Nest, np.float32, np.float32, bool]:
@@ -191,7 +200,7 @@ class GymnasiumEnvironment(_OneAgent):
         self.info = results.as_mapping(info)
         terminated = flag(terminated, "terminated")
         last = terminated or flag(truncated, "truncated")
-        return self._observe(observation, terminated, last), scalar(reward), np.float32(not terminated), last
+        return self._observe(observation, terminated), scalar(reward), np.float32(not terminated), last
 
 
 class DmEnvironment(_OneAgent):
@@ -212,7 +221,7 @@ class DmEnvironment(_OneAgent):
         if discount < 0 or discount > 1:
             raise RunError(f"the environment's discount is {discount:g}, but it must lie between 0 and 1.")
         last = bool(step.last())
-        return self._observe(step.observation, last and not discount, last), scalar(step.reward), discount, last
+        return self._observe(step.observation, last and not discount), scalar(step.reward), discount, last
 
 
 def _time_step(result: Any, method: str) -> dm_env.TimeStep:

@@ -75,6 +75,9 @@ class EnvironmentBatch(abc.ABC):
         """Whether the environments give masks apart from their observations. Finding out may bring a reset forward."""
         return False
 
+    def refuse_late_masks(self) -> None:
+        """Makes it an error if the environments give a mask after a first reset that had none."""
+
     def use_spaces(self, spaces: Spaces) -> None:
         """From now on, converts values as these spaces say. They are a variant of its own, such as `with_masks()`."""
         self.spaces = spaces
@@ -150,6 +153,11 @@ class Copies(EnvironmentBatch):
     def offers_masks(self) -> bool:
         """Whether the first environment does."""
         return self._environments[0].offers_masks()
+
+    def refuse_late_masks(self) -> None:
+        """Has each environment do so."""
+        for environment in self._environments:
+            environment.mask_watch.refuses_late_masks = True
 
     def use_spaces(self, spaces: Spaces) -> None:
         """Has each environment see its own spaces as these are seen."""

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import gymnasium
 
-from acmekit import references, specs
+from acmekit import privacy, references, specs
 from acmekit.envs.adapters import Environment
 from acmekit.envs.batch import Copies, EnvironmentBatch
 from acmekit.envs.catalogue import NamedEnvironment, adapt
-from acmekit.envs.inspection.random_streams import RandomStreams
+from acmekit.envs.inspection import random_streams
 from acmekit.envs.inspection.rendering import RGB
 from acmekit.envs.vector import Vector
 from acmekit.errors import AcmekitError, FactoryError, UsageError, one_line
@@ -103,8 +103,9 @@ def _build_wrapped(factory: Callable[..., object], wrappers: Sequence[Callable[.
         environment = environment.original
     for wrapper in wrappers:
         name = getattr(getattr(wrapper, "func", wrapper), "__name__", "of this experiment")
+        wrap = privacy.resolve_partial(wrapper)
         try:
-            wrapped = wrapper(environment)
+            wrapped = wrap(environment)
         except Exception as error:
             _close_after_a_fault(environment)
             raise FactoryError(
@@ -133,7 +134,7 @@ def _build_another(factory: Callable[..., T], seed: int, built: Sequence[object]
 
 def _build(factory: Callable[..., T], seed: int, built: Sequence[object]) -> T:
     try:
-        with RandomStreams(seed + _BUILDING).in_use():
+        with random_streams.building(seed + _BUILDING):
             environment = _call_with_seed(factory, seed)
     except AcmekitError:
         raise
@@ -153,6 +154,7 @@ def _identity(environment: object) -> int:
 
 
 def _call_with_seed(factory: Callable[..., T], seed: int) -> T:
+    factory = privacy.resolve_partial(factory)
     has_required_parameter = not references.accepts(factory)
     if has_required_parameter and references.accepts(factory, seed):
         return factory(seed)

@@ -9,7 +9,7 @@ import numpy as np
 
 from acmekit.envs.inspection.layers import layers
 from acmekit.envs.leaves import real_array
-from acmekit.errors import RunError, one_line
+from acmekit.errors import RunError, UsageError, one_line
 from acmekit.specs import MASK, UNMASKED
 from acmekit.system.notices import warn_once
 from acmekit.trees import Nest
@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 METHOD = "action_masks"
 """The name that sb3-contrib gives the method."""
 
+_LOOKS = 2
 _NEAR_NAME = re.compile(
     r"(actions?|(\b|_)acts?|moves?)_?mask|mask_?act(ion)?s?(\b|_)"
     r"|(legal|valid|avail(able)?|allowed)_?(act(ion)?s?|moves?|mask)(\b|_)"
@@ -40,7 +41,7 @@ def as_mask(given: object, size: int) -> np.ndarray:
     mask = real_array(given)
     if mask is None and isinstance(given, tuple | list):  # Choices of different sizes.
         mask = real_array([flag for part in given for flag in np.ravel(part)])
-    if mask is None or mask.size != size or (mask < 0).any():
+    if mask is None or mask.size != size or not (mask >= 0).all():
         raise RunError(
             f"the environment's action mask is {given!r:.80}.\n"
             f"It must have {size} entries, one for each action: 1 where that is legal, and 0 where it is not."
@@ -54,33 +55,57 @@ def beside(observation: Nest, given: object, leaves: Nest) -> Nest:
 
 
 def ask(method: Callable[[], Any]) -> Any:
-    """What a method gives when it is first asked for a mask. One that fails gets a warning, and gives None."""
+    """What a method gives when it is first asked for a mask, before the run starts."""
     try:
         return method()
     except Exception as error:
-        warn_once(_log, "the environment's action_masks() failed, so no mask is obeyed: %s", one_line(error))
-        return None
+        raise UsageError(
+            f"the environment's action_masks() failed after a reset: {one_line(error)}\n"
+            "It must give a mask wherever an action is to be chosen."
+        ) from error
 
 
-def warn_of_missing() -> None:
-    """Warns that an environment whose masks are obeyed gave none where an action had to be chosen."""
-    warn_once(
-        _log,
-        "the environment gave no action mask with an observation, so every action counts as legal there. "
-        "Give one from reset() and from every step().",
-    )
-
-
-def is_usable(given: object, size: int | None) -> bool:
-    """Whether this is a mask of `size` actions. One that does not fit gets a warning."""
+def is_offered(given: object, size: int | None) -> bool:
+    """Whether a mask is given where there are `size` actions to mask. Refuses one that does not fit."""
     if given is None or size is None:
         return False
     try:
         as_mask(given, size)
     except RunError as error:
-        warn_once(_log, "%s Until then it is ignored.", str(error).replace("\n", " "))
-        return False
+        raise UsageError(str(error)) from None
     return True
+
+
+def missing(where: str = "with this observation") -> RunError:
+    """The error for an environment that gives masks only now and then. `where` says where one was missing."""
+    return RunError(
+        f"the environment gives action masks, but gave none {where}.\n"
+        "Give one from every reset() and from every step() that does not terminate: all ones, if every action is legal."
+    )
+
+
+class MaskWatch:
+    """Follows an environment whose masks are not obeyed.
+
+    Attributes:
+        refuses_late_masks: Whether the agent would have obeyed them, had the first reset given one.
+        looks_left: How many more observations are searched for anything like a mask: the first two.
+    """
+
+    def __init__(self) -> None:
+        self.refuses_late_masks = False
+        self.looks_left = _LOOKS
+        self._has_seen_mask = False
+
+    def see(self, has_mask: bool) -> bool:
+        """Takes in whether an observation came with a mask, and returns whether to call `warn_of_ignored`."""
+        is_new = has_mask and not self._has_seen_mask
+        if is_new and self.refuses_late_masks and self.looks_left < _LOOKS:
+            raise missing("at its first reset")
+        self._has_seen_mask |= has_mask
+        should_look = is_new or self.looks_left > 0
+        self.looks_left = max(0, self.looks_left - 1)
+        return should_look
 
 
 def warn_of_ignored(environment: object, leaves: Nest, has_choices: bool, info: object) -> None:
@@ -101,7 +126,7 @@ def warn_of_ignored(environment: object, leaves: Nest, has_choices: bool, info: 
             _log,
             "%s is ignored, so illegal actions may be taken. A mask is obeyed as `action_mask` in a Dict observation, "
             "as `action_mask` in the info of both reset() and step(), or from an `action_masks()` method. The last two "
-            "need a new run, and `obeys_action_masks = True` on a builder that has its own policy or loss.",
+            "need a new run, and a builder with `obeys_action_masks = True`.",
             suspects[0],
         )
 

@@ -10,7 +10,7 @@ import gymnasium
 from packaging.version import Version
 
 from acmekit.envs import results
-from acmekit.envs.inspection.layers import layers
+from acmekit.envs.inspection.layers import StandIn, is_asynchronous, layers
 from acmekit.envs.spaces import Space
 from acmekit.errors import RunError, UsageError, one_line
 from acmekit.trees import Nest
@@ -26,7 +26,7 @@ def modernise(environment: object) -> None:
     """
     for outer, inner in itertools.pairwise(layers(environment)):
         methods = [name for name in _METHODS if _is_new(outer, name) and not _is_new(inner, name)]
-        if methods and vars(outer).get("env") is inner and not isinstance(inner, _Modernised):
+        if methods and vars(outer).get("env") is inner and not isinstance(inner, StandIn):
             outer.env = _Modernised(inner, methods)
 
 
@@ -44,7 +44,7 @@ def modernise_copies(vector: gymnasium.vector.VectorEnv) -> None:
 def refuse_in_other_processes(vector: gymnasium.vector.VectorEnv, error: Exception) -> None:
     """Raises a `RunError` if an asynchronous vector has failed as it does on the old form, which is out of reach."""
     signs = ("reset() got an unexpected keyword argument", "values to unpack")
-    if isinstance(vector.unwrapped, gymnasium.vector.AsyncVectorEnv) and any(sign in str(error) for sign in signs):
+    if is_asynchronous(vector) and any(sign in str(error) for sign in signs):
         raise RunError(
             f"an environment inside the AsyncVectorEnv failed: {one_line(error)}\n"
             "If it has Gym's old interface, use a SyncVectorEnv, or return one environment and add --num-envs."
@@ -60,25 +60,15 @@ def _is_new(layer: object, name: str) -> bool:
     return library in ("gymnasium", "ale_py")
 
 
-class _Modernised:
-    """Stands for an environment, with the named methods in the new form. Every other attribute is the environment's."""
-
-    env: Any
+class _Modernised(StandIn):
+    """Stands for an environment, with the named methods in the new form."""
 
     def __init__(self, env: Any, methods: Sequence[str]) -> None:
-        vars(self)["env"] = env
+        super().__init__(env)
         if "reset" in methods:
             vars(self)["reset"] = functools.partial(_reset, env, _observation_space(env))
         if "step" in methods:
             vars(self)["step"] = functools.partial(_step, env)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "env" or name.startswith("__"):  # `copy` and `pickle` ask these of an object that has no `env` yet.
-            raise AttributeError(name)
-        return getattr(self.env, name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        setattr(self.env, name, value)
 
 
 def _observation_space(environment: Any) -> Space | None:

@@ -1,7 +1,6 @@
 """A PettingZoo parallel environment, as the one dm_env environment that a team's agent sees."""
 
 import dataclasses
-import logging
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -14,10 +13,7 @@ from acmekit.envs.multi_agent import TeamSpaces
 from acmekit.envs.results import STEP_RESULT, as_mapping, flag, reset_takes, returned, scalar
 from acmekit.envs.spaces import AgentId
 from acmekit.errors import RunError
-from acmekit.system.notices import warn_once
 from acmekit.types import Nest
-
-_log = logging.getLogger(__name__)
 
 
 class TeamEnvironment(Environment):
@@ -28,8 +24,7 @@ class TeamEnvironment(Environment):
 
     def __init__(self, original: pettingzoo.ParallelEnv, seed: int | None) -> None:
         super().__init__(original, TeamSpaces.of(original), seed)
-        self._looks_left = 2
-        """How many more observations are searched for an ignored mask: that of the first reset, and the next."""
+        self._groups_with_masks: set[str] = set()
 
     def without_state(self) -> Environment:
         """Stops observing the global state, which saves computing it. Returns `self`."""
@@ -37,15 +32,17 @@ class TeamEnvironment(Environment):
         return self
 
     def offers_masks(self) -> bool:
-        """Whether the info of its reset has an `action_mask` that fits, for any agent."""
+        """Whether the info of its reset has an `action_mask` for any agent."""
         sizes = {name: self.spaces.mask_size_of(name) for name in self.spaces.members}
         if not any(sizes.values()):
             return False
         given = _masks_in(self._resets.peek(self.next_seed)[1])
-        for name, group in self.spaces.members.items():
-            if any(masks.is_usable(given.get(agent), sizes[name]) for agent in group):
-                return True
-        return False
+        offered = [
+            masks.is_offered(given.get(agent), sizes[name])
+            for name, group in self.spaces.members.items()
+            for agent in group
+        ]
+        return any(offered)
 
     def _reset_original(self, seed: int | None) -> tuple[Mapping[AgentId, Nest], Mapping[AgentId, object]]:
         result = self.original.reset(seed=seed) if reset_takes(self.original, "seed") else self.original.reset()
@@ -70,12 +67,15 @@ class TeamEnvironment(Environment):
         gone = {agent for agent, has_ended in terminated.items() if flag(has_ended, "terminated")}
         leaving = {agent for agent, has_ended in truncated.items() if flag(has_ended, "truncated")} - gone
         if unseen := (leaving & acted).difference(observations):
-            warn_once(
-                _log, "agent %r was truncated with no final observation, so it counts as terminated", unseen.pop()
+            raise RunError(
+                f"the agent {unseen.pop()!r} was truncated, but given no final observation to bootstrap from.\n"
+                "Return an observation for every agent that acted, or report its end as terminated."
             )
         if not rewards.keys() >= acted:
-            unpaid = acted.difference(rewards).pop()
-            warn_once(_log, "agent %r acted but is not among the rewards %s, so it gets 0", unpaid, list(rewards))
+            raise RunError(
+                f"the agent {acted.difference(rewards).pop()!r} acted, but the rewards are for {list(rewards)!r:.80}."
+                "\nReturn a reward for every agent that acted, in its last step too: 0.0, if it earned nothing."
+            )
         observation = self._observe(observations, infos, gone, leaving)
         reward = np.array([scalar(rewards.get(agent, 0.0)) for agent in self.spaces.agents])
         # Only an agent that is seen after its step has something to bootstrap from.
@@ -96,19 +96,32 @@ class TeamEnvironment(Environment):
         if unseen := self._acting.difference(observations):
             raise RunError(f"the agent {unseen.pop()!r} is in the environment's agents, but was given no observation.")
         seen = {agent: value for agent, value in observations.items() if agent in self._acting or agent in leaving}
+        given = _masks_in(infos)
         if self.spaces.has_masks:
-            seen = self.spaces.beside_masks(seen, _masks_in(infos))
-        if self._looks_left:
-            self._looks_left -= 1
+            self._require_masks(seen, given)
+            seen = self.spaces.beside_masks(seen, given)
+        elif self.mask_watch.see(bool(given)):
             for name, group in self.spaces.members.items():
                 leaves = self.spaces.observation_of(name).leaves
                 masks.warn_of_ignored(self.original, leaves, self.spaces.action.has_choices, infos.get(group[0]))
         state = self.original.state() if self.spaces.state else None
         return self.spaces.encode_observation(seen, leaving, state)
 
+    def _require_masks(self, seen: Collection[AgentId], given: Mapping[AgentId, object]) -> None:
+        """A group may have no masks at all. Once one of its agents has been given one, each of them needs one."""
+        for name, group in self.spaces.members.items():
+            if not given.keys().isdisjoint(group):
+                self._groups_with_masks.add(name)
+            if name in self._groups_with_masks and self.spaces.observation_of(name).is_masked:
+                for agent in group:
+                    if agent in seen and agent not in given:
+                        raise masks.missing(f"for the agent {agent!r}")
+        if not self._groups_with_masks:
+            raise masks.missing("for any agent")
+
 
 def _masks_in(infos: Mapping[AgentId, object]) -> dict[AgentId, object]:
-    return {agent: as_mapping(info).get(specs.MASK) for agent, info in infos.items()}
+    return {agent: mask for agent, info in infos.items() if (mask := as_mapping(info).get(specs.MASK)) is not None}
 
 
 def _joint_info(infos: Mapping[AgentId, object]) -> dict[str, object]:

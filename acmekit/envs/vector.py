@@ -10,12 +10,14 @@ import numpy as np
 
 from acmekit.envs import masks, old_gym, results
 from acmekit.envs.batch import EnvironmentBatch
-from acmekit.envs.inspection.layers import copies_of, layers
+from acmekit.envs.inspection.layers import copies_of, in_each_copy, is_asynchronous, layers
+from acmekit.envs.inspection.random_streams import seed_worker
 from acmekit.envs.inspection.rendering import frame_of
+from acmekit.envs.inspection.task_values import TaskReturns
 from acmekit.envs.leaves import real_array
 from acmekit.envs.spaces import Space, Spaces, mask_size
 from acmekit.errors import RunError, UsageError
-from acmekit.specs import MASK, UNMASKED
+from acmekit.specs import ACHIEVED_GOAL, MASK, UNMASKED, without_masks
 from acmekit.types import BatchStep, Nest, row, stack
 
 
@@ -24,7 +26,8 @@ class Vector(EnvironmentBatch):
 
     It restarts an episode in one of two ways. With same-step autoreset, the step that ends an episode returns the next
     episode's first observation, and puts the final one in its info. With next-step autoreset, that step returns the
-    final observation, and the following step ignores its action and only resets.
+    final observation, and the following step ignores its action and only resets. A vector that names
+    neither mode can show the first by its final observations. Nothing shows the second, so that must be named.
     """
 
     def __init__(self, vector: gymnasium.vector.VectorEnv, seed: int) -> None:
@@ -35,12 +38,13 @@ class Vector(EnvironmentBatch):
         self.seeds = [seed]
         modes = gymnasium.vector.AutoresetMode
         # Vectors of one class share their metadata, so it may name the mode of one that was built later.
-        declared = getattr(vector.unwrapped, "autoreset_mode", None)
-        mode = modes(declared or vector.metadata.get("autoreset_mode", modes.NEXT_STEP))
+        declared = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
+        mode = modes(declared or modes.SAME_STEP)
         if mode is modes.DISABLED:
             raise UsageError("the vector environment does not reset itself.\nUse next-step or same-step autoreset.")
         old_gym.modernise_copies(vector)
         self._vector = vector
+        self._names_its_mode = declared is not None
         self._same_step = mode is modes.SAME_STEP
         self._next_seed: int | None = seed
         self._resets = results.Resets(self._reset_original)
@@ -48,8 +52,9 @@ class Vector(EnvironmentBatch):
         self._info: object = {}
         self._stats_key = _stats_key(vector)
         self._mask_method = _mask_method(vector)
-        self._looks_left = 2
-        """How many more observations are searched for an ignored mask: that of the first reset, and the next."""
+        self._mask_watch = masks.MaskWatch()
+        self._task_returns = TaskReturns.of(vector, self.size)
+        self._final_returns = np.zeros(self.size)
 
     def reset(self) -> Nest:
         """Resets the vector environment, seeding it the first time only."""
@@ -57,9 +62,13 @@ class Vector(EnvironmentBatch):
         self._next_seed = None
         self._resetting = np.zeros(self.size, bool)
         observations, self._info = self._resets.take(seed)
+        if self._task_returns:
+            self._task_returns.restart()
         return self._observe(observations, np.zeros(self.size, bool))
 
     def _reset_original(self, seed: int | None) -> Sequence[Any]:
+        if seed is not None and is_asynchronous(self._vector):
+            in_each_copy(self._vector, [functools.partial(seed_worker, seed, index) for index in range(self.size)])
         try:
             result = self._vector.reset(seed=seed)
         except (TypeError, ValueError) as error:
@@ -78,15 +87,18 @@ class Vector(EnvironmentBatch):
         terminated = self._one_each(terminated, "terminated")
         valid = ~self._resetting
         last = np.logical_or(terminated, self._one_each(truncated, "truncated")) & valid
-        next_observation = self._observe(raw, last)
-        reached = next_observation
         if self._same_step:
+            reached = next_observation = self._observe(raw, np.zeros(self.size, bool))
             first = last
             if last.any():
-                reached = self._with_final_observations(next_observation, last)
+                reached = self._with_final_observations(next_observation, last, terminated)
         else:
+            reached = next_observation = self._observe(raw, terminated)
             first = self._resetting
             self._resetting = last
+        if self._task_returns and (last.any() or first.any()):
+            self._final_returns = self._task_returns.so_far()
+            self._task_returns.restart(first)
         discount = np.logical_not(terminated).astype(np.float32)
         reward = self._one_each(reward, "reward").astype(np.float32)
         return BatchStep(reached, reward, discount, last, valid), next_observation, first
@@ -100,56 +112,93 @@ class Vector(EnvironmentBatch):
             )
         return array.reshape(self.size)
 
-    def _observe(self, observations: Nest, last: np.ndarray) -> Nest:
+    def _observe(self, observations: Nest, terminated: np.ndarray) -> Nest:
         space = self.spaces.observation
         if self.spaces.has_masks:
             rows = []
-            for given, has_ended in zip(self._given_masks(), last, strict=True):
-                if given is None and not has_ended:
-                    masks.warn_of_missing()
+            for given, has_terminated in zip(self._given_masks(), terminated, strict=True):
+                if given is None and not has_terminated:
+                    raise masks.missing()
                 rows.append(masks.as_mask(given, *space.leaves[MASK].shape))
             observations = {MASK: np.array(rows), UNMASKED: observations}
-        elif self._looks_left:
-            self._looks_left -= 1
+        elif self._mask_watch.see(_has_mask(self._info)):
             first_copy = getattr(self._vector.unwrapped, "envs", [self._vector])[0]
             masks.warn_of_ignored(first_copy, space.leaves, self.spaces.action.has_choices, _info_of(self._info, 0))
         return space.encode(observations, (self.size,))
 
     def _given_masks(self) -> Sequence[object]:
         if self._mask_method:
-            return self._mask_method()
+            given = self._mask_method()
+            if not hasattr(given, "__len__") or len(given) != self.size:
+                raise RunError(
+                    f"the vector environment's action masks are {given!r:.80}, "
+                    f"but it must give one for each of its {self.size} environments."
+                )
+            return given
         return [_info_of(self._info, index).get(MASK) for index in range(self.size)]
 
-    def _with_final_observations(self, observations: Nest, last: np.ndarray) -> Nest:
+    def _with_final_observations(self, observations: Nest, last: np.ndarray, terminated: np.ndarray) -> Nest:
+        rows = [row(observations, index) for index in range(self.size)]
         space = self.spaces.observation
-        rows = []
-        for index in range(self.size):
-            if not last[index]:
-                rows.append(row(observations, index))
-                continue
-            final = _info_of(self._info, index).get("final_obs")
+        for index in np.flatnonzero(last):
+            info = _info_of(self._info, index)
+            final = info.get("final_obs", info.get("final_observation"))  # The second is Gymnasium's name before 1.0.
             if final is None:
-                raise RunError("the vector environment resets in the same step, but its info has no final_obs.")
+                self._check_final_observation_is_spare(terminated[index])
+                continue
             if self.spaces.has_masks:
-                final = masks.beside(final, self.final_info(index).get(MASK), space.leaves)
-            rows.append(space.encode(final))
+                given = results.as_mapping(info.get("final_info")).get(MASK)
+                if given is None and not terminated[index]:
+                    raise masks.missing("in the final_info of a truncated episode")
+                final = masks.beside(final, given, space.leaves)
+            rows[index] = space.encode(final)
         return stack(rows)
+
+    def _check_final_observation_is_spare(self, terminated: bool) -> None:
+        """Nothing is bootstrapped from a terminal observation, so the next episode's first may stand in its place."""
+        if not self._names_its_mode:
+            raise RunError(
+                "an episode ended, but the vector environment does not say when it resets.\n"
+                'Set its metadata["autoreset_mode"] to gymnasium.vector.AutoresetMode.SAME_STEP if that step returns '
+                "the next episode's first observation, as gymnax's does, or to NEXT_STEP if the following step does."
+            )
+        leaves = without_masks(self.spaces.observation.leaves)
+        if not terminated or (isinstance(leaves, dict) and ACHIEVED_GOAL in leaves):
+            raise RunError(
+                "the vector environment resets in the same step, but its info has no final_obs.\n"
+                "Put each episode's last observation there: a time limit and an achieved goal need it."
+            )
 
     def final_info(self, index: int) -> Mapping[str, object]:
         """The entries for environment `index` in the latest step's info."""
         info = _info_of(self._info, index)
         final = results.as_mapping(info.get("final_info", info))
         recorded = final.get(self._stats_key, info.get(self._stats_key))  # The second is by a wrapper of the vector.
+        if self._task_returns and (recorded is None or not self._task_returns.is_recorded):
+            recorded = {"r": self._final_returns[index]}
         return final if recorded is None else {**final, "episode": recorded}
 
+    def running_info(self, index: int) -> Mapping[str, object]:
+        """The return so far of environment `index` beneath `NormalizeReward`, if it has that wrapper."""
+        return {"episode": {"r": self._task_returns.so_far()[index]}} if self._task_returns else {}
+
     def offers_masks(self) -> bool:
-        """Whether it has an `action_masks` method, or an `action_mask` in the info of its reset, that fits."""
+        """Whether it has an `action_masks` method, or an `action_mask` in the info of its reset."""
         size = mask_size(self.spaces.observation, self.spaces.action)
         if size is None:
             return False
         _, self._info = self._resets.peek(self._next_seed)
-        offered = masks.ask(self._given_masks)
-        return offered is not None and any(masks.is_usable(given, size) for given in offered)
+        return any(masks.is_offered(given, size) for given in masks.ask(self._given_masks))
+
+    def refuse_late_masks(self) -> None:
+        """Makes it an error if the vector gives a mask after a first reset that had none."""
+        self._mask_watch.refuses_late_masks = True
+
+    def use_spaces(self, spaces: Spaces) -> None:
+        """From now on, converts values as these spaces say."""
+        if spaces.has_masks and not self.spaces.has_masks and self._same_step:
+            in_each_copy(self._vector, [_keep_final_masks] * self.size)
+        super().use_spaces(spaces)
 
     def seed(self, seeds: Sequence[int]) -> None:
         """Seeds the next reset, and `random_streams`."""
@@ -189,6 +238,28 @@ def _mask_method(vector: gymnasium.vector.VectorEnv) -> Callable[[], Any] | None
     return functools.partial(innermost.call, masks.METHOD) if has_method else None
 
 
+def _keep_final_masks(copy: Any) -> None:
+    """Has a copy put what `action_masks()` gives in its info at a time limit, before the vector resets it."""
+    method = masks.method_of(copy)
+    own_step = copy.step
+    if method is None:
+        return
+
+    def step(action: Nest) -> Sequence[Any]:
+        observation, reward, terminated, truncated, info = own_step(action)
+        if truncated and not terminated:
+            info = {**info, MASK: method()}
+        return observation, reward, terminated, truncated, info
+
+    vars(copy)["step"] = step
+
+
+def _has_mask(info: object) -> bool:
+    if isinstance(info, list | tuple):
+        return any(map(_has_mask, info))
+    return MASK in results.as_mapping(info)
+
+
 def _info_of(info: Any, index: int) -> Mapping[str, Any]:
     """One environment's part of a vector's info, which is a list of infos or a dictionary of arrays."""
     if isinstance(info, list | tuple):
@@ -200,6 +271,6 @@ def _info_of(info: Any, index: int) -> Mapping[str, Any]:
             continue
         if isinstance(values, Mapping):
             entries[key] = _info_of(values, index)
-        elif isinstance(values, np.ndarray) and values.ndim and index < len(values):
+        elif (isinstance(values, list | tuple) or getattr(values, "ndim", 0)) and index < len(values):
             entries[key] = values[index]
     return entries

@@ -9,9 +9,14 @@ from acmekit import acme_compat, specs
 from acmekit.builders import registry
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, Spaces, atari, make_batch
 from acmekit.envs.goals import goals_of
-from acmekit.envs.inspection.normalisers import warn_of_pitfalls
+from acmekit.envs.inspection.layers import copies_of
+from acmekit.envs.inspection.normalisers import (
+    count_observation_normalisers,
+    has_normalisers_in_workers,
+    normalisers_in,
+)
 from acmekit.envs.vector import Vector
-from acmekit.errors import FactoryError
+from acmekit.errors import FactoryError, UsageError
 from acmekit.training import seeds
 from acmekit.training.experiment import Experiment
 
@@ -28,6 +33,7 @@ class Prebuilt:
         self.vector_size: int | None = None
         """The size of the vector environment that the factory returns, if it does so whatever is asked of it."""
         self._batches: dict[str, EnvironmentBatch] = {}
+        self._normalisers = 0
 
     def note_size(self, batch: EnvironmentBatch, asked: int) -> None:
         """Takes note of a batch from the training environment's factory, which was asked for this many."""
@@ -35,8 +41,12 @@ class Prebuilt:
             self.vector_size = batch.size
 
     def keep(self, purpose: str, batch: EnvironmentBatch) -> None:
-        """Holds a batch for "training" or for "evaluation"."""
+        """Holds a batch for "training" or for "evaluation". The two must normalise their observations alike."""
         self._batches[purpose] = batch
+        if purpose == "evaluation" and "training" in self._batches:
+            _require_same_normalisers(batch, self._normalisers)
+        else:
+            self._normalisers = count_observation_normalisers(batch.originals[0])
 
     def build(
         self,
@@ -76,9 +86,12 @@ def make_environments(
         factory = experiment.eval_environment_factory
     uses_state = acme_compat.uses_state(experiment.builder)
     if spaces is None:
-        return make_batch(factory, own_seeds, uses_state, experiment.wrappers)
-    batch = make_batch(_as_trained(factory, spaces), own_seeds, uses_state, experiment.wrappers)
-    batch.use_spaces(batch.spaces.like(spaces))
+        batch = make_batch(factory, own_seeds, uses_state, experiment.wrappers)
+    else:
+        batch = make_batch(_as_trained(factory, spaces), own_seeds, uses_state, experiment.wrappers)
+        batch.use_spaces(batch.spaces.like(spaces))
+    if acme_compat.obeys_action_masks(experiment.builder) and batch.spaces.with_masks().has_masks:
+        batch.refuse_late_masks()
     return batch
 
 
@@ -98,7 +111,8 @@ def settle_spaces(experiment: Experiment, batch: EnvironmentBatch, seek_masks: b
     registry.check_fit(experiment.builder, batch.spaces.environment_spec(), batch.spaces.action.description)
     if acme_compat.uses_goals(experiment.builder):
         goals_of(batch)
-    warn_of_pitfalls(batch.originals[0])  # Before a reset, whose failure would end an asynchronous vector's processes.
+    # Before a reset, whose failure would end an asynchronous vector's processes.
+    _refuse_normalisers_beside_data(experiment, batch.originals[0])
     if seek_masks and acme_compat.obeys_action_masks(experiment.builder) and _offers_masks(batch):
         batch.use_spaces(batch.spaces.with_masks())
     if batch.spaces.has_masks:
@@ -106,10 +120,27 @@ def settle_spaces(experiment: Experiment, batch: EnvironmentBatch, seek_masks: b
     return batch.spaces
 
 
+def _refuse_normalisers_beside_data(experiment: Experiment, environment: object) -> None:
+    """A data set holds the task's own values. An offline agent never learns from the environment's rewards."""
+    if experiment.is_offline:
+        is_in_other_units = count_observation_normalisers(environment) > 0
+    elif getattr(acme_compat.config_of(experiment.builder), "dataset", None):
+        is_in_other_units = bool(normalisers_in(copies_of(environment)[0])) or has_normalisers_in_workers(environment)
+    else:
+        return
+    if is_in_other_units:
+        raise UsageError(
+            "this environment's wrappers normalise its values, but not those of the data set that the agent learns "
+            "from.\nLeave NormalizeObservation and NormalizeReward out. The agent normalises for itself."
+        )
+
+
 def _offers_masks(batch: EnvironmentBatch) -> bool:
     try:
         with batch.random_streams.in_use():
             return batch.offers_masks()
+    except UsageError:
+        raise
     except (Exception, SystemExit):  # The run's own reset raises this again, and reports it with its step.
         return False
 
@@ -118,12 +149,23 @@ def probe_spaces(experiment: Experiment, saved: Spaces | None = None, notes: Pre
     """Builds one environment to settle its spaces, and closes it. `saved` are those of the run that is resumed."""
     seed, evaluation_seed = seeds.derive(experiment.seed, seeds.PROBE, count=2)
     with contextlib.closing(make_environments(experiment, [seed], saved)) as probe:
+        normalisers = count_observation_normalisers(probe.originals[0])
         spaces = settle_spaces(experiment, probe, seek_masks=saved is None)
         if notes:
             notes.note_size(probe, 1)
     if experiment.eval_environment_factory:
-        make_evaluation_environments(experiment, [evaluation_seed], spaces).close()
+        with contextlib.closing(make_evaluation_environments(experiment, [evaluation_seed], spaces)) as evaluation:
+            _require_same_normalisers(evaluation, normalisers)
     return spaces
+
+
+def _require_same_normalisers(evaluation: EnvironmentBatch, in_training: int) -> None:
+    count = count_observation_normalisers(evaluation.originals[0])
+    if count != in_training:
+        raise UsageError(
+            f"observations pass {in_training} NormalizeObservation in training but {count} in evaluation, so the "
+            "policy would be evaluated on values that it never learned from.\nWrap both environments alike."
+        )
 
 
 def make_evaluation_environments(experiment: Experiment, own_seeds: Sequence[int], spaces: Spaces) -> EnvironmentBatch:

@@ -68,6 +68,51 @@ def test_a_batch_gives_the_true_final_observation_and_marks_a_reset_step(mode):
     assert seen == [(0, 1, False, 1), (1, 2, True, 1)] * 2
 
 
+class Handmade(gymnasium.vector.VectorEnv):
+    """One counter that restarts in its third step."""
+
+    num_envs = 1
+    single_observation_space, single_action_space = spaces.Box(0, 3, ()), spaces.Discrete(2)
+
+    def __init__(self, final_key=None, mode=None, terminates=True):
+        self.metadata = {"autoreset_mode": mode} if mode else {}
+        self.final_key, self.terminates = final_key, terminates
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1), {}
+
+    def step(self, actions):
+        self.time = (self.time + 1) % 3
+        ends = np.array([self.time == 0])
+        info = {self.final_key: [3]} if self.final_key else {}
+        return np.array([self.time]), np.ones(1), ends & self.terminates, ends & (not self.terminates), info
+
+
+def steps_of(vector, count=6):
+    batch = make_batch(lambda: vector, [0])
+    batch.reset()
+    return [batch.step(np.zeros(1, np.int32))[0] for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "final"),
+    [({"final_key": "final_obs"}, 3), ({"final_key": "final_observation"}, 3), ({"mode": "SameStep"}, 0)],
+)
+def test_a_vector_that_resets_in_the_same_step_loses_no_step(arguments, final):
+    steps = steps_of(Handmade(**arguments))
+    assert all(step.valid[0] for step in steps)
+    assert [(step.observation[0], step.last[0]) for step in steps] == [(1, False), (2, False), (final, True)] * 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"), [({}, "autoreset_mode"), ({"mode": "SameStep", "terminates": False}, "no final_obs")]
+)
+def test_a_vector_must_say_when_it_resets_and_what_a_time_limit_reached(arguments, words):
+    with pytest.raises(RunError, match=words):
+        steps_of(Handmade(**arguments))
+
+
 def test_a_seed_fixes_the_episodes():
     first, same, other = (make_environment("CartPole-v1", seed).reset().observation for seed in (1, 1, 2))
     assert (first == same).all() and (first != other).all()
@@ -132,14 +177,20 @@ def test_the_seed_goes_to_a_required_parameter_or_one_named_seed():
     assert given == [7, (5, 7), 5]
 
 
-def test_a_mask_in_info_and_a_missing_final_observation_are_warned_of(caplog):
+def test_a_mask_that_nothing_obeys_is_warned_of(caplog):
+    make_environment(max(name for name in gymnasium.registry if name.startswith("Taxi"))).reset()
+    assert "action_mask in the environment's info" in caplog.text
+
+
+@pytest.mark.parametrize(("place", "words"), [(0, "'walker_1' was truncated"), (1, "'walker_0' acted, but")])
+def test_an_agent_that_leaves_needs_its_last_observation_and_reward(place, words):
     class Forgetful(Leavers):
         def step(self, actions):
-            observations, *rest = super().step(actions)
-            return {agent: observations[agent] for agent in self.agents}, *rest
+            result = list(super().step(actions))
+            result[place] = {agent: result[place][agent] for agent in self.agents}
+            return result
 
-    make_environment(max(name for name in gymnasium.registry if name.startswith("Taxi"))).reset()
     team = adapt(Forgetful())
-    for _ in range(3):
-        team.step({"chooser": np.int32([0]), "walker": np.full((3, 2), 2.0)})
-    assert "action_mask in the environment's info" in caplog.text and "'walker_1' was truncated" in caplog.text
+    with pytest.raises(RunError, match=words):
+        for _ in range(3):
+            team.step({"chooser": np.int32([0]), "walker": np.full((3, 2), 2.0)})

@@ -1,5 +1,6 @@
 """Environments that share generators or simulators, normalise, use Gym's old interface, or fail."""
 
+import contextlib
 import random
 import sys
 import types
@@ -61,6 +62,28 @@ def test_one_seed_gives_one_stream_which_evaluation_leaves_alone(draw, tmp_path)
     assert (np.random.get_state()[1] == before).all()
 
 
+@left_to_3_13
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_workers_of_an_asynchronous_vector_have_distinct_seeded_streams():
+    class Drawing(gymnasium.Env):
+        observation_space, action_space = spaces.Box(0, 1, (6,)), spaces.Discrete(2)
+
+        def __init__(self):
+            self.built = [np.random.rand(), random.random()]
+
+        def reset(self, *, seed=None, options=None):
+            drawn = [np.random.rand(), random.random(), self.np_random.random(), self.observation_space.sample()[0]]
+            return np.float32(self.built + drawn), {}
+
+    def draws(seed):
+        batch = make_batch(lambda: gymnasium.vector.AsyncVectorEnv([Drawing] * 2, context="fork"), [seed])
+        with contextlib.closing(batch):
+            return batch.reset()
+
+    first = draws(10)
+    assert (first == draws(10)).all() and np.unique([first, draws(20)]).size == 2 * first.size
+
+
 def test_a_bsuite_task_whose_loader_takes_no_seed_is_seeded():
     def rewards(seed):
         task = acmekit.make_environment("bsuite/deep_sea_stochastic/0", seed)
@@ -94,7 +117,7 @@ def normalised():
     return Telling(wrappers.NormalizeObservation(wrappers.NormalizeReward(wrappers.RecordEpisodeStatistics(Offset()))))
 
 
-def test_normalisers_reach_evaluation_checkpoints_and_loaded_policies_and_returns_are_true(tmp_path, caplog):
+def test_normalisers_reach_evaluation_checkpoints_and_loaded_policies_and_returns_are_true(tmp_path):
     assert train(tiny(normalised, 20), tmp_path, replay="memory").eval_return == 100
     assert {row["episode_return"] for row in rows(tmp_path, "episodes")} == {"100.0"}
     counted = float(rows(tmp_path, "evaluator")[0]["count"])
@@ -109,19 +132,11 @@ def test_normalisers_reach_evaluation_checkpoints_and_loaded_policies_and_return
     count = statistics.count
     assert count > counted + 20 and np.abs(environment.reset()[0]).max() < 5 and statistics.count == count
 
-    acmekit.load_policy(tmp_path, best=True)(environment.reset()[0])
-    assert "restore_normalisers" in caplog.text
-
 
 @pytest.mark.slow
 def test_an_actors_normalisers_reach_the_other_processes(tmp_path):
     train(tiny(normalised, 100), tmp_path, launcher="processes")
     assert float(rows(tmp_path, "evaluator")[-1]["count"]) > 100
-
-
-def test_scaled_rewards_with_no_recorder_beneath_are_warned_of(tmp_path, caplog):
-    train(tiny(lambda: wrappers.NormalizeReward(Lamps()), 5), tmp_path, replay="memory", eval_episodes=0)
-    assert "RecordEpisodeStatistics beneath it" in caplog.text
 
 
 def starts_once():
@@ -265,6 +280,10 @@ def test_a_wrapper_of_the_gym_package_gets_the_form_that_its_version_takes(versi
     monkeypatch.setitem(sys.modules, "gym", types.SimpleNamespace(__version__=version))
     environment = adapt(TimeLimit(HalfPorted()))
     assert [environment.step(0).last() for _ in range(6)] == [False] * 5 + [True]
+
+
+def test_the_gym_package_gets_the_integers_that_it_samples():
+    assert type(adapt(of_the_gym_package()).spaces.action.decode(np.int32(1))) is int
 
 
 def test_an_old_environment_bare_inside_a_vector_is_adapted():

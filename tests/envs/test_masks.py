@@ -38,7 +38,7 @@ def test_no_illegal_action_is_taken_in_training_or_evaluation(factory, tmp_path)
     assert returns(tmp_path) == {0.0} and result.eval_return == 0 and result.learner_steps
 
 
-def test_a_network_sees_the_plain_observation_and_a_loaded_policy_takes_the_mask(tmp_path, caplog):
+def test_a_network_sees_the_plain_observation_and_a_loaded_policy_takes_the_mask(tmp_path):
     def networks(spec):
         assert spec.observations.shape == Lamps().observation_space.shape
         return lambda observation: hk.Linear(spec.actions.num_values)(observation)
@@ -52,12 +52,12 @@ def test_a_network_sees_the_plain_observation_and_a_loaded_policy_takes_the_mask
         assert policy(observation, action_mask=mask) == legal
         inputs = {"observation": observation, "action_mask": mask}
         assert exported.call(inputs, np.float32(0), np.zeros(1, np.float32))[0] == legal
-    policy(observation)
-    assert "without action_mask=" in caplog.text
 
 
-def test_a_builder_with_its_own_parts_has_plain_observations_and_its_run_keeps_them(tmp_path, caplog):
+def test_a_builder_that_obeys_no_masks_has_plain_observations_and_its_run_keeps_them(tmp_path, caplog):
     class Own(DQNBuilder):
+        obeys_action_masks = False
+
         def make_parts(self, random_key, networks, environment_spec):
             assert environment_spec.observations.shape == (4,)
             return super().make_parts(random_key, networks, environment_spec)
@@ -74,16 +74,55 @@ def test_a_builder_with_its_own_parts_has_plain_observations_and_its_run_keeps_t
     ("members", "words"),
     [
         ({"extra": lambda self: {"legal_moves": [0]}}, "legal_moves in the environment's info is ignored"),
-        ({"extra": lambda self: {"action_mask": [1] * 4} if self.time == 4 else {}}, "action_mask in the environment"),
         ({"get_action_mask": Lamps.unlit}, "get_action_mask is ignored"),
-        ({"action_masks": lambda self: [0]}, "action mask is [0]. It must have"),
-        ({"action_masks": lambda self: self.board}, "action_masks() failed, so no mask is obeyed: AttributeError"),
-        ({"extra": lambda self: {} if self.time else {"action_mask": [1] * 4}}, "gave no action mask"),
     ],
 )
 def test_a_near_miss_is_warned_of(members, words, tmp_path, caplog):
     train(tiny(type("Near", (Lamps,), members), 5), tmp_path, replay="memory", eval_episodes=0)
     assert words in caplog.text
+
+
+def mask_at(*times):
+    return {"extra": lambda self: {"action_mask": [1] * 4} if self.time in times else {}}
+
+
+@pytest.mark.parametrize("mode", [None, "NextStep", "SameStep"])
+@pytest.mark.parametrize(
+    ("members", "kind", "words"),
+    [
+        ({"action_masks": lambda self: [0]}, acmekit.UsageError, "must have 4 entries"),
+        ({"action_masks": lambda self: self.board}, acmekit.UsageError, "failed after a reset: AttributeError"),
+        (mask_at(0, 1, 3, 4), acmekit.RunError, "at step 2 .* gave none with this observation"),
+        (mask_at(2), acmekit.RunError, "at step 2 .* gave none at its first reset"),
+    ],
+    ids=["wrong size", "raises", "missing", "late"],
+)
+def test_a_mask_that_cannot_be_obeyed_is_an_error(members, kind, words, mode, tmp_path):
+    task = type("Careless", (Lamps,), members)
+    with pytest.raises(kind, match=words):
+        train(tiny(vector_of(task, mode) if mode else task, 5), tmp_path, replay="memory", eval_episodes=0)
+
+
+def masked_steps(factory, count):
+    batch = make_batch(factory, [0])
+    batch.use_spaces(batch.spaces.with_masks())
+    batch.reset()
+    return [batch.step(np.zeros(1, np.int32))[0] for _ in range(count)]
+
+
+def test_a_time_limit_needs_its_mask_and_termination_does_not():
+    task = type("Ending", (Lamps,), mask_at(0, 1, 2, 3, 4))
+    assert masked_steps(task, 5)[-1].last.all()
+    endless = type("Endless", (task,), {"length": None})
+    with pytest.raises(acmekit.RunError, match="gave none"):
+        masked_steps(lambda: gymnasium.wrappers.TimeLimit(endless(), 5), 5)
+
+
+def test_a_vector_that_resets_at_once_keeps_the_mask_of_a_time_limit():
+    step = masked_steps(vector_of(lambda: gymnasium.wrappers.TimeLimit(MaskByMethod(), 2), "SameStep"), 2)[-1]
+    assert (
+        step.last.all() and (step.observation["action_mask"] == 1 - step.observation["environment_observation"]).all()
+    )
 
 
 @pytest.mark.parametrize("in_vector", [False, True])
@@ -141,6 +180,13 @@ def test_a_team_obeys_the_masks_in_its_infos(tmp_path):
     config = MADDPGBuilder.config_class(hidden_sizes=(8,), batch_size=4, min_replay_size=8)
     result = train(tiny(Pair, 60, MADDPGBuilder(config)), tmp_path, replay="memory", num_envs=1, eval_episodes=0)
     assert returns(tmp_path) == {0.0} and result.learner_steps
+
+
+def test_each_agent_of_a_group_with_masks_needs_one():
+    pair = Pair()
+    pair._games["player_1"] = Lamps()
+    with pytest.raises(acmekit.RunError, match="none for the agent 'player_1'"):
+        masked_steps(lambda: pair, 0)
 
 
 @left_to_3_13

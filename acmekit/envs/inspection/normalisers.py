@@ -4,31 +4,26 @@ A policy is only as good as its inputs, so these statistics belong with its weig
 """
 
 import contextlib
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 
-from acmekit.envs.inspection.layers import copies_of, layers
+from acmekit.envs.inspection.layers import copies_of, is_asynchronous
 from acmekit.errors import UsageError
-from acmekit.system.notices import warn_once
-
-_log = logging.getLogger(__name__)
 
 Statistics = list[dict[str, Any]]
 """The name, mean, variance and count of each normaliser from the outside in, in values that JSON can hold."""
 
-_OBSERVATIONS = "obs_rms"
-_RETURNS = "return_rms"
+OBSERVATIONS = "obs_rms"
+RETURNS = "return_rms"
 
 
 class Normalisers:
     """The normalisers of a batch of environments. From now on, all copies in the batch share one set of statistics."""
 
     def __init__(self, environments: Iterable[object]) -> None:
-        copies = [_normalisers_in(copy) for environment in environments for copy in copies_of(environment)]
+        copies = [normalisers_in(copy) for environment in environments for copy in copies_of(environment)]
         self._shared = [(name, getattr(wrapper, name)) for wrapper, name in copies[0]] if copies else []
         for copy in copies[1:]:
             for (wrapper, name), (shared_name, running) in zip(copy, self._shared, strict=False):
@@ -45,7 +40,7 @@ class Normalisers:
 
     def restore(self, statistics: Statistics) -> None:
         """Gives each normaliser the saved statistics of its kind, in order. Either side may lack some."""
-        for name in (_OBSERVATIONS, _RETURNS):
+        for name in (OBSERVATIONS, RETURNS):
             own = [running for own_name, running in self._shared if own_name == name]
             saved = [entry for entry in statistics if entry["name"] == name]
             for running, entry in zip(own, saved, strict=False):
@@ -78,11 +73,11 @@ def _ignore(values: object) -> None:
     pass
 
 
-def _normalisers_in(copy: Sequence[object]) -> list[tuple[Any, str]]:
+def normalisers_in(copy: Sequence[object]) -> list[tuple[Any, str]]:
     """Each layer that has running statistics of its own, with the name of that attribute."""
     found = []
     for layer in copy:
-        for name in (_OBSERVATIONS, _RETURNS):
+        for name in (OBSERVATIONS, RETURNS):
             running = getattr(layer, "__dict__", {}).get(name)
             if all(hasattr(running, part) for part in ("mean", "var", "count")):
                 found.append((layer, name))
@@ -91,26 +86,21 @@ def _normalisers_in(copy: Sequence[object]) -> list[tuple[Any, str]]:
 
 def normalises_observations(statistics: Statistics) -> bool:
     """Whether a policy that was trained with these statistics needs them in order to act."""
-    return any(entry["name"] == _OBSERVATIONS for entry in statistics)
+    return any(entry["name"] == OBSERVATIONS for entry in statistics)
 
 
-def warn_of_pitfalls(environment: object) -> None:
-    """Warns of scaled rewards whose true values nothing records, and of statistics that are out of reach."""
-    copy = copies_of(environment)[0]
-    names = [type(layer).__name__ for layer in copy]
-    innermost = layers(environment)[-1]
-    if isinstance(innermost, gymnasium.vector.AsyncVectorEnv):
-        if any(innermost.call("has_wrapper_attr", name)[0] for name in (_OBSERVATIONS, _RETURNS)):
-            warn_once(
-                _log,
-                "the normalisers inside an AsyncVectorEnv can be neither shared with evaluation nor saved. Put "
-                "gymnasium.wrappers.vector.NormalizeObservation or NormalizeReward around the vector instead.",
-            )
-    elif "NormalizeReward" in names and not {"RecordEpisodeStatistics", "Monitor"} & {
-        *names[names.index("NormalizeReward") :]
-    }:
-        warn_once(
-            _log,
-            "the reported returns are those that NormalizeReward has scaled. For the true ones, put "
-            "gymnasium.wrappers.RecordEpisodeStatistics beneath it.",
+def has_normalisers_in_workers(environment: Any, names: Sequence[str] = (OBSERVATIONS, RETURNS)) -> bool:
+    """Whether statistics with one of these names are kept in the processes of an `AsyncVectorEnv`."""
+    if not is_asynchronous(environment):
+        return False
+    return any(any(environment.unwrapped.call("has_wrapper_attr", name)) for name in names)
+
+
+def count_observation_normalisers(environment: object) -> int:
+    """How many `NormalizeObservation` wrappers an observation passes. Refuses those in other processes."""
+    if has_normalisers_in_workers(environment, [OBSERVATIONS]):
+        raise UsageError(
+            "the statistics of NormalizeObservation inside an AsyncVectorEnv can be neither saved nor shared with "
+            "evaluation.\nPut gymnasium.wrappers.vector.NormalizeObservation around the vector instead."
         )
+    return sum(name == OBSERVATIONS for _, name in normalisers_in(copies_of(environment)[0]))

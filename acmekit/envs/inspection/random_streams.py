@@ -5,14 +5,19 @@ every copy of its environment, so training and evaluation each keep their own st
 """
 
 import contextlib
+import contextvars
+import os
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from acmekit.envs.inspection.layers import copies_of
+
+_building: contextvars.ContextVar[list[int] | None] = contextvars.ContextVar("building", default=None)
+"""While an environment is built: its seed, and the number of processes that it has forked."""
 
 
 class RandomStreams:
@@ -23,7 +28,7 @@ class RandomStreams:
         environments: Those whose spaces count. Without any, only the global generators do.
     """
 
-    def __init__(self, seed: int, environments: Iterable[object] = ()) -> None:
+    def __init__(self, seed: int | Sequence[int], environments: Iterable[object] = ()) -> None:
         self._generators = _space_generators(environments)
         numpy_seed, python_seed, *others = np.random.SeedSequence(seed).generate_state(2 + len(self._generators))
         self._states: list[Any] = [
@@ -41,6 +46,10 @@ class RandomStreams:
         finally:
             self._states = self._swap(outer)
 
+    def use_for_good(self) -> None:
+        """Has the generators draw from these states from now on."""
+        self._swap(self._states)
+
     def _swap(self, states: list[Any]) -> list[Any]:
         before = [np.random.get_state(), random.getstate(), *(generator.state for generator in self._generators)]
         numpy_state, python_state, *others = states
@@ -49,6 +58,38 @@ class RandomStreams:
         for generator, state in zip(self._generators, others, strict=True):
             generator.state = state
         return before
+
+
+@contextlib.contextmanager
+def building(seed: int) -> Iterator[None]:
+    """A block in which this process, and each that it forks, draws from global streams of its own."""
+    token = _building.set([seed, 0])
+    try:
+        with RandomStreams(seed).in_use():
+            yield
+    finally:
+        _building.reset(token)
+
+
+def _count_fork() -> None:
+    if seed_and_forks := _building.get():
+        seed_and_forks[1] += 1
+
+
+def _seed_fork() -> None:
+    """A forked process would otherwise repeat NumPy's stream of its parent, and take Python's from the system."""
+    if seed_and_forks := _building.get():
+        RandomStreams(seed_and_forks).use_for_good()
+        _building.set(None)
+
+
+os.register_at_fork(before=_count_fork, after_in_child=_seed_fork)
+
+
+def seed_worker(seed: int, index: int, environment: gymnasium.Env) -> None:
+    """Seeds every generator of the copy with this index, in its own process of an `AsyncVectorEnv`."""
+    RandomStreams([seed, index + 1], [environment]).use_for_good()
+    gymnasium.Env.reset(environment.unwrapped, seed=seed + index)  # For one that does not pass its seed on.
 
 
 def _space_generators(environments: Iterable[object]) -> list[np.random.BitGenerator]:
