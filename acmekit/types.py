@@ -17,6 +17,12 @@ CORE_STATE = "core_state"
 """The extra that holds a recurrent state. A sequence stores it once, as it was before its first real step."""
 TYPICAL_REWARD = "typical_reward"
 """The part that holds the median reward, which a recurrent policy assumes when it is given none."""
+REWARD_STATISTICS = "reward_statistics"
+"""The part that holds the rewards' unit, and the statistics that it follows."""
+OBSERVATION_STATISTICS = "observation_statistics:"
+"""What the name of an observation's statistics among a network's weights starts with. Its path follows."""
+BATCH_STATISTICS = "batch_stats"
+"""The collection in which a Flax network keeps its state."""
 
 
 class BatchStep(NamedTuple):

@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import logging
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
@@ -18,10 +17,7 @@ from acmekit.errors import UsageError, one_line
 from acmekit.learners import Learner, Losses, Minibatcher, Part
 from acmekit.settings import spelled
 from acmekit.specs import EnvironmentSpec, without_masks
-from acmekit.system.notices import warn_once
 from acmekit.types import Nest
-
-_log = logging.getLogger(__name__)
 
 NetworksT = TypeVar("NetworksT")
 PolicyT = TypeVar("PolicyT")
@@ -151,8 +147,11 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
             parts = self.make_parts(parts_key, networks, environment_spec)
         except KeyError as error:
             raise UsageError(f"make_parts raised {one_line(error)}{_parts_at(error)}") from error
-        if isinstance(self.config, NormalisingConfig) and self.config.reward_normaliser():
-            _warn_unless_normalised(parts)
+        is_normalising = isinstance(self.config, NormalisingConfig)
+        if is_normalising and not any(part.reward_normaliser for part in parts.values()):
+            parts = {
+                name: part._replace(reward_normaliser=self.config.reward_normaliser()) for name, part in parts.items()
+            }
         return Learner(
             learner_key,
             parts,
@@ -164,6 +163,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
             counter=counter,
             mixed_precision=_asks_for_mixed_precision(self.config),
             minibatches=self.make_minibatcher(networks, environment_spec),
+            normalise_observations=not is_normalising or self.config.normalise_observations,
         )
 
     def _priority_updater(
@@ -195,15 +195,6 @@ def require_precision(config: object, learner: object) -> None:
 
 def _asks_for_mixed_precision(config: object) -> bool:
     return isinstance(config, LearnerConfig) and config.mixed_precision is True
-
-
-def _warn_unless_normalised(parts: Mapping[str, Part]) -> None:
-    if not any(part.reward_normaliser for part in parts.values()):
-        warn_once(
-            _log,
-            "rewards stay in their own units, as this agent's make_parts gives no Part "
-            "reward_normaliser=config.reward_normaliser()",
-        )
 
 
 def _parts_at(error: KeyError) -> str:

@@ -24,6 +24,7 @@ from acmekit.learners.update import (
     UpdateOutput,
     initial_state,
     loss_groups,
+    measuring_rewards_anew,
     update,
     with_reward_statistics,
 )
@@ -62,6 +63,7 @@ class Learner(acme.Learner):
         mixed_precision: Whether the losses' products of weights and data, and their gradients, read bfloat16 numbers.
         minibatches: Makes the batches of each element, in place of cutting it up. The learner then uses one device,
             and sets no priorities.
+        normalise_observations: Whether to update the statistics of `networks.normalised`, which is off without them.
     """
 
     def __init__(
@@ -77,14 +79,17 @@ class Learner(acme.Learner):
         counter: protocols.Counter | None = None,
         mixed_precision: bool = False,
         minibatches: Minibatcher | None = None,
+        normalise_observations: bool = True,
     ) -> None:
         parts = with_reward_statistics(parts)
-        self.updates = 0
-        """Gradient updates so far."""
+        self.worker: Worker | None = None
+        """With one, `step` returns while that thread computes, and whatever reads the learner waits for it."""
+        self._updates = 0
         self.longest_period = max((part.period for part in parts.values()), default=1)
         """The updates within which every part is trained."""
         self.mixed_precision = mixed_precision
         """Whether the networks' products read bfloat16 numbers."""
+        self._parts = parts
         self._dataset = dataset
         self._batch_size = batch_size
         self._update_priorities = update_priorities
@@ -101,13 +106,13 @@ class Learner(acme.Learner):
             edits.append(precision.round_marked)
         if jax.default_backend() == "cpu":
             edits += [convolutions.fast_on_cpu, products.fast_on_cpu]
-        self._update = functools.partial(update, parts, self._groups)
+        self._update = functools.partial(update, parts, self._groups, normalise_observations)
         self._metric_periods: dict[str, int] = {}
         """The period of each metric's loss, in the order of the compiled call's columns."""
         self._sharding = None if minibatches else sharding.over_local_devices(batch_size)
         self._uncompiled: Callable[..., Nest] = self._learn
         if minibatches:
-            learn = functools.partial(update_on_minibatches, parts, self._groups, minibatches)
+            learn = functools.partial(update_on_minibatches, parts, self._groups, minibatches, normalise_observations)
             self._uncompiled = functools.partial(self._learn_from_minibatches, learn)
         options = options_for_learning()
         if self._sharding:
@@ -119,6 +124,7 @@ class Learner(acme.Learner):
         self._set_state(initial_state(parts, random_key))
 
     def _set_state(self, state: State) -> None:
+        state = measuring_rewards_anew(self._parts, state)
         # Through NumPy, which drops weak types that would make the second step compile again.
         state, policy = jax.tree.map(np.array, (state, self._policy_of(state)))
         # Donating a buffer that borrows NumPy's memory can corrupt the heap.
@@ -189,17 +195,25 @@ class Learner(acme.Learner):
             )
         return max(1, items // self._batch_size)
 
+    @property
+    def updates(self) -> int:
+        """Gradient updates so far."""
+        self.finish_step()
+        return self._updates
+
+    @updates.setter
+    def updates(self, updates: int) -> None:
+        self._updates = updates
+
     def step(self) -> None:
         """Takes one dataset element and makes an update for each of its batches, in one compiled call."""
-        self.begin_step()
-        self.finish_step()
+        self.begin_step(self.worker)
+        if self.worker is None:
+            self.finish_step()
         self.send_priorities()
 
     def begin_step(self, worker: Worker | None = None) -> None:
-        """The first part of `step`: takes the element, and has `worker` compute. Without one, this thread does.
-
-        The learner's weights for actors, its counts and its logs stay as they were until `finish_step`.
-        """
+        """The first part of `step`: takes the element, and has `worker` compute. Without one, this thread does."""
         self.finish_step()
         sample = next(self._dataset)
         data, keys, probability = jax.tree.map(np.asarray, (sample.data, sample.info.key, sample.info.probability))
@@ -294,10 +308,10 @@ class Learner(acme.Learner):
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
         """The weights for each name. "policy" gives the parts that act, by name; any other name is one part's."""
+        self.finish_step()
         return [self._policy if name == "policy" else jax.tree.map(np.array, self._part(name)) for name in names]
 
     def _part(self, name: str) -> Nest:
-        self.finish_step()
         held = self._state.parameters.online | self._state.parameters.statistics
         if name not in held:
             raise UsageError(f"the learner has no variables named {name!r}; it has policy, {', '.join(held)}.")

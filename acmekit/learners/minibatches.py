@@ -8,8 +8,18 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from acmekit.errors import UsageError
-from acmekit.learners.update import LossGroup, Part, State, UpdateOutput, apply_losses, normalised
+from acmekit.learners.update import (
+    LossGroup,
+    Part,
+    State,
+    UpdateOutput,
+    apply_losses,
+    with_normalised_rewards,
+    with_observations,
+)
 from acmekit.types import Batch, Nest, Parameters
+
+_REWARDS_FORGOTTEN = 0.01  # With each element, which is far more experience than a batch.
 
 
 class Minibatches(NamedTuple):
@@ -38,15 +48,25 @@ def shuffled_epochs(key: jax.Array, count: int, batch_size: int, epochs: int) ->
 
 
 def update_on_minibatches(
-    parts: Mapping[str, Part], groups: Sequence[LossGroup], make: Minibatcher, state: State, element: Batch
+    parts: Mapping[str, Part],
+    groups: Sequence[LossGroup],
+    make: Minibatcher,
+    observes: bool,
+    state: State,
+    element: Batch,
 ) -> tuple[State, list[UpdateOutput]]:
-    """Updates the normalisers once, and then makes a gradient update on each of the element's minibatches.
+    """Makes a gradient update on each of an element's minibatches, and updates the normalisers once.
+
+    The statistics of observations move after the updates, so that those see the policy that acted. Only a run's first
+    element moves them before too, as the networks would otherwise learn from inputs in raw units.
 
     Returns:
         The new state, and what each loss reports, `[update]`.
     """
     key, own_key = jax.random.split(state.key)
-    parameters, element = normalised(parts, state.parameters, element)
+    parameters, element = with_normalised_rewards(parts, state.parameters, element, _REWARDS_FORGOTTEN)
+    if observes:
+        parameters = with_observations(parameters, element, is_due=parameters.updates == 0)
     made = make(parameters, element.data, own_key)
     if not isinstance(made, Minibatches) or jnp.ndim(made.rows) != 2 or not made.rows.size:
         raise UsageError("the function from make_minibatcher must return Minibatches whose rows are [update, batch].")
@@ -60,4 +80,7 @@ def update_on_minibatches(
         outputs[0].metrics.update({name: jnp.mean(value, dtype=jnp.float32) for name, value in made.metrics.items()})
         return state, [output._replace(priorities=None) for output in outputs]
 
-    return jax.lax.scan(update, State(parameters, state.optimizers, key), made.rows)
+    state, outputs = jax.lax.scan(update, State(parameters, state.optimizers, key), made.rows)
+    if observes:
+        state = state._replace(parameters=with_observations(state.parameters, element, is_due=True))
+    return state, outputs

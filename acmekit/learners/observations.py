@@ -1,66 +1,69 @@
 """Keeps the statistics of `networks.normalised` up to date, wherever they lie among the weights."""
 
 import functools
-import logging
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from acmekit import specs
-from acmekit.networks.state import OBSERVATION_STATISTICS, name_after
-from acmekit.system.notices import warn_once
+from acmekit.errors import UsageError
+from acmekit.networks import moments, normalisation
+from acmekit.networks.state import name_after
+from acmekit.resampling import experience_weights, representative_indices
 from acmekit.trees import named_leaves
-from acmekit.types import Nest
+from acmekit.types import OBSERVATION_STATISTICS, Batch, Nest
 
-_log = logging.getLogger(__name__)
-
-# Of a batch of large observations, only the first few are read, so that images add little to an update.
-_MOST_NUMBERS = 2**17
-_FEWEST_ROWS = 8
+# A sample has fewer observations if they are large, so that images add little to an update.
+_NUMBERS_IN_SAMPLE = 2**13
+_FEWEST_OBSERVATIONS, _MOST_OBSERVATIONS = 16, 256
 
 
-class _Moments(NamedTuple):
-    """The number of some observations, and each element's mean and variance."""
+def with_observed(params: Nest, batch: Batch, is_due: jax.Array | bool = True) -> Nest:
+    """The weights of any networks, whose statistics of observations have taken in a batch if that `is_due`."""
+    entries, structure = jax.tree_util.tree_flatten_with_path(params)
+    paths = [name_after(OBSERVATION_STATISTICS, key_path) if leaf.size else None for key_path, leaf in entries]
+    leaves = [leaf for _, leaf in entries]
+    arrays = {index: leaves[index] for index, path in enumerate(paths) if path is not None}
 
-    size: jax.Array
-    mean: jax.Array
-    variance: jax.Array
+    def updated() -> dict[int, jax.Array]:
+        sample = functools.cache(functools.partial(_sample, batch))
+        return {index: _updated(array, paths[index], *sample(paths[index])) for index, array in arrays.items()}
 
-
-def with_observed(params: Nest, items: Nest) -> Nest:
-    """The weights of any networks, whose statistics of observations have taken in a batch of items."""
-
-    @functools.cache
-    def moments(path: str, size: int) -> _Moments | None:
-        return _moments_in(items, path, size)
-
-    def updated(key_path: Sequence[object], leaf: jax.Array) -> jax.Array:
-        path = name_after(OBSERVATION_STATISTICS, key_path)
-        new = None if path is None else moments(path, leaf.shape[-1])
-        return leaf if new is None else _merged(leaf, new)
-
-    return jax.tree_util.tree_map_with_path(updated, params)
+    if arrays:
+        for index, array in jax.lax.cond(is_due, updated, lambda: arrays).items():
+            leaves[index] = array
+    return structure.unflatten(leaves)
 
 
-def _moments_in(items: Nest, path: str, size: int) -> _Moments | None:
-    """The moments of the items' observations at a path, or None if they have none there with this many elements."""
-    leaf = named_leaves(specs.without_masks(getattr(items, "observation", ()))).get(path)
-    is_real = None if leaf is None else _real_rows(items, path)
-    if leaf is None or is_real is None or leaf.size != is_real.size * size:
-        warn_once(
-            _log,
-            "a network's input of %s numbers is not normalised, as the items have none at %s; for a part of the "
-            "observation, give its path to encode or normalised",
-            size,
-            f"observation/{path}".rstrip("/"),
-        )
-        return None
-    return _moments_of(leaf.reshape(-1, size), is_real.ravel())
+def _updated(array: jax.Array, path: str, observations: jax.Array, is_any_real: jax.Array) -> jax.Array:
+    """One normaliser's array, which has leading axes if each of several agents or critics has its own."""
+    size = array.shape[-1]
+    if size != observations.shape[1] and not (size == 1 and observations.dtype == jnp.uint8):
+        raise _not_found(path)
+    rule = moments.updated if moments.are_moments(array) else normalisation.updated
+    each = jax.vmap(rule, in_axes=(0, None))(array.reshape(-1, *array.shape[-2:]), observations)
+    return jnp.where(is_any_real, each.reshape(array.shape), array)
 
 
-def _real_rows(items: Nest, path: str) -> jax.Array:
+def _sample(batch: Batch, path: str) -> tuple[jax.Array, jax.Array]:
+    """Observations at a path, `[observation, element]`, that stand for the experience, and whether there are any."""
+    leaf = named_leaves(specs.without_masks(getattr(batch.data, "observation", ()))).get(path)
+    if leaf is None:
+        raise _not_found(path)
+    weights = experience_weights(batch.probability, _real_observations(batch.data, path))
+    observations = leaf.reshape(len(weights), -1)
+    count = min(max(_NUMBERS_IN_SAMPLE // observations.shape[1], _FEWEST_OBSERVATIONS), _MOST_OBSERVATIONS)
+    return observations[representative_indices(weights, min(count, 2 * len(weights)))], weights.any()
+
+
+def _not_found(path: str) -> UsageError:
+    return UsageError(
+        f"a network normalises an input that the items do not hold at {f'observation/{path}'.rstrip('/')}.\n"
+        "For a part of the observation, give its path to encode or normalised. Otherwise pass normalise=False."
+    )
+
+
+def _real_observations(items: Nest, path: str) -> jax.Array:
     """True for each observation that is neither a sequence's padding nor an absent agent's."""
     observation = items.observation
     is_team = isinstance(observation, dict) and {"agents", "presence"} <= observation.keys()
@@ -80,29 +83,3 @@ def _real_rows(items: Nest, path: str) -> jax.Array:
             return is_real[..., None] & (observation["presence"][..., start:stop] != specs.ABSENT)
         start = stop
     return is_real
-
-
-def _moments_of(rows: jax.Array, is_real: jax.Array) -> _Moments:
-    most_rows = max(_FEWEST_ROWS, _MOST_NUMBERS // rows.shape[1])
-    if len(rows) > most_rows:
-        chosen = jnp.argsort(~is_real)[:most_rows]
-        rows, is_real = rows[chosen], is_real[chosen]
-    rows = rows.astype(jnp.float32)
-    size = is_real.sum(dtype=jnp.float32)
-
-    def mean_of(values: jax.Array) -> jax.Array:
-        return jnp.where(is_real[:, None], values, 0.0).sum(0) / jnp.maximum(size, 1)
-
-    mean = mean_of(rows)
-    mean += mean_of(rows - mean)  # This removes the rounding, so that a constant has a variance of exactly 0.
-    return _Moments(size, mean, mean_of((rows - mean) ** 2))
-
-
-def _merged(statistics: jax.Array, new: _Moments) -> jax.Array:
-    """Counts, means and variances, `[..., 3, elements]`, of all the observations so far (Chan et al., 1979)."""
-    count, mean, variance = jnp.moveaxis(statistics, -2, 0)
-    count += new.size
-    share = new.size / jnp.maximum(count, 1)
-    shift = new.mean - mean
-    variance = (1 - share) * variance + share * new.variance + (share * shift) * ((1 - share) * shift)
-    return jnp.stack([count, mean + share * shift, variance], axis=-2)

@@ -13,9 +13,9 @@ from acmekit import rewards
 from acmekit.compiling import call_once
 from acmekit.errors import UsageError, one_line
 from acmekit.learners.observations import with_observed
-from acmekit.networks.state import has_haiku_state, with_observation_statistics_of, with_state_of, without_state
-from acmekit.rewards import REWARD_STATISTICS, RewardNormaliser
-from acmekit.types import Batch, LossOutput, Nest, Parameters
+from acmekit.networks.state import has_layer_state, with_observation_statistics_of, with_state_of, without_state
+from acmekit.rewards import RewardNormaliser
+from acmekit.types import REWARD_STATISTICS, Batch, LossOutput, Nest, Parameters
 
 Loss = Callable[[Parameters, Batch, jax.Array], LossOutput]
 """`loss(parameters, batch, key)`, a pure function."""
@@ -24,6 +24,8 @@ Losses = Loss | Mapping[str, Loss] | Mapping[PartNames, Loss]
 """One loss for all parts, or losses keyed by the part (or tuple of parts) that each trains, applied in order."""
 
 _MOST_UPDATES = 2**32 - 1  # `Parameters.updates` has 32 bits.
+_OBSERVING_PERIOD = 32  # Updates between samples of the observations, which are sorted and so cost more than rewards.
+_REWARDS_FORGOTTEN = 1 / 3200  # In each update. The observations' statistics forget as fast.
 _LARGE = 4096  # The elements of an array whose optimiser step is worth tuning.
 
 
@@ -148,20 +150,24 @@ def _shared_period(parts: Mapping[str, Part], names: tuple[str, ...]) -> int:
 
 
 def update(
-    parts: Mapping[str, Part], groups: Sequence[LossGroup], state: State, batch: Batch
+    parts: Mapping[str, Part], groups: Sequence[LossGroup], observes: bool, state: State, batch: Batch
 ) -> tuple[State, list[UpdateOutput]]:
     """One gradient update, which updates the normalisers, applies each loss in turn and then moves the targets.
 
     Args:
         parts: The learner's parts, by name.
         groups: The losses, as `loss_groups` gives them.
+        observes: Whether the networks' statistics of observations follow the experience.
         state: The state before the update.
         batch: The items of this update, `[batch, ...]`.
 
     Returns:
         The new state and what each loss reports, as `jax.lax.scan` takes them. A loss that was not due reports zeros.
     """
-    parameters, batch = normalised(parts, state.parameters, batch)
+    parameters, batch = with_normalised_rewards(parts, state.parameters, batch, _REWARDS_FORGOTTEN)
+    if observes:
+        is_due = (parameters.updates < _OBSERVING_PERIOD) | _is_due(parameters.updates, _OBSERVING_PERIOD)
+        parameters = with_observations(parameters, batch, is_due)
     return apply_losses(parts, groups, state._replace(parameters=parameters), batch)
 
 
@@ -185,19 +191,35 @@ def apply_losses(
     return State(parameters, state.optimizers, key), outputs
 
 
-def normalised(parts: Mapping[str, Part], parameters: Parameters, batch: Batch) -> tuple[Parameters, Batch]:
-    """The parameters with statistics that have taken in the batch, and the batch with its rewards normalised."""
-    online, statistics = with_observed((parameters.online, parameters.statistics), batch.data)
+def with_observations(parameters: Parameters, batch: Batch, is_due: jax.Array | bool) -> Parameters:
+    """The parameters with statistics that have taken in the batch's observations, if that is due."""
+    online, statistics = with_observed((parameters.online, parameters.statistics), batch, is_due)
     # A target with older statistics would see other inputs than the online network, and at first raw ones.
     held = online | statistics
     target = {name: with_observation_statistics_of(held[name], old) for name, old in parameters.target.items()}
+    return Parameters(online, target, statistics, parameters.updates)
+
+
+def with_normalised_rewards(
+    parts: Mapping[str, Part], parameters: Parameters, batch: Batch, forgetting: float
+) -> tuple[Parameters, Batch]:
+    """The parameters with statistics that have taken in the batch's rewards, and the batch with those normalised."""
     normaliser = parts[REWARD_STATISTICS].reward_normaliser if REWARD_STATISTICS in parts else None
-    if normaliser and rewards.has_rewards(batch.data):
-        so_far = statistics[REWARD_STATISTICS]
-        so_far = jnp.where(parameters.updates == 0, rewards.for_another_task(so_far), so_far)  # As after --init-from.
-        statistics[REWARD_STATISTICS] = normaliser.updated(so_far, batch.data)
-        batch = batch._replace(data=normaliser.normalised(statistics[REWARD_STATISTICS], batch.data))
-    return Parameters(online, target, statistics, parameters.updates), batch
+    if not (normaliser and rewards.has_rewards(batch.data)):
+        return parameters, batch
+    statistics = normaliser.updated(parameters.statistics[REWARD_STATISTICS], batch, forgetting)
+    parameters = parameters._replace(statistics=parameters.statistics | {REWARD_STATISTICS: statistics})
+    return parameters, batch._replace(data=normaliser.normalised(statistics, batch.data))
+
+
+def measuring_rewards_anew(parts: Mapping[str, Part], state: State) -> State:
+    """A state that has made no update yet, without the rewards of the run that its weights may have come from."""
+    normaliser = parts[REWARD_STATISTICS].reward_normaliser if REWARD_STATISTICS in parts else None
+    if not normaliser or state.parameters.updates:
+        return state
+    statistics = state.parameters.statistics
+    fresh = normaliser.initial_statistics(float(rewards.unit_of(statistics[REWARD_STATISTICS])))
+    return state._replace(parameters=state.parameters._replace(statistics=statistics | {REWARD_STATISTICS: fresh}))
 
 
 def _descend(
@@ -297,6 +319,6 @@ def _follow(part: Part, count: jax.Array, online: Nest, target: Nest) -> Nest:
 
     if part.target_period == 1:
         return moved()
-    if has_haiku_state(online):  # The averages of Haiku's batch norm start at zero, with which no network works.
+    if has_layer_state(online):  # The averages of Haiku's batch norm start at zero, with which no network works.
         target = jax.lax.cond(count == 1, lambda: with_state_of(online, target), lambda: target)
     return jax.lax.cond(_is_due(count, part.target_period or 1), moved, lambda: target)

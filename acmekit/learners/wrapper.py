@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import acme
+import jax
 
 from acmekit import acme_compat, protocols
 from acmekit.errors import UsageError
@@ -37,7 +38,8 @@ class LearnerWrapper(acme.Learner):
         Args:
             restore: Fills in a nest from the other run's checkpoint.
         """
-        if type(self).save is LearnerWrapper.save:
+        own, inner = (jax.tree.structure(acme_compat.AdaptedLearner(each).save()) for each in (self, self.learner))
+        if own == inner:  # This wrapper adds no state.
             acme_compat.warm_start(self.learner, restore)
             return
         try:

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from acmekit import specs
 from acmekit.errors import UsageError
 from acmekit.networks import state
-from acmekit.types import Nest
+from acmekit.types import BATCH_STATISTICS, Nest
 
 # Without Flax, Haiku 0.0.13 lists a stand-in there that raises ImportError at whatever walks `sys.modules`.
 if not issubclass(type(sys.modules.get("haiku.experimental.flax", sys)), types.ModuleType):
@@ -78,7 +78,7 @@ class _Apply:
 
 
 def as_network(network: Any) -> Network:
-    """A `Network` from a function that calls Haiku modules, or from the result of `hk.transform`.
+    """A `Network` from a function that calls Haiku modules, from the result of `hk.transform`, or a Flax module.
 
     It is given observations as the environment gave them, without the action masks that were added beside them.
     A function may use Haiku's state and random keys, and may have an `is_training` parameter.
@@ -92,6 +92,8 @@ def as_network(network: Any) -> Network:
             "a network with state must be given as a function, not as the result of hk.transform_with_state.\n"
             "Pass the function itself, with an is_training parameter if it needs one."
         )
+    if "mutable" in inspect.signature(network.apply).parameters and callable(network):
+        return _from_flax(network)
     init = _hiding_masks(network.init)
     if isinstance(network.apply, _Apply):
         return Network(init, network.apply)
@@ -124,6 +126,24 @@ def _from_function(function: Callable[..., Nest]) -> Network:
         old_state = state.haiku_state_of(params or {})
         outputs, new_state = transformed.apply(params, old_state, key, is_training, *inputs, **options)
         return outputs, state.joined(params, new_state) if new_state else params
+
+    return Network(_hiding_masks(init), _Apply(run))
+
+
+def _from_flax(module: Any) -> Network:
+    takes_is_training = "is_training" in inspect.signature(module.__call__).parameters
+
+    def init(key: jax.Array, *inputs: Nest, **options: object) -> Nest:
+        mode = {"is_training": True} if takes_is_training else {}
+        return dict(module.init(key, *inputs, **mode | options))
+
+    def run(
+        params: Nest, key: jax.Array | None, is_training: bool, /, *inputs: Nest, **options: object
+    ) -> tuple[Nest, Nest]:
+        mode = {"is_training": is_training} if takes_is_training else {}
+        rngs = None if key is None else {"dropout": key}
+        outputs, new_state = module.apply(params, *inputs, rngs=rngs, mutable=[BATCH_STATISTICS], **mode | options)
+        return outputs, {**params, **new_state} if is_training else params
 
     return Network(_hiding_masks(init), _Apply(run))
 

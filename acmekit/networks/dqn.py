@@ -26,7 +26,7 @@ def make_dqn_networks(
     layer_norm: bool = False,
     *,
     cnn: str = "nature",
-    normalise: bool = False,
+    normalise: bool = True,
     per_action: int | None = None,
     noise_scale: float = 0.0,
     streams: bool = False,

@@ -20,7 +20,7 @@ def make_impala_networks(
     shared_torso: bool = False,
     cnn: str = "nature",
     *,
-    normalise: bool = False,
+    normalise: bool = True,
 ) -> SequenceNetworks:
     """IMPALA's default network, whose outputs are the logits and the value.
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from acmekit import specs
 from acmekit.networks.base import Network, action_mask, as_network, mask_logits, sample_or_train
 from acmekit.networks.recurrent import lstm, lstm_memory, over_time
-from acmekit.networks.state import has_haiku_state, with_state_of
+from acmekit.networks.state import has_layer_state, with_state_of
 from acmekit.networks.torsos import encode, head, mlp
 from acmekit.types import Nest
 
@@ -122,7 +122,7 @@ def group_outputs(
 
 def with_members_state(by_agent: Nest, params: Nest, shared: bool) -> Nest:
     """A group's weights with the state that each agent's run has left, or its mean if they share their weights."""
-    if not has_haiku_state(params):
+    if not has_layer_state(params):
         return params
     if shared:
         by_agent = jax.tree.map(lambda leaf: leaf.mean(0).astype(leaf.dtype), by_agent)
@@ -137,7 +137,7 @@ def make_maddpg_networks(
     policy_activation: str = "relu",
     *,
     cnn: str = "nature",
-    normalise: bool = False,
+    normalise: bool = True,
 ) -> MADDPGNetworks:
     """MADDPG's default networks: a policy and a critic for each group of like agents.
 

@@ -1,6 +1,7 @@
-"""The layer that takes observations out of their units. `learners.observations` keeps its statistics up to date."""
+"""The layer that takes observations out of their units, and the rule by which its statistics follow the experience."""
 
 import math
+from typing import NamedTuple
 
 import haiku as hk
 import jax
@@ -8,20 +9,36 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmekit import specs
-from acmekit.networks.images import image_axes
-from acmekit.networks.state import OBSERVATION_STATISTICS
+from acmekit.networks import moments
 from acmekit.trees import named_leaves
-from acmekit.types import Nest
+from acmekit.types import OBSERVATION_STATISTICS, Nest
 
-_MOST_DEVIATIONS = 10.0
+_LINEAR_RANGE = 4.0
+# Magnifying an element magnifies its noise, so the elements of one array share this much variance.
+_MAGNIFIED_VARIANCE = 8.0
+# The median and the 95% quantile of a normal distribution's absolute deviations.
+_NORMAL_MEDIAN, _NORMAL_TAIL = 0.6745, 1.96
+_SMALLEST_UNIT = 1e-30
+_LEAST_SHARE = 0.01  # Of the newest sample in the statistics, so that they forget.
+
+
+class Statistics(NamedTuple):
+    """The rows of a normaliser's array. Each has an entry for every element of the observation."""
+
+    samples: jax.Array
+    """How many samples of observations it has taken in."""
+    varied_samples: jax.Array
+    """In how many of those the element varied."""
+    centre: jax.Array
+    gain: jax.Array
 
 
 def normalised(spec: Nest, observation: Nest, path: str = "") -> Nest:
-    """Observations in standard deviations from their running mean, clipped at ±10. Call it inside a Haiku function.
+    """Observations with a typical size of at most 1, whatever their units. Call it inside a Haiku function.
 
-    Each element has its own statistics, except that an image has them for each channel. An element that has never
-    varied gives 0. Categories and flags stay as they are. The statistics lie among the network's weights, where the
-    learner finds them and updates them from each batch.
+    Each element is centred and scaled, and values far from the centre are compressed by a logarithm. Bytes are only
+    scaled, all by one factor. Categories and flags stay as they are. The statistics lie among the network's weights,
+    where the learner finds and updates them.
 
     Args:
         spec: The spec of one observation.
@@ -29,7 +46,7 @@ def normalised(spec: Nest, observation: Nest, path: str = "") -> Nest:
         path: Where these lie in the environment's observation, such as "sensors/left", if they are only a part of it.
 
     Returns:
-        A nest of the same structure and shapes.
+        A pytree of the same structure and shapes.
     """
     spec, observation = specs.without_masks((spec, observation))
     leaves, structure = jax.tree.flatten(observation)
@@ -57,15 +74,81 @@ def unnormalised(spec: specs.Array, leaf: jax.Array) -> jax.Array:
 
 
 def _normalised_leaf(spec: specs.Array, leaf: jax.Array, path: str) -> jax.Array:
-    statistics = hk.get_parameter(OBSERVATION_STATISTICS + path, (3, math.prod(spec.shape)), jnp.float32, jnp.zeros)
-    statistics = jax.lax.stop_gradient(statistics)
-    _, mean, variance = statistics.reshape(3, *spec.shape)
-    if axes := image_axes(spec):
-        channel_mean = mean.mean(axes, keepdims=True)
-        variance = jnp.mean(variance + (mean - channel_mean) ** 2, axes, keepdims=True)
-        mean = channel_mean
-    factor = jnp.where(variance > 0, jax.lax.rsqrt(variance), 0.0)
-    deviations = jnp.clip((jnp.asarray(leaf, jnp.float32) - mean) * factor, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+    array = _statistics_among_weights(spec, OBSERVATION_STATISTICS + path)
+    if not array.size:
+        return unnormalised(spec, leaf)
+    values = jnp.asarray(leaf, jnp.float32)
+    if moments.are_moments(array):
+        values = moments.standardised(spec, array, values)
+    elif spec.dtype == np.uint8:
+        values *= Statistics(*array).gain[0]
+    else:
+        statistics = Statistics(*array.reshape(len(array), *spec.shape))
+        values = _compressed((values - statistics.centre) * statistics.gain)
     # A learner other than the shared one never updates the statistics, and its network must not be blind.
-    has_seen_any = statistics[0, 0] >= 1
-    return jnp.where(has_seen_any, deviations, unnormalised(spec, leaf))
+    has_seen_any = array[0, 0] >= 1
+    return jnp.where(has_seen_any, values, unnormalised(spec, leaf))
+
+
+def _statistics_among_weights(spec: specs.Array, name: str) -> jax.Array:
+    """A normaliser's array as it was stored. It is empty for weights that were trained without one."""
+    if hk.running_init():
+        size = 1 if spec.dtype == np.uint8 else math.prod(spec.shape)
+        return hk.get_parameter(name, (len(Statistics._fields), size), jnp.float32, jnp.zeros)
+    stored = hk.get_params().get(hk.current_name(), {}).get(name, jnp.zeros(0))
+    return jax.lax.stop_gradient(jnp.asarray(stored))
+
+
+def _compressed(values: jax.Array) -> jax.Array:
+    """The values, except that what lies beyond the linear range is replaced by its logarithm."""
+    near = jnp.clip(values, -_LINEAR_RANGE, _LINEAR_RANGE)
+    excess = jnp.minimum(jnp.abs(values - near), np.finfo(np.float32).max)
+    return near + jnp.sign(values) * jnp.log(1 + excess)
+
+
+def updated(array: jax.Array, observations: jax.Array) -> jax.Array:
+    """A normaliser's array once it has taken in a sample of observations, `[observation, element]`."""
+    old = Statistics(*array)
+    if observations.dtype == np.uint8 and len(old.gain) == 1:
+        return jnp.stack(_with_bytes(old, observations))
+    return jnp.stack(_with_amounts(old, observations.astype(jnp.float32)))
+
+
+def _with_bytes(old: Statistics, observations: jax.Array) -> Statistics:
+    """Bytes are pixels or codes, which share one unit and whose 0 means nothing. The largest recent one becomes 1."""
+    largest = observations.max().astype(jnp.float32)
+    remembered = jnp.where(old.samples > 0, 1 / old.gain, 0.0)
+    unit = jnp.maximum(largest, remembered + _LEAST_SHARE * (largest - remembered))
+    new = old._replace(samples=old.samples + 1, gain=1 / jnp.maximum(unit, 1))
+    return jax.tree.map(lambda new, old: jnp.where(largest > 0, new, old), new, old)
+
+
+def _with_amounts(old: Statistics, observations: jax.Array) -> Statistics:
+    count, size = observations.shape
+    ordered = jnp.sort(observations, axis=0)
+    median = ordered[count // 2]
+    middle_half = ordered[count // 4 : count - count // 4]
+    centre = median + jnp.mean(middle_half - median, axis=0)  # In this form a constant is its own centre, exactly.
+    shift = jnp.where(old.samples > 0, centre - old.centre, 0.0)
+
+    # Deviations of zero are left out, so that an element which is seldom on is measured by its size when it is.
+    deviations = jnp.sort(jnp.abs(observations - median), axis=0)
+    varied = jnp.count_nonzero(deviations, axis=0)
+
+    def quantile(share: float) -> jax.Array:
+        index = count - 1 - jnp.floor((1 - share) * varied).astype(jnp.int32)
+        return jnp.take_along_axis(deviations, index[None], axis=0)[0]
+
+    # Shrinking goes by the typical deviation and magnifying by a large one, so that neither is done in doubt.
+    narrow = jnp.maximum(quantile(0.5) / _NORMAL_MEDIAN, jnp.abs(shift))
+    wide = jnp.maximum(quantile(0.95) / _NORMAL_TAIL, jnp.abs(shift))
+    unit = jnp.clip(1.0, jnp.minimum(narrow, wide), jnp.maximum(narrow, wide))
+    unit = jnp.maximum(unit, jnp.minimum(1, unit * math.sqrt(size / _MAGNIFIED_VARIANCE)))
+
+    samples, varied_samples = old.samples + 1, old.varied_samples + (varied > 0)
+    gain = jnp.where(old.samples > 0, old.gain, 1.0)
+    # A geometric mean forgets a sample that is a million times too wide as fast as one that is too narrow.
+    share = jnp.maximum(1 / varied_samples, _LEAST_SHARE)
+    gain = jnp.where(varied > 0, gain ** (1 - share) / jnp.maximum(unit, _SMALLEST_UNIT) ** share, gain)
+    centre = old.centre + jnp.maximum(1 / samples, _LEAST_SHARE) * (centre - old.centre)
+    return Statistics(samples, varied_samples, centre, gain)

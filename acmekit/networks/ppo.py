@@ -21,7 +21,7 @@ def make_ppo_networks(
     *,
     activation: str = "tanh",
     cnn: str = "auto",
-    normalise: bool = False,
+    normalise: bool = True,
 ) -> SequenceNetworks:
     """PPO's default network, whose outputs are the logits and the value. They share only a CNN and the LSTM.
 

@@ -19,7 +19,7 @@ def make_r2d2_networks(
     dueling: bool = True,
     cnn: str = "nature",
     *,
-    normalise: bool = False,
+    normalise: bool = True,
 ) -> SequenceNetworks:
     """R2D2's default network, whose outputs are the rescaled action values.
 

@@ -30,7 +30,7 @@ def make_sac_networks(
     layer_norm: bool = False,
     *,
     cnn: str = "nature",
-    normalise: bool = False,
+    normalise: bool = True,
     critic_sizes: Sequence[int] | None = None,
     layers: str = "plain",
     dropout_rate: float = 0.0,

@@ -8,12 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 import jax
 import jax.numpy as jnp
 
-from acmekit.types import Nest
+from acmekit.types import BATCH_STATISTICS, OBSERVATION_STATISTICS, Nest
 
 HAIKU_STATE = "state:"
 """What the name of a module starts with when its entries come from `hk.get_state`, as batch norm's averages do."""
-OBSERVATION_STATISTICS = "observation_statistics:"
-"""What the name of an observation's statistics starts with. The path of that observation follows."""
 
 
 def name_after(prefix: str, path: Sequence[object]) -> str | None:
@@ -26,17 +24,21 @@ def name_after(prefix: str, path: Sequence[object]) -> str | None:
 
 
 def _is_state(path: Sequence[object]) -> bool:
-    return any(name_after(prefix, path) is not None for prefix in (HAIKU_STATE, OBSERVATION_STATISTICS))
+    return _is_layer_state(path) or name_after(OBSERVATION_STATISTICS, path) is not None
 
 
-def has_haiku_state(params: Nest) -> bool:
-    """Whether the weights of one or more networks hold any of Haiku's state."""
-    return any(name_after(HAIKU_STATE, path) is not None for path, _ in jax.tree_util.tree_leaves_with_path(params))
+def _is_layer_state(path: Sequence[object]) -> bool:
+    return name_after(HAIKU_STATE, path) is not None or name_after(BATCH_STATISTICS, path) == ""
+
+
+def has_layer_state(params: Nest) -> bool:
+    """Whether the weights of one or more networks hold state that their layers update, as batch norm does."""
+    return any(_is_layer_state(path) for path, _ in jax.tree_util.tree_leaves_with_path(params))
 
 
 def new_state(part: str, params: Nest) -> dict[str, Nest]:
     """The `statistics` with which a loss hands over the weights that `Network.train` gave, if they have any state."""
-    return {part: params} if has_haiku_state(params) else {}
+    return {part: params} if has_layer_state(params) else {}
 
 
 def without_state(params: Nest) -> Nest:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ import safetensors.numpy
 from acmekit import trees
 from acmekit.errors import UsageError
 from acmekit.trees import Nest
+from acmekit.types import BATCH_STATISTICS, OBSERVATION_STATISTICS, REWARD_STATISTICS
 
 _STRUCTURE = "__structure__"
 
@@ -35,17 +37,36 @@ def unpack_into(template: Nest, content: bytes) -> Nest:
     """
     saved = safetensors.numpy.load(content)
     wanted = trees.named_leaves(template)
+    saved |= _in_place_of_missing_state(saved, wanted)
     roots = {name.split("/")[0] for name in wanted}
     found = {name: leaf.shape for name, leaf in saved.items() if name.split("/")[0] in roots}
     needed = {name: as_array(name, leaf).shape for name, leaf in wanted.items()}
     for name in itertools.chain(needed, found):
-        if found.get(name) != needed.get(name):
+        is_normaliser = name in found and name in needed and _is_normaliser(name)
+        if found.get(name) != needed.get(name) and not is_normaliser:  # A normaliser keeps the form that it has.
             raise UsageError(
                 f"{name} is {found.get(name, 'absent')} in the checkpoint but {needed.get(name, 'absent')} in the "
                 "learner.\nUse the networks and optimiser settings that the checkpoint was trained with."
             )
     leaves = [_like(leaf, saved[name]) for name, leaf in wanted.items()]
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def _is_normaliser(name: str) -> bool:
+    return OBSERVATION_STATISTICS in name or name.endswith(REWARD_STATISTICS)
+
+
+def _in_place_of_missing_state(saved: Mapping[str, np.ndarray], wanted: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Arrays with which weights go on as they were trained, where a learner has state that theirs did not have."""
+    arrays = {}
+    for name, leaf in wanted.items():
+        if name not in saved and name.endswith(REWARD_STATISTICS):
+            arrays[name] = np.float32([0, 1, 0, 0])  # A fixed unit of 1.
+        elif name not in saved and OBSERVATION_STATISTICS in name:
+            arrays[name] = np.zeros((*leaf.shape[:-2], 0), np.float32)
+        elif f"/{BATCH_STATISTICS}/" in name and not leaf.size:  # An optimiser has no moments of state.
+            arrays[name] = leaf
+    return arrays
 
 
 def pack_with_structure(nest: Nest, note: object = None) -> bytes:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 
-import gymnasium
 import jax
 import jax.export
 import numpy as np
@@ -51,15 +50,6 @@ def test_a_wage_that_dwarfs_the_prize_is_taken_off(tmp_path):
     result = train(dqn(lambda: Signal(wage=1000)), tmp_path, replay="memory", eval_episodes=20)
     assert result.eval_return == 5 * 1000 + Signal.best
     assert float(rows(tmp_path, "learner")[-1]["reward_unit"]) < 2
-
-
-@pytest.mark.parametrize(("wage", "is_named"), [(1000, True), (1, False)])
-def test_a_wage_that_terminations_keep_in_is_named(wage, is_named, tmp_path, caplog):
-    def task():
-        return gymnasium.wrappers.TransformReward(Signal(), lambda reward: reward + wage)
-
-    train(dqn(task, 120), tmp_path, replay="memory")
-    assert ("after 5 steps that each pay about" in caplog.text) == is_named
 
 
 def test_a_start_from_other_weights_measures_the_rewards_anew(tmp_path):

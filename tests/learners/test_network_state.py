@@ -15,6 +15,7 @@ import acmekit
 from acmekit import UsageError, replay
 from acmekit.learners import Learner, LossOutput, Part
 from acmekit.networks import as_network, batch_renorm, dropout, head, mlp, torsos, with_weight_noise
+from acmekit.networks.state import new_state
 from acmekit.runs import RunDirectory
 from acmekit.testing import Match
 from acmekit.trees import named_leaves
@@ -118,3 +119,27 @@ def test_a_network_that_could_not_be_evaluated_is_refused(network, message, tmp_
             tmp_path,
             replay="memory",
         )
+
+
+def test_a_flax_networks_batch_statistics_are_state():
+    linen = pytest.importorskip("flax.linen")
+
+    class Normed(linen.Module):
+        @linen.compact
+        def __call__(self, x, is_training):
+            return linen.Dense(1)(linen.BatchNorm(not is_training, momentum=0.5)(x))
+
+    network = as_network(Normed())
+
+    def loss(parameters, batch, key):
+        outputs, with_new_state = network.train(parameters.online["net"], key, batch.data)
+        return LossOutput(jnp.mean((outputs - 1) ** 2), statistics=new_state("net", with_new_state))
+
+    part = Part(network.init(KEY, X), optax.adamw(0.1, weight_decay=1.0), acts=True)
+    sample = replay.ReplaySample(replay.SampleInfo(*np.ones((4, 64))), X)
+    learner = Learner(KEY, {"net": part}, loss, itertools.repeat(sample), 64)
+    for _ in range(3):
+        learner.step()
+    weights = learner.get_variables(["net"])[0]
+    np.testing.assert_allclose(weights["batch_stats"]["BatchNorm_0"]["mean"], X.mean(0) * 7 / 8, rtol=1e-5)
+    assert network.apply(weights, X[:1]).shape == (1, 1)

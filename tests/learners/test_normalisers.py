@@ -1,79 +1,158 @@
-"""The running statistics of observations and rewards, against NumPy."""
+"""The properties of the normalisers, on seeded random experience."""
+
+import functools
 
 import jax
 import numpy as np
 import pytest
 from acme.types import Transition
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from acmekit import specs
+from acmekit.errors import UsageError
 from acmekit.learners import RewardNormaliser
 from acmekit.learners.observations import with_observed
 from acmekit.networks import as_network, encode, normalised
 from acmekit.networks.images import image_axes
-from acmekit.types import Sequence
+from acmekit.rewards import unit_of
+from acmekit.types import Batch, Sequence
 
 KEY = jax.random.PRNGKey(0)
+seeded = settings(max_examples=8, derandomize=True, deadline=None, database=None)
+seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
+units = st.integers(-12, 12).map(lambda power: 10.0**power)
+observe = jax.jit(with_observed)
+take_in = jax.jit(RewardNormaliser.updated, static_argnums=0)
 
 
-def transitions(observation=(), reward=None, discount=None):
+def transitions(observation=(), reward=None, discount=None, probability=None):
     reward = np.zeros(len(jax.tree.leaves(observation)[0]), np.float32) if reward is None else np.float32(reward)
-    return Transition(observation, (), reward, np.ones_like(reward) if discount is None else np.float32(discount), ())
+    discount = np.ones_like(reward) if discount is None else np.float32(discount)
+    probability = np.ones(len(reward)) if probability is None else probability
+    return Batch(Transition(observation, (), reward, discount, ()), np.float32(probability))
 
 
-def normaliser_after(spec, batches, path=""):
-    """The layer as a function of observations, once it has seen these batches of items."""
+def layer_after(spec, batches, path=""):
+    """The layer as a function of observations, once it has seen these batches."""
     network = as_network(lambda observation: normalised(spec, observation, path))
-    params = network.init(KEY, specs.zeros(spec, 1))
-    for items in batches:
-        params = jax.jit(with_observed)(params, items)
-    return lambda observation: network.apply(params, observation)
+    return functools.partial(network.apply, functools.reduce(observe, batches, network.init(KEY, specs.zeros(spec, 1))))
 
 
-def test_each_element_gets_the_mean_and_deviation_of_all_batches_and_a_constant_gives_zero():
-    values = np.float32(np.random.default_rng(0).normal([1e5, 0, 4321.1], [300, 1e-6, 0], (90, 3)))
-    values[60:, 0] += 1000
-    spec = {"amounts": specs.Array((3,), np.float32), "flags": specs.BoundedArray((1,), np.int8, 0, 1)}
-    batches = [transitions({"amounts": each, "flags": np.ones((30, 1), np.int8)}) for each in np.split(values, 3)]
-    result = normaliser_after(spec, batches)({"amounts": values, "flags": np.ones((90, 1), np.int8)})
-    varied = np.float64(values[:, :2])
-    np.testing.assert_allclose(result["amounts"][:, :2], (varied - varied.mean(0)) / varied.std(0), atol=1e-3)
-    assert not result["amounts"][:, 2].any() and result["flags"].all()
+def layer_of(samples, dtype=np.float32):
+    """The layer after samples of observations, `[sample, observation, ...]`."""
+    samples = np.asarray(samples, dtype)
+    layer = layer_after(specs.Array(samples.shape[2:], dtype), map(transitions, samples))
+    return lambda observations: np.asarray(layer(np.asarray(observations, dtype)))
 
 
-def test_far_values_are_clipped_and_before_any_batch_only_bytes_are_scaled():
-    spec = specs.BoundedArray((1,), np.uint8, 0, 200)
-    assert normaliser_after(spec, [])(np.uint8([[100]])) == 0.5
-    assert normaliser_after(spec, [transitions(np.uint8([[0], [2]]))])(np.uint8([[100]])) == 10
+def prioritised(rng, values, priorities, size):
+    """A batch that is drawn by priority, and its probabilities."""
+    chances = priorities / priorities.sum()
+    drawn = rng.choice(len(values), size, p=chances)
+    return np.float32(values[drawn]), chances[drawn]
+
+
+@seeded
+@given(seeds, units, st.sampled_from([0, 300]))
+def test_observations_in_any_units_come_to_about_one(rng, unit, shift):
+    samples = unit * rng.normal(shift, 1, (8, 64, 3))
+    result = layer_of(samples)(samples.reshape(-1, 3))
+    assert np.all(np.abs(result.mean(0)) < 0.3) and np.all((result.std(0) > 0.7) & (result.std(0) < 1.5))
+
+
+@seeded
+@given(seeds, units)
+def test_different_observations_stay_different_and_in_order(rng, unit):
+    samples = unit * rng.normal(0, [1, 1, 0], (8, 64, 3))
+    sizes = np.geomspace(0.1, 1e12, 40)
+    result = layer_of(samples)(unit * np.concatenate([-sizes[::-1], sizes])[:, None] * np.ones(3))
+    assert np.all(np.diff(result, axis=0) > 0) and np.abs(result).max() < 60
+
+
+@seeded
+@given(seeds, units, st.sampled_from([1e4, -1e9, 1e20]))
+def test_a_few_outliers_move_observations_little_even_in_the_first_batch(rng, unit, outlier):
+    clean = unit * rng.normal(0, 1, (8, 64, 3))
+    spoilt = clean.copy()
+    spoilt[0, :2] = spoilt[5, 9] = unit * outlier
+    np.testing.assert_allclose(layer_of(spoilt)(clean[1]), layer_of(clean)(clean[1]), atol=0.3, rtol=0.3)
+
+
+def test_a_frequent_code_for_a_missing_reading_does_not_flatten_the_others():
+    rng = np.random.default_rng(0)
+    samples = np.where(rng.random((8, 64, 3)) < 0.15, -9999, rng.normal(0, 1, (8, 64, 3)))
+    low, high = layer_of(samples)([[-1] * 3, [1] * 3])
+    assert np.all(high - low > 1)
+
+
+@seeded
+@given(seeds, st.sampled_from([1e-3, 1e3]))
+def test_observations_of_long_ago_are_forgotten(rng, old_unit):
+    old, new = rng.normal(5 * old_unit, old_unit, (100, 64, 3)), rng.normal(0, 1, (1200, 64, 3))
+    np.testing.assert_allclose(layer_of([*old, *new])(new[0]), new[0], atol=0.3, rtol=0.3)
+
+
+@seeded
+@given(seeds)
+def test_the_statistics_of_observations_do_not_depend_on_the_sampler(rng):
+    values = rng.normal(0, 100, (4096, 3))
+    priorities = np.where(values[:, 0] > 100, 20.0, 1.0)
+    drawn = [prioritised(rng, values, priorities, 64) for _ in range(100)]
+    layer = layer_after(specs.Array((3,), np.float32), [transitions(each, probability=p) for each, p in drawn])
+    np.testing.assert_allclose(layer(np.float32([[0] * 3, [100] * 3])), [[0] * 3, [1] * 3], atol=0.25)
+
+
+@pytest.mark.parametrize("size", [16, 512])
+def test_one_hot_observations_stay_as_they_are_wherever_they_lie_in_a_batch(size):
+    tasks = np.eye(size)[np.repeat(np.arange(8), 128)]
+    np.testing.assert_allclose(layer_of([tasks] * 3)(np.eye(size)), np.eye(size), atol=1e-5)
+
+
+def test_many_sensors_that_only_jitter_do_not_drown_one_that_tells():
+    samples = np.random.default_rng(0).normal(0, [1] + [1e-4] * 400, (8, 64, 401))
+    variances = layer_of(samples)(samples[0]).var(0)
+    assert variances[0] > 0.7 and variances[1:].sum() < 12
+
+
+def test_each_column_of_a_large_table_has_its_own_units():
+    samples = np.random.default_rng(0).normal(0, [0.01] * 20 + [1e6] * 20, (4, 32, 40, 40))
+    deviations = layer_of(samples)(samples[0]).std((0, 1))
+    assert np.all((deviations > 0.05) & (deviations < 2))
+
+
+@pytest.mark.parametrize("brightest", [2, 255])
+def test_bytes_keep_their_zero_and_their_proportions(brightest):
+    screens = np.zeros((3, 16, 12, 12))
+    screens[:, :, 0, 0] = brightest
+    result = layer_of(screens, np.uint8)(np.full((1, 12, 12), np.arange(12)))
+    np.testing.assert_allclose(result[0, 5], np.arange(12) / brightest, rtol=1e-5)
+
+
+def test_before_any_batch_only_bytes_are_scaled_and_flags_never_are():
+    assert layer_after(specs.BoundedArray((1,), np.uint8, 0, 200), [])(np.uint8([[100]])) == 0.5
+    assert layer_after(specs.Array((1,), np.float32), [])(np.float32([[100]])) == 100
+    flags = np.ones((4, 1), np.int8)
+    assert layer_after(specs.BoundedArray((1,), np.int8, 0, 1), [transitions(flags)])(flags).all()
 
 
 def test_a_sequences_padding_is_left_out_and_its_last_observation_is_not():
-    observation = np.float32([[np.nan, 1, 3, np.nan]])[..., None]
-    mask = np.array([[False, True, False, False]])
-    items = Sequence(observation, (), np.zeros((1, 4)), np.zeros((1, 4)), mask)
-    result = normaliser_after(specs.Array((1,), np.float32), [items])(np.float32([[1], [3]]))
-    np.testing.assert_allclose(result[:, 0], [-1, 1], rtol=1e-5)
+    observation = np.float32([[np.nan, 100, 101, np.nan]])[..., None]
+    items = Sequence(observation, (), np.zeros((1, 4)), np.zeros((1, 4)), np.array([[False, True, False, False]]))
+    low, high = layer_after(specs.Array((1,), np.float32), [Batch(items, np.ones(1))])(np.float32([[100], [101]]))
+    assert -1 < low < 0 < high < 1
 
 
 def test_absent_agents_are_left_out():
-    agents = {"a": np.ones((2, 1, 1), np.float32), "b": np.float32([[[301], [0]], [[0], [303]]])}
-    items = transitions({"agents": agents, "presence": np.int8([[2, 2, 0], [2, 0, 1]])}, reward=np.zeros((2, 3)))
-    result = normaliser_after(specs.Array((1,), np.float32), [items], "agents/b")(np.float32([[301], [303]]))
-    np.testing.assert_allclose(result[:, 0], [-1, 1], rtol=1e-5)
+    agents = {"a": np.ones((2, 1, 1), np.float32), "b": np.float32([[[301], [0]], [[0], [302]]])}
+    batch = transitions({"agents": agents, "presence": np.int8([[2, 2, 0], [2, 0, 1]])}, reward=np.zeros((2, 3)))
+    low, high = layer_after(specs.Array((1,), np.float32), [batch], "agents/b")(np.float32([[301], [302]]))
+    assert -1 < low < 0 < high < 1
 
 
-def test_a_part_of_the_observation_without_its_path_gets_a_warning(caplog):
-    normaliser_after(specs.Array((2,), np.float32), [transitions({"left": np.ones((4, 2), np.float32)})])
-    assert "is not normalised" in caplog.text and "path" in caplog.text
-
-
-@pytest.mark.parametrize("channel_axis", [1, 3])
-def test_an_image_has_statistics_for_each_channel(channel_axis):
-    pixels = np.float32(np.random.default_rng(0).normal([0, 1000], [1, 50], (6, 9, 12, 2)))
-    pixels[:, 0] += 1
-    images = np.moveaxis(pixels, 3, channel_axis)
-    result = normaliser_after(specs.Array(images.shape[1:], np.float32), [transitions(images)])(images)
-    expected = (pixels - pixels.mean((0, 1, 2))) / pixels.std((0, 1, 2))
-    np.testing.assert_allclose(np.moveaxis(result, channel_axis, 3), expected, atol=1e-3)
+def test_a_part_of_the_observation_without_its_path_is_refused():
+    with pytest.raises(UsageError, match="give its path"):
+        layer_after(specs.Array((2,), np.float32), [transitions({"left": np.ones((4, 2), np.float32)})])
 
 
 @pytest.mark.parametrize(
@@ -102,43 +181,81 @@ def test_an_image_of_any_size_and_layout_comes_to_a_moderate_number_of_features(
     assert 100 < features.shape[1] <= 256 * 64
 
 
-def normalised_rewards(normaliser, *batches):
+def statistics_after(batches, discount=0.9):
+    normaliser = RewardNormaliser(discount)
     statistics = normaliser.initial_statistics()
-    for items in batches:
-        statistics = normaliser.updated(statistics, items)
-    return np.array(normaliser.normalised(statistics, batches[-1]).reward)
+    for batch in batches:
+        statistics = take_in(normaliser, statistics, batch, 0.01)
+    return statistics
 
 
-@pytest.mark.parametrize("rewards", [[0, 0, 0], [0, 1, 0, -1], [-1, -1, -1]])
+def unit_after(rewards):
+    return float(unit_of(statistics_after(transitions(reward=each) for each in rewards)))
+
+
+def last_rewards(*batches):
+    return np.array(RewardNormaliser(0.9).normalised(statistics_after(batches), batches[-1].data).reward)
+
+
+@pytest.mark.parametrize("rewards", [[0, 0, 0], [0, 1, 0, -1], [-1, -1, -1], [1, 1, 1]])
 def test_rewards_of_zero_and_one_stay_as_they_are(rewards):
-    assert normalised_rewards(RewardNormaliser(0.99), transitions(reward=rewards)).tolist() == rewards
+    assert last_rewards(transitions(reward=rewards)).tolist() == rewards
 
 
-def test_the_unit_is_the_root_mean_square_of_all_rewards_that_were_not_zero():
-    batches = [transitions(reward=each) for each in ([0, 0], [0, 300], [400, 1200], [0, -500])]
-    unit = np.sqrt(np.mean(np.square([300, 400, 1200, 500])))
-    np.testing.assert_allclose(normalised_rewards(RewardNormaliser(0.9), *batches), [0, -500 / unit], rtol=1e-5)
+@seeded
+@given(seeds, units, st.sampled_from([1.0, 0.01]))
+def test_the_unit_is_the_root_mean_square_of_the_rewards_that_are_not_zero(rng, unit, density):
+    rewards = unit * rng.normal(0, 1, (20, 256)) * (rng.random((20, 256)) < density)
+    assert unit_after(rewards) == pytest.approx(np.sqrt(np.mean(rewards[rewards != 0] ** 2)), rel=0.1)
 
 
-def test_an_offset_lowers_the_value_of_every_way_to_go_on_by_the_same_amount():
-    normaliser = RewardNormaliser(0.9)
-    statistics = normaliser.updated(normaliser.initial_statistics(), transitions(reward=[999, 1001]))
-    np.testing.assert_allclose(statistics[1:3], [1, 1000], rtol=1e-4)
+@seeded
+@given(seeds, st.sampled_from([1.0, 1e3]), st.sampled_from([1e4, -1e6, 1e12]))
+def test_a_few_outliers_move_the_unit_little_even_in_the_first_batch(rng, unit, outlier):
+    rewards = unit * rng.integers(2, size=(3, 256))
+    rewards[0, :4] = unit * outlier
+    assert unit_after(rewards[:1]) == pytest.approx(unit) and unit_after(rewards) == pytest.approx(unit)
+
+
+def test_a_small_cost_is_not_magnified_until_it_hides_a_rare_prize():
+    rewards = np.full((40, 256), -0.001)
+    rewards[30, 0] = 1
+    assert 1 / unit_after(rewards) <= 10.01
+
+
+@seeded
+@given(seeds, st.sampled_from([1e-3, 1e3]))
+def test_rewards_of_long_ago_are_forgotten(rng, old_unit):
+    old, new = rng.normal(0, 50 * old_unit, (50, 256)), rng.normal(0, 50, (600, 256))
+    assert unit_after([*old, *new]) == pytest.approx(50, rel=0.1)
+
+
+@seeded
+@given(seeds, st.sampled_from([0, 0.6, 1]))
+def test_the_unit_does_not_depend_on_the_sampler(rng, exponent):
+    values = np.where(np.arange(5000) < 100, 10, 0.1) * rng.choice([-1, 1], 5000)
+    drawn = [prioritised(rng, values, np.abs(values) ** exponent, 256) for _ in range(100)]
+    statistics = statistics_after(transitions(reward=each, probability=p) for each, p in drawn)
+    assert unit_of(statistics) == pytest.approx(np.sqrt(np.mean(values**2)), rel=0.1)
+
+
+def test_a_wage_lowers_the_value_of_every_way_to_go_on_by_the_same_amount():
+    statistics = statistics_after([transitions(reward=[1000, 1001])])
+    np.testing.assert_allclose(statistics[1:3], [1, 1000], rtol=1e-3)
     # Ending now, or one step later, or after a transition of two steps.
-    items = transitions(reward=[1500, 700, 1900], discount=[0, 1, 0.9])
-    ends, step, two_steps = np.float64(normaliser.normalised(statistics, items).reward)
+    items = transitions(reward=[1500, 700, 1900], discount=[0, 1, 0.9]).data
+    ends, step, two_steps = np.float64(RewardNormaliser(0.9).normalised(statistics, items).reward)
     returns = np.array([ends, step + 0.9 * ends, two_steps + 0.81 * ends])
     true_returns = np.array([1500, 700 + 0.9 * 1500, 1900 + 0.81 * 1500])
-    np.testing.assert_allclose(returns, true_returns - 1000 / (1 - 0.9), rtol=1e-4)
+    np.testing.assert_allclose(returns, true_returns - 1000 / (1 - 0.9), rtol=1e-3)
 
 
-def test_a_bonus_for_surviving_is_no_offset():
-    items = transitions(reward=[5.1, 4.9, 5, 5], discount=[1, 1, 1, 0])
-    assert normalised_rewards(RewardNormaliser(0.99), items) == pytest.approx([1.02, 0.98, 1, 1], abs=1e-3)
+def test_a_wage_becomes_a_bonus_for_surviving_once_an_episode_terminates():
+    before, ending = transitions(reward=[500, 501] * 2), transitions(reward=[500] * 4, discount=[1, 1, 1, 0])
+    assert last_rewards(before) == pytest.approx([0, 1, 0, 1], abs=1e-2)
+    assert last_rewards(before, ending, before) == pytest.approx([1] * 4, abs=1e-2)
 
 
-def test_an_offset_is_found_once_rare_rewards_show_above_it_and_not_after_the_rewards_have_varied():
-    wages, prize = transitions(reward=[1000] * 4), transitions(reward=[1000, 1000, 1000, 1001])
-    expected = np.array([-1, -1, -1, 3]) / np.sqrt(3)
-    assert normalised_rewards(RewardNormaliser(0.9), wages, wages, prize) == pytest.approx(expected, abs=1e-2)
-    assert normalised_rewards(RewardNormaliser(0.9), transitions(reward=[0, 1000]), prize) == pytest.approx(1, abs=1e-2)
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_a_cost_for_each_step_is_never_taken_off(unit):
+    assert last_rewards(transitions(reward=[-unit, -1.001 * unit])) == pytest.approx([-1, -1], abs=1e-2)

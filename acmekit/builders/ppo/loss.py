@@ -25,7 +25,9 @@ FIRST_RETURN_STATISTICS = np.array([0, 0, 1], np.float32)
 _NEWEST_ROLLOUTS_SHARE = 0.05
 # Normalised rewards are about 1, so returns that vary less than this are noise, as before a task's first reward.
 _LEAST_RETURN_DEVIATION = 0.1
-# A change of the observations' statistics can make an action far likelier at once, and exp would overflow.
+# A larger one is learned from in full, but would drown all other returns if it counted in their statistics.
+_LARGEST_USUAL_REWARD = 20.0
+# An action can become far likelier than it was, and exp would overflow.
 _LARGEST_LOG_RATIO = 20.0
 
 
@@ -76,17 +78,22 @@ class ProximalLoss:
     def minibatches(self, parameters: Parameters, unrolls: Unroll, key: jax.Array) -> Minibatches:
         """The examples in a rollout, `[unroll, time, ...]`, and those that each update of each epoch takes."""
         config, mask = self._config, unrolls.mask
-        outputs = jax.lax.map(functools.partial(self._values, parameters.online["network"]), unrolls)
+        *outputs, log_prob = jax.lax.map(functools.partial(self._evaluated, parameters.online["network"]), unrolls)
+        # The first rollout was made before there were statistics of the observations, and so by another policy.
+        log_prob = jnp.where(parameters.updates == 0, log_prob, unrolls.extras["log_prob"])
         scale = parameters.statistics.get(RETURN_STATISTICS)
         v_tm1, v_t = (as_returns(scale, each) for each in outputs)
         goes_on = mask & ~unrolls.last
         estimate = functools.partial(losses.ppo.advantages, lambda_=config.gae_lambda)
-        advantages = jax.vmap(estimate)(v_tm1, v_t, unrolls.reward, config.discount * unrolls.discount, goes_on)
+        discounts = config.discount * unrolls.discount
+        advantages = jax.vmap(estimate)(v_tm1, v_t, unrolls.reward, discounts, goes_on)
         returns = v_tm1 + advantages
 
         statistics = {}
         if scale is not None:
-            statistics[RETURN_STATISTICS] = scale = _with_returns(scale, returns, mask, parameters.updates)
+            usual_rewards = jnp.clip(unrolls.reward, -_LARGEST_USUAL_REWARD, _LARGEST_USUAL_REWARD)
+            usual_returns = v_tm1 + jax.vmap(estimate)(v_tm1, v_t, usual_rewards, discounts, goes_on)
+            statistics[RETURN_STATISTICS] = scale = _with_returns(scale, usual_returns, mask, parameters.updates)
         if TYPICAL_REWARD in parameters.statistics:
             statistics[TYPICAL_REWARD] = jnp.nan_to_num(jnp.nanmedian(jnp.where(goes_on, unrolls.reward, jnp.nan)[0]))
         mean, variance = _moments(advantages, mask)
@@ -97,7 +104,7 @@ class ProximalLoss:
         if config.normalise_advantages:
             advantages = (advantages - mean) / (jnp.sqrt(variance) + 1e-8)
 
-        examples = self._examples(unrolls, advantages, _as_outputs(scale, returns), goes_on)
+        examples = self._examples(unrolls, log_prob, advantages, _as_outputs(scale, returns), goes_on)
         rows = shuffled_epochs(key, len(examples.mask), max(1, config.batch_size // self._length), config.num_epochs)
         return Minibatches(examples, rows, statistics, metrics)
 
@@ -108,21 +115,26 @@ class ProximalLoss:
         state = steps.extras[CORE_STATE]
         return StepInputs(steps.observation, state["action"], state["reward"], steps.mask), state["memory"]
 
-    def _values(self, params: Nest, unroll: Unroll) -> tuple[jax.Array, jax.Array]:
-        """The network's values before and after each step. Each step is a sequence of two, from its stored memory."""
+    def _evaluated(self, params: Nest, unroll: Unroll) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The values before and after each step, and its action's log-probability.
+
+        Each step is a sequence of two, from its stored memory.
+        """
         before, memory = self._inputs(unroll)
         after = StepInputs(unroll.next_observation, unroll.action, unroll.reward, unroll.mask)
         if not self._networks.is_recurrent:
             after = after.without_history()
         both = jax.tree.map(lambda *leaves: jnp.stack(leaves), before, after)
-        (_, values), _ = self._networks.unroll.apply(params, both, memory)
-        return values[0], values[1]
+        (logits, values), _ = self._networks.unroll.apply(params, both, memory)
+        policy = from_logits(self._action_spec, mask_logits(logits[0], action_mask(unroll.observation)))
+        return values[0], values[1], policy.log_prob(_sample_of(unroll))
 
-    def _examples(self, unrolls: Unroll, advantages: jax.Array, targets: jax.Array, goes_on: jax.Array) -> Example:
+    def _examples(
+        self, unrolls: Unroll, log_prob: jax.Array, advantages: jax.Array, targets: jax.Array, goes_on: jax.Array
+    ) -> Example:
         inputs, memory = self._inputs(unrolls)
         first = jnp.pad(~goes_on[:, :-1], [(0, 0), (1, 0)])
-        sample = unrolls.extras.get("unclipped_action", unrolls.action)
-        steps = Example(inputs, first, memory, sample, unrolls.extras["log_prob"], advantages, targets, unrolls.mask)
+        steps = Example(inputs, first, memory, _sample_of(unrolls), log_prob, advantages, targets, unrolls.mask)
         examples = jax.tree.map(lambda leaf: leaf.reshape(-1, self._length, *leaf.shape[2:]), steps)
         return examples._replace(memory=jax.tree.map(lambda leaf: leaf[:, 0], examples.memory))
 
@@ -149,6 +161,11 @@ class ProximalLoss:
         total = metrics["policy_loss"] + config.baseline_cost * metrics["value_loss"]
         total -= config.entropy_cost * metrics["entropy"]
         return LossOutput(total, metrics, statistics=new_state("network", with_new_state))
+
+
+def _sample_of(steps: Unroll) -> jax.Array:
+    """The actions as the policy drew them, before any clipping to a Box."""
+    return steps.extras.get("unclipped_action", steps.action)
 
 
 def _moments(values: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:

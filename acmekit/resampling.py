@@ -1,0 +1,22 @@
+"""Undoes a sampler's preferences, so that statistics describe the experience and not the batches."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+__all__: list[str] = []
+
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+def experience_weights(probability: jax.Array, is_real: jax.Array) -> jax.Array:
+    """How much experience each step, `[item, ...]`, stands for: none for padding, and less if it is often drawn."""
+    probability = probability.reshape(probability.shape + (1,) * (is_real.ndim - 1))
+    return jnp.where(is_real & (probability > 0), 1 / probability, 0.0).ravel()
+
+
+def representative_indices(weights: jax.Array, count: int) -> jax.Array:
+    """Indices that follow the weights. They are spread evenly, and fall in step with no unroll's length."""
+    cumulative = jnp.cumsum(weights)
+    places = np.float32(np.arange(1, count + 1) * _GOLDEN_RATIO % 1)
+    return jnp.searchsorted(cumulative, places * cumulative[-1], side="right", method="compare_all")
