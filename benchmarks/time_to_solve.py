@@ -26,7 +26,7 @@ def seconds_to_solve(python: str, library: str, seed: int, limit: float) -> floa
     with tempfile.TemporaryDirectory() as out:
         command = [python, str(Path(__file__).with_name("run_peer.py")), library, "solve", str(seed)]
         if library.startswith("acmekit"):
-            engine = "memory" if "memory" in library else "reverb"
+            engine = "memory" if "memory" in library else "reverb --pack-replay"
             flags = f"--seed {seed} --stop-at-return {SOLVED} --eval-every {EVALUATION_PERIOD} --replay {engine}"
             command = [python, "-m", "acmekit", "train", "dqn", "CartPole-v1", *flags.split(), "--out", out]
         started = time.monotonic()

@@ -10,18 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from results import EVALUATION_SEED, Result
-from rows import Row
+from rows import ROWS, Row
 
 from acmekit.reports import plots
 
 _COLUMNS = 4
-_IN_THE_README = ("dqn-CartPole-v1", "ppo-LunarLander-v3", "sac-HalfCheetah-v4")
+_IN_THE_README = ("dqn-CartPole-v1", "ppo-LunarLander-v3", "crossq-HalfCheetah-v4")
 _PAGE = """# Results
 
-Each row is a preset, so `acmekit train AGENT TASK --replay memory --seed 0` repeats one of its runs.
-`python benchmarks/learning --only sac-Hopper-v4` trains and scores all seeds of one row, and rewrites that row of this
-page. Without `--only` it does every row; repeat it to resume. Some rows need the `envs` extra, `minatar`, or Python
-3.12 or older.
+Each row is a preset, so `acmekit train AGENT TASK --seed 0` repeats one of its runs.
+`python benchmarks/learning --only crossq-Hopper-v4` trains and scores all seeds of one row, and rewrites that row of
+this page. Without `--only` it does every row; repeat it to resume. Some rows need the `envs` extra, `minatar`, or
+Python 3.12 or older.
 
 These runs used the memory engine on {stacks}, two at a time on two cores. Seconds are the median
 run's, with compilation and periodic evaluation. The seeds shown took no part in choosing the presets, except for
@@ -37,7 +37,7 @@ it is also their mean.
 |---|---|---|---|---|---|---|---|
 {rows}
 
-- SAC's presets for MuJoCo and DM Control are [CrossQ](agents/sac.md#variants) with narrow networks.
+- [CrossQ](agents/sac.md#variants) has critics 256 wide here, where its paper's are 2,048.
 - A step of DM Control repeats its action twice, so 50,000 of them are the 100,000 that papers count.
 - MinAtar's published returns include ε = 0.1, and so do ours. They are read from a plot.
 - `memory_len/14` has length 25. As in bsuite, its score is the mean of the first 10,000 *training* episodes, and a
@@ -46,7 +46,7 @@ it is also their mean.
   limits, not measurements.
 - Published MPE scores take millions of steps and differ in scale between versions, so those rows name scripted
   policies on mpe2 1.2.
-- The `ALE/*` presets follow their papers and are untested: no Atari score is claimed.
+- No score is claimed for a preset without a row. The `ALE/*` ones follow their papers.
 
 Further scores are with [hindsight](hindsight.md#scores), [offline agents](offline.md#scores),
 [competing agents](agents/maddpg.md#scores) and [the launchers](reliability.md#learning-under-every-launcher).
@@ -58,10 +58,12 @@ def _shown(value: float) -> str:
     return f"{value:,.{decimals}f}".removesuffix(".0").replace("-", "−")
 
 
-def _line(row: Row, result: Result) -> str:
+def _line(row: Row, result: Result | None) -> str:
     published = row.source
     if row.published is not None:
         published = f"{_shown(row.published)} at {row.published_steps:,} ({row.source})"
+    if result is None:
+        return f"| {row.label()} | {row.environment} | | | {row.episodes:,} | not measured yet | | {published} |"
     cells = [
         result.agent,
         row.environment,
@@ -86,7 +88,7 @@ def _draw(axes: Axes, row: Row, result: Result) -> None:
 
 
 def write(results: Mapping[Row, Result], docs: Path) -> None:
-    rows = "\n".join(_line(row, result) for row, result in results.items())
+    rows = "\n".join(_line(row, results.get(row)) for row in ROWS)
     stacks = ", or ".join(sorted({result.stack for result in results.values()}))
     (docs / "results.md").write_text(_PAGE.format(rows=rows, seed=EVALUATION_SEED, stacks=stacks), encoding="utf-8")
     _save_picture(results, _COLUMNS, docs / "results.png")

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from acmekit.builders import registry
 from acmekit.cli.layering import Request, make_parser, read_request
 from acmekit.cli.sweep_pool import Point
 from acmekit.training.environments import probe_spaces
@@ -27,6 +28,9 @@ class Row(NamedTuple):
     def arguments(self) -> list[str]:
         return [self.agent, self.environment, "--replay", "memory"]
 
+    def label(self) -> str:
+        return registry.label(registry.find(self.agent)())
+
     def request(self) -> Request:
         return read_request(make_parser("train"), self.arguments)
 
@@ -42,16 +46,18 @@ ROWS = [
     Row("dqn", "MountainCar-v0", 100, -100.8, 120_000, "RL Zoo", seeds=10),
     Row("dqn", "LunarLander-v3", 100, 195, 100_000, "sb3-contrib's DQN"),
     Row("dqn", "bsuite/catch/0", 200, source="the best possible is 1"),
-    Row("dqn", "MinAtar/Breakout-v0", 200, 9, 1_000_000, "MinAtar's DQN"),
-    Row("dqn", "MinAtar/SpaceInvaders-v0", 200, 33, 1_000_000, "MinAtar's DQN"),
     Row("dqn", "MiniGrid-DoorKey-5x5-v0", 100, 0.96, 100_000, "RL Zoo's PPO"),
+    Row("munchausen", "LunarLander-v3", 100, 195, 100_000, "sb3-contrib's DQN"),
+    Row("munchausen", "MinAtar/Breakout-v0", 200, 9, 1_000_000, "MinAtar's DQN"),
+    Row("munchausen", "MinAtar/SpaceInvaders-v0", 200, 33, 1_000_000, "MinAtar's DQN"),
     Row("sac", "Pendulum-v1", 100, -157.0, 20_000, "RL Zoo"),
     Row("sac", "InvertedPendulum-v5", 10, source="the best possible is 1,000"),
-    Row("sac", "HalfCheetah-v4", 10, 6_156, 100_000, "SimbaV2's SAC; CrossQ 8,112"),
-    Row("sac", "Hopper-v4", 10, 1_103, 100_000, "SimbaV2's SAC; CrossQ 2,764"),
-    Row("sac", "Walker2d-v4", 10, 690, 100_000, "SimbaV2's SAC; CrossQ 3,914"),
-    Row("sac", "dmc/cheetah/run", 10, 329, 50_000, "SimBa's SAC; SimBa 559"),
-    Row("sac", "dmc/walker/walk", 10, 783, 50_000, "SimBa's SAC; SimBa 951"),
+    Row("sac", "HalfCheetah-v4", 10, 6_156, 100_000, "SimbaV2's SAC"),
+    Row("crossq", "HalfCheetah-v4", 10, 8_112, 100_000, "SimbaV2's CrossQ; its SAC 6,156"),
+    Row("crossq", "Hopper-v4", 10, 2_764, 100_000, "SimbaV2's CrossQ; its SAC 1,103"),
+    Row("crossq", "Walker2d-v4", 10, 3_914, 100_000, "SimbaV2's CrossQ; its SAC 690"),
+    Row("crossq", "dmc/cheetah/run", 10, 329, 50_000, "SimBa's SAC; SimBa 559"),
+    Row("crossq", "dmc/walker/walk", 10, 783, 50_000, "SimBa's SAC; SimBa 951"),
     Row("r2d2", STATELESS, 20, 500, 100_000, "RL Zoo's recurrent PPO", seeds=5),
     Row("r2d2", "bsuite/memory_len/9", 200, source="the best possible is 1"),
     Row("r2d2", "bsuite/memory_len/14", 10_000, 0.25, 260_000, "bsuite's pass mark", scores_training=True),

@@ -10,6 +10,7 @@ from teams import Leavers
 
 import acmekit
 from acmekit import UsageError, builders, replay, specs
+from acmekit.actors import Policy, PolicyOutput, exploration_rate
 from acmekit.builders import DQNBuilder, DQNConfig, IMPALABuilder, IMPALAConfig, MADDPGBuilder, MADDPGConfig, registry
 from acmekit.networks import DQNNetworks
 from acmekit.testing import Match, Reach, Relay
@@ -168,6 +169,21 @@ def test_each_actor_can_have_its_own_epsilon():
             (1 - np.bincount([actor.select_action(np.int32(0)) for _ in range(600)]).max() / 600) / 0.75
         )
     assert random_shares == pytest.approx([0.8, 0.8**21], abs=0.08)
+
+
+def test_a_lone_environment_has_the_middle_epsilon_and_not_the_largest():
+    spec, builder = spec_of(Match()), make("R2D2", epsilon_decay_steps=0)
+    policy = Policy(lambda params, state, inputs, key: PolicyOutput(exploration_rate(builder.config, inputs)))
+    actor = builder.make_actor(KEY, policy, spec, Weights(parameters_of(builder, spec)[1]))
+    actor.set_context(ActorContext(0, 1, 1))
+    assert actor.select_action_batch(np.zeros(1, np.int32)) == pytest.approx([0.4**4.5])
+
+
+def test_maddpg_refuses_to_use_a_state_that_the_environment_lacks():
+    spec = spec_of(Relay())
+    spec.observations.pop("state", None)
+    with pytest.raises(UsageError, match="no state"):
+        registry.check_fit(make("MADDPG", use_state=True), spec)
 
 
 @needs_reverb
