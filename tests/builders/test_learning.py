@@ -14,7 +14,7 @@ import acmekit
 from acmekit.replay import has_reverb
 from acmekit.testing import check_builder
 
-# Each agent has one case on the default engine. These further ones use the memory engine, and are marked slow.
+# Each agent has one case, on Reverb where that is installed. These further ones use the memory engine, and are marked slow.
 VARIANTS = ["impala box", "maddpg recurrent"]
 TWO_ACTORS = {"launcher": "processes", "num_actors": 2, "num_envs": 4}
 
@@ -70,7 +70,7 @@ def test_the_agent_learns_in_mixed_precision(name, tmp_path):
 )
 def test_the_agent_learns_across_processes(name, tmp_path):
     """On Reverb, DQN and IMPALA do so in tests/launch/test_launchers.py."""
-    options = {"launcher": "processes", "num_envs": 8} if has_reverb() else TWO_ACTORS
+    options = {"launcher": "processes", "num_envs": 8, "replay": "reverb"} if has_reverb() else TWO_ACTORS
 
     def score(seed):
         seeded = dataclasses.replace(experiment(*CASES[name]), seed=seed)
@@ -97,7 +97,7 @@ SMALL = {"hidden_sizes": (32,), "critic_sizes": (32,)}
 DESCENDANTS = {
     "rainbow": ("dqn", "Rainbow", {"num_atoms": 21, "return_bounds": (0, 1)}),
     "quantile": ("dqn", "DQN", {"value_head": "quantile", "num_atoms": 11}),
-    "munchausen": ("dqn", "DQN", {"munchausen": True}),
+    "munchausen": ("dqn", "Munchausen", {}),
     "tqc": ("sac", "TQC", {"critic_quantiles": 9, "dropped_quantiles": 1}),
     "droq": ("sac", "DroQ", {"samples_per_insert": 64, "policy_update_period": 4, "num_sgd_steps_per_step": 4}),
     "crossq": ("sac", "CrossQ", {"critic_sizes": (32, 32), "samples_per_insert": 32}),

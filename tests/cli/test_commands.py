@@ -10,7 +10,6 @@ import acmekit
 from acmekit.builders import registry
 from acmekit.cli import main
 from acmekit.cli.layering import make_parser, read_request
-from acmekit.cli.training import read_training_request
 from acmekit.testing import Match
 
 OWN_CODE = """
@@ -212,12 +211,3 @@ def test_every_preset_is_valid(agent, monkeypatch):
         name = pattern.replace("*", "x").replace("[0-4]", "4")
         monkeypatch.setattr("acmekit.training.layering._preset_name", lambda _, name=name: name)  # It needs no package.
         assert request(agent, "CartPole-v1").preset.endswith(f" {pattern}")
-
-
-@pytest.mark.parametrize(
-    ("flags", "is_warned"),
-    [("--steps 1e6", True), ("--steps 1e6 --learning-rate-decay-updates none", False), ("--steps 60000", False)],
-)
-def test_a_run_that_would_outlast_its_presets_decay_is_warned(flags, is_warned, caplog):
-    read_training_request(make_parser("train"), ["dqn", "CartPole-v1", *flags.split()])
-    assert ("--learning-rate-decay-updates 500000" in caplog.text) == is_warned

@@ -14,7 +14,7 @@ from acmekit.builders.demonstrations import DemonstratedBuilder
 from acmekit.builders.dqn.config import DQNConfig
 from acmekit.builders.dqn.heads import make_head
 from acmekit.builders.dqn.loss import QLearning
-from acmekit.builders.hindsight import counting_copies, transition_adder, uses_hindsight
+from acmekit.builders.hindsight import counting_copies, transition_adder
 from acmekit.builders.preset_files import read_presets
 from acmekit.compiling import call_once
 from acmekit.errors import UsageError
@@ -39,7 +39,7 @@ class DQNBuilder(DemonstratedBuilder[DQNNetworks, Policy]):
     @property
     def uses_goals(self) -> bool:  # type: ignore[override]
         """Whether hindsight is on."""
-        return uses_hindsight(self.config)
+        return self.config.hindsight
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Refuses an `action_mask` that does not have one entry for each action."""

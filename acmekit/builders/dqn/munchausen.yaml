@@ -8,6 +8,7 @@ LunarLander-v*:
   batch_size: 128
   samples_per_insert: 64
   learning_rate_decay_updates: 50_000
+  epsilon_decay_steps: 10_000
 
 # Evaluated with ε = 0.1, as the published returns are.
 MinAtar/Breakout-*:

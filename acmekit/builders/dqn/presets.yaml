@@ -4,12 +4,14 @@ CartPole-v1:
   num_envs: 8
   eval_every: 5_000
   learning_rate_decay_updates: 25_000
+  epsilon_decay_steps: 10_000
 
 Acrobot-v1:
   steps: 100_000
   num_envs: 8
   learning_rate_decay_updates: 50_000
   epsilon_end: 0.02
+  epsilon_decay_steps: 10_000
 
 # Single random steps cancel out, and on some seeds they take most of the run to reach the flag once.
 MountainCar-v0:
@@ -28,6 +30,7 @@ LunarLander-v*:
   batch_size: 128
   samples_per_insert: 64
   learning_rate_decay_updates: 50_000
+  epsilon_decay_steps: 10_000
 
 MiniGrid-*:
   steps: 100_000

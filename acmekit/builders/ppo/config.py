@@ -1,6 +1,7 @@
 """PPO's settings."""
 
 import dataclasses
+import math
 from typing import Any, ClassVar, Literal
 
 import optax
@@ -71,6 +72,10 @@ class PPOConfig(NormalisingConfig):
     def updates_per_step(self, num_envs: int) -> float:
         """The gradient updates for each environment step, on average."""
         return self.num_epochs / self.batch_size
+
+    def steps_before_learning(self, num_envs: int) -> int:
+        """The steps of one rollout."""
+        return math.ceil(self.num_unrolls / num_envs) * num_envs * self.unroll_length
 
     def unused_settings(self) -> dict[str, str]:
         """The settings that have no effect with the others as they are, each with a phrase that says why."""

@@ -6,6 +6,7 @@ acmekit/StatelessCartPole-v0:
   discount: 0.995
   max_replay_size: 40_000
   learning_rate_decay_updates: 9_000
+  epsilon_decay_steps: 10_000
 
 # Lengths 12 to 25. A sequence holds a whole episode, and the steps are bsuite's 10,000 episodes of the longest.
 bsuite/memory_len/1[0-4]:
@@ -15,11 +16,13 @@ bsuite/memory_len/1[0-4]:
   burn_in_length: 0
   trace_length: 26
   sequence_period: 26
+  epsilon_decay_steps: 10_000
 
 bsuite/memory_len/*:
   steps: 30_000
   eval_every: 3_000
   eval_episodes: 32
+  epsilon_decay_steps: 10_000
 
 # The paper's sequences and network, with a smaller batch and table. Run for minutes only, so untested as a way to a score.
 ALE/*:

@@ -10,7 +10,7 @@ from acmekit import replay, specs
 from acmekit.actors import Policy, PolicyInput, PolicyOutput
 from acmekit.adders import BatchAdder, NStepAdder
 from acmekit.builders.demonstrations import DemonstratedBuilder
-from acmekit.builders.hindsight import counting_copies, transition_adder, uses_hindsight
+from acmekit.builders.hindsight import counting_copies, transition_adder
 from acmekit.builders.preset_files import read_presets
 from acmekit.builders.sac.config import SACConfig
 from acmekit.builders.sac.loss import SACLosses
@@ -35,7 +35,7 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
     @property
     def uses_goals(self) -> bool:  # type: ignore[override]
         """Whether hindsight is on."""
-        return uses_hindsight(self.config)
+        return self.config.hindsight
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Refuses unbounded actions, since the policy is scaled to the bounds."""
