@@ -72,8 +72,7 @@ def setting(
         minimum: The lowest value allowed. Like the other bounds, it applies to each number of a tuple.
         above: A bound that the value must exceed.
         maximum: The highest value allowed.
-        schedule: The unit, if it is the length of a schedule. This default, or a preset's value, is then a share of
-            the run.
+        schedule: The unit, if it is the length of a schedule. A preset's value is then a share of the run.
         shapes_weights: Whether it decides the weights' shapes or meaning, so that `init_from` supplies it.
         stays_with_weights: Whether trained weights work only with the value that they were trained with, so that it
             cannot be changed for them.

@@ -1,39 +1,17 @@
 """The settings that several agents share. A subclass that changes a default keeps the help and the range."""
 
 import dataclasses
-import inspect
-import logging
-from typing import Any, ClassVar, Literal
+import math
+from typing import Any, Literal
 
 import optax
 
 from acmekit.errors import UsageError
 from acmekit.learners import RewardNormaliser, adam
-from acmekit.settings import Settings, describe, setting, spelled
-from acmekit.system.notices import warn_once
-
-_log = logging.getLogger(__name__)
+from acmekit.settings import Settings, setting, spelled
 
 MAX_ITEMS_PER_ELEMENT = 2**20
 MAX_TABLE_SIZE = 2**31 - 1  # Reverb's limit.
-
-
-def means_the_same(config: object, base: type, name: str) -> bool:
-    """Whether a setting is still `base`'s. An agent for the first release may have declared its own of that name."""
-    own, inherited = describe(type(config)).get(name), describe(base)[name]
-    return own is not None and (own.annotation, own.metadata) == (inherited.annotation, inherited.metadata)
-
-
-def is_left_to(base: type, config: object, name: str) -> bool:
-    """Whether a config has a setting from `base`, and no subclass declares it again, even with the same type."""
-    if not isinstance(config, base):
-        return False
-    declaring = next(cls for cls in type(config).__mro__ if name in inspect.get_annotations(cls))
-    if declaring is not base and getattr(config, name) and means_the_same(config, base, name):
-        warn_once(
-            _log, "%s declares %s itself, so acmekit's own is off; a preset can set that", declaring.__name__, name
-        )
-    return declaring is base
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,11 +22,21 @@ class LearnerConfig(Settings):
     num_sgd_steps_per_step: int = setting(1, "Gradient updates in each compiled learner call.", minimum=1)
     learning_rate: float = setting(1e-3, "Adam's learning rate.", above=0)
     learning_rate_decay_updates: int | None = setting(
-        None, "Gradient updates over which the learning rate falls linearly to 1% of itself.", minimum=1
+        None,
+        "Gradient updates over which the learning rate falls linearly to 1% of itself.",
+        minimum=1,
+        schedule="updates",
     )
     max_gradient_norm: float | None = setting(None, "Gradients are scaled down to this norm.", above=0)
     discount: float = setting(0.99, "The discount γ for each environment step.", minimum=0, maximum=1)
-    hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the default networks.", minimum=1, maximum=2**16)
+    hidden_sizes: tuple[int, ...] = setting(
+        (64, 64),
+        "Widths of the default networks.",
+        minimum=1,
+        maximum=2**16,
+        shapes_weights=True,
+        default_networks_only=True,
+    )
     replay_table_name: str = setting("priority_table", "The name of the experience table.")
     variable_update_period: int = setting(
         1, "Gradient updates between the weights sent to actors in other processes.", minimum=1
@@ -89,27 +77,34 @@ class LearnerConfig(Settings):
             return self
         return dataclasses.replace(self, learning_rate_decay_updates=max(1, self.learning_rate_decay_updates // period))
 
+    def updates_per_step(self, num_envs: int) -> float:
+        """The gradient updates for each environment step, by which a preset's schedules in updates are rescaled."""
+        return 1.0
+
+    def steps_before_learning(self, num_envs: int) -> int:
+        """The fewest environment steps with which a run of this many environments can make an update."""
+        return 0
+
+    def unused_settings(self) -> dict[str, str]:
+        """The settings that have no effect with the others as they are, each with a phrase such as "without noise"."""
+        return {}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NormalisingConfig(LearnerConfig):
     """A base for the config of an agent that takes observations and rewards in any units."""
 
-    settings_of_origin: ClassVar[tuple[str, ...]] = ("normalise_observations", "normalise_rewards", "cnn")
-    """Weights work only with these as they were trained. So they follow the run that is resumed or started from."""
-    network_settings: ClassVar[tuple[str, ...]] = ("hidden_sizes",)
-    """The other settings that shape the weights. `--init-from` supplies those that are not given."""
-    variant_settings: ClassVar[tuple[str, ...]] = ()
-    """The settings that choose a variant of the algorithm, which a subclass's own loss or networks may not know."""
-    overruling_settings: ClassVar[tuple[str, ...]] = ()
-    """The settings that a preset's variant would refuse or ignore. Setting one turns that variant off."""
-    policy_state_settings: ClassVar[tuple[str, ...]] = ()
-    """The settings that give the policy a state, which a subclass's own policy or actor may not carry."""
-
-    normalise_observations: bool = setting(True, "The default networks normalise observations by running statistics.")
-    normalise_rewards: bool | None = setting(
-        None, "The learner divides rewards by their typical size. With none, unless a setting is in their own units."
+    normalise_observations: bool = setting(
+        True, "The default networks normalise observations by running statistics.", stays_with_weights=True
     )
-    cnn: Literal["auto", "nature", "resnet"] = setting("auto", "The default networks' torso for images.")
+    normalise_rewards: bool | None = setting(
+        None,
+        "The learner divides rewards by their typical size. With none, unless a setting is in their own units.",
+        stays_with_weights=True,
+    )
+    cnn: Literal["auto", "nature", "resnet"] = setting(
+        "auto", "The default networks' torso for images.", stays_with_weights=True, default_networks_only=True
+    )
 
     def settled(self) -> dict[str, object]:
         """What each setting that was left open comes to. A run records these, so that its later changes keep them."""
@@ -158,6 +153,32 @@ class ReplayConfig(LearnerConfig):
                 f"error_buffer must be at least 0, but it is {self.error_buffer}.\nChange {spelled('error_buffer')}."
             )
 
+    def steps_per_item(self) -> int:
+        """The environment steps from one item to the next, in a long episode."""
+        return 1
+
+    def updates_per_step(self, num_envs: int) -> float:
+        """What the ratio asks for or, without one, an update for each batch of environment steps."""
+        if not self.samples_per_insert:
+            return 1 / num_envs
+        return self.samples_per_insert / (self.batch_size * self.steps_per_item())
+
+    def steps_before_learning(self, num_envs: int) -> int:
+        """A step for each item of `min_replay_size`, and for each that the ratio asks for before the first element."""
+        if not self.samples_per_insert:
+            return self.min_replay_size
+        element_size = self.batch_size * self.num_sgd_steps_per_step
+        return self.min_replay_size + math.floor(element_size / self.samples_per_insert)
+
+    def unused_settings(self) -> dict[str, str]:
+        """The limiter's slack, where there is no limit or another setting gives it."""
+        unused = super().unused_settings()
+        if not self.samples_per_insert:
+            unused["samples_per_insert_tolerance_rate"] = unused["error_buffer"] = "without samples_per_insert"
+        elif self.error_buffer is not None:
+            unused["samples_per_insert_tolerance_rate"] = "with error_buffer"
+        return unused
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QLearningConfig(ReplayConfig, NormalisingConfig):
@@ -165,7 +186,9 @@ class QLearningConfig(ReplayConfig, NormalisingConfig):
 
     n_step: int = setting(3, "Environment steps in each return.", minimum=1, maximum=1_000)
     target_update_period: int = setting(100, "Gradient updates between target copies.", minimum=1)
-    dueling: bool = setting(True, "Split action values into a state value and advantages.")
+    dueling: bool = setting(
+        True, "Split action values into a state value and advantages.", shapes_weights=True, default_networks_only=True
+    )
     priority_exponent: float = setting(
         0.6, "Items are drawn by priority to this power; 0 is uniform.", minimum=0, maximum=4
     )
@@ -173,14 +196,28 @@ class QLearningConfig(ReplayConfig, NormalisingConfig):
         0.4, "The importance weights' exponent at the start; 0 turns them off.", minimum=0, maximum=1
     )
     importance_sampling_anneal_updates: int = setting(
-        100_000, "Gradient updates over which that exponent rises to 1; 0 keeps it fixed.", minimum=0
+        100_000,
+        "Gradient updates over which that exponent rises to 1; 0 keeps it fixed.",
+        minimum=0,
+        schedule="updates",
     )
     epsilon_start: float = setting(1.0, "The chance of a random action at the start.", minimum=0, maximum=1)
     epsilon_end: float = setting(0.05, "The chance of a random action after the decay.", minimum=0, maximum=1)
-    epsilon_decay_steps: int = setting(10_000, "Environment steps, over all actors, of the decay.", minimum=0)
+    epsilon_decay_steps: int = setting(
+        10_000, "Environment steps, over all actors, of the decay.", minimum=0, schedule="steps"
+    )
     epsilon_per_actor: bool = setting(
         False, "End each environment of each actor at its own epsilon, from base to base^(1 + alpha)."
     )
     epsilon_base: float = setting(0.4, "The largest epsilon under --epsilon-per-actor.", above=0, maximum=1)
     epsilon_alpha: float = setting(7.0, "The spread of the epsilons under --epsilon-per-actor.", minimum=0)
     evaluation_epsilon: float = setting(0.0, "The chance of a random action in evaluation.", minimum=0, maximum=1)
+
+    def unused_settings(self) -> dict[str, str]:
+        """The settings of the way of exploring that is not chosen."""
+        unused = super().unused_settings()
+        if self.epsilon_per_actor:
+            unused["epsilon_end"] = "with epsilon_per_actor"
+        else:
+            unused["epsilon_base"] = unused["epsilon_alpha"] = "without epsilon_per_actor"
+        return unused

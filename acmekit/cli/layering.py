@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,25 +16,12 @@ from acmekit.config_files import reading
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
-from acmekit.training import layering, recording
+from acmekit.training import layering
 from acmekit.training.experiment import RUN_FIELDS, Experiment
 
-# Agents that were written for the first release may have fields of these names.
-_LATER_OPTIONS = frozenset(
-    {
-        "name",
-        "share_environment",
-        "overlap",
-        "compress_replay",
-        "updates",
-        "checkpoint_every",
-        "keep_checkpoints",
-        "log_every",
-        "log_info",
-        "wandb",
-        "overwrite",
-    }
-)
+RUN_FLAGS = {
+    name: field for name, field in RUN_FIELDS.items() if name != "callback_every"
+}  # Only Python has callbacks.
 WRAPPER_HELP = "Put around the environment, as module:Class or 'module:Class(key=value, ...)'. Repeat it for more."
 _EPILOG = "A switch is turned off with --no-, as in --no-dueling. Name an agent before --help to list its settings."
 
@@ -46,11 +33,10 @@ class Request(NamedTuple):
         experiment: The agent and the environment, with their settings.
         options: The run's options that some layer set.
         arguments: The command line as argparse read it.
-        preset: The name of the preset that was used.
+        preset: The name of the preset with which a new run begins.
         given: The settings that --config or a flag set.
         own: The values of the command's own settings.
         given_environment_arguments: The environment's arguments that --config or a flag set.
-        preset_values: The preset's settings, whether or not a later layer replaced them.
     """
 
     experiment: Experiment
@@ -60,11 +46,6 @@ class Request(NamedTuple):
     given: set[str]
     own: dict[str, Any]
     given_environment_arguments: dict[str, object]
-    preset_values: dict[str, Any]
-
-    def given_options(self) -> dict[str, Any]:
-        """The options without the preset's, which must not replace those that a run has saved."""
-        return {name: value for name, value in self.options.items() if name in self.given}
 
 
 def make_parser(command: str) -> Parser:
@@ -82,78 +63,50 @@ def make_parser(command: str) -> Parser:
     return parser
 
 
-def run_fields_beside(agent_fields: Collection[str]) -> dict[str, settings.Field]:
-    """The settings that every agent has. An agent's own field keeps its flag from an option that came later."""
-    taken = _LATER_OPTIONS.intersection(agent_fields) | {"callback_every"}  # Only Python has callbacks.
-    return {name: field for name, field in RUN_FIELDS.items() if name not in taken}
-
-
 def read_request(parser: Parser, arguments: Sequence[str], own: Mapping[str, settings.Field] | None = None) -> Request:
     """Reads a command line. `own` are settings that the command has for itself."""
+    own = own or {}
+    _add_flags(parser, own)
     if not arguments or arguments[0].startswith("-"):
-        _add_flags(parser, own or {}, {})
         if not {"-h", "--help"} & set(arguments):
             parser.error("give AGENT and ENV first, as in: dqn CartPole-v1")
         parser.print_help()
         sys.exit(0)
     builder_class = registry.find(arguments[0])
-    agent_fields = registry.config_fields(builder_class)
-    own_names = _add_flags(parser, own or {}, agent_fields)
-    parser.add_settings(builder_class.__name__, agent_fields)
+    parser.add_settings(builder_class.__name__, registry.config_fields(builder_class))
     parsed, flags = parser.parse(arguments)
-    own_values = {name: flags.pop(name) for name in own_names if name in flags}
-    flags |= {name: getattr(parsed, name) for name in ("wrapper", "network") if name in parsed and name not in flags}
+    own_values = {name: flags.pop(name) for name in own if name in flags}
+    flags |= {name: getattr(parsed, name) for name in ("wrapper", "network") if name in parsed}
     flags["env_arg"] = dict(map(environment_argument, parsed.env_arg))
 
-    resumed = _run_of(builder_class, parsed.out) if getattr(parsed, "resume", False) else None
-    layered = layering.combine(
-        builder_class,
-        parsed.environment,
-        flags,
-        RUN_FIELDS,
-        use_preset=not parsed.no_preset,
-        config=parsed.config,
-        resumed=RunConfig.read(resumed) if resumed else None,
+    sources = layering.read_sources(
+        builder_class, parsed.environment, flags, RUN_FIELDS, use_preset=not parsed.no_preset, config=parsed.config
     )
-    fields = layered.fields
-    if resumed and "wrappers" not in fields:
-        fields["wrappers"] = recording.saved_wrappers(resumed)
-    origin = resumed or _run_of(builder_class, layered.options.get("init_from"))
-    if origin and "network_factory" not in fields:
-        fields["network_factory"] = recording.saved_network_factory(origin, builder_class)
+    if parsed.sibling_run:
+        sources = sources._replace(sibling=RunConfig.read(RunDirectory(parsed.sibling_run)))
+    is_resumed = getattr(parsed, "resume", False) and parsed.out and RunDirectory(parsed.out).holds_run()
+    resolved = layering.resolve(sources, RunDirectory(parsed.out) if is_resumed else None)
+    experiment = Experiment(**resolved.fields, resolved=resolved)
     return Request(
-        experiment=Experiment(**fields),
-        options=layered.options,
+        experiment=experiment,
+        options={**experiment.preset_options, **experiment.options},
         arguments=parsed,
-        preset=layered.preset,
-        given=layered.given,
+        preset=None if is_resumed else resolved.preset,
+        given={*sources.given.agent, *sources.given.run},
         own=own_values,
-        given_environment_arguments=layered.given_environment_arguments,
-        preset_values=layered.preset_values,
+        given_environment_arguments=dict(sources.given.environment_arguments),
     )
 
 
-def _add_flags(parser: Parser, own: Mapping[str, settings.Field], agent_fields: Collection[str]) -> list[str]:
-    """Adds the flags that are not the agent's, and returns the names of the command's own settings among them."""
+def _add_flags(parser: Parser, own: Mapping[str, settings.Field]) -> None:
+    """Adds the flags that are not the agent's."""
     unset = argparse.SUPPRESS
-    if "wrapper" not in agent_fields:
-        parser.add_argument("--wrapper", action="append", default=unset, metavar="CLASS", help=WRAPPER_HELP)
-    if "network" not in agent_fields:
-        help_text = "Makes the networks from the environment's spec, as module:function or file.py:function."
-        parser.add_argument("--network", default=unset, metavar="FUNCTION", help=help_text)
-    taken = _LATER_OPTIONS.intersection(agent_fields)
-    own_fields = {name: field for name, field in own.items() if name not in taken}
-    parser.add_settings(parser.prog.removeprefix("acmekit "), own_fields)
-    parser.add_settings("run", run_fields_beside(agent_fields))
-    return list(own_fields)
-
-
-def _run_of(builder_class: type, out: str | None) -> RunDirectory | None:
-    """The directory at this path, if it holds a run of this agent."""
-    if not (out and RunDirectory(out).holds_run()):
-        return None
-    directory = RunDirectory(out)
-    return directory if RunConfig.read(directory).builder.name == builder_class.__name__ else None
+    parser.add_argument("--wrapper", action="append", default=unset, metavar="CLASS", help=WRAPPER_HELP)
+    help_text = "Makes the networks from the environment's spec, as module:function or file.py:function."
+    parser.add_argument("--network", default=unset, metavar="FUNCTION", help=help_text)
+    parser.add_argument("--sibling-run", help=argparse.SUPPRESS)  # How a sweep adds a seed to those that it has.
+    parser.add_settings(parser.prog.removeprefix("acmekit "), own)
+    parser.add_settings("run", RUN_FLAGS)
 
 
 def environment_argument(text: str) -> tuple[str, object]:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import os
 import re
 import subprocess
@@ -11,7 +12,6 @@ import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from acmekit.builders import registry
 from acmekit.cli.layering import Request
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
@@ -58,13 +58,16 @@ def _start(out: Path, arguments: Sequence[str], threads: int) -> subprocess.Pope
     out.parent.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", "acmekit.cli.die_with_parent", "train", *arguments, "--resume", "--out", str(out)]
     environment = {"NPROC": str(threads), "OMP_NUM_THREADS": str(threads), **os.environ}  # NPROC sizes XLA's pool.
-    with open(log_of(out), "ab") as log:  # In a session of its own, so that Ctrl-C stops it once, not twice.
+    private = functools.partial(os.open, mode=0o600)  # The log has whatever the environment prints.
+    with open(log_of(out), "ab", opener=private) as log:
+        # In a session of its own, so that Ctrl-C stops it once, not twice.
         return subprocess.Popen(
             command, env=environment, start_new_session=True, stdin=subprocess.PIPE, stdout=log, stderr=log
         )
 
 
-def _runs_in(folder: Path) -> Iterator[RunDirectory]:
+def runs_in(folder: Path) -> Iterator[RunDirectory]:
+    """The seeds that one point of a grid already has."""
     return filter(RunDirectory.holds_run, map(RunDirectory, sorted(folder.glob("seed*"))))
 
 
@@ -74,34 +77,19 @@ class Point:
     def __init__(self, request: Request, spaces: Spaces) -> None:
         self._request = request
         context = RunContext(request.experiment, parse_options(request.options), spaces, RunDirectory("."))
-        self._wanted = Identity.of(recording.describe(context))
-
-    def flags_of_older_runs(self, folder: Path) -> list[str]:
-        """Flags with which new seeds match the folder's, where those began before today's settings and presets."""
-        first = next(_runs_in(folder), None)
-        if first is None:
-            return []
-        run, request = RunConfig.read(first), self._request
-        recorded = run.builder.config
-        if recorded.keys() >= self._wanted.settings.keys():
-            return []
-        fields = registry.config_fields(type(request.experiment.builder))
-        values = {name: field.parse(recorded[name]) for name, field in fields.items() if name in recorded}
-        values = {name: value for name, value in values.items() if value != fields[name].default}
-        values |= {name: getattr(run.options, name) for name in request.options} | {"steps": run.steps}
-        flags = ["--no-preset"]
-        for name, value in values.items():
-            if name not in request.given:
-                flags.append(f"--{name}={' '.join(map(str, value)) if isinstance(value, tuple) else value}")
-        return flags
+        config = recording.describe(context)
+        self._wanted = Identity.of(config)
+        self._run_shares = set(config.run_shares)
 
     def require_same_runs(self, folder: Path) -> None:
         """Refuses a folder with a seed that was trained otherwise, since adding to it would mix the two."""
-        for directory in _runs_in(folder):
+        for directory in runs_in(folder):
             config, summary = RunConfig.read(directory), read_summary(directory)
             saved = Identity.of(config)
             aspects = (Aspect.AGENT, Aspect.ENVIRONMENT, Aspect.SETTINGS, Aspect.LAUNCH)
-            problems = [f"{name} {old}, not {new}" for name, old, new in saved.differences(self._wanted, *aspects)]
+            following = self._run_shares.intersection(config.run_shares)  # They differ if the steps do.
+            differences = saved.differences(self._wanted, *aspects)
+            problems = [f"{name} {old}, not {new}" for name, old, new in differences if name not in following]
             if not (summary and summary.status == "failed"):  # The edit may be what mends it.
                 edits = saved.differences(self._wanted, Aspect.CODE)
                 problems += [f"other or since edited code for its {each.name.removesuffix('_code')}" for each in edits]
@@ -122,7 +110,7 @@ class Point:
         if not directory.holds_run():
             return True
         config = RunConfig.read(directory)
-        options = parse_options(self._request.given_options(), config)
+        options = parse_options(self._request.experiment.options, config)
         wanted = dataclasses.replace(self._wanted, stop_at_return=options.stop_at_return)
         is_renamed = options.name != config.options.name
         return is_renamed or identity.has_work_left(Identity.of(config), read_summary(directory), wanted)

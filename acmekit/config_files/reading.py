@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
-_ENVIRONMENT_SECTIONS = ("env_arg", "env_args")
+_ENVIRONMENT_SECTION = "env_arg"
 _WORDS: dict[str, object] = {
     **dict.fromkeys(("true", "yes", "on"), True),
     **dict.fromkeys(("false", "no", "off"), False),
@@ -83,11 +83,7 @@ def _require_no_sections(content: dict[str, Any]) -> None:
     sections = []
     for key, value in content.items():
         name = _setting_name(key)
-        if (
-            isinstance(value, dict)
-            and name not in _ENVIRONMENT_SECTIONS
-            and not foreign_names.without_counterpart(name)
-        ):
+        if isinstance(value, dict) and name != _ENVIRONMENT_SECTION and not foreign_names.without_counterpart(name):
             sections.append(key)
     if sections:
         shown = ", ".join(f"{key:.40}" for key in sections[:3]) + (", ..." if len(sections) > 3 else "")
@@ -121,7 +117,7 @@ def parse_yaml(text: str) -> Any:
 
 def _parse_yaml_file(text: str) -> Any:
     """As `parse_yaml`, without the sections that are there only for their anchors."""
-    return yaml_text.load(text, MAX_DEPTH, MAX_BYTES, lambda key: _setting_name(key) not in _ENVIRONMENT_SECTIONS)
+    return yaml_text.load(text, MAX_DEPTH, MAX_BYTES, lambda key: _setting_name(key) != _ENVIRONMENT_SECTION)
 
 
 def guess_type(value: object) -> Any:

@@ -5,13 +5,15 @@ import logging
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from acmekit import acme_compat, settings
+from acmekit.builders import registry
 from acmekit.errors import UsageError
+from acmekit.launch.engine_choice import with_engine
 from acmekit.launch.probing import probe
-from acmekit.replay.served import access
 from acmekit.runs import RunDirectory
 from acmekit.runs.code import scripts
 from acmekit.runs.config import RunConfig
@@ -22,6 +24,7 @@ from acmekit.runs.summary import read_summary
 from acmekit.training import recording
 from acmekit.training.context import RunContext
 from acmekit.training.experiment import Experiment
+from acmekit.training.recording import code_records
 
 _log = logging.getLogger(__name__)
 
@@ -47,13 +50,16 @@ def prepare(
     saved = RunConfig.read(directory) if directory.holds_run() else None  # This refuses another program's config.json.
     if overwrite:
         saved = None
-    options = parse_options({**({} if saved else experiment.preset_options), **experiment.options, **values}, saved)
+    given = _parse_given({**experiment.options, **values})
+    options = parse_options(given if saved else {**experiment.preset_options, **given}, saved)
+    experiment = experiment.for_run(given, directory if saved else None)
+    options = with_engine(options, experiment, values, is_resumed=saved is not None)
     if overwrite:
         _require_replaceable(directory, resume, options)
     _require_fitting_options(experiment, options)
-    if options.listen_all and options.replay == "memory" and options.launcher != "single":
-        access.require_token()
-    if options.init_from and experiment.network_factory is None:
+    if saved and experiment.resolved and saved.builder.name == type(experiment.builder).__name__:
+        experiment = _with_saved_code(experiment, experiment.resolved.sources.given.code, saved, directory)
+    elif options.init_from and experiment.network_factory is None:
         origin = directory if saved else RunDirectory(options.init_from)  # Its weights would fit no other networks.
         network_factory = recording.saved_network_factory(origin, type(experiment.builder))
         experiment = dataclasses.replace(experiment, network_factory=network_factory)
@@ -63,6 +69,22 @@ def prepare(
     elif saved:
         experiment = recording.as_trained(experiment, directory)
     return probe(experiment, options, directory, recording.spaces_of(saved) if saved else None)
+
+
+def _with_saved_code(
+    experiment: Experiment, given: Collection[str], saved: RunConfig, directory: RunDirectory
+) -> Experiment:
+    """The experiment with the run's wrappers, networks and evaluation environment, where it gives none itself."""
+    code: dict[str, Any] = {}
+    if "wrappers" not in given:
+        code["wrappers"] = recording.saved_wrappers(directory)
+    if saved.networks and "network_factory" not in given:
+        code["network_factory"] = code_records.load(saved.networks, "network_factory", directory)
+    if saved.eval_environment and experiment.eval_environment_factory is None:
+        code["eval_environment_factory"] = code_records.load(
+            saved.eval_environment, "eval_environment_factory", directory
+        )
+    return dataclasses.replace(experiment, **code)
 
 
 def _require_replaceable(directory: RunDirectory, resume: bool, options: RunOptions) -> None:
@@ -97,9 +119,13 @@ def _require_fitting_options(experiment: Experiment, options: RunOptions) -> Non
             )
 
 
+def _parse_given(values: Mapping[str, object]) -> dict[str, Any]:
+    return settings.parse_all(values, settings.describe(RunOptions), "the run's options")
+
+
 def parse_options(values: Mapping[str, object], saved: RunConfig | None = None) -> RunOptions:
     """The options as a run records them. Where it continues `saved`, those that are not given stay as they were."""
-    given = settings.parse_all(values, settings.describe(RunOptions), "the run's options")
+    given = _parse_given(values)
     options = RunOptions(**(for_resuming(saved.options, given) if saved else given))
     if options.init_from:
         return dataclasses.replace(options, init_from=str(RunDirectory(options.init_from)))
@@ -138,7 +164,7 @@ def require_checkpoints(directory: RunDirectory) -> None:
 
 
 def _new_path(experiment: Experiment) -> Path:
-    agent = type(experiment.builder).__name__.removesuffix("Builder").lower()
+    agent = re.sub(r"\W+", "-", registry.label(experiment.builder)).strip("-").lower()
     task = re.split(r"[:/]", getattr(experiment.environment_factory, "name", "run"))[-1]
     name = f"{agent}-{task}-seed{experiment.seed}-{time.strftime('%Y%m%d-%H%M%S')}"
     path = Path("runs", name)

@@ -5,11 +5,13 @@ import dataclasses
 import logging
 
 from acmekit import acme_compat
+from acmekit.builders import LearnerConfig
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.logs import logging_to
 from acmekit.runs.options import RunOptions
+from acmekit.settings import spelled
 from acmekit.system.stopping import Stop
 from acmekit.system.watchdog import Watchdog
 from acmekit.training import environments, seeds
@@ -33,10 +35,27 @@ def probe(experiment: Experiment, options: RunOptions, directory: RunDirectory, 
         on_refusal.callback(prebuilt.close)
         start = directory.checkpoints.newest_step() if saved else 0
         spaces = _build(experiment, options, saved, start, prebuilt)
+        if prebuilt.vector_size and acme_compat.is_on_policy(experiment.builder):  # Its rollouts' size follows this.
+            options = dataclasses.replace(options, num_envs=prebuilt.vector_size)
+        if not start:
+            _require_an_update(experiment, options)
         on_refusal.pop_all()
-    if prebuilt.vector_size and acme_compat.is_on_policy(experiment.builder):  # The size of its rollouts follows this.
-        options = dataclasses.replace(options, num_envs=prebuilt.vector_size)
     return RunContext(experiment, options, spaces, directory, prebuilt)
+
+
+def _require_an_update(experiment: Experiment, options: RunOptions) -> None:
+    """Refuses a run that would end before its first update, where its config can tell."""
+    config = acme_compat.config_of(experiment.builder)
+    if experiment.is_offline or not isinstance(config, LearnerConfig):
+        return
+    needed = config.steps_before_learning(num_envs_of(experiment, options) * options.num_actors)
+    if experiment.budget < needed:
+        causes = ("num_envs", "unroll_length") if acme_compat.is_on_policy(experiment.builder) else ("min_replay_size",)
+        raise UsageError(
+            f"this run would make no update, as the first needs {needed:,} steps and the run has "
+            f"{experiment.budget:,}.\n"
+            f"Raise {spelled('max_num_actor_steps')}, or lower {' or '.join(map(spelled, causes))}."
+        )
 
 
 def _build(experiment: Experiment, options: RunOptions, saved: Spaces | None, start: int, prebuilt: Prebuilt) -> Spaces:

@@ -7,12 +7,16 @@ from acmekit import specs
 from acmekit.errors import UsageError
 from acmekit.runs import changes
 from acmekit.runs.config import RunConfig
-from acmekit.runs.identity import Aspect, Identity
+from acmekit.runs.identity import Aspect, Difference, Identity
+from acmekit.settings import spelled
 from acmekit.training import recording
 from acmekit.training.checkpointer import progress_of
 from acmekit.training.context import RunContext
 
 _log = logging.getLogger(__name__)
+
+# The launcher and the engine are not among them, as a resume may have to choose others by itself.
+_OPTIONS_OF_A_RESULT = ("num_envs", "init_from", "eval_episodes", "eval_max_steps")
 
 
 def require_same_task(saved: RunConfig, config: RunConfig, context: RunContext) -> None:
@@ -23,19 +27,39 @@ def require_same_task(saved: RunConfig, config: RunConfig, context: RunContext) 
     specs.require_same(context.spaces.environment_spec(), saved_spec, "the environment")
 
 
-def warn_of_unused_changes(saved: RunConfig, config: RunConfig, context: RunContext) -> None:
-    """Says how a finished run differs from the one that was asked for, as its result is given unchanged."""
+def require_same_result(saved: RunConfig, config: RunConfig, context: RunContext) -> None:
+    """Refuses to give a finished run's result for another run than the one that it was."""
+    differences = Identity.of(saved).differences(Identity.of(config), Aspect.SETTINGS, Aspect.SEED, Aspect.CODE)
+    for name in _OPTIONS_OF_A_RESULT:
+        differences.append(Difference(name, getattr(saved.options, name), getattr(config.options, name)))
+    for name, old, new in differences:
+        if old != new and name not in config.run_shares:
+            what = (
+                f"other code for its {name.removesuffix('_code')}"
+                if name.endswith("_code")
+                else f"{name} {old}, not {new}"
+            )
+            length = spelled("updates" if config.offline else "steps")
+            raise UsageError(
+                f"the run in {context.directory} has already finished with {what}.\n"
+                f"Raise {length} to go on with the change, overwrite the run, or use another --out."
+            )
     changes.warn_of_changed_code(saved, config)
-    for name, old, new in Identity.of(saved).differences(Identity.of(config), Aspect.SETTINGS, Aspect.SEED):
-        _log.warning(f"this run has already finished with {name} {old}, not {new}. Overwrite it, or use another --out.")
+
+
+warn_of_unused_changes = require_same_result
 
 
 def with_changes(saved: RunConfig, config: RunConfig, context: RunContext) -> RunConfig:
-    """`config` with the run's history of changes. It warns of the code and the settings that change now."""
+    """`config` with the run's history. It warns of the code, the settings and the data that change now."""
+    config = dataclasses.replace(config, preset=saved.preset, given=sorted({*saved.given, *config.given}))
     old, wanted = Identity.of(saved), Identity.of(config)
     changes.warn_of_changed_code(saved, config)
-    for change in old.differences(wanted, Aspect.SETTINGS, Aspect.SEED):
-        _log.warning(f"{change.name} changes from {change.old} to {change.new}")
+    for name, before, now in old.differences(wanted, Aspect.SETTINGS, Aspect.SEED):
+        if name in config.run_shares:
+            _log.info(f"{name} follows the run's length, from {before} to {now}")
+        else:
+            _log.warning(f"{name} changes from {before} to {now}")
 
     differences = old.differences(wanted, Aspect.CODE, Aspect.SETTINGS, Aspect.SEED, Aspect.LAUNCH)
     differences += changes.edited_files(saved, config)

@@ -92,8 +92,10 @@ class RunConfig:
     """Those put around the environments, innermost first."""
     preset: str | None = None
     """The preset with which the run began, as in "dqn CartPole-v1"."""
+    given: list[str] = dataclasses.field(default_factory=list)
+    """The settings that a flag, a keyword or a config file has given, at any launch."""
     run_shares: list[str] = dataclasses.field(default_factory=list)
-    """The schedules that are a share of the run, and so follow its length. The user gave the others."""
+    """The schedules that came from that preset, and so follow the run's length."""
     dataset_sha256: str | None = None
     """The hash of the files of the agent's data set, if it has one."""
 
@@ -141,6 +143,7 @@ class RunConfig:
             offline=content["offline"],
             wrappers=[files.from_json(FactoryRecord, wrapper) for wrapper in content["wrappers"]],
             preset=content["preset"],
+            given=content["given"],
             run_shares=content["run_shares"],
             dataset_sha256=content["dataset_sha256"],
         )
@@ -171,6 +174,7 @@ class RunConfig:
             "offline": self.offline,
             "wrappers": [wrapper.to_json() for wrapper in self.wrappers],
             "preset": self.preset,
+            "given": self.given,
             "run_shares": self.run_shares,
             "dataset_sha256": self.dataset_sha256,
         }

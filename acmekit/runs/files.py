@@ -17,14 +17,15 @@ Record = TypeVar("Record")
 _signature: Callable[[type], inspect.Signature] = functools.cache(inspect.signature)
 
 
-def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
+def write_atomically(path: Path, content: bytes, durable: bool = True, private: bool = False) -> None:
     """Replaces a file in one move, so that a reader sees either the old content or the new.
 
-    With `durable`, the content is on the disk, not only in the system's cache, when this returns.
+    With `durable`, the content is on the disk, not only in the system's cache, when this returns. With
+    `private`, only its owner can read it.
     """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        with open(partial, "wb") as file:
+        with open(partial, "wb", opener=functools.partial(os.open, mode=0o600 if private else 0o666)) as file:
             file.write(content)
             if durable:
                 file.flush()
@@ -34,9 +35,9 @@ def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: object, durable: bool = True) -> None:
+def write_json(path: Path, value: object, durable: bool = True, private: bool = False) -> None:
     """Writes a value as indented JSON, by way of `write_atomically`."""
-    write_atomically(path, json.dumps(value, indent=1).encode() + b"\n", durable)
+    write_atomically(path, json.dumps(value, indent=1).encode() + b"\n", durable, private)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from acmekit import privacy
 from acmekit.runs.code.fingerprint import are_comparable
 from acmekit.runs.config import FactoryRecord, RunConfig
 from acmekit.runs.summary import RunResult
@@ -31,7 +32,7 @@ class Aspect(enum.Enum):
     """What the user's own builder, environments and networks do."""
     SPECS = enum.auto()
     SETTINGS = enum.auto()
-    """The builder's settings, and the environment's arguments and wrappers."""
+    """The builder's settings and data set, and the environment's arguments and wrappers."""
     SEED = enum.auto()
     LAUNCH = enum.auto()
     BUDGET = enum.auto()
@@ -48,7 +49,7 @@ class Difference(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """What a run's config says about what it learns, as values that JSON can hold."""
+    """What a run's config says about what it learns, as values that JSON can hold. Text arguments are only tags."""
 
     agent: str
     """The name of the builder's class."""
@@ -84,6 +85,7 @@ class Identity:
     """Whether `steps` counts updates."""
     wrappers: list[str] = dataclasses.field(default_factory=list)
     """The name and the arguments of each, innermost first."""
+    dataset_sha256: str | None = None
 
     @classmethod
     def of(cls, config: RunConfig) -> "Identity":
@@ -95,7 +97,7 @@ class Identity:
             label=config.builder.label,
             environment=short_name(environment.name) if environment.name else None,
             environment_function=environment.id or (environment.reference and short_name(environment.reference)),
-            environment_arguments=environment.arguments,
+            environment_arguments=privacy.shareable_arguments(environment.arguments),
             eval_environment=_in_words(config.eval_environment),
             eval_max_steps=config.options.eval_max_steps,
             networks=_in_words(config.networks),
@@ -112,6 +114,7 @@ class Identity:
             changes=[f"{each.name} was {each.old} until step {each.actor_steps}" for each in changes],
             offline=config.offline,
             wrappers=wrappers_in_words(config),
+            dataset_sha256=config.dataset_sha256,
         )
 
     def differences(self, new: "Identity", *aspects: Aspect) -> list[Difference]:
@@ -144,16 +147,20 @@ class Identity:
         return found
 
     def _values(self, aspect: Aspect) -> dict[str, object]:
+        task: dict[str, object] = {"env_arg": self.environment_arguments, "--wrapper": self.wrappers}
         by_aspect: dict[Aspect, dict[str, object]] = {
             Aspect.AGENT: {"agent": self.agent},
             Aspect.ENVIRONMENT: {"environment": self.environment} if self.environment else {},
             Aspect.SPECS: {"specs": self.specs},
-            Aspect.SETTINGS: self.settings | {"env_arg": self.environment_arguments, "--wrapper": self.wrappers},
+            Aspect.SETTINGS: self.settings | self._data() | task,
             Aspect.SEED: {"seed": self.seed},
             Aspect.LAUNCH: self.launch,
             Aspect.BUDGET: {"steps": self.steps, "stop_at_return": self.stop_at_return},
         }
         return by_aspect[aspect]
+
+    def _data(self) -> dict[str, object]:
+        return {"dataset_sha256": self.dataset_sha256[:8]} if self.dataset_sha256 else {}
 
     def without_seed(self) -> dict[str, object]:
         """The values that all seeds of one experiment share, under the names that a report shows."""
@@ -168,6 +175,7 @@ class Identity:
             "spaces": self.spaces,
             "updates" if self.offline else "steps": self.steps,
             **self.settings,
+            **self._data(),
             **self.launch,
             "overlap": self.overlap,
             "stop_at_return": self.stop_at_return,
@@ -192,7 +200,9 @@ def _in_words(factory: FactoryRecord | None) -> str | None:
     if factory is None:
         return None
     name = short_name(factory.name or factory.reference or "a script's")
-    return f"{name} {factory.arguments}" if factory.arguments else name + _arguments_in_words(factory)
+    if factory.arguments:
+        return f"{name} {privacy.shareable_arguments(factory.arguments)}"
+    return name + _arguments_in_words(factory)
 
 
 def wrappers_in_words(config: RunConfig) -> list[str]:
@@ -208,7 +218,7 @@ def _arguments_in_words(factory: FactoryRecord) -> str:
         return ""
     arguments, keywords = ast.literal_eval(factory.partial)
     words = [*map(repr, arguments), *(f"{name}={value!r}" for name, value in sorted(keywords.items()))]
-    return f"({', '.join(words)})"
+    return privacy.shareable_call(f"({', '.join(words)})")
 
 
 def has_work_left(saved: Identity, summary: RunResult | None, wanted: Identity) -> bool:

@@ -8,13 +8,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from acmekit import privacy
+
 _NOT_NORMALISED = {"normalise_observations": False, "normalise_rewards": False, "cnn": "nature"}
 # A family of configs, users' subclasses included, is known by settings that all its runs of format 1 recorded.
 # Beside them is how those runs were trained, for each later setting whose default would be another way.
 _ADDED_SETTINGS: dict[tuple[str, ...], Mapping[str, object]] = {
-    ("huber_loss_parameter", "actor_priorities"): _NOT_NORMALISED,  # DQN
+    ("huber_loss_parameter", "actor_priorities"): {
+        **_NOT_NORMALISED,
+        "adam_eps": 1e-8,
+        "dueling_streams": False,
+    },  # DQN
     ("rescaling_epsilon", "epsilon_per_actor"): _NOT_NORMALISED,  # R2D2
-    ("initial_temperature", "target_entropy", "random_steps"): _NOT_NORMALISED,  # SAC
+    ("initial_temperature", "target_entropy", "random_steps"): {  # SAC
+        **_NOT_NORMALISED,
+        "policy_critic": "min",
+        "critic_width_factor": 1,
+    },
     ("logit_penalty", "independent_critics"): _NOT_NORMALISED,  # MADDPG
     ("vtrace_lambda", "max_rho", "shared_torso"): {  # IMPALA
         **_NOT_NORMALISED,
@@ -40,21 +50,43 @@ def _from_format_1(config: dict[str, Any]) -> None:
     absent: dict[str, object] = {"specs": {}, "versions": {}, "changes": [], "offline": False, "wrappers": []}
     for key, value in absent.items():
         config.setdefault(key, value)
-    config.update(preset=None, run_shares=[], dataset_sha256=None)  # Its schedules stay as they were recorded.
+    config.update(
+        preset=None, given=[], run_shares=[], dataset_sha256=None
+    )  # Its schedules stay as they were recorded.
     # Before `overlap` was an option, acting and learning overlapped only across processes.
     config["options"].setdefault("overlap", config["options"].get("launcher", "single") != "single")
-    _complete_builder(config["builder"])
+    if not config["options"].get("save_replay"):  # False was the default, and none is today's.
+        config["options"]["save_replay"] = None
+    for change in config["changes"]:
+        _hide_text(change)
+    _complete_builder(config["builder"], config["spaces"])
     for environment in (config["environment"], config.get("eval_environment")):
         if environment and environment.get("name"):
             _complete_named_environment(environment, config["spaces"])
 
 
-def _complete_builder(builder: dict[str, Any]) -> None:
+def _hide_text(change: dict[str, Any]) -> None:
+    """Reports show a run's changes, so each text argument in them gives way to its tag."""
+    for side in ("old", "new"):
+        if change["name"] == "env_arg":
+            change[side] = privacy.shareable_arguments(change[side])
+        elif change["name"] == "--wrapper":
+            change[side] = [privacy.shareable_call(wrapper) for wrapper in change[side]]
+
+
+def _complete_builder(builder: dict[str, Any], spaces: Mapping[str, Any]) -> None:
     settings = builder["config"]
     for family, added in _ADDED_SETTINGS.items():
         if settings.keys() >= set(family):
             for name, value in added.items():
                 settings.setdefault(name, value)
+    # These had no effect, and are now refused.
+    if settings.get("hindsight") is False and "hindsight_goals" in settings:
+        settings.update(hindsight_strategy="future", hindsight_goals=4)
+    if "dataset_share" in settings and not settings.get("dataset"):
+        settings["dataset_share"] = 0.25
+    if "independent_critics" in settings and "use_state" in settings and not spaces.get("state"):
+        settings["use_state"] = False
 
     # Some presets of DQN and SAC chose another algorithm.
     builder["label"] = builder["name"].removesuffix("Builder")

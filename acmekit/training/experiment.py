@@ -9,6 +9,7 @@ from typing import Any
 from acmekit import acme_compat, protocols, references, settings
 from acmekit.builders import registry
 from acmekit.errors import UsageError
+from acmekit.runs import RunDirectory
 from acmekit.runs.options import RunOptions
 from acmekit.settings import setting, spelled
 from acmekit.training import layering
@@ -16,8 +17,9 @@ from acmekit.training.run_state import Callback
 
 _FUNCTIONS = ("environment_factory", "network_factory", "logger_factory", "eval_environment_factory", "on_evaluation")
 _PASSED_ON = ("logger_factory", "eval_environment_factory", "on_evaluation", "callbacks")
+_LENGTH_AND_SEED = {"max_num_actor_steps": "steps", "updates": "updates", "seed": "seed"}
+_CODE = ("environment_factory", "wrappers", "network_factory")
 _OTHER_NAMES = {"max_num_actor_steps": "steps", "wrappers": "wrapper", "network_factory": "network"}
-_UPDATES = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +29,9 @@ class Experiment(settings.Settings):
     builder: protocols.Builder
     environment_factory: Callable[..., object]
     """`(seed)`, returning a Gymnasium, dm_env or PettingZoo parallel environment."""
-    max_num_actor_steps: int = setting(100_000, "Environment steps, over all actors and environments.", minimum=1)
+    max_num_actor_steps: int = setting(
+        layering.DEFAULT_STEPS, "Environment steps, over all actors and environments.", minimum=1
+    )
     seed: int = setting(0, "Seeds the weights, the exploration and the environments.", minimum=0)
     network_factory: Callable[..., object] | None = None
     """`(environment_spec)`, in place of the builder's `make_networks`."""
@@ -36,9 +40,11 @@ class Experiment(settings.Settings):
     eval_environment_factory: Callable[..., object] | None = None
     """Builds the environments in which the policy is evaluated, where they differ from those of training."""
     on_evaluation: Callable[[dict[str, Any]], object] | None = None
-    """Given each evaluation's row, in the learner's process. A true result finishes the run early."""
+    """Given each evaluation's row, in the learner's process. Returning True finishes the run early."""
     updates: int | None = setting(
-        None, f"For an offline agent, gradient updates, in place of steps. With none, {_UPDATES:,}.", minimum=1
+        None,
+        f"For an offline agent, gradient updates, in place of steps. With none, {layering.DEFAULT_UPDATES:,}.",
+        minimum=1,
     )
     _: dataclasses.KW_ONLY
     wrappers: Sequence[Any] = ()
@@ -49,6 +55,8 @@ class Experiment(settings.Settings):
     """Keywords for `run`, which that function's own replace."""
     preset_options: Mapping[str, object] = dataclasses.field(default_factory=dict, hash=False)
     """Keywords for `run` that apply only to a new run, and only where no others are given."""
+    resolved: layering.Resolved | None = dataclasses.field(default=None, repr=False, compare=False)
+    """How `from_preset` or the command line came to these values. With None, they are all the user's own."""
 
     @classmethod
     def from_preset(
@@ -79,10 +87,42 @@ class Experiment(settings.Settings):
             )
         passed_on = {name: keywords.pop(name) for name in _PASSED_ON if name in keywords}
         given = {_OTHER_NAMES.get(name, name): value for name, value in keywords.items()}
-        layered = layering.combine(builder_class, environment, given, RUN_FIELDS, preset, config)
-        options = {name: value for name, value in layered.options.items() if name in layered.given}
-        preset_options = {name: value for name, value in layered.options.items() if name not in options}
-        return cls(**layered.fields, **passed_on, options=options, preset_options=preset_options)
+        resolved = layering.resolve(
+            layering.read_sources(builder_class, environment, given, RUN_FIELDS, preset, config)
+        )
+        return cls(**resolved.fields, **passed_on, resolved=resolved)
+
+    def for_run(self, options: Mapping[str, object], resumed: RunDirectory | None) -> "Experiment":
+        """The experiment with the settings that it left open decided again, now that its run is known.
+
+        Args:
+            options: The parsed options that the user gave, here and to `run`.
+            resumed: The run that is continued.
+        """
+        if self.resolved is None:
+            return self
+        built, config = self.resolved.fields["builder"], acme_compat.config_of(self.builder)
+        if type(config) is not type(acme_compat.config_of(built)):  # Another agent has been put in its place.
+            return dataclasses.replace(self, resolved=None)
+        sources = self.resolved.sources
+        given = sources.given | self._edits(self.resolved) | layering.Layer(run=options)
+        resolved = layering.resolve(sources._replace(given=given), resumed)
+        builder = resolved.fields["builder"]
+        if changes := _changed_settings(self.builder, builder):
+            builder = builder if self.builder is built else acme_compat.copy_with_settings(self.builder, changes)
+        else:
+            builder = self.builder
+        fields = {name: resolved.fields[name] for name in (*_LENGTH_AND_SEED, *_CODE)}
+        return dataclasses.replace(self, builder=builder, **fields, resolved=resolved)
+
+    def _edits(self, resolved: layering.Resolved) -> layering.Layer:
+        """What `dataclasses.replace` has changed since the experiment was made. It counts as given."""
+        edited = [name for name in (*_LENGTH_AND_SEED, *_CODE) if getattr(self, name) != resolved.fields[name]]
+        return layering.Layer(
+            agent=_changed_settings(resolved.fields["builder"], self.builder),
+            run={_LENGTH_AND_SEED[name]: getattr(self, name) for name in edited if name in _LENGTH_AND_SEED},
+            code={name: getattr(self, name) for name in edited if name in _CODE},
+        )
 
     def __post_init__(self) -> None:
         for name, field in settings.describe(Experiment).items():
@@ -121,7 +161,14 @@ class Experiment(settings.Settings):
     @property
     def budget(self) -> int:
         """The length of the run: its environment steps or, if it is offline, its updates."""
-        return (self.updates or _UPDATES) if self.is_offline else self.max_num_actor_steps
+        return (self.updates or layering.DEFAULT_UPDATES) if self.is_offline else self.max_num_actor_steps
+
+
+def _changed_settings(old: protocols.Builder, new: protocols.Builder) -> dict[str, object]:
+    """The new builder's value of each setting in which two builders with one kind of config differ."""
+    before, now = acme_compat.config_of(old), acme_compat.config_of(new)
+    names = settings.describe(type(now)) if dataclasses.is_dataclass(now) else {}
+    return {name: getattr(now, name) for name in names if getattr(now, name) != getattr(before, name)}
 
 
 def as_callbacks(given: Any) -> tuple[Callback, ...]:

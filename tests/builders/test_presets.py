@@ -1,40 +1,90 @@
-"""Who gets the variant that a preset chooses, and which variants cannot be mixed."""
+"""Who inherits a preset, how its schedules follow the run, and which variants cannot be mixed."""
+
+import dataclasses
 
 import numpy as np
 import pytest
 
-from acmekit import UsageError
-from acmekit.builders import DQNBuilder, DroQBuilder, RainbowBuilder, SACBuilder, SACConfig, TQCBuilder
-from acmekit.builders.presets import find_preset
-from acmekit.cli.layering import make_parser, read_request
+from acmekit import Experiment, UsageError, settings
+from acmekit.builders import DQNBuilder, DQNConfig, SACConfig, registry
+from acmekit.builders.presets import presets_of
 
 
-def hopper(*flags):
-    return read_request(make_parser("train"), ["sac", "Hopper-v4", *flags]).experiment.builder.config
+def config_of(agent, environment, **keywords):
+    return Experiment.from_preset(agent, environment, **keywords).builder.config
 
 
-class OwnTables(SACBuilder):
-    def make_replay_tables(self, environment_spec, policy):
-        return super().make_replay_tables(environment_spec, policy)
+@pytest.mark.parametrize(
+    ("agent", "environment"),
+    [("munchausen", "LunarLander-v3"), ("dqn", "MountainCar-v0"), ("crossq", "HalfCheetah-v5"), ("sac", "Hopper-v5")],
+)
+def test_a_subclass_has_its_parents_preset_whatever_it_overrides(agent, environment):
+    parent = registry.find(agent)
+    hooks = {name: getattr(parent, name) for name in dir(parent) if name.startswith("make_")}
+    expected = config_of(parent, environment)
+    assert config_of(type("Same", (parent,), hooks), environment) == expected != parent.config_class()
+    assert config_of(parent, environment, network=lambda spec: None) == expected
 
 
-class OwnLoss(SACBuilder):
-    def make_loss(self, networks, environment_spec):
-        return super().make_loss(networks, environment_spec)
+def test_a_flag_changes_only_its_own_setting():
+    assert config_of("sac", "Hopper-v5", tau=0.01) == dataclasses.replace(config_of("sac", "Hopper-v5"), tau=0.01)
 
 
-def test_a_subclass_inherits_a_presets_variant_unless_it_has_an_algorithm_of_its_own():
-    assert find_preset(OwnTables, "Hopper-v4").settings["layer_kind"] == "batch_renorm"
-    for builder_class in (OwnLoss, TQCBuilder):
-        settings = find_preset(builder_class, "Hopper-v4").settings
-        assert "min_replay_size" in settings and not {"layer_kind", "target_critics"} & settings.keys()
-    rainbow = find_preset(RainbowBuilder, "MinAtar/Breakout-v0").settings
-    assert "evaluation_epsilon" in rainbow and "munchausen" not in rainbow
+def test_a_changed_default_wins_over_an_inherited_preset_and_not_over_the_subclasss_own():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Config(DQNConfig):
+        samples_per_insert: float | None = 64.0
+
+    class Agent(DQNBuilder):
+        config_class = Config
+        presets = {"CartPole-*": {"samples_per_insert": 2}}  # noqa: RUF012
+
+    assert config_of(Agent, "CartPole-v1").samples_per_insert == 2
+    parent, own = (config_of(each, "MiniGrid-Empty-5x5-v0") for each in (DQNBuilder, Agent))
+    assert (parent.samples_per_insert, own.samples_per_insert, own.n_step) == (16, 64, parent.n_step)
+    assert own.learning_rate_decay_updates == 4 * parent.learning_rate_decay_updates
 
 
-def test_a_subclass_with_another_ratio_does_not_inherit_a_decay_that_counts_updates():
-    assert "learning_rate_decay_updates" in find_preset(TQCBuilder, "InvertedPendulum-v5").settings
-    assert "learning_rate_decay_updates" not in find_preset(DroQBuilder, "InvertedPendulum-v5").settings
+@pytest.mark.parametrize("agent", [name.lower() for name in registry.BUILT_IN])
+def test_every_presets_schedules_are_as_written_and_follow_the_steps(agent, monkeypatch):
+    builder_class = registry.find(agent)
+    fields = registry.config_fields(builder_class)
+    for owner, pattern, written in presets_of(builder_class):
+        name = pattern.replace("*", "x").replace("[0-4]", "4")
+        monkeypatch.setattr("acmekit.training.layering._preset_name", lambda _, name=name: name)  # It needs no package.
+        own = Experiment.from_preset(agent, "CartPole-v1")
+        longer = config_of(agent, "CartPole-v1", steps=3 * own.max_num_actor_steps)
+        assert {name for name in written if "decay_" in name or "anneal" in name} <= {
+            *settings.marked(fields, "schedule")
+        }
+        for name in settings.marked(fields, "schedule"):
+            value = getattr(own.builder.config, name)
+            if name not in written:
+                assert value == getattr(longer, name) == fields[name].default
+                continue
+            assert getattr(longer, name) == pytest.approx(3 * value, abs=2)
+            assert owner is not builder_class or value == fields[name].parse(written[name])
+
+
+@pytest.mark.parametrize(
+    ("agent", "environment", "keywords", "factor"),
+    [
+        ("dqn", "CartPole-v1", {"samples_per_insert": 8}, 1 / 4),
+        ("dqn", "CartPole-v1", {"batch_size": 32, "steps": 500_000}, 20),
+        ("dqn", "CartPole-v1", {"samples_per_insert": None, "num_envs": 4}, 1 / 2),
+        ("dqn", "CartPole-v1", {"num_envs": 4, "num_sgd_steps_per_step": 2}, 1),
+        ("r2d2", "acmekit/StatelessCartPole-v0", {"trace_length": 32}, 1 / 2),
+        ("impala", "CartPole-v1", {"batch_size": 8}, 2),
+    ],
+)
+def test_a_schedule_in_updates_follows_their_number(agent, environment, keywords, factor):
+    usual = config_of(agent, environment).learning_rate_decay_updates
+    assert config_of(agent, environment, **keywords).learning_rate_decay_updates == usual * factor
+
+
+def test_a_schedule_in_steps_follows_only_the_steps_and_one_that_is_given_stays():
+    assert config_of("ppo", "CartPole-v1", steps=5000, num_epochs=2).learning_rate_decay_steps == 5000
+    assert config_of("ppo", "CartPole-v1", steps=5000, learning_rate_decay_steps=70).learning_rate_decay_steps == 70
 
 
 def test_a_part_with_a_period_ends_its_decay_with_the_others():
@@ -44,35 +94,6 @@ def test_a_part_with_a_period_ends_its_decay_with_the_others():
         step, state = optimizer.update(np.float32(-1), state)
         steps.append(step)
     assert steps == pytest.approx([1, 0.7525, 0.505, 0.2575, 0.01, 0.01], rel=1e-3)
-
-
-@pytest.mark.parametrize("flag", ["--layer-norm", "--tau=0.02", "--critic-dropout=0.01", "--layer-kind=plain"])
-def test_a_flag_that_the_presets_variant_cannot_take_brings_back_plain_sac(flag):
-    config = hopper(flag)
-    assert (config.layer_kind, config.target_critics, config.policy_update_period) == ("plain", True, 1)
-
-
-@pytest.mark.parametrize("flag", ["--no-layer-norm", "--layer-kind=batch_renorm", "--policy-update-period=2"])
-def test_other_flags_keep_the_variant(flag):
-    config = hopper(flag)
-    assert (config.layer_kind, config.target_critics) == ("batch_renorm", False)
-
-
-def test_repeats_are_inherited_unless_a_subclass_acts_in_its_own_way():
-    class OwnActor(DQNBuilder):
-        def make_actor(self, *arguments, **options):
-            return super().make_actor(*arguments, **options)
-
-    assert find_preset(RainbowBuilder, "MountainCar-v0").settings["epsilon_max_repeat"] == "100"
-    assert "epsilon_max_repeat" not in find_preset(OwnActor, "MountainCar-v0").settings
-
-
-def test_turning_double_q_off_overrules_munchausen_but_not_the_way_of_exploring():
-    lander, car = (
-        read_request(make_parser("train"), ["dqn", task, "--no-double-q"]).experiment.builder.config
-        for task in ("LunarLander-v3", "MountainCar-v0")
-    )
-    assert not lander.munchausen and car.epsilon_max_repeat == 100
 
 
 @pytest.mark.parametrize(

@@ -144,5 +144,5 @@ def test_python_gets_advice_for_python(tmp_path):
 )
 def test_schedules_longer_than_32_bits_work(agent, task, names, tmp_path):
     flags = [f"--{name}=3e10" for name in names]
-    flags += ["--hidden-sizes=8", "--min-replay-size=2000", "--replay=memory", "--eval-episodes=0", "--steps=16"]
+    flags += ["--hidden-sizes=8", "--min-replay-size=16", "--replay=memory", "--eval-episodes=0", "--steps=100"]
     assert main(["train", agent, task, *flags, "--out", str(tmp_path)]) == 0

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from acmekit.builders.registry import config_fields
-from acmekit.cli.layering import apply_settings, run_fields_beside
+from acmekit.cli.layering import RUN_FLAGS
 from acmekit.cli.parser import Parser
 from acmekit.cli.training import train
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.runs.options import lasting, leaves_reverb
-from acmekit.training import recording
+from acmekit.training import layering, recording
+from acmekit.training.experiment import Experiment
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -18,17 +19,22 @@ def main(arguments: Sequence[str]) -> int:
     parser.usage = "acmekit resume DIR [settings]"
     parser.add_argument("directory", metavar="DIR")
     if not arguments or arguments[0].startswith("-"):
-        parser.add_settings("run", run_fields_beside(()))
+        parser.add_settings("run", RUN_FLAGS)
         parser.parse(arguments)
         parser.error("give the run directory first")
     directory = RunDirectory(arguments[0])
     config = RunConfig.read(directory)
-    experiment = recording.rebuild(directory, warn=False)  # `run` warns of changed code.
-    agent_fields = config_fields(type(experiment.builder))
+    recorded = recording.rebuild(directory, warn=False)  # `run` warns of changed code.
+    builder_class = type(recorded.builder)
     saved = lasting(config.options) | {"updates" if config.offline else "steps": config.steps, "seed": config.seed}
-    parser.add_settings("run", run_fields_beside(agent_fields), saved)
+    parser.add_settings("run", RUN_FLAGS, saved)
+    # A field with the name of one of the run's flags stays as it was.
+    agent_fields = {name: field for name, field in config_fields(builder_class).items() if name not in RUN_FLAGS}
     parser.add_settings(config.builder.name, agent_fields, config.builder.config)
-    experiment, given = apply_settings(experiment, parser.parse(arguments).given)
-    if config.options.launcher == "manual" and not leaves_reverb(config.options, given):
-        given.setdefault("launcher", "manual")
-    return train(experiment, directory.path, True, given)
+    given = parser.parse(arguments).given
+    sources = layering.read_sources(builder_class, recorded.environment_factory, given, RUN_FLAGS)
+    resolved = layering.resolve(sources, directory)
+    options = {}
+    if config.options.launcher == "manual" and "launcher" not in given and not leaves_reverb(config.options, given):
+        options["launcher"] = "manual"
+    return train(Experiment(**resolved.fields, resolved=resolved), directory.path, True, options)

@@ -5,15 +5,16 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import os
 import re
 import shlex
 import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
 
-from acmekit import settings
+from acmekit import privacy, settings
 from acmekit.cli import sweep_pool
-from acmekit.cli.layering import make_parser, read_request
+from acmekit.cli.layering import environment_argument, make_parser, read_request
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
@@ -56,14 +57,13 @@ def main(arguments: Sequence[str]) -> int:
         flags = [*shared, *(flag for name, value in point.items() for flag in _flags(name, value))]
         if request.options.get("name") and point and "name" not in point:
             flags.append(f"--name={request.options['name']} {_label(point)}")
-        checked = _checked(flags, probed)
-        if older := checked.flags_of_older_runs(root.path / _folder(point)):
-            flags += older
-            checked = _checked(flags, probed)
-        points[root.path / _folder(point)] = checked
-        checked.require_same_runs(root.path / _folder(point))
+        folder = _folder(root, point)
+        if sibling := next(sweep_pool.runs_in(folder), None):  # Presets and defaults may have changed since.
+            flags.append(f"--sibling-run={sibling}")
+        checked = points[folder] = _checked(flags, probed)
+        checked.require_same_runs(folder)
         for seed in seeds:
-            out = root.path / _folder(point) / f"seed{seed}"
+            out = folder / f"seed{seed}"
             if checked.has_work_left(out):
                 commands[out] = [*flags, "--seed", str(seed)]
     with root.lock(".sweep.lock"):
@@ -117,14 +117,31 @@ def _flags(name: str, value: str) -> list[str]:
 
 
 def _label(point: dict[str, str]) -> str:
-    return ",".join(f"{name}={value}" for name, value in point.items())
+    return ",".join(f"{name}={_shareable(name, value)}" for name, value in point.items())
 
 
-def _folder(point: dict[str, str]) -> str:
-    name = _label(point).replace(" ", "_")
-    if len(quoted := urllib.parse.quote(name, "=,[]+")) > 240:
-        raise UsageError(f"the settings {name!r:.80} are too long to name a folder.\nSweep over fewer at once.")
-    return quoted or "default"
+def _shareable(name: str, value: str) -> str:
+    """A value of the grid, with a tag for each text argument, which may be a secret."""
+    if name.replace("-", "_").startswith("env_arg."):
+        parsed = environment_argument(f"{name}={value}")[1]
+        return value if privacy.is_shareable(parsed) else str(privacy.shareable(parsed))
+    return privacy.shareable_call(value) if name in ("wrapper", "network") else value
+
+
+def _folder(root: RunDirectory, point: dict[str, str]) -> Path:
+    """The folder of a point's runs: one that is named after its plain values, or else after its label."""
+    plain = _quoted(",".join(f"{name}={value}" for name, value in point.items()))
+    if os.path.isdir(root.path / plain):
+        return root.path / plain
+    if len(name := _quoted(_label(point))) > 240:
+        raise UsageError(
+            f"the settings {_label(point)!r:.80} are too long to name a folder.\nSweep over fewer at once."
+        )
+    return root.path / name
+
+
+def _quoted(label: str) -> str:
+    return urllib.parse.quote(label.replace(" ", "_"), "=,[]+") or "default"
 
 
 def _without_own_flags(arguments: Sequence[str]) -> list[str]:
