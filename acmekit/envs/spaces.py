@@ -98,6 +98,11 @@ def _convert(leaves: Nest, value: Nest, name: str, convert: Callable[[Leaf, Any,
     if isinstance(value, dict | tuple | list) and len(value) > len(keys):
         given_keys = value if isinstance(value, dict) else range(len(value))
         extra = [key for key in given_keys if key not in keys]
+        if MASK in extra:
+            raise RunError(
+                f"the environment's {name} has an {MASK} that its space lacks, so illegal actions would be taken.\n"
+                "Declare that entry in the space."
+            )
         warn_once(
             _log, "the environment's %s has the entries %s, which its space lacks, so no agent sees them", name, extra
         )

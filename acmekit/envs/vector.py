@@ -67,14 +67,21 @@ class Vector(EnvironmentBatch):
         return self._observe(observations, np.zeros(self.size, bool))
 
     def _reset_original(self, seed: int | None) -> Sequence[Any]:
-        if seed is not None and is_asynchronous(self._vector):
-            in_each_copy(self._vector, [functools.partial(seed_worker, seed, index) for index in range(self.size)])
+        if seed is not None:
+            self._seed_generators(seed)
         try:
             result = self._vector.reset(seed=seed)
         except (TypeError, ValueError) as error:
             old_gym.refuse_in_other_processes(self._vector, error)
             raise
         return results.returned(result, "reset", "observation, info")
+
+    def _seed_generators(self, seed: int) -> None:
+        """Seeds what `reset(seed=...)` may not reach."""
+        if is_asynchronous(self._vector):
+            in_each_copy(self._vector, [functools.partial(seed_worker, seed, index) for index in range(self.size)])
+        elif type(self._vector.unwrapped).np_random is gymnasium.vector.VectorEnv.np_random:
+            self._vector.unwrapped.np_random = np.random.default_rng(seed)
 
     def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
         """Steps the vector environment. A row is marked not valid where its environment spent the step resetting."""

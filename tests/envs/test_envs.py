@@ -32,6 +32,7 @@ def test_spaces_survive_json_and_values_are_cast_and_counted_from_zero():
         ({"a": [1, 2, 3], "b": 0}, "observation/a has shape"),
         ({"a": [1, 2], "b": 2}, "outside"),
         ({"a": [1, 2]}, "its space has"),
+        ({"a": [1, 2], "b": 0, "action_mask": [1]}, "action_mask that its space lacks"),
     ],
 )
 def test_an_observation_that_does_not_fit_is_named(value, fault):
@@ -111,6 +112,13 @@ def test_a_vector_that_resets_in_the_same_step_loses_no_step(arguments, final):
 def test_a_vector_must_say_when_it_resets_and_what_a_time_limit_reached(arguments, words):
     with pytest.raises(RunError, match=words):
         steps_of(Handmade(**arguments))
+
+
+def test_a_vector_that_does_not_pass_its_seed_on_is_seeded():
+    vectors = [Handmade(), Handmade()]
+    for vector in vectors:
+        steps_of(vector, 0)
+    assert vectors[0].np_random.random() == vectors[1].np_random.random()
 
 
 def test_a_seed_fixes_the_episodes():
