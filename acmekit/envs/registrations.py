@@ -1,8 +1,8 @@
 """Gymnasium's registry of ids, and which module put each one there."""
 
-import collections
 import functools
 import runpy
+import weakref
 from types import ModuleType
 
 import gymnasium
@@ -12,7 +12,7 @@ from acmekit import references
 from acmekit.envs import atari, packages
 
 # What importing each module added or replaced. A later module may register the same id again.
-_REGISTERED_BY: dict[str, dict[str, EnvSpec]] = collections.defaultdict(dict)
+_REGISTERED_BY: weakref.WeakKeyDictionary[ModuleType, dict[str, EnvSpec]] = weakref.WeakKeyDictionary()
 
 
 def registered(name: str) -> EnvSpec | None:
@@ -33,7 +33,7 @@ def import_module(where: str) -> ModuleType:
     before = dict(gymnasium.registry)
     module = references.module_at(where)
     added = {name: spec for name, spec in gymnasium.registry.items() if before.get(name) is not spec}
-    _REGISTERED_BY[module.__name__] |= added
+    _REGISTERED_BY.setdefault(module, {}).update(added)
     return module
 
 
@@ -43,8 +43,9 @@ def registered_by(where: str, name: str) -> EnvSpec | None:
     spec = registered(name)
     if spec is None:
         return None
-    if own := _REGISTERED_BY[module.__name__].get(spec.id):
-        return own
+    if own := _REGISTERED_BY[module].get(spec.id):
+        is_observed = any(ids.get(spec.id) is spec for ids in _REGISTERED_BY.values())
+        return own if is_observed else spec  # The user has registered it anew, as by reloading the module.
     # The module may have been imported earlier, unobserved.
     return spec if _library_of(spec) in (None, where.partition(".")[0]) else None
 

@@ -278,6 +278,6 @@ def _info_of(info: Any, index: int) -> Mapping[str, Any]:
             continue
         if isinstance(values, Mapping):
             entries[key] = _info_of(values, index)
-        elif (isinstance(values, list | tuple) or getattr(values, "ndim", 0)) and index < len(values):
+        elif (isinstance(values, list | tuple) or getattr(values, "shape", None)) and index < len(values):
             entries[key] = values[index]
     return entries
