@@ -9,7 +9,7 @@ from collections.abc import Callable
 from acmekit import acme_compat, settings, specs
 from acmekit._version import VERSION
 from acmekit.builders import registry
-from acmekit.envs import Spaces
+from acmekit.envs import NamedEnvironment, Spaces
 from acmekit.envs.multi_agent import spaces_from_json
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory, changes
@@ -17,6 +17,7 @@ from acmekit.runs.config import FactoryRecord, RunConfig
 from acmekit.runs.identity import Aspect, Difference, Identity
 from acmekit.runs.options import Options
 from acmekit.system.versions import installed_version
+from acmekit.training import provenance
 from acmekit.training.context import RunContext
 from acmekit.training.experiment import Experiment
 from acmekit.training.recording import code_records
@@ -46,6 +47,7 @@ def describe(context: RunContext) -> RunConfig:
         versions=versions,
         offline=experiment.is_offline,
         wrappers=[code_records.of_wrapper(wrapper, directory) for wrapper in experiment.wrappers],
+        **provenance.describe(experiment),
     )
     return _as_read_back(config)
 
@@ -73,8 +75,7 @@ def rebuild(directory: RunDirectory, needs_environment: bool = True, warn: bool 
     """
     config = RunConfig.read(directory)
     builder_class = code_records.load(config.builder, "builder", directory)
-    recorded = config.settings_for(registry.config_class(builder_class))
-    values = settings.parse_all(recorded, registry.config_fields(builder_class), "config.json")
+    values = settings.parse_all(config.builder.config, registry.config_fields(builder_class), "config.json")
 
     environment_factory: Callable[..., object] = _no_environment
     eval_factory = network_factory = None
@@ -151,14 +152,18 @@ def warn_of_differences(experiment: Experiment, directory: RunDirectory, with_en
 def as_trained(experiment: Experiment, origin: RunDirectory) -> Experiment:
     """The experiment, with the settings that the weights of the run in `origin` cannot do without.
 
-    Those are the config's `settings_of_origin`. Their defaults have changed, so an unchanged script asks for others.
+    Those are marked `stays_with_weights`.
     """
+    saved, factory = RunConfig.read(origin), experiment.environment_factory
+    if isinstance(factory, NamedEnvironment) and not saved.environment.preprocess:
+        experiment = dataclasses.replace(experiment, environment_factory=dataclasses.replace(factory, preprocess=False))
     config = acme_compat.config_of(experiment.builder)
-    recorded = RunConfig.read(origin).settings_for(type(config))
+    recorded = saved.builder.config
     wanted = code_records.settled_settings(experiment.builder)
     kept = {}
-    for name in getattr(config, "settings_of_origin", ()):
-        if recorded[name] != wanted[name]:
+    fields = settings.describe(type(config)) if dataclasses.is_dataclass(config) else {}
+    for name in settings.marked(fields, "stays_with_weights"):
+        if recorded.get(name, wanted[name]) != wanted[name]:
             _log.warning(f"{name} stays {recorded[name]}, as the weights in {origin} were trained so")
             kept[name] = recorded[name]
     if not kept:

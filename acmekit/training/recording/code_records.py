@@ -20,7 +20,7 @@ from acmekit.builders import NormalisingConfig, registry
 from acmekit.envs import NamedEnvironment
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
-from acmekit.runs.code import imports, scripts, sources
+from acmekit.runs.code import imports, kept, scripts, sources
 from acmekit.runs.code.fingerprint import fingerprint
 from acmekit.runs.config import BuilderRecord, FactoryRecord
 from acmekit.training.experiment import Experiment
@@ -38,6 +38,7 @@ def of_builder(builder: protocols.Builder, directory: RunDirectory) -> BuilderRe
         reference = _builder_reference(builder)
     return BuilderRecord(
         name=type(builder).__name__,
+        label=registry.label(builder),
         config=settled_settings(builder),
         reference=reference,
         source=sources.describe(inspect.getmodule(type(builder)), directory),
@@ -54,11 +55,12 @@ def of_factory(factory: Callable[..., object], directory: RunDirectory) -> Facto
         source = sources.describe(module, directory) if function or references.is_users(module) else None
         code = fingerprint(function or name)
         digest = code.digest if code.has_users_code else None
-        return FactoryRecord(name, factory.arguments, source=source, fingerprint=digest)
+        return FactoryRecord(name, factory.arguments, source=source, fingerprint=digest, preprocess=factory.preprocess)
     code = fingerprint(factory)
     reference = partial = None
     with contextlib.suppress(UsageError):
-        reference, partial = _factory_reference(factory)
+        partial = _literal_arguments(factory)
+        reference = _reference(_function_of(factory))
     return FactoryRecord(
         reference=reference,
         source=sources.describe(inspect.getmodule(_function_of(factory)), directory),
@@ -133,22 +135,28 @@ def _function_of(factory: Callable[..., object]) -> Callable[..., object]:
     return factory.func if isinstance(factory, functools.partial) else factory
 
 
-def _factory_reference(factory: Callable[..., object]) -> tuple[str, str | None]:
-    """The reference to a function and, for a partial, its arguments as a literal. Raises `UsageError` without them."""
+def _factory_reference(factory: Callable[..., object]) -> str:
+    """The reference to a function. Raises `UsageError` unless that and any partial's arguments can be written down."""
     reference = _reference(_function_of(factory))
+    _literal_arguments(factory)
+    return reference
+
+
+def _literal_arguments(factory: Callable[..., object]) -> str | None:
+    """A partial's arguments as a literal, or None for another function. Raises `UsageError` if they have none."""
     if not isinstance(factory, functools.partial):
-        return reference, None
+        return None
     arguments = (factory.args, factory.keywords)
     for literal in (repr(arguments), re.sub(r"\binf\b", "1e999", repr(arguments))):  # `inf` is a name, not a literal.
         with contextlib.suppress(ValueError, SyntaxError):
             if ast.literal_eval(literal) == arguments:
-                return reference, literal
+                return literal
     raise UsageError("it is a partial with arguments other than numbers, text and collections of these.")
 
 
 def _check_environment(factory: Callable[..., object], builder: protocols.Builder) -> None:
     if not isinstance(factory, NamedEnvironment):
-        where, _, name = _factory_reference(factory)[0].rpartition(":")
+        where, _, name = _factory_reference(factory).rpartition(":")
         if references.is_script(inspect.getmodule(_function_of(factory))) and not scripts.registers(Path(where), name):
             for own in filter(_is_defined_by_the_script, fingerprint(factory).environment_ids):
                 raise UsageError(f"the script registers {own} as it runs, and would need to at its top level.")
@@ -182,7 +190,7 @@ def _reference(thing: object) -> str:
 def load(record: BuilderRecord | FactoryRecord, what: str, directory: RunDirectory) -> Any:
     """The builder's class or the factory that a run recorded. `what` is its name in the error if it cannot be had."""
     if isinstance(record, FactoryRecord) and record.name is not None:
-        return NamedEnvironment(_relocated(record.name, record.source, directory), record.arguments)
+        return NamedEnvironment(_relocated(record.name, record.source, directory), record.arguments, record.preprocess)
     try:
         if record.reference is None:
             raise UsageError("it exists only in the script that started the run.")
@@ -209,10 +217,10 @@ def _relocated(reference: str, source: sources.SourceFile | None, directory: Run
     where, _, name = reference.rpartition(":")
     if source is None or not references.is_users_file(source["file"]):
         return reference
+    if (code := kept.in_use()) and code.has(source):
+        return code.reference(reference, source)
     package = source.get("package", "" if where.endswith(".py") else where.rpartition(".")[0])
-    # An older run recorded the file that defines a factory, which need not be the one that it names.
-    stem = Path(where).stem if where.endswith(".py") else where.rpartition(".")[2]
-    path = sources.locate(source, directory, name) if "files" in source or Path(source["file"]).stem == stem else None
+    path = sources.locate(source, directory, name)
     if path is None:
         return reference
     copy = sources.copy_root(source, directory)
