@@ -5,13 +5,12 @@ import logging
 import math
 from collections.abc import Sequence
 
-from acmekit import acme_compat, replay
+from acmekit import replay
 from acmekit.acme_compat import AdaptedLearner
 from acmekit.errors import RunError, UsageError
-from acmekit.replay.addresses import ServerGone
 from acmekit.runs import Checkpoint, Checkpoints, RunDirectory, files, packing
-from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.status import Progress
+from acmekit.training import replay_snapshots
 from acmekit.training.context import RunContext
 from acmekit.training.recording import snapshot_notes
 from acmekit.training.tracking.counters import Counters
@@ -72,18 +71,15 @@ class Checkpointer:
         progress = progress_of(checkpoint)
         _log.info(f"resuming at step {progress.actor_steps:,}, after {progress.learner_steps:,} updates")
         engine = self._options.replay
-        if changes := snapshot_notes.changes(self._context):
+        tables = self._client.tables()
+        if changes := snapshot_notes.changes(self._context, [tables[name] for name in self._table_names]):
             _log.warning(f"replay starts empty, as its snapshot's items were made with other settings: {changes}")
             self._empty_tables()
         elif self._directory.has_snapshot(engine):
             self._client.max_priorities.update(progress.max_priorities)
             self._warn_unless_saved_together(progress.actor_steps)
-        elif not (self._counters.has_all_steps or self._needs_no_replay()):
-            _log.info(f"there is no {engine} snapshot (--save-replay), so the restored policy is refilling replay")
-
-    def _needs_no_replay(self) -> bool:
-        experiment = self._context.experiment
-        return experiment.is_offline or acme_compat.is_on_policy(experiment.builder)
+        elif replay_snapshots.needs_replay(self._context.experiment) and not self._counters.has_all_steps:
+            _log.info(f"there is no {engine} snapshot, so the restored policy is refilling replay")
 
     def _empty_tables(self) -> None:
         """A server that was started by hand, before this learner changed the settings, has restored the old items."""
@@ -105,10 +101,11 @@ class Checkpointer:
             f"the replay snapshot is {age}. To start with empty tables, delete {self._directory.path / 'replay'}."
         )
 
-    def save(self, with_replay: bool, is_interim: bool) -> None:
+    def save(self, with_replay: bool, is_interim: bool, is_last: bool) -> None:
         """Writes a checkpoint and, if both `with_replay` and the run's options ask for one, a replay snapshot.
 
         One that `is_interim`, as a timed one is, does not displace those that `checkpoint_every` asks for.
+        One that `is_last` ends this launch.
         """
         progress = self._counters.progress(self._client.max_priorities)
         policy = self._learner.policy()
@@ -121,16 +118,8 @@ class Checkpointer:
         is_interim = is_interim and self._options.checkpoint_every > 0
         self._checkpoints.save(dataclasses.asdict(progress), policy, state, is_interim=is_interim)
         self._directory.checkpoint_mark.touch()
-        if with_replay and self._options.save_replay:
-            self._save_replay(progress.actor_steps)
-
-    def _save_replay(self, actor_steps: int) -> None:
-        try:
-            with NodeFiles(self._directory).saving_replay():
-                self._client.snapshot()
-                snapshot_notes.write(self._directory, self._options.replay, actor_steps)
-        except ServerGone as error:  # A server that is requeued comes back, and the run goes on with it.
-            _log.warning(f"{error}, so this checkpoint has no snapshot of its own")
+        if with_replay:
+            replay_snapshots.save(self._context, self._client, self._table_names, progress.actor_steps, is_last)
 
     def keep_if_best(self, weights: HeldVariables, eval_return: float) -> None:
         """Saves these weights as the best policy, unless earlier ones scored higher."""

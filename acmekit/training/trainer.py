@@ -5,7 +5,7 @@ import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
-from acmekit import replay
+from acmekit import privacy, replay
 from acmekit.envs import EnvironmentBatch
 from acmekit.errors import UsageError
 from acmekit.replay.addresses import ServerGone
@@ -119,14 +119,22 @@ class Trainer:
     def evaluate(self, stream: int = seeds.EVALUATOR) -> None:
         """Evaluates the current weights in this process, unless that has been done. The first call picks the seeds."""
         self.learner.finish_step()
+        if self.scores.last_evaluated != self.counters.counts():
+            self._play_episodes(stream, sample=False)
+
+    def _play_episodes(self, stream: int, sample: bool) -> None:
         episodes = self._context.options.eval_episodes
-        if not episodes or self.scores.last_evaluated == self.counters.counts():
+        if not episodes:
             return
         self.phases.enter(status.EVALUATING)
         if self._evaluator is None:
             self._evaluator = Evaluator.of(self._context, self._agent, stream, self.counters.actor_steps)
         weights = self.learner.current_weights()
-        self.scores.record(self._evaluator.evaluate(weights, episodes, self._heartbeat), weights)
+        result = self._evaluator.evaluate(weights, episodes, self._heartbeat, sample)
+        if sample:
+            self.scores.record_sampled(result)
+        else:
+            self.scores.record(result, weights)
 
     @contextlib.contextmanager
     def running(self, stream: int = seeds.EVALUATOR, is_connected: Callable[[], bool] = lambda: True) -> Iterator[None]:
@@ -148,6 +156,8 @@ class Trainer:
             self._save_last()
             self._say_how_it_went()
             self.evaluate(stream)
+            if self._agent.has_stochastic_policy:
+                self._play_episodes(stream, sample=True)
             self._call_back()
             finished = True
         finally:
@@ -184,21 +194,21 @@ class Trainer:
         except Exception as second_error:
             if not isinstance(error, Exception):  # After a mere stop, this is the failure to report.
                 raise
-            _log.warning(f"no checkpoint could be saved after the failure: {second_error}")
+            _log.warning(f"no checkpoint could be saved after the failure: {privacy.redact(str(second_error))}")
 
     def _save_last(self) -> None:
         self.learner.finish()
         self.counters.stop_the_clock()
-        self._save(is_interim=not self.counters.has_all_steps)
+        self._save(is_interim=not self.counters.has_all_steps, is_last=True)
         self._write_status()
 
-    def _save(self, is_interim: bool) -> None:
+    def _save(self, is_interim: bool, is_last: bool = False) -> None:
         self.learner.finish_step()
         self.phases.enter(status.SAVING)
         with self._stop.protected():
             self.metrics.release_held_rows()
             self.metrics.flush()
-            self._checkpointer.save(self._is_connected(), is_interim)
+            self._checkpointer.save(self._is_connected(), is_interim, is_last)
 
     def _write_status(self) -> None:
         self._note_tables()

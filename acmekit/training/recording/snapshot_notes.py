@@ -1,10 +1,13 @@
 """replay/snapshot.json, which ties each engine's replay snapshot to a checkpoint and to the settings of its items."""
 
 import dataclasses
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from acmekit import acme_compat
-from acmekit.runs import RunDirectory
+from acmekit import acme_compat, privacy
+from acmekit.replay import TableInfo
+from acmekit.runs import RunDirectory, files
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import wrappers_in_words
 from acmekit.training.context import RunContext
@@ -13,6 +16,7 @@ _FILE = "replay/snapshot"
 _ENGINES = ("reverb", "memory")
 # For a config that has no `item_settings`, such as one of Acme's.
 _USUAL_ITEM_SETTINGS = ("discount", "n_step")
+_CODE_OF_THE_TASK = re.compile(r"(environment|wrapper_\d+)_code")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,17 +27,20 @@ class SnapshotNote:
     """The steps of the checkpoint that was saved with it, or None if that is not known."""
     settings: dict[str, Any]
     """The builder's settings, and the environment's arguments and wrappers."""
+    tables: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The tables' own settings, by names such as "priority_table max_size"."""
 
 
 def read(directory: RunDirectory, engine: str) -> SnapshotNote | None:
     """The note on this engine's snapshot, if there are both."""
     content = directory.read(_FILE).get(engine) if directory.has_snapshot(engine) else None
-    return SnapshotNote(content["actor_steps"], content["settings"]) if content else None
+    return files.from_json(SnapshotNote, content) if content else None
 
 
-def write(directory: RunDirectory, engine: str, actor_steps: int | None) -> None:
+def write(directory: RunDirectory, engine: str, actor_steps: int | None, tables: Sequence[TableInfo] = ()) -> None:
     """Notes that this engine's snapshot belongs to the checkpoint at `actor_steps`, and to the run's saved settings."""
-    note = SnapshotNote(actor_steps, _settings(RunConfig.read(directory)))
+    config = RunConfig.read(directory)
+    note = SnapshotNote(actor_steps, _settings(config), _table_settings(config, tables))
     directory.write(_FILE, directory.read(_FILE) | {engine: dataclasses.asdict(note)})
 
 
@@ -48,24 +55,50 @@ def write_missing(directory: RunDirectory) -> None:
     for engine in _ENGINES:
         if directory.has_snapshot(engine) and not read(directory, engine):
             options = RunConfig.read(directory).options
-            is_current = options.save_replay and options.replay == engine
+            is_current = options.save_replay is not False and options.replay == engine
             write(directory, engine, _latest_steps(directory) if is_current else None)
 
 
-def changes(context: RunContext) -> str:
-    """How the settings that shape items differ from those of the run's snapshot, in words, or "" if they do not."""
+def changes(context: RunContext, tables: Sequence[TableInfo] = ()) -> str:
+    """Why the run's snapshot does not suit this launch and these tables, in words, or "" if it does."""
     note = read(context.directory, context.options.replay)
     if note is None:
         return ""
-    then: dict[str, object] = {"--wrapper": []} | note.settings  # An older run had no wrappers.
-    now = _settings(RunConfig.read(context.directory))
+    if not (context.directory.checkpoints.count() or context.options.save_replay):
+        return "the run starts again from its beginning"
+    run = RunConfig.read(context.directory)
     config = acme_compat.config_of(context.experiment.builder)
-    found = []
-    for name in (*getattr(config, "item_settings", _USUAL_ITEM_SETTINGS), "env_arg", "--wrapper"):
-        if name in then and name in now and then[name] != now[name]:
-            found.append(f"{name} was {then[name]} and is now {now[name]}")
-    return "; ".join(found)
+    names = (*getattr(config, "item_settings", _USUAL_ITEM_SETTINGS), "env_arg", "--wrapper")
+    found = _differences(_shareable(note.settings), _settings(run), names)
+    for change in run.changes:
+        if _CODE_OF_THE_TASK.fullmatch(change.name) and change.actor_steps >= (note.actor_steps or 0):
+            found.append(f"the code of the {change.name.removesuffix('_code')} has changed")
+    if not (found or context.options.save_replay):  # With --save-replay, the engine refuses other tables.
+        found = _differences(note.tables, _table_settings(run, tables), list(note.tables))
+    return "; ".join(dict.fromkeys(found))
+
+
+def _differences(then: Mapping[str, object], now: Mapping[str, object], names: Sequence[str]) -> list[str]:
+    shared = [name for name in names if name in then and name in now]
+    return [f"{name} was {then[name]} and is now {now[name]}" for name in shared if then[name] != now[name]]
 
 
 def _settings(config: RunConfig) -> dict[str, Any]:
-    return config.builder.config | {"env_arg": config.environment.arguments, "--wrapper": wrappers_in_words(config)}
+    task = {"env_arg": config.environment.arguments, "--wrapper": wrappers_in_words(config)}
+    return _shareable(config.builder.config | task)
+
+
+def _shareable(settings: dict[str, Any]) -> dict[str, Any]:
+    return settings | {
+        "env_arg": privacy.shareable_arguments(settings.get("env_arg", {})),
+        "--wrapper": [privacy.shareable_call(wrapper) for wrapper in settings.get("--wrapper", [])],
+    }
+
+
+def _table_settings(config: RunConfig, tables: Sequence[TableInfo]) -> dict[str, Any]:
+    settings: dict[str, Any] = {"pack_replay": config.options.replay == "reverb" and bool(config.options.pack_replay)}
+    for table in tables:
+        for field in dataclasses.fields(table):
+            if field.compare and field.name not in ("name", "signature"):
+                settings[f"{table.name} {field.name}"] = getattr(table, field.name)
+    return settings
