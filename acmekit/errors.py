@@ -34,19 +34,20 @@ class EnvironmentExited(RunError):
 
 
 class Interrupted(SystemExit):
-    """The exit that `run` raises once it has saved after a signal to stop, so that the calling script ends too.
+    """The exit that `run` raises once it has stopped on a signal, so that the calling script ends too.
 
     Attributes:
         result: What `run` would have returned for the training done so far.
     """
 
-    def __init__(self, signal_number: int, result: Any) -> None:
+    def __init__(self, signal_number: int, result: Any, advice: str = "") -> None:
         super().__init__(128 + signal_number)
         self.result = result
+        self._advice = advice
 
     def __str__(self) -> str:
         # A script exits without a word, but a notebook shows this.
-        return f"the run has saved and stopped. To continue it, give resume=True.\n{self.result}"
+        return f"the run has stopped; {self._advice}\n{self.result}"
 
 
 def suggest(name: str, options: Iterable[str], otherwise: str = "") -> str:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from acmekit import settings
+from acmekit import privacy, settings
 from acmekit._version import VERSION
 from acmekit.cli import streams
 from acmekit.cli.summaries import COMMANDS
@@ -64,10 +64,10 @@ def _is_own(exit_: SystemExit) -> bool:
 def _report(error: BaseException) -> int:
     """Prints the error that is being handled, and returns its exit status."""
     if os.environ.get("ACMEKIT_TRACEBACK"):
-        traceback.print_exc()
+        print(privacy.redact(traceback.format_exc()), end="", file=sys.stderr)
     is_ours = isinstance(error, AcmekitError)
     message = str(error) if is_ours else f"{one_line(error)}\nSet ACMEKIT_TRACEBACK=1 to see the traceback."
-    print("error: " + message.replace("\n", "\n       "), file=sys.stderr)
+    print("error: " + privacy.redact(message).replace("\n", "\n       "), file=sys.stderr)
     return getattr(error, "exit_status", 1)
 
 

@@ -7,16 +7,17 @@ import logging
 import traceback
 from collections.abc import Callable, Iterator
 
+from acmekit import privacy
 from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_line, user_place
 from acmekit.launch.preparation import require_checkpoints, require_free
 from acmekit.launch.progress import showing_progress
-from acmekit.launch.resuming import require_same_task, warn_of_unused_changes, with_changes
-from acmekit.runs import RunDirectory
+from acmekit.launch.resuming import require_same_result, require_same_task, with_changes
+from acmekit.launch.stop_message import stop_message, unsaved_work
+from acmekit.runs import RunDirectory, overwriting
 from acmekit.runs.code import sources
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity, has_work_left
 from acmekit.runs.nodes import NodeFiles
-from acmekit.runs.overwriting import discard_overwritten, replacing_run
 from acmekit.runs.status import Status
 from acmekit.runs.summary import RunResult, read_summary
 from acmekit.system.stopping import Stop, Stopped
@@ -49,16 +50,20 @@ def execute(
                 require_same_task(saved, config, context)
                 summary = read_summary(directory)
                 if summary and not has_work_left(Identity.of(saved), summary, wanted):
+                    require_same_result(saved, config, context)
                     _rename(directory, config.options.name)
-                    warn_of_unused_changes(saved, config, context)
                     _say_how_to_go_on(summary, wanted)
                     return summary
                 config = with_changes(saved, config, context)
                 require_checkpoints(directory)
                 snapshot_notes.write_missing(directory)
             result = _attempt(context, config, launcher, stop)
+            if result.status == "finished":
+                overwriting.discard_previous_runs(directory)
+            elif loss := unsaved_work(directory, result):
+                _log.warning(loss)
     if result.status == "stopped" and stop.signal_number:
-        raise Interrupted(stop.signal_number, result)
+        raise Interrupted(stop.signal_number, result, stop_message(directory, in_python=True))
     return result
 
 
@@ -68,12 +73,14 @@ def _room_for_a_run(directory: RunDirectory, resume: bool, overwrite: bool) -> I
     with directory.undone_if_refused():
         require_free(directory, resume or overwrite)  # Again, now that nobody else can start one.
         directory.wait_for_learner()
-        if overwrite and directory.holds_run():
-            with replacing_run(directory):
+        overwriting.recover(directory)
+        is_replacing = overwrite and directory.holds_run()
+        try:
+            with overwriting.replacing_run(directory) if is_replacing else contextlib.nullcontext():
                 yield
-        else:
-            yield
-            discard_overwritten(directory)
+        finally:
+            if advice := overwriting.how_to_restore(directory):
+                _log.warning(advice)
 
 
 def _rename(directory: RunDirectory, name: str | None) -> None:
@@ -128,8 +135,10 @@ def _attempt(context: RunContext, config: RunConfig, launcher: Launcher, stop: S
             earlier.restore()
             raise
         with contextlib.suppress(OSError):
-            directory.log("traceback").write_text("".join(traceback.format_exception(error)), errors="replace")
-            _summarise(context, earlier.status, str(error) if isinstance(error, AcmekitError) else one_line(error))
+            trace = privacy.redact("".join(traceback.format_exception(error)))
+            directory.log("traceback").write_text(trace, errors="replace")
+            message = str(error) if isinstance(error, AcmekitError) else one_line(error)
+            _summarise(context, earlier.status, privacy.redact(message))
         if isinstance(error, OSError) and _is_about_the_disk(error, directory):
             message = f"cannot write to {directory}: {error.strerror}.\nMake room, then resume the run."
             raise RunError(message) from error
@@ -155,10 +164,14 @@ def _begin(directory: RunDirectory, config: RunConfig) -> None:
     directory.remove("status")
     directory.write("config", config.to_json())
     NodeFiles(directory).take_ownership()
+    agent = f"{config.builder.label} ({config.builder.reference or config.builder.name})"
     _log.info(
-        f"training {config.builder.name} for {config.steps:,} {'updates' if config.offline else 'steps'} "
-        f"(seed {config.seed}, launcher {config.options.launcher}, replay {config.options.replay}) in {directory}"
+        f"training {agent} for {config.steps:,} {'updates' if config.offline else 'steps'} (seed {config.seed}, "
+        f"preset {config.preset or 'none'}, launcher {config.options.launcher}, replay {config.options.replay}) "
+        f"in {directory}"
     )
+    if advice := overwriting.how_to_restore(directory):  # A run that is killed cannot say so at its end.
+        _log.info(advice)
 
 
 def _summarise(context: RunContext, earlier_status: Status, error: str | None = None) -> RunResult:

@@ -44,7 +44,7 @@ def run(
         experiment: What to train.
         out: The run directory; by default, a new one under `runs/`.
         resume: Continues the run in `out`, or starts it if there is none. Options that are not given stay as saved.
-        overwrite: Replaces the run in `out`, if there is one. It stays if the new run is refused.
+        overwrite: Replaces any run in `out`. `acmekit restore` brings it back until this one finishes.
         callbacks: Called after the experiment's own. Each is given a `RunState`; returning True finishes the run.
         **options: The fields of `RunOptions`.
 
@@ -53,7 +53,7 @@ def run(
 
     Raises:
         UsageError: For input that it refuses.
-        Interrupted: Once it has saved after SIGINT, SIGTERM or SIGHUP.
+        Interrupted: Once it has stopped on SIGINT, SIGTERM or SIGHUP.
     """
     if callbacks:
         experiment = dataclasses.replace(experiment, callbacks=(*experiment.callbacks, *as_callbacks(callbacks)))

@@ -68,6 +68,10 @@ class Checkpoints:
         counts = _counts_at(paths[-1]) if paths else None
         return counts.actor_steps if counts else 0
 
+    def has_learner_state(self) -> bool:
+        """Whether training can resume from the newest checkpoint, without reading its arrays."""
+        return any((path / _LEARNER).exists() for path in self._paths()[-1:])
+
     def counts(self) -> dict[Path, Counts]:
         """The steps and updates at each checkpoint that says so, oldest first, without reading its arrays."""
         return {path: counts for path in self._paths() if (counts := _counts_at(path))}

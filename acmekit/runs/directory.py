@@ -15,6 +15,10 @@ from acmekit.runs.checkpoints import Checkpoint, Checkpoints
 from acmekit.system import graces
 
 LEARNER_LOCK = "nodes/.learner.lock"
+PREVIOUS = ".previous"
+"""The folder that keeps the runs which an unfinished one has overwritten."""
+DISCARDED = ".discarded"
+"""That folder, while it is being deleted."""
 _OWN_ENTRIES = (
     "config.json",
     "status.json",
@@ -26,6 +30,7 @@ _OWN_ENTRIES = (
     "nodes",
     "replay",
     ".lock",
+    PREVIOUS,
 )
 
 
@@ -50,6 +55,8 @@ class RunDirectory:
 
     def entries_in_the_way(self) -> list[str]:
         """What a new run would overwrite. A scheduler's logs, or a `serve` that started first, are no obstacle."""
+        if (self.path / PREVIOUS).exists():  # An overwrite was killed, and left the folders empty.
+            return []
         names = ("checkpoints", "metrics", "replay", "status.json", "summary.json")
         return [name for name in names if os.path.exists(self.path / name)]
 
@@ -57,7 +64,10 @@ class RunDirectory:
         """The content of config.json. Raises `UsageError` if it is missing, damaged or of a newer format."""
         path = self.path / "config.json"
         if not self.holds_run():
-            raise UsageError(f"{self} holds no run: it has no config.json.\nGive the directory that training printed.")
+            way_out = self._way_back() or "\nGive the directory that training printed."
+            raise UsageError(f"{self} holds no run: it has no config.json.{way_out}")
+        if not os.access(path, os.R_OK):
+            raise UsageError(f"{path} is private, as it may hold secrets.\nIts owner can share it with chmod.")
         config = files.read_json(path)
         files.require_known_format(config, path)
         if not config.keys() >= {"format_version", "builder", "environment", "spaces", "options"}:
@@ -73,7 +83,14 @@ class RunDirectory:
             return checkpoint
         if best:
             raise UsageError(f"{self} has no best policy, as it was never evaluated.\nUse its final weights.")
-        raise UsageError(f"{self} has no checkpoint yet.\nWait for its first, or run `acmekit resume` on it.")
+        raise UsageError(
+            f"{self} has no checkpoint yet.\nWait for its first, or run `acmekit resume` on it.{self._way_back()}"
+        )
+
+    def _way_back(self) -> str:
+        return (
+            "\n`acmekit restore` brings back the run that was overwritten." if (self.path / PREVIOUS).exists() else ""
+        )
 
     def has_snapshot(self, engine: str = "reverb") -> bool:
         """Whether this engine has saved its tables here."""
@@ -84,19 +101,25 @@ class RunDirectory:
         return files.read_json(self.path / f"{name}.json")
 
     def write(self, name: str, content: dict[str, Any], durable: bool = True) -> None:
-        """Replaces one of the JSON files. With `durable`, it is on the disk when this returns."""
+        """Replaces one of the JSON files. With `durable`, it is on the disk when this returns.
+
+        config.json is private, as the arguments in it may be secrets.
+        """
         path = self.path / f"{name}.json"
         path.parent.mkdir(exist_ok=True)
-        files.write_json(path, content, durable)
+        files.write_json(path, content, durable, private=name == "config")
 
     def remove(self, name: str) -> None:
         """Removes one of the JSON files, if it is there."""
         (self.path / f"{name}.json").unlink(missing_ok=True)
 
     def log(self, name: str) -> Path:
-        """The path of a log file, whose folder then exists."""
-        (self.path / "logs").mkdir(exist_ok=True)
-        return self.path / "logs" / f"{name}.log"
+        """The path of a log file, which then exists. All but run.log are private, as users' code prints into them."""
+        path = self.path / "logs" / f"{name}.log"
+        path.parent.mkdir(exist_ok=True)
+        if not path.exists():
+            path.touch(0o666 if name == "run" else 0o600)
+        return path
 
     @contextlib.contextmanager
     def lock(

@@ -1,19 +1,27 @@
-"""Replaces the run in a directory by a new one, and leaves the user's own files there alone."""
+"""Keeps a run that is overwritten, as `.previous/NUMBER`, until the run in its directory has finished.
+
+config.json is the last file to be moved there and the first to be moved back. So a numbered folder that has one is a
+whole run, and one that has none holds files of the run in the directory, which a kill left on their way.
+"""
 
 import contextlib
 import logging
+import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from acmekit.runs.directory import RunDirectory, delete
+from acmekit.errors import UsageError
+from acmekit.runs import files
+from acmekit.runs.directory import DISCARDED, PREVIOUS, RunDirectory, delete
 from acmekit.runs.status import Status
+from acmekit.runs.summary import is_finished
 
 _log = logging.getLogger(__name__)
 
-# Each folder has its own, since one of them may be a link to another disk.
-_ASIDE = ".overwritten"
+# Other names in these folders are the user's, and stay where they are.
 _OWN_NAMES = {
     ".": re.compile(r"status\.json|summary\.json"),
     "checkpoints": re.compile(r"(damaged-)?\d{6,}|best"),
@@ -28,40 +36,134 @@ _OWN_NAMES = {
 
 @contextlib.contextmanager
 def replacing_run(directory: RunDirectory) -> Iterator[None]:
-    """A block in which a run has only its config.json. It comes back whole if the block fails before any update."""
-    discard_overwritten(directory)
-    config = directory.config()
-    for name, pattern in _OWN_NAMES.items():
-        folder = directory.path / name
-        for entry in _entries(folder, pattern):
-            (folder / _ASIDE).mkdir(exist_ok=True)
-            entry.rename(folder / _ASIDE / entry.name)
+    """A block in which the directory's run has been set aside. It comes back if the block fails before any update."""
+    previous = _set_aside(directory)
     try:
         yield
-    except BaseException:
+    except BaseException as error:
         status = Status.read(directory)
         if not (status and status.learner_steps):
-            _put_back(directory)
-            directory.write("config", config)
-            _log.warning(f"the new run ended before its first update, so the old one stays in {directory}")
-        discard_overwritten(directory)
+            _put_back(previous, directory)
+            if not isinstance(error, UsageError):
+                _log.warning(f"the new run ended before its first update, so the old one stays in {directory}")
         raise
-    discard_overwritten(directory)
 
 
-def discard_overwritten(directory: RunDirectory) -> None:
-    """Deletes what is left of a replaced run, as after a kill."""
-    for name in _OWN_NAMES:
-        shutil.rmtree(directory.path / name / _ASIDE, ignore_errors=True)
+def how_to_restore(directory: RunDirectory) -> str | None:
+    """A sentence on how to have back the run that this one replaces, if there is one."""
+    if is_finished(directory) or not (previous := _run_to_restore(directory)):
+        return None
+    command = f"acmekit restore {shlex.quote(str(previous))}"
+    return f"the run that was overwritten is kept until this one finishes. To have it back: {command}"
 
 
-def _put_back(directory: RunDirectory) -> None:
+def restore(path: str | os.PathLike[str]) -> tuple[RunDirectory, RunDirectory | None]:
+    """Swaps the run in a directory for one that it replaced. `path` is the directory, or one of its previous runs.
+
+    Returns:
+        The directory, and where its run is now kept, if it had one.
+    """
+    given = RunDirectory(path)
+    directory = RunDirectory(given.path.parents[1]) if given.path.parent.name == PREVIOUS else given
+    nothing = UsageError(
+        f"there is no overwritten run in {given}.\nOne is kept only until the run that replaces it has finished."
+    )
+    if not _numbered_folders(directory):
+        raise nothing
+    with directory.lock():
+        directory.wait_for_learner()
+        was_on_its_way = recover(directory)
+        if was_on_its_way and (given is directory or not given.holds_run()):
+            return directory, None
+        previous = _run_to_restore(directory) if given is directory else given
+        if not (previous and previous.holds_run()):
+            raise nothing
+        displaced = _set_aside(directory) if directory.holds_run() else None
+        _put_back(previous, directory)
+        return directory, displaced
+
+
+def recover(directory: RunDirectory) -> bool:
+    """Brings back the files of the directory's run that a kill left on their way. Returns whether there were any."""
+    unfinished = [folder for folder in _numbered_folders(directory) if not RunDirectory(folder).holds_run()]
+    for folder in unfinished:
+        for name, pattern in _OWN_NAMES.items():
+            for entry in _entries(folder / name, pattern):
+                (directory.path / name).mkdir(exist_ok=True)
+                entry.rename(directory.path / name / entry.name)
+            if name != ".":
+                _remove_empty(directory.path / name / PREVIOUS / folder.name, directory.path / name / PREVIOUS)
+        shutil.rmtree(folder)
+    _remove_empty(directory.path / PREVIOUS)
+    return bool(unfinished)
+
+
+def discard_previous_runs(directory: RunDirectory) -> None:
+    """Deletes the runs that the one in this directory has replaced."""
+    discarded = directory.path / DISCARDED
+    shutil.rmtree(discarded, ignore_errors=True)
+    if (directory.path / PREVIOUS).exists():
+        (directory.path / PREVIOUS).rename(discarded)  # Or `recover` would take half a run for files on their way.
+        shutil.rmtree(discarded, ignore_errors=True)
+        for name in _OWN_NAMES:
+            shutil.rmtree(directory.path / name / PREVIOUS, ignore_errors=True)
+
+
+def _run_to_restore(directory: RunDirectory) -> RunDirectory | None:
+    """The latest of the previous runs that had finished, or else the first of them."""
+    runs = list(filter(RunDirectory.holds_run, map(RunDirectory, _numbered_folders(directory))))
+    finished = list(filter(is_finished, runs))
+    return finished[-1] if finished else next(iter(runs), None)
+
+
+def _numbered_folders(directory: RunDirectory) -> list[Path]:
+    folders = _entries(directory.path / PREVIOUS, re.compile(r"[0-9]+"))
+    return sorted(folders, key=lambda folder: int(folder.name))
+
+
+def _set_aside(directory: RunDirectory) -> RunDirectory:
+    number = 1 + max((int(folder.name) for folder in _numbered_folders(directory)), default=0)
+    previous = directory.path / PREVIOUS / str(number)
+    try:
+        previous.mkdir(parents=True)
+        for name in _OWN_NAMES:
+            _move_folder(directory.path, name, previous)
+        (directory.path / "config.json").rename(previous / "config.json")
+        files.sync_directory(previous)
+    except OSError as error:
+        raise UsageError(f"cannot set the run in {directory} aside: {error.strerror}.\nUse another --out.") from None
+    finally:
+        recover(directory)
+    return RunDirectory(previous)
+
+
+def _move_folder(root: Path, name: str, previous: Path) -> None:
+    folder = root / name
+    entries = _entries(folder, _OWN_NAMES[name])
+    if entries and name != ".":
+        if folder.is_symlink() or os.path.ismount(folder):  # Its files stay on their own disk.
+            inside = folder / PREVIOUS / previous.name
+            shutil.rmtree(inside, ignore_errors=True)
+            inside.mkdir(parents=True)
+            (previous / name).symlink_to(os.path.relpath(inside, previous))
+        else:
+            (previous / name).mkdir()
+    for entry in entries:
+        entry.rename(previous / name / entry.name)
+
+
+def _put_back(previous: RunDirectory, directory: RunDirectory) -> None:
     for name, pattern in _OWN_NAMES.items():
-        folder = directory.path / name
-        for entry in _entries(folder, pattern):
+        for entry in _entries(directory.path / name, pattern):
             delete(entry)
-        for entry in _entries(folder / _ASIDE, pattern):
-            entry.rename(folder / entry.name)
+    (previous.path / "config.json").replace(directory.path / "config.json")
+    recover(directory)
+
+
+def _remove_empty(*folders: Path) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 def _entries(folder: Path, pattern: re.Pattern[str]) -> list[Path]:

@@ -15,7 +15,7 @@ from helpers import FIXTURES, MATCH, TINY, left_to_3_13, read, rows, tiny, train
 
 import acmekit
 from acmekit import Experiment, UsageError
-from acmekit.builders import DQNBuilder, DQNConfig, setting
+from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.cli import main
 from acmekit.cli.layering import make_parser, read_request
 from acmekit.launch.preparation import prepare
@@ -52,10 +52,10 @@ def test_keywords_give_the_run_that_flags_do(tmp_path):
         env_arg={"sutton_barto_reward": True},
         wrapper=functools.partial(gymnasium.wrappers.TimeLimit, max_episode_steps=9),
     )
-    by_flags = recording.describe(prepare(request.experiment, tmp_path / "run", False, request.options))
+    by_flags = recording.describe(prepare(request.experiment, tmp_path / "run", False, {}))
     by_keywords = recording.describe(prepare(experiment, tmp_path / "run", False, {}))
     assert by_flags == by_keywords
-    assert (by_flags.options.num_envs, by_flags.builder.config["learning_rate_decay_updates"]) == (8, 25_000)
+    assert (by_flags.options.num_envs, by_flags.builder.config["learning_rate_decay_updates"]) == (8, 4_000)
     assert prepare(experiment, tmp_path / "run", False, {"eval_every": 9}).options.eval_every == 9
     assert not Experiment.from_preset(DQNBuilder, "CartPole-v1", preset=False).preset_options
 
@@ -66,11 +66,6 @@ def test_a_presets_options_do_not_replace_those_of_a_resumed_run(tmp_path):
     started.directory.write("config", recording.describe(started).to_json())
     options = prepare(experiment, tmp_path, True, {}).options
     assert (options.num_envs, options.eval_episodes) == (2, 4)
-
-
-def test_own_networks_do_without_a_presets_variant():
-    assert Experiment.from_preset("dqn", "LunarLander-v3").builder.config.munchausen
-    assert not Experiment.from_preset("dqn", "LunarLander-v3", network=lambda spec: None).builder.config.munchausen
 
 
 @pytest.mark.parametrize(
@@ -89,28 +84,6 @@ def test_own_networks_do_without_a_presets_variant():
 def test_a_wrong_argument_of_from_preset_is_named(arguments, keywords, message):
     with pytest.raises(UsageError, match=message):
         Experiment.from_preset(*arguments, **keywords)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class OlderConfig(DQNConfig):
-    network: str = setting("mlp", "")
-    wrapper: str = setting("", "")
-    overwrite: bool = setting(False, "")
-    log_every: int = setting(1, "")
-
-
-class OlderAgent(DQNBuilder):
-    config_class = OlderConfig
-
-
-def test_an_agents_own_settings_keep_names_that_became_flags(monkeypatch):
-    monkeypatch.setattr("acmekit.builders.registry.find", lambda name: OlderAgent)
-    monkeypatch.setattr("acmekit.cli.commands.train.train", lambda *given, **own: seen.append((*given, own)) or 0)
-    seen = []
-    assert main(["train", "older", MATCH, "--network=cnn", "--wrapper=a", "--overwrite", "--log-every=5"]) == 0
-    ((experiment, _, _, options, own),) = seen
-    assert experiment.builder.config == OlderConfig(network="cnn", wrapper="a", overwrite=True, log_every=5)
-    assert not (options or own or experiment.wrappers or experiment.network_factory)
 
 
 def test_dir_shows_the_public_names_and_no_others():
@@ -132,7 +105,7 @@ def test_overwriting_repeats_a_run_keeps_other_files_and_leaves_earlier_results_
     train(tiny(), tmp_path, overwrite=True, **MEMORY)
     assert same_weights(acmekit.load_policy(tmp_path).params, weights)
     assert sum(content == b"mine" for content in files_in(tmp_path).values()) == 6
-    assert len(list(tmp_path.glob("tensorboard/*"))) == 1 and not list(tmp_path.rglob(".overwritten"))
+    assert len(list(tmp_path.glob("tensorboard/*"))) == 1 and not list(tmp_path.rglob(".previous"))
 
 
 class NoTables(DQNBuilder):

@@ -1,0 +1,18 @@
+"""`acmekit restore`."""
+
+from collections.abc import Sequence
+
+from acmekit.cli.parser import Parser
+from acmekit.runs.overwriting import restore
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Brings back a run that was overwritten, and returns the exit status."""
+    parser = Parser("restore")
+    parser.add_argument("directory", metavar="DIR", help="The run directory, or one of the runs in its .previous/.")
+    parsed, _ = parser.parse(arguments)
+    directory, displaced = restore(parsed.directory)
+    if displaced:
+        print(f"the run that was there is kept in {displaced}, until training next finishes in {directory}")
+    print(f"restored: {directory}")
+    return 0

@@ -1,0 +1,96 @@
+"""A run that is overwritten can be had back until the new one has finished."""
+
+import itertools
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from helpers import FIXTURES, left_to_3_13, tiny, train
+
+import acmekit
+from acmekit.cli import main
+from acmekit.reports.groups import find_runs
+from acmekit.runs import RunDirectory, overwriting
+
+pytestmark = left_to_3_13
+
+
+def contents(folder):
+    """The bytes of the files of the run itself, by path."""
+    paths = [*folder.glob("*.json"), *(path for name in folder.glob("[a-z]*/") for path in name.rglob("*"))]
+    kept = [path for path in paths if path.is_file() and not {".previous", "nodes"} & set(path.parts)]
+    return {path.relative_to(folder): path.read_bytes() for path in kept}
+
+
+@pytest.fixture
+def out(tmp_path):
+    """A finished run, whose checkpoints are a link to another folder."""
+    out = shutil.copytree(FIXTURES / "dqn", tmp_path / "run")
+    shutil.move(out / "checkpoints", tmp_path / "scratch")
+    (out / "checkpoints").symlink_to("../scratch")
+    return out
+
+
+def interrupt(state):
+    signal.raise_signal(signal.SIGINT)
+
+
+def mistyped(state):
+    return state.setp
+
+
+def test_the_old_run_outlasts_a_stop_a_failure_and_a_second_overwrite(out, capfd):
+    before = contents(out)
+    with pytest.raises(acmekit.Interrupted):
+        train(tiny(), out, overwrite=True, callbacks=interrupt, callback_every=100, progress=False)
+    assert f"acmekit restore {out}/.previous/1" in capfd.readouterr().err
+    with pytest.raises(AttributeError):
+        train(tiny(), out, overwrite=True, callbacks=mistyped, callback_every=100, progress=False)
+    assert f"acmekit restore {out}/.previous/1" in capfd.readouterr().err
+    assert [run.path for run in find_runs([out.parent])] == [out]
+    assert acmekit.load_result(out / ".previous/1").checkpoints
+
+    assert main(["restore", str(out)]) == 0 and contents(out) == before
+    assert main(["restore", f"{out}/.previous/2"]) == 0 and acmekit.load_result(out).status == "stopped"
+
+    assert train(tiny(), out, resume=True).status == "finished"
+    assert not list(out.parent.rglob(".previous")) and not list(out.glob(".discarded"))
+    assert main(["restore", str(out)]) == 2 and "no overwritten run" in capfd.readouterr().err
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_kill_at_any_move_loses_nothing(out, tmp_path_factory, monkeypatch):
+    before, rename, remove = contents(out), Path.rename, shutil.rmtree
+    for point in itertools.count():
+        copy = shutil.copytree(out.parent, tmp_path_factory.mktemp("kill") / "all", symlinks=True) / "run"
+        calls = itertools.count()
+
+        def until_killed(function, calls=calls, point=point):
+            def call(*arguments, **options):
+                if next(calls) >= point:
+                    raise Killed
+                return function(*arguments, **options)
+
+            return call
+
+        with monkeypatch.context() as patch, pytest.raises((Killed, ZeroDivisionError)) as ending:
+            patch.setattr(Path, "rename", until_killed(rename))
+            patch.setattr(shutil, "rmtree", until_killed(remove))
+            with overwriting.replacing_run(RunDirectory(copy)):
+                raise ZeroDivisionError
+        if ending.type is Killed:
+            overwriting.restore(copy)
+        assert contents(copy) == before
+        if ending.type is not Killed:
+            break
+    assert point > 10
+
+
+def test_a_report_finds_runs_inside_a_run_and_at_any_depth(out):
+    inner = [shutil.copytree(FIXTURES / "dqn", out / name) for name in ("a/b/c/d/e/f", "seed1")]
+    (out / "a/loop").symlink_to(out)
+    assert [run.path for run in find_runs([out])] == [out, *inner]
