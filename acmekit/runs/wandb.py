@@ -8,12 +8,12 @@ from acmekit.errors import UsageError
 from acmekit.runs.config import RunConfig
 from acmekit.runs.directory import RunDirectory
 from acmekit.runs.identity import Identity
-from acmekit.runs.secrets import without_secrets
 
 
 class WandbWriter:
-    """A run of Weights & Biases with this run's settings, to which scalars are added. Each resumed launch continues it.
+    """A run of Weights & Biases with this run's settings, to which scalars are added.
 
+    Online, a resumed launch continues it. The library cannot do that offline, so there each launch is a run of its own.
     The library's own variables, such as WANDB_MODE and WANDB_API_KEY, apply. Its files go into the run's `wandb/`.
     """
 
@@ -22,14 +22,16 @@ class WandbWriter:
 
         config = RunConfig.read(directory)
         entity, _, project = str(config.options.wandb).rpartition("/")
-        settings = without_secrets(Identity.of(config)).without_seed() | {"seed": config.seed}
+        settings = Identity.of(config).without_seed() | {"seed": config.seed}
         self._axis = "learner_steps" if config.offline else "actor_steps"
         try:
+            # Two offline launches with one id would be uploaded over each other.
+            is_offline = wandb.setup().settings.mode in ("offline", "dryrun")
             self._run: Any = wandb.init(
                 entity=entity or None,
                 project=project,
-                id=_lasting_id(directory),
-                resume="allow",
+                id=uuid.uuid4().hex if is_offline else _lasting_id(directory),
+                resume=None if is_offline else "allow",
                 name="/".join(directory.path.parts[-2:]),
                 group=config.options.name,
                 config={name.replace("env_arg ", "env_arg."): value for name, value in settings.items()},
