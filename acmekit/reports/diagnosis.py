@@ -9,6 +9,7 @@ from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.options import Options
+from acmekit.runs.overwriting import how_to_restore
 from acmekit.runs.status import ACTING, EVALUATING, LEARNING, STARTING, WAITING, Status
 from acmekit.runs.summary import read_summary
 
@@ -79,11 +80,13 @@ def diagnose(directory: RunDirectory) -> Diagnosis:
             recent_updates_per_second=totals.learner_steps / seconds,
         )
     is_packed = config.options.replay == "reverb" and bool(config.options.pack_replay)
-    verdict = _verdict(state, status, dataclasses.replace(config.options, pack_replay=is_packed))
+    verdict = _verdict(state, status, config.options, directory.checkpoints.count() > 0)
+    if way_back := how_to_restore(directory):
+        verdict = verdict._replace(advice=f"{verdict.advice} Also, {way_back}")
     return Diagnosis(
         state=state,
         error=summary.error if summary else None,
-        agent=config.builder.name,
+        agent=config.builder.label,
         launcher=config.options.launcher,
         replay=config.options.replay,
         pack_replay=is_packed,
@@ -155,10 +158,10 @@ def _nodes(state: str, status: Status, options: Options, files: NodeFiles) -> di
     return nodes
 
 
-def _verdict(state: str, status: Status, options: Options) -> _Verdict:
+def _verdict(state: str, status: Status, options: Options, has_checkpoint: bool) -> _Verdict:
     if state == "killed":
-        advice = "Its process is gone and wrote no summary. `acmekit resume` continues from its last checkpoint."
-        return _Verdict(None, advice)
+        resuming = "continues from its last checkpoint" if has_checkpoint else "starts again, as nothing was saved"
+        return _Verdict(None, f"Its process is gone and wrote no summary. `acmekit resume` {resuming}.")
     if state == "silent":
         advice = f"No word for {_quiet_seconds(status):,.0f} s, since it was {status.doing}. See logs/run.log."
         return _Verdict(None, advice)

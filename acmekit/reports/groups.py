@@ -1,27 +1,30 @@
 """Finds runs, and groups those that differ only in their seed, or as the user says."""
 
+import ast
 import dataclasses
 import json
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from acmekit import privacy
 from acmekit.errors import UsageError, suggest
 from acmekit.reports.curves import MAX_POINTS, SECONDS, Curve, read_curves
 from acmekit.reports.estimates import Estimate, estimate
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
+from acmekit.runs.directory import DISCARDED, PREVIOUS
 from acmekit.runs.identity import Aspect, Identity
 from acmekit.types import Counts
 
 _log = logging.getLogger(__name__)
 
-MAX_DEPTH = 4
+MAX_FOLDERS = 500_000
 MAX_RUNS = 10_000
 _CODE = ("agent_code", "environment_code", "eval_environment_code", "networks_code")
 _HASH = re.compile("|".join([*_CODE, r"wrapper_\d+_code", "spaces"]))
@@ -44,11 +47,11 @@ class Run:
     """The part of the report to which each of its curves belongs."""
 
     @classmethod
-    def read(cls, directory: RunDirectory) -> "Run":
-        """Reads the run in a directory."""
+    def read(cls, directory: RunDirectory, show: Collection[str] = ()) -> "Run":
+        """Reads the run in a directory. The arguments named in `show` have their text in place of a tag."""
         config = RunConfig.read(directory)
         identity = Identity.of(config)
-        settings: dict[str, Any] = identity.without_seed()
+        settings: dict[str, Any] = _with_text(identity.without_seed(), config, show)
         summary = directory.read("summary") or directory.read("status") | {"status": "unfinished"}
         by_section = read_curves(directory.path, settings.get("min_replay_size") or 0, config.offline)
         curves = {key: curve for section in by_section.values() for key, curve in section.items()}
@@ -64,6 +67,18 @@ class Run:
     def experiment(self) -> str:
         """Its settings as text, which is the same for all seeds of one experiment."""
         return json.dumps(self.settings, sort_keys=True)
+
+
+def _with_text(settings: dict[str, object], config: RunConfig, names: Collection[str]) -> dict[str, object]:
+    """A run's settings, in which the tags of the arguments with these names are their text again."""
+    texts = {}
+    for record in filter(None, [config.environment, config.eval_environment, config.networks, *config.wrappers]):
+        arguments = ast.literal_eval(record.partial)[1] if record.partial else record.arguments
+        texts |= {str(privacy.shareable(arguments[name])): str(arguments[name]) for name in names if name in arguments}
+    return {
+        name: privacy.TAG.sub(lambda tag: texts.get(tag[0], tag[0]), value) if isinstance(value, str) else value
+        for name, value in settings.items()
+    }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,10 +133,10 @@ class Group:
 
 
 def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[RunDirectory]:
-    """The runs at these paths. Each is a run, or a folder with runs up to `MAX_DEPTH` levels below it."""
+    """The runs at these paths. Each is a run, or a folder with runs anywhere below it, or both."""
     found: dict[Path, RunDirectory] = {}
     for path in paths:
-        below = _runs_under(RunDirectory(path), MAX_DEPTH)
+        below = _runs_under(RunDirectory(path).path)
         if not below:
             raise UsageError(f"there is no run in {path}.\nGive a directory that training printed, or one above it.")
         found |= {run.path.resolve(): run for run in below}
@@ -130,13 +145,24 @@ def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[RunDirectory]:
     return list(found.values())
 
 
-def _runs_under(directory: RunDirectory, depth: int) -> list[RunDirectory]:
-    if "builder" in directory.read("config"):
-        return [directory]
-    if directory.holds_run() and (directory.path / "metrics").is_dir():
-        _log.warning(f"{directory} is left out, as its config.json is damaged")
-    children = sorted(directory.path.glob("*/")) if depth and directory.path.is_dir() else []
-    return [run for child in children if child.is_dir() for run in _runs_under(RunDirectory(child), depth - 1)]
+def _runs_under(root: Path) -> list[RunDirectory]:
+    runs: list[RunDirectory] = []
+    seen: set[str] = set()
+    for folder, children, names in os.walk(root, followlinks=True):
+        place = os.path.realpath(folder)
+        if place in seen:  # A link has led back to it.
+            children.clear()
+            continue
+        seen.add(place)
+        if len(seen) > MAX_FOLDERS:
+            raise UsageError(f"{root} has more folders than the limit of {MAX_FOLDERS:,}.\nReport on a part of it.")
+        directory = RunDirectory(folder)
+        if "config.json" in names and "builder" in directory.read("config"):
+            runs.append(directory)
+        elif "config.json" in names and "metrics" in children:
+            _log.warning(f"{directory} is left out, as its config.json is damaged, or private to another user")
+        children[:] = sorted(set(children) - {PREVIOUS, DISCARDED})
+    return runs
 
 
 def differing(settings: Sequence[Mapping[str, object]]) -> list[str]:
@@ -145,13 +171,15 @@ def differing(settings: Sequence[Mapping[str, object]]) -> list[str]:
     return [name for name in names if len({json.dumps(each.get(name)) for each in settings}) > 1]
 
 
-def group_runs(directories: Iterable[RunDirectory], group_by: Sequence[str] = ()) -> dict[str, list[Group]]:
+def group_runs(
+    directories: Iterable[RunDirectory], group_by: Sequence[str] = (), show: Collection[str] = ()
+) -> dict[str, list[Group]]:
     """The groups, by environment.
 
     Runs that were given a name are grouped by it, and the others when their code, spaces and settings all agree.
-    With `group_by`, all are grouped by these settings alone.
+    With `group_by`, all are grouped by these settings alone. `show` is as for `Run.read`.
     """
-    runs = sorted(map(Run.read, directories), key=lambda run: run.seed)
+    runs = sorted((Run.read(directory, show) for directory in directories), key=lambda run: run.seed)
     fingerprinted = {run.experiment: run for run in runs if _has_fingerprints(run)}
     runs = [run if _has_fingerprints(run) else _as_seed_of(fingerprinted.values(), run) for run in runs]
     chosen = [_known_setting(name, runs) for name in group_by]

@@ -42,7 +42,8 @@ td span { display: block; min-width: 6rem; padding-left: 2.1rem; text-indent: -2
 <h1>acmekit report</h1>
 <p>Runs that differ only in their seed form a group, unless --name or --group-by says otherwise. A line is the group's
 interquartile mean (IQM), which is the plain mean below four seeds, and a band is its 95% bootstrap interval. A line
-ends where the group's shortest run does.</p>
+ends where the group's shortest run does. A tag that starts with text- stands for a text argument,
+unless --show names it.</p>
 """
 _HEADINGS = {
     RETURNS: "Returns",
@@ -145,6 +146,8 @@ def _runs_table(names: Sequence[_Markup], groups: Sequence[Group]) -> str:
     for name, group in zip(names, groups, strict=True):
         for run in group.runs:
             score = _number(run.summary.get("eval_return"))
+            if cut_off := run.summary.get("eval_episodes_cut_off"):
+                score += f" ({cut_off} episodes cut off)"
             counts = [_number(run.summary.get(key), 0) for key in count_keys]
             directory = "/".join(run.path.parts[-2:])
             rows.append([name, run.seed, run.summary["status"], score, *counts, directory])

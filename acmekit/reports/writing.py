@@ -18,6 +18,7 @@ def report(
     out: Place = "report.html",
     *,
     group_by: str | Sequence[str] = (),
+    show: str | Sequence[str] = (),
     csv: Place | None = None,
     plots: Place | None = None,
     format: str = "png",
@@ -28,6 +29,7 @@ def report(
         runs: A run, a folder that holds runs, a result of `run`, or a list of these.
         out: The page.
         group_by: Pools the runs that agree in these settings, whatever else differs.
+        show: Arguments of environments, wrappers or networks whose text is no secret, and is shown in place of a tag.
         csv: A file for each group's returns, with their intervals.
         plots: A folder for each plot as a file.
         format: Of those files, "png" or "svg".
@@ -44,14 +46,17 @@ def report(
     entries = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
     if not entries:
         raise UsageError("there are no runs to report on.\nGive a run, or a folder of runs.")
-    names = group_by if isinstance(group_by, str) else " ".join(group_by)
-    sections = group_runs(find_runs(entries), names.replace(",", " ").split())
+    sections = group_runs(find_runs(entries), _names(group_by), _names(show))
     if csv:
         write_output(Path(csv), page.as_csv(sections).encode(errors="replace"))
     written = write_output(Path(out), page.as_html(sections).encode(errors="replace"))
     if plots:
         _write_plots(sections, Path(plots), format)
     return written
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    return (given if isinstance(given, str) else " ".join(given)).replace(",", " ").split()
 
 
 def _write_plots(sections: Mapping[str, Sequence[Group]], folder: Path, kind: str) -> None:

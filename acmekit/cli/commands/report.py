@@ -25,12 +25,21 @@ def main(arguments: Sequence[str]) -> int:
         metavar="NAME",
         help="Pool the runs that agree in these settings, such as agent or learning_rate, whatever else differs.",
     )
+    parser.add_argument(
+        "--show",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="Show the text of these arguments of environments, wrappers or networks. Other text could be a secret.",
+    )
     parsed, _ = parser.parse(arguments)
     with logging_to(logging.StreamHandler()):
         page = report(
             parsed.directories,
             parsed.out,
             group_by=parsed.group_by,
+            show=parsed.show,
             csv=parsed.csv,
             plots=parsed.plots,
             format=parsed.format,
