@@ -121,14 +121,14 @@ def test_nodes_started_by_hand_share_a_token_through_a_file_that_only_their_user
 
 @pytest.mark.slow
 def test_a_local_ray_refuses_a_client_without_its_token():
-    import grpc
     import ray
 
+    grpc = pytest.importorskip("grpc")
     with ray_cluster.connected(RunOptions(launcher="ray"), Stop()):
         address = ray.get_runtime_context().gcs_address
-        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-            with pytest.raises(grpc.RpcError) as refusal:
-                channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetClusterId")(b"", timeout=20)
+        channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+        with channel, pytest.raises(grpc.RpcError) as refusal:
+            channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetClusterId")(b"", timeout=20)
         assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
         token = ray._raylet.AuthenticationTokenLoader.instance().get_raw_token()
         assert not any(token in " ".join(child.cmdline()) for child in psutil.Process().children(recursive=True))

@@ -64,9 +64,9 @@ def test_it_listens_on_loopback_and_admits_nobody_without_its_token():
         assert engine_at(server.endpoint.address) == "memory"
         with pytest.raises(UsageError, match=f"cannot listen on port {server.port}"):
             serve(port=server.port)
-        with contextlib.closing(ServedClient(Endpoint(server.endpoint.address, token="guess"))) as stranger:
-            with pytest.raises(UsageError, match="demands a token"):
-                stranger.reset("t")
+        stranger = ServedClient(Endpoint(server.endpoint.address, token="guess"))
+        with contextlib.closing(stranger), pytest.raises(UsageError, match="demands a token"):
+            stranger.reset("t")
 
 
 def test_an_ipv6_address_works():
