@@ -145,12 +145,14 @@ def test_weights_and_biases_gets_the_settings_and_the_metrics_offline(tmp_path):
     folders = {f"WANDB_{name}_DIR": str(tmp_path / name) for name in ("CACHE", "CONFIG", "DATA")}
     environment = os.environ | folders | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
     flags = [*TINY_FLAGS, *QUICK, "--env-arg=api_key=hush", "--wandb=our-project", "--out=run"]
-    with started("train", "dqn", "parts.py:Task", *flags, env=environment) as process:
-        outputs = process.communicate()
-    assert process.returncode == 0, outputs
-    (path,) = Path("run/wandb").glob("offline-run-*/*.wandb")
-    logged = path.read_bytes()
-    assert Path("run/metrics/.wandb-id").read_text() in path.name and b"hush" not in logged
+    for command in (["train", "dqn", "parts.py:Task", *flags], ["resume", "run", "--steps=400"]):
+        with started(*command, env=environment) as process:
+            outputs = process.communicate()
+        assert process.returncode == 0, outputs
+    first, second = sorted(Path("run/wandb").glob("offline-run-*/*.wandb"))
+    assert first.name != second.name  # The name is the run's id.
+    assert not any(b"hush" in path.read_bytes() for path in Path("run/wandb").rglob("*") if path.is_file())
+    logged = first.read_bytes()
     for word in ("our-project", "samples_per_insert", "learner/loss", "episodes/cost", "evaluator/return_mean"):
         assert word.encode() in logged
 
