@@ -11,7 +11,6 @@ from acmekit.distributed.messages import ActorReport, RunStatus
 from acmekit.distributed.variables import VariableServer
 from acmekit.errors import RunError
 from acmekit.runs.identity import Identity
-from acmekit.runs.secrets import without_secrets
 from acmekit.system.periodic import Interval, Patience
 from acmekit.training.trainer import Trainer
 
@@ -41,7 +40,7 @@ class Exchange:
         self._plane = plane
         self._trainer = trainer
         self._client = client
-        self._identity = without_secrets(identity)
+        self._identity = identity
         self._actors = actors
         self._variables = variables
         self._interval = Interval(_EXCHANGE_SECONDS, starts_due=True)

@@ -4,9 +4,9 @@ import json
 import logging
 from collections.abc import Mapping
 
+from acmekit import privacy
 from acmekit.errors import UsageError
 from acmekit.runs.identity import Aspect, Identity
-from acmekit.runs.secrets import WITHHELD, looks_secret, without_secrets
 
 _log = logging.getLogger(__name__)
 
@@ -19,27 +19,25 @@ def environment_arguments(
     """The arguments of an actor's environment.
 
     Args:
-        learners: Those of the learner's, of which some may be `WITHHELD`.
+        learners: Those of the learner's, of which some may be tags in place of text.
         given: The actor's --env-arg, which must agree with them.
         own: The actor's --own-env-arg, which may differ.
     """
     for name, value in given.items():
-        theirs = learners.get(name)
-        if name in own or theirs == WITHHELD or (name in learners and theirs == _as_recorded(value)):
+        theirs, mine = privacy.shareable(learners.get(name)), privacy.shareable(_as_recorded(value))
+        if name in own or (name in learners and theirs == mine):
             continue
-        if looks_secret({name: [theirs, _as_recorded(value)]}):
-            difference = f"another {name} than this actor's"
-        elif name in learners:
-            difference = f"{name}={theirs!r}, but this actor's has {name}={value!r}"
+        if name in learners:
+            difference = f"{name}={theirs!r}, but this actor's has {name}={mine!r}"
         else:
-            difference = f"no argument {name}, but this actor's has {name}={value!r}"
+            difference = f"no argument {name}, but this actor's has {name}={mine!r}"
         raise UsageError(
             f"the learner's environment has {difference}.\n"
             "Leave it out, or give it as --own-env-arg if it is meant to differ on this machine, as a port may."
         )
     arguments = {**learners, **given, **own}
     for name, value in arguments.items():
-        if value == WITHHELD:
+        if isinstance(value, str) and privacy.TAG.fullmatch(value):
             raise UsageError(
                 f"the learner's environment has the argument {name}, which is not sent as it may be a secret.\n"
                 f"Give it with --env-arg {name}=VALUE, or use --run DIR."
@@ -69,10 +67,10 @@ def require_same_run(learner: Identity, actor: Identity) -> None:
             f"the learner trains {learner.agent} on the specs {learner.specs}, which this actor does not.\n"
             f"{_SAME_COMMAND}"
         )
-    if without_secrets(actor).wrappers != learner.wrappers:
+    if actor.wrappers != learner.wrappers:
         raise UsageError(
             f"the learner's environment has the wrappers {learner.wrappers}, but this actor's has "
-            f"{without_secrets(actor).wrappers}.\nGive `act` the same --wrapper flags, or use --run DIR."
+            f"{actor.wrappers}.\nGive `act` the same --wrapper flags, or use --run DIR."
         )
     differing = [change.name.removesuffix("_code") for change in learner.differences(actor, Aspect.CODE)]
     for role in differing:

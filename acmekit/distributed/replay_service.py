@@ -38,10 +38,12 @@ def open_replay(
         port: Where Reverb listens; by default, on a free port.
         fallback: A snapshot of the same engine to start from while the run has no snapshot of its own.
     """
-    _announce_memory(context, [replay.describe(table) for table in tables])
+    declared = [replay.describe(table) for table in tables]
+    _announce_memory(context, declared)
+    is_outdated = bool(snapshot_notes.changes(context, declared))
     if context.options.replay == "memory":
-        return _open_memory(context, tables, fallback)
-    return _open_reverb(context, tables, port, fallback)
+        return _open_memory(context, tables, fallback, is_outdated)
+    return _open_reverb(context, tables, port, fallback, is_outdated)
 
 
 def storage_of(builder: protocols.Builder, options: Options) -> Storage:
@@ -60,12 +62,11 @@ def _announce_memory(context: RunContext, tables: Sequence[replay.TableInfo]) ->
 
 @contextlib.contextmanager
 def _open_memory(
-    context: RunContext, tables: Sequence["replay.Table"], fallback: Path | None
+    context: RunContext, tables: Sequence["replay.Table"], fallback: Path | None, is_outdated: bool
 ) -> Iterator[replay.ReplayClient]:
     snapshot = context.directory.memory_snapshot
     source = snapshot if snapshot.exists() else fallback
     (seed,) = seeds.derive(context.experiment.seed, seeds.SAMPLER, start=context.directory.checkpoints.count())
-    is_outdated = bool(snapshot_notes.changes(context))
     engine = open_engine(
         "memory",
         tables,
@@ -90,7 +91,7 @@ def _open_memory(
 
 @contextlib.contextmanager
 def _open_reverb(
-    context: RunContext, tables: Sequence["replay.Table"], port: int | None, fallback: Path | None
+    context: RunContext, tables: Sequence["replay.Table"], port: int | None, fallback: Path | None, is_outdated: bool
 ) -> Iterator[replay.ReplayClient]:
     directory, options = context.directory, context.options
     declared = [replay.describe(table) for table in tables]
@@ -103,7 +104,7 @@ def _open_reverb(
     if options.listen_all:
         _log.warning("replay is open to other hosts, and Reverb has no authentication: anyone who connects can write")
     source = directory.snapshots if directory.has_snapshot() else fallback
-    if is_outdated := bool(snapshot_notes.changes(context)):
+    if is_outdated:
         source = None
     remedy = "leave out --fallback" if source == fallback else f"delete {source}"
     way_out = f"To start with empty tables, {remedy}."

@@ -11,22 +11,20 @@ from acmekit.distributed.addresses import AddressResolver
 from acmekit.distributed.connection import Connection, while_connected
 from acmekit.distributed.nodes import actor, learner, replay
 from acmekit.errors import RunError, UsageError
-from acmekit.replay import ReplayClient
 from acmekit.replay.reverb.checkpoints import newest_checkpoint
 from acmekit.replay.served import access
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity
-from acmekit.runs.nodes import NodeFiles, SnapshotLockHeld
+from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.options import RunOptions, for_resuming
 from acmekit.runs.status import Status
 from acmekit.runs.summary import RunResult, is_finished, read_summary
 from acmekit.system.output import native_output_to
 from acmekit.system.periodic import Interval, Patience
 from acmekit.system.stopping import Stop
-from acmekit.training import recording
+from acmekit.training import recording, replay_snapshots
 from acmekit.training.context import RunContext
-from acmekit.training.recording import snapshot_notes
 
 _log = logging.getLogger(__name__)
 
@@ -74,8 +72,10 @@ def serve(
             _log.info(f"serving replay on port {port}")
             _wait_for_the_end(directory, earlier_summary, stop)
             time.sleep(_LINGER_SECONDS)
-            if stop and context.options.save_replay:  # Last of all, since the actors write for as long as they can.
-                _save_snapshot(context, client)
+            if stop:  # Last of all, since the actors write for as long as they can.
+                names = [name for name in client.tables() if not name.startswith(control.PREFIX)]
+                steps = (Status.read(directory) or Status()).actor_steps
+                replay_snapshots.save(context, client, names, steps, is_last=True)
         stop.check()
 
 
@@ -90,16 +90,6 @@ def _snapshot_in(path: Path, engine: str) -> Path:
     if snapshot := _memory_snapshot_in(path):
         return snapshot
     raise UsageError(f"{path} has no snapshot of the memory engine.\nGive a run that used it with --save-replay.")
-
-
-def _save_snapshot(context: RunContext, client: ReplayClient) -> None:
-    try:
-        with NodeFiles(context.directory).saving_replay():
-            client.snapshot()
-            status = Status.read(context.directory)
-            snapshot_notes.write(context.directory, context.options.replay, status.actor_steps if status else 0)
-    except SnapshotLockHeld as error:
-        raise RunError(f"replay was not saved, as {error}.\nEnd that process before you resume.") from None
 
 
 def _recorded_context(directory: RunDirectory, listen_all: bool, engine: str | None) -> RunContext:

@@ -8,7 +8,6 @@ from acmekit.cli.layering import make_parser, read_request
 from acmekit.distributed import messages
 from acmekit.launch.preparation import prepare
 from acmekit.runs.identity import Identity
-from acmekit.runs.secrets import without_secrets
 from acmekit.training import recording
 
 TASKS = """
@@ -34,7 +33,7 @@ def join(tmp_path):
     context = prepare(request.experiment, tmp_path, False, {"launcher": "manual"})
     config = recording.describe(context)
     context.directory.write("config", config.to_json())
-    sent = messages.encode(messages.RunStatus(without_secrets(Identity.of(config)), 0, {}, {}, False))
+    sent = messages.encode(messages.RunStatus(Identity.of(config), 0, {}, {}, False))
     assert b"hush" not in sent
 
     def join(*flags, environment="actor/task.py:make"):
@@ -46,7 +45,7 @@ def join(tmp_path):
 
 def test_an_actor_takes_the_learners_environment_arguments(join, tmp_path):
     assert join("--run", str(tmp_path)) == {"length": 3, "port": 1, "api_key": "hush"}
-    flags = ["--env-arg=api_key=mine", "--env-arg=length=3", "--own-env-arg=port=2"]
+    flags = ["--own-env-arg=api_key=mine", "--env-arg=length=3", "--own-env-arg=port=2"]
     assert join(*ADDRESS, *flags) == {"length": 3, "port": 2, "api_key": "mine"}
 
 
@@ -55,8 +54,9 @@ def test_an_actor_takes_the_learners_environment_arguments(join, tmp_path):
     [
         ("actor/task.py:make", [], "api_key, which is not sent"),
         ("actor/task.py:make", ["--env-arg=port=2"], "(?s)has port=1, but this actor's has port=2.*--own-env-arg"),
+        ("actor/task.py:make", ["--env-arg=api_key=other"], "has api_key='text-.*has api_key='text-"),
         ("actor/task.py:make", ["--env-arg=wind=2"], "has no argument wind"),
-        ("actor/task.py:make", ["--env-arg=api_key=a", "--wrapper=gymnasium:Wrapper"], "the same --wrapper"),
+        ("actor/task.py:make", ["--env-arg=api_key=hush", "--wrapper=gymnasium:Wrapper"], "the same --wrapper"),
         ("actor/task.py:other", [], "trains on task.py:make, not on task.py:other"),
         ("edited/task.py:make", ["--env-arg=api_key=hush"], "environment is not the learner's"),
     ],

@@ -74,7 +74,8 @@ def test_a_learner_saves_and_gives_up_if_no_actor_comes(tmp_path):
 
 @left_to_3_13
 @pytest.mark.slow
-def test_a_silent_ray_address_is_given_up(tmp_path):
+def test_a_silent_ray_address_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Or Ray would swap loopback for this host's address.
     with socket.create_server(("127.0.0.1", 0)) as silent:
         flags = ["--launcher", "ray", "--ray-address", f"127.0.0.1:{silent.getsockname()[1]}", "--connect-seconds", 1]
         with started("train", "dqn", MATCH, *TINY_FLAGS, *flags, "--out", tmp_path) as run:

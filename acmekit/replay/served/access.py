@@ -26,10 +26,6 @@ def token() -> str:
     return given_token() or _RANDOM_TOKEN
 
 
-def require_token() -> None:
-    """Nothing: there is always a token."""
-
-
 def password_of(token: str) -> bytes:
     """What a client shows for a token. It is a digest, since ZeroMQ takes a password of at most 255 bytes."""
     return hashlib.sha256(os.fsencode(token)).hexdigest().encode()
