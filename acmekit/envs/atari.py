@@ -6,9 +6,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from acmekit.envs.leaves import Leaf
 from acmekit.envs.packages import package_that_builds
-from acmekit.envs.spaces import Spaces
 from acmekit.envs.suites import import_optional
 from acmekit.errors import UsageError
 
@@ -35,12 +33,6 @@ def is_ales_own(spec: EnvSpec) -> bool:
     """Whether ALE registered this id, as it does `ALE/Pong-v5`, `Pong-v4` and `PongNoFrameskip-v4`."""
     game = str(spec.kwargs.get("game")).replace("_", "")
     return is_game(spec) and spec.namespace in (None, "ALE") and spec.name.lower().removesuffix("noframeskip") == game
-
-
-def has_whole_frames(spaces: Spaces) -> bool:
-    """Whether these are the spaces of a game's own screen, which is 160 pixels wide."""
-    leaf = spaces.observation.leaves
-    return isinstance(leaf, Leaf) and leaf.dtype == "uint8" and leaf.shape[1:2] == [160]
 
 
 def _quieten(spec: EnvSpec) -> None:

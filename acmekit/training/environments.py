@@ -1,13 +1,12 @@
 """Builds an experiment's environments, and finds out the spaces that its agent will see."""
 
 import contextlib
-import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from acmekit import acme_compat, specs
 from acmekit.builders import registry
-from acmekit.envs import EnvironmentBatch, NamedEnvironment, Spaces, atari, make_batch
+from acmekit.envs import EnvironmentBatch, Spaces, make_batch
 from acmekit.envs.goals import goals_of
 from acmekit.envs.inspection.layers import copies_of
 from acmekit.envs.inspection.normalisers import (
@@ -85,21 +84,12 @@ def make_environments(
     if evaluation and experiment.eval_environment_factory:
         factory = experiment.eval_environment_factory
     uses_state = acme_compat.uses_state(experiment.builder)
-    if spaces is None:
-        batch = make_batch(factory, own_seeds, uses_state, experiment.wrappers)
-    else:
-        batch = make_batch(_as_trained(factory, spaces), own_seeds, uses_state, experiment.wrappers)
+    batch = make_batch(factory, own_seeds, uses_state, experiment.wrappers)
+    if spaces is not None:
         batch.use_spaces(batch.spaces.like(spaces))
     if acme_compat.obeys_action_masks(experiment.builder) and batch.spaces.with_masks().has_masks:
         batch.refuse_late_masks()
     return batch
-
-
-def _as_trained(factory: Callable[..., object], spaces: Spaces) -> Callable[..., object]:
-    """A run whose id for an Atari game went unrecognised was trained on whole frames, and goes on with them."""
-    if isinstance(factory, NamedEnvironment) and atari.has_whole_frames(spaces):
-        return dataclasses.replace(factory, preprocess=False)
-    return factory
 
 
 def settle_spaces(experiment: Experiment, batch: EnvironmentBatch, seek_masks: bool = True) -> Spaces:
