@@ -14,7 +14,7 @@ import acmekit
 from acmekit.replay import has_reverb
 from acmekit.testing import check_builder
 
-# Each agent has one case, on Reverb where that is installed. These further ones use the memory engine, and are marked slow.
+# Each agent has one case, on Reverb where there is one. These further ones use the memory engine, and are marked slow.
 VARIANTS = ["impala box", "maddpg recurrent"]
 TWO_ACTORS = {"launcher": "processes", "num_actors": 2, "num_envs": 4}
 
