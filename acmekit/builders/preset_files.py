@@ -12,12 +12,9 @@ Presets = Mapping[str, Mapping[str, object]]
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
-def read_presets(name: str, inherited: Presets | None = None) -> Presets:
-    """The presets in a file under this folder, and after them the inherited ones for other patterns."""
-    presets = yaml.load((Path(__file__).parent / name).read_text(encoding="utf-8"), _LOADER)
-    for pattern, settings in (inherited or {}).items():
-        presets.setdefault(pattern, settings)
-    return presets
+def read_presets(name: str) -> Presets:
+    """The presets in a file under this folder."""
+    return yaml.load((Path(__file__).parent / name).read_text(encoding="utf-8"), _LOADER)
 
 
 def without(presets: Presets, *names: str) -> Presets:

@@ -18,4 +18,4 @@ class MunchausenBuilder(DQNBuilder):
     """Munchausen DQN (Vieillard et al., 2020): soft Q-learning, with the policy's log-probability in the reward."""
 
     config_class = MunchausenConfig
-    presets = read_presets("dqn/munchausen.yaml", DQNBuilder.presets)
+    presets = read_presets("dqn/munchausen.yaml")

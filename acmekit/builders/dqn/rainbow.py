@@ -5,7 +5,6 @@ from typing import Literal
 
 from acmekit.builders.dqn.builder import DQNBuilder
 from acmekit.builders.dqn.config import DQNConfig
-from acmekit.builders.preset_files import without
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,4 +23,3 @@ class RainbowBuilder(DQNBuilder):
     """Rainbow (Hessel et al., 2018): DQN with a categorical head and noisy nets."""
 
     config_class = RainbowConfig
-    presets = without(DQNBuilder.presets, "epsilon_end")

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal
 
-from acmekit.builders.preset_files import Presets, read_presets, without
+from acmekit.builders.preset_files import read_presets, without
 from acmekit.builders.sac.builder import SACBuilder
 from acmekit.builders.sac.config import SACConfig
 
@@ -37,6 +37,7 @@ class DroQBuilder(SACBuilder):
     """DroQ (Hiraoka et al., 2022): SAC whose critics have dropout, and 20 updates for each step."""
 
     config_class = DroQConfig
+    # The updates for each step stay 20, which a schedule that counts updates was not made for.
     presets = without(SACBuilder.presets, "batch_size", "samples_per_insert", "learning_rate_decay_updates")
 
 
@@ -55,7 +56,7 @@ class CrossQBuilder(SACBuilder):
     """CrossQ (Bhatt et al., 2024): SAC with batch renormalisation, and without target networks."""
 
     config_class = CrossQConfig
-    presets = read_presets("sac/crossq.yaml", SACBuilder.presets)
+    presets = read_presets("sac/crossq.yaml")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -71,14 +72,8 @@ class SimBaConfig(SACConfig):
     target_entropy_per_action: float = -0.5
 
 
-def _simba_presets() -> Presets:
-    presets = without(SACBuilder.presets, "hidden_sizes", "initial_temperature", "target_entropy_per_action")
-    # The authors use two critics only where episodes can terminate.
-    return {**presets, "dmc/*": {**presets["dmc/*"], "twin_critics": False}}
-
-
 class SimBaBuilder(SACBuilder):
     """SimBa (Lee et al., 2025): SAC with residual networks and weight decay."""
 
     config_class = SimBaConfig
-    presets = _simba_presets()
+    presets = read_presets("sac/simba.yaml")

@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from acmekit import acme_compat
 from acmekit.builders import registry
+from acmekit.builders.presets import presets_of
 from acmekit.cli.parser import Parser
 from acmekit.errors import UsageError
 
@@ -46,7 +47,7 @@ def _describe(name: str, reference: str) -> _Agent:
         "reference": reference,
         "summary": summary.split("\n")[0],
         "actions": actions,
-        "presets": list(getattr(cls, "presets", ())),
+        "presets": [preset.pattern for preset in presets_of(cls)],
     }
 
 
