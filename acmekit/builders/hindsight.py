@@ -29,11 +29,6 @@ class HindsightConfig(ReplayConfig):
         return copies_per_step(self.hindsight_strategy, self.hindsight_goals) if self.hindsight else 1
 
 
-def uses_hindsight(config: HindsightConfig) -> bool:
-    """Whether a config asks for hindsight."""
-    return config.hindsight
-
-
 def counting_copies(config: Config) -> Config:
     """The config for a table, whose sizes and ratio count items. The user's count real steps.
 
