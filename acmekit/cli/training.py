@@ -1,7 +1,6 @@
 """What `train`, `resume` and `learn` share."""
 
 import dataclasses
-import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,8 @@ from acmekit.cli.layering import Request, read_request
 from acmekit.cli.parser import Parser
 from acmekit.errors import Interrupted
 from acmekit.launch.runner import carry_out
+from acmekit.launch.stop_message import stop_message
+from acmekit.runs import RunDirectory
 from acmekit.runs.summary import how_it_ended
 from acmekit.settings import setting
 from acmekit.training.experiment import Experiment
@@ -45,7 +46,7 @@ def train(
         exit_status = int(interrupted.code or 1)
     print(how_it_ended(result, experiment.is_offline))
     if result.status == "stopped":
-        print(f"to continue: acmekit resume {shlex.quote(result.out)}")
+        print(stop_message(RunDirectory(result.out)))
     elif result.eval_return is not None:
         print(f"evaluation return: {result.eval_return:,.2f}")
     print(f"run: {result.out}")

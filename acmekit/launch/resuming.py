@@ -47,9 +47,6 @@ def require_same_result(saved: RunConfig, config: RunConfig, context: RunContext
     changes.warn_of_changed_code(saved, config)
 
 
-warn_of_unused_changes = require_same_result
-
-
 def with_changes(saved: RunConfig, config: RunConfig, context: RunContext) -> RunConfig:
     """`config` with the run's history. It warns of the code, the settings and the data that change now."""
     config = dataclasses.replace(config, preset=saved.preset, given=sorted({*saved.given, *config.given}))

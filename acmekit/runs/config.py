@@ -109,10 +109,6 @@ class RunConfig:
             **{f"wrapper_{number}": record for number, record in enumerate(self.wrappers, 1)},
         }
 
-    def settings_for(self, config_class: type | None) -> dict[str, object]:
-        """The builder's settings. One that did not exist yet has the value with which such runs were trained."""
-        return self.builder.config
-
     @classmethod
     def read(cls, directory: RunDirectory) -> "RunConfig":
         """The config of the run in a directory, in the current format. Raises `UsageError` if there is none."""

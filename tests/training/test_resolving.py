@@ -20,6 +20,11 @@ from acmekit.training import recording
 LIMIT = "gymnasium.wrappers:TimeLimit(max_episode_steps=9)"
 
 
+@pytest.fixture
+def short_runs():
+    """In place of the suite's own: here a run that is too short for an update is refused."""
+
+
 def recorded(experiment, out, **options):
     """The config that a launch in `out` would have. It leaves a new run's there, and trains nothing."""
     context = prepare(experiment, out, True, options)
