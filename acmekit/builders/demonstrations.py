@@ -12,7 +12,7 @@ from acmekit import acme_compat, data, replay
 from acmekit.builders.base import Builder, NetworksT, PolicyT
 from acmekit.builders.offline import DatasetConfig, fixed_table, load
 from acmekit.errors import UsageError
-from acmekit.settings import setting, spelled
+from acmekit.settings import setting
 from acmekit.specs import EnvironmentSpec
 
 TABLE = "demonstrations"
@@ -23,6 +23,13 @@ class DemonstrationsConfig(DatasetConfig):
     """The settings of demonstrations."""
 
     dataset_share: float = setting(0.25, "The share of each batch that comes from --dataset.", above=0, maximum=1)
+
+    def unused_settings(self) -> dict[str, str]:
+        """The share, where there is no data set."""
+        unused = super().unused_settings()
+        if not self.dataset:
+            unused["dataset_share"] = "without dataset"
+        return unused
 
 
 def mixed_in(first: replay.ReplaySample, second: replay.ReplaySample, batch_size: int) -> replay.ReplaySample:
@@ -52,10 +59,6 @@ class DemonstratedBuilder(Builder[NetworksT, PolicyT]):
         """The experience table and, if the config names a data set, a table for that with the same signature."""
         name = self.config.dataset
         if not name:
-            if self.config.dataset_share != type(self.config).dataset_share:
-                raise UsageError(
-                    f"{spelled('dataset_share')} would be ignored.\nAdd {spelled('dataset')}, or leave it out."
-                )
             return [table]
         episodes = data.DataSet(name)
         episodes.check(environment_spec)

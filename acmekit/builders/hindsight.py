@@ -7,8 +7,7 @@ from acmekit import replay
 from acmekit.adders import BatchAdder, HindsightAdder, NStepAdder
 from acmekit.adders.hindsight import copies_per_step
 from acmekit.builders.config import MAX_TABLE_SIZE, ReplayConfig
-from acmekit.errors import UsageError
-from acmekit.settings import setting, spelled
+from acmekit.settings import setting
 
 Config = TypeVar("Config", bound="HindsightConfig")
 
@@ -28,17 +27,22 @@ class HindsightConfig(ReplayConfig):
         """The items that are stored for each real step. `replay.ratio_limiter` reads it."""
         return copies_per_step(self.hindsight_strategy, self.hindsight_goals) if self.hindsight else 1
 
+    def unused_settings(self) -> dict[str, str]:
+        """The choice of new goals, where there is none to make."""
+        unused = super().unused_settings()
+        if not self.hindsight:
+            unused["hindsight_strategy"] = unused["hindsight_goals"] = "without hindsight"
+        elif self.hindsight_strategy == "final":
+            unused["hindsight_goals"] = "with the final hindsight_strategy"
+        return unused
+
 
 def counting_copies(config: Config) -> Config:
     """The config for a table, whose sizes and ratio count items. The user's count real steps.
 
     It has hindsight off, so that the copies are not counted a second time.
     """
-    defaults = {name: getattr(type(config), name) for name in ("hindsight_strategy", "hindsight_goals")}
     if not config.hindsight:
-        for name, default in defaults.items():
-            if getattr(config, name) != default:
-                raise UsageError(f"{spelled(name)} would be ignored.\nAdd {spelled('hindsight')}, or leave it out.")
         return config
     copies = config.items_per_step
     return dataclasses.replace(
@@ -47,7 +51,6 @@ def counting_copies(config: Config) -> Config:
         min_replay_size=min(copies * config.min_replay_size, MAX_TABLE_SIZE),
         max_replay_size=min(copies * config.max_replay_size, MAX_TABLE_SIZE),
         samples_per_insert=config.samples_per_insert and config.samples_per_insert / copies,
-        **defaults,
     )
 
 

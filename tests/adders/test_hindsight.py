@@ -200,7 +200,6 @@ class OwnAdder(DQNBuilder):
         (tiny(WithoutRewards, hindsight=True), r"compute_reward.*WithoutRewards has none"),
         (tiny(BitFlip, builder=OwnAdder(DQNConfig(**TINY, hindsight=True))), "ignored by the NStepAdder"),
         (tiny(UnfinishedRewards, hindsight=True), "UnfinishedRewards has none"),
-        (tiny(BitFlip, hindsight_goals=8), "hindsight.goals would be ignored"),
     ],
 )
 def test_what_cannot_be_relabelled_is_refused(experiment, message, tmp_path):
@@ -216,6 +215,12 @@ def test_a_reward_that_would_teach_wrong_is_refused_before_the_first_update(task
     with pytest.raises(UsageError, match=message):
         train(tiny(task, 1000, hindsight=True, min_replay_size=400), tmp_path)
     assert not rows(tmp_path, "learner")
+
+
+@pytest.mark.parametrize("setting", [{"hindsight_goals": 8}, {"dataset_share": 0.5}])
+def test_a_setting_of_an_option_that_is_off_is_refused(setting):
+    with pytest.raises(UsageError, match=r"without (hindsight|dataset)"):
+        acmekit.Experiment.from_preset("dqn", "acmekit.testing:BitFlip", **setting)
 
 
 def test_a_config_that_declares_hindsight_again_changes_its_default():
