@@ -86,7 +86,7 @@ def test_wrappers_and_networks_are_saved_with_the_run_and_eval_can_change_the_ta
     assert (changed["return_mean"], changed["cost_sum"], changed["actor_steps"]) == (33, 6, 200)
     assert evaluation(capsys, "--wrapper", "gymnasium.wrappers:TimeLimit(max_episode_steps=2)")["return_mean"] == 22
     assert main(["eval", "run", "--env-arg", "wind=1"]) == 2 and "wind" in capsys.readouterr().err
-    tuned = acmekit.Experiment.from_preset("dqn", MATCH, steps=10, init_from="run", replay="memory", eval_episodes=0)
+    tuned = acmekit.Experiment.from_preset("dqn", MATCH, steps=60, min_replay_size=32, init_from="run", eval_episodes=0)
     assert acmekit.load_policy(acmekit.run(tuned, "tuned")).params["q"]["mine/~/linear_0"]["w"].shape == (4, 7)
 
 
@@ -103,7 +103,7 @@ def test_other_wrappers_are_another_setting_for_resuming_and_reports(capsys):
 
 @left_to_3_13
 def test_a_teams_info_is_added_up_over_every_step_and_an_infinite_argument_is_saved(capsys):
-    flags = [*QUICK, "--steps=20", "--log-info", "cost", "--out=run"]
+    flags = [*QUICK, "--steps=60", "--log-info", "cost", "--out=run"]
     assert main(["train", "maddpg", "parts.py:Team", *flags]) == 0
     figures = evaluation(capsys)
     assert figures["cost_sum"] == figures["episode_length"] > 1

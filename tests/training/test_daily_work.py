@@ -19,7 +19,7 @@ from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.cli import main
 from acmekit.cli.layering import make_parser, read_request
 from acmekit.launch.preparation import prepare
-from acmekit.runs import Checkpoints
+from acmekit.runs import Checkpoints, RunDirectory
 from acmekit.testing import Corridor, Match
 from acmekit.training import recording
 
@@ -124,7 +124,11 @@ class Mistyped(DQNBuilder):
 @pytest.mark.parametrize(
     ("experiment", "options", "message"),
     [
-        (tiny(builder=NoTables()), {}, "must return a list"),  # This is found only once the run has begun.
+        (
+            tiny(builder=NoTables(DQNConfig(**TINY))),
+            {},
+            "must return a list",
+        ),  # This is found only once the run has begun.
         (tiny(builder=Mistyped()), {}, "no attribute 'obs'"),  # This fails in its first update.
         (tiny(), {"resume": True}, "Give only one"),
         (tiny(), {"init_from": "."}, "starts from"),
@@ -231,7 +235,7 @@ def test_a_fast_run_logs_by_its_steps(tmp_path):
 
 
 @left_to_3_13
-def test_an_experiment_that_is_not_the_runs_gets_a_warning(tmp_path, caplog, capsys):
+def test_an_experiment_that_is_not_the_runs_gets_a_warning(tmp_path, caplog):
     limit = "gymnasium.wrappers:TimeLimit(max_episode_steps=2)"
     experiment = dataclasses.replace(tiny(steps=60), wrappers=limit)
     result = train(experiment, tmp_path, **MEMORY)
@@ -240,5 +244,5 @@ def test_an_experiment_that_is_not_the_runs_gets_a_warning(tmp_path, caplog, cap
     acmekit.load_policy(result, dataclasses.replace(tiny(n_step=1), network_factory=DQNBuilder().make_networks))
     assert "with n_step 3, but this experiment has 1" in caplog.text and "with network None" in caplog.text
 
-    assert train(dataclasses.replace(experiment, seed=2), tmp_path, resume=True, **MEMORY) == result
-    assert "already finished with seed 0, not 2" in capsys.readouterr().err
+    wider = recording.as_trained(tiny(hidden_sizes=(32,), n_step=1), RunDirectory(result), "shapes_weights")
+    assert (wider.builder.config.hidden_sizes, wider.builder.config.n_step) == ((16,), 1)

@@ -149,10 +149,10 @@ def warn_of_differences(experiment: Experiment, directory: RunDirectory, with_en
     changes.warn_of_changed_code(saved, now)
 
 
-def as_trained(experiment: Experiment, origin: RunDirectory) -> Experiment:
+def as_trained(experiment: Experiment, origin: RunDirectory, mark: str = "stays_with_weights") -> Experiment:
     """The experiment, with the settings that the weights of the run in `origin` cannot do without.
 
-    Those are marked `stays_with_weights`.
+    Those have this mark. Weights that are only played need all that are marked "shapes_weights".
     """
     saved, factory = RunConfig.read(origin), experiment.environment_factory
     if isinstance(factory, NamedEnvironment) and not saved.environment.preprocess:
@@ -162,10 +162,10 @@ def as_trained(experiment: Experiment, origin: RunDirectory) -> Experiment:
     wanted = code_records.settled_settings(experiment.builder)
     kept = {}
     fields = settings.describe(type(config)) if dataclasses.is_dataclass(config) else {}
-    for name in settings.marked(fields, "stays_with_weights"):
-        if recorded.get(name, wanted[name]) != wanted[name]:
+    for name in settings.marked(fields, mark):
+        if name in recorded and fields[name].parse(recorded[name]) != fields[name].parse(wanted[name]):
             _log.warning(f"{name} stays {recorded[name]}, as the weights in {origin} were trained so")
-            kept[name] = recorded[name]
+            kept[name] = fields[name].parse(recorded[name])
     if not kept:
         return experiment
     return dataclasses.replace(experiment, builder=acme_compat.copy_with_settings(experiment.builder, kept))

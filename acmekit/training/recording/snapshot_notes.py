@@ -59,7 +59,7 @@ def write_missing(directory: RunDirectory) -> None:
             write(directory, engine, _latest_steps(directory) if is_current else None)
 
 
-def changes(context: RunContext, tables: Sequence[TableInfo] = ()) -> str:
+def changes(context: RunContext, tables: Sequence[TableInfo]) -> str:
     """Why the run's snapshot does not suit this launch and these tables, in words, or "" if it does."""
     note = read(context.directory, context.options.replay)
     if note is None:
