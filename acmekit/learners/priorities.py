@@ -10,6 +10,7 @@ from acmekit.types import Batch, Parameters
 
 # An item with priority 0 would never be drawn again.
 MIN_PRIORITY = 1e-6
+MAX_NORMALISED_PRIORITY = 100.0
 
 
 class ImportanceSamplingConfig(Protocol):

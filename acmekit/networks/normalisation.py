@@ -14,8 +14,7 @@ from acmekit.trees import named_leaves
 from acmekit.types import OBSERVATION_STATISTICS, Nest
 
 _LINEAR_RANGE = 4.0
-# Magnifying an element magnifies its noise, so the elements of one array share this much variance.
-_MAGNIFIED_VARIANCE = 8.0
+_FULLY_MAGNIFIED_ELEMENTS = 3
 # The median and the 95% quantile of a normal distribution's absolute deviations.
 _NORMAL_MEDIAN, _NORMAL_TAIL = 0.6745, 1.96
 _SMALLEST_UNIT = 1e-30
@@ -124,7 +123,7 @@ def _with_bytes(old: Statistics, observations: jax.Array) -> Statistics:
 
 
 def _with_amounts(old: Statistics, observations: jax.Array) -> Statistics:
-    count, size = observations.shape
+    count = len(observations)
     ordered = jnp.sort(observations, axis=0)
     median = ordered[count // 2]
     middle_half = ordered[count // 4 : count - count // 4]
@@ -143,12 +142,22 @@ def _with_amounts(old: Statistics, observations: jax.Array) -> Statistics:
     narrow = jnp.maximum(quantile(0.5) / _NORMAL_MEDIAN, jnp.abs(shift))
     wide = jnp.maximum(quantile(0.95) / _NORMAL_TAIL, jnp.abs(shift))
     unit = jnp.clip(1.0, jnp.minimum(narrow, wide), jnp.maximum(narrow, wide))
-    unit = jnp.maximum(unit, jnp.minimum(1, unit * math.sqrt(size / _MAGNIFIED_VARIANCE)))
+    unit = _with_less_noise(jnp.maximum(unit, _SMALLEST_UNIT), varied > 0)
 
     samples, varied_samples = old.samples + 1, old.varied_samples + (varied > 0)
     gain = jnp.where(old.samples > 0, old.gain, 1.0)
     # A geometric mean forgets a sample that is a million times too wide as fast as one that is too narrow.
     share = jnp.maximum(1 / varied_samples, _LEAST_SHARE)
-    gain = jnp.where(varied > 0, gain ** (1 - share) / jnp.maximum(unit, _SMALLEST_UNIT) ** share, gain)
+    gain = jnp.where(varied > 0, gain ** (1 - share) / unit**share, gain)
     centre = old.centre + jnp.maximum(1 / samples, _LEAST_SHARE) * (centre - old.centre)
     return Statistics(samples, varied_samples, centre, gain)
+
+
+def _with_less_noise(units: jax.Array, varies: jax.Array) -> jax.Array:
+    """Units that magnify small elements less where the array is usable as it is, since they may be only noise.
+
+    The more elements it has, and the nearer its largest unit is to 1, the smaller the size to which they are brought.
+    """
+    largest = jnp.max(jnp.where(varies, units, _SMALLEST_UNIT))
+    size = jnp.minimum(1, _FULLY_MAGNIFIED_ELEMENTS / len(units) * jnp.maximum(largest, 1 / largest)) ** 2
+    return jnp.maximum(units, jnp.minimum(1, units / size))

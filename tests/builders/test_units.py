@@ -2,23 +2,27 @@
 
 import dataclasses
 import functools
+import itertools
 
+import gymnasium
 import jax
 import jax.export
 import numpy as np
 import optax
 import pytest
+from acme.types import Transition
 from helpers import TINY, left_to_3_13, needs_reverb, rows, train
 from nodes import not_on_3_10
 from tiny_tasks import CASES, experiment, share_of_the_gap
 from units import InUnits, Picture, Signal, TeamInUnits
 
 import acmekit
-from acmekit import losses
-from acmekit.builders import DQNBuilder, DQNConfig, IMPALAConfig, SACConfig
+from acmekit import losses, replay
+from acmekit.builders import DQNBuilder, DQNConfig, IMPALAConfig, PPOBuilder, PPOConfig, SACConfig
+from acmekit.envs import adapt
 from acmekit.learners import LossOutput
-from acmekit.networks import head, mlp, normalised
-from acmekit.runs import RunDirectory
+from acmekit.networks import head, make_dqn_networks, mlp, normalised
+from acmekit.runs import RunDirectory, packing
 
 LEARNS = TINY | {"learning_rate": 0.01, "discount": 0.5, "epsilon_decay_steps": 400, "target_update_period": 20}
 
@@ -112,6 +116,60 @@ def test_a_network_of_ones_own_opts_in(tmp_path):
 
     own = dataclasses.replace(dqn(lambda: InUnits(Signal(), 1000, 1000)), network_factory=network)
     assert train(own, tmp_path, replay="memory", eval_episodes=10).eval_return == 1000 * Signal.best
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_the_default_networks_follow_the_setting_when_they_are_made_by_hand(is_on, tmp_path):
+    experiment = dqn(lambda: InUnits(Signal(), shift=1000), normalise_observations=is_on)
+    by_hand = dataclasses.replace(experiment, network_factory=make_dqn_networks)
+    assert (train(by_hand, tmp_path, eval_episodes=10).eval_return == Signal.best) == is_on
+
+
+def test_weights_that_were_stored_without_normalisers_go_on_without_them():
+    spec = adapt(Signal()).spaces.environment_spec()
+    builder, key = DQNBuilder(DQNConfig(**LEARNS)), jax.random.PRNGKey(0)
+    plain_builder = DQNBuilder(DQNConfig(**LEARNS, normalise_rewards=False))
+    plain, networks = make_dqn_networks(spec, normalise=False), make_dqn_networks(spec)
+    stored = plain_builder.make_learner(key, plain, iter(()), None, spec).save()
+    seen = np.float32([Signal().show(0)] * 16)
+    items = Transition(seen, np.zeros(16, np.int32), np.full(16, 500, np.float32), np.ones(16, np.float32), seen)
+    dataset = itertools.repeat(replay.ReplaySample(replay.SampleInfo(*np.ones((4, 16))), items))
+    learner = builder.make_learner(key, networks, dataset, None, spec)
+    stored = stored._replace(parameters=stored.parameters._replace(updates=np.uint32(1)))
+    learner.restore(packing.unpack_into(learner.save(), packing.pack(stored)))
+    learner.step()
+    weights, rewards = learner.get_variables(["q", "reward_statistics"])
+    np.testing.assert_array_equal(networks.q.apply(weights, seen), plain.q.apply(weights, seen))
+    np.testing.assert_array_equal(
+        networks.q.apply(stored.parameters.online["q"], seen), plain.q.apply(stored.parameters.online["q"], seen)
+    )
+    assert rewards[1] == 1
+
+
+class Glitching(Signal):
+    """One reading and one reward in its life are a million times too large."""
+
+    age = 0
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.age += 1
+        factor = 1e6 if self.age == 7 else 1
+        return observation * np.float32(factor), reward - (factor - 1), *rest
+
+
+@pytest.mark.parametrize("agent", ["dqn", "ppo"])
+def test_one_glitch_does_not_spoil_a_run(agent, tmp_path):
+    ppo = PPOBuilder(PPOConfig(unroll_length=32, learning_rate=3e-3, discount=0.5))
+    experiment = dqn(Glitching) if agent == "dqn" else acmekit.Experiment(ppo, Glitching, 4000)
+    experiment = dataclasses.replace(experiment, eval_environment_factory=Signal)
+    assert train(experiment, tmp_path, eval_episodes=10).eval_return == Signal.best
+
+
+def test_ppo_learns_from_each_rollout_with_the_statistics_that_made_it(tmp_path):
+    frozen = PPOBuilder(PPOConfig(unroll_length=16, learning_rate=1e-12, num_epochs=1))
+    train(acmekit.Experiment(frozen, lambda: InUnits(gymnasium.make("Pendulum-v1"), 1000, 1000), 640), tmp_path)
+    assert max(abs(float(row["approximate_kl"])) for row in rows(tmp_path, "learner")) < 1e-6
 
 
 def test_a_setting_in_the_rewards_own_units_leaves_them_alone_unless_asked():

@@ -112,7 +112,7 @@ def test_one_hot_observations_stay_as_they_are_wherever_they_lie_in_a_batch(size
 def test_many_sensors_that_only_jitter_do_not_drown_one_that_tells():
     samples = np.random.default_rng(0).normal(0, [1] + [1e-4] * 400, (8, 64, 401))
     variances = layer_of(samples)(samples[0]).var(0)
-    assert variances[0] > 0.7 and variances[1:].sum() < 12
+    assert variances[0] > 0.7 and variances[1:].sum() < 0.01
 
 
 def test_each_column_of_a_large_table_has_its_own_units():

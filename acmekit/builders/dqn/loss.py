@@ -10,7 +10,7 @@ from acme.types import Transition
 from acmekit import losses
 from acmekit.builders.dqn.config import DQNConfig
 from acmekit.builders.dqn.heads import ItemLosses, Step, make_head
-from acmekit.learners.priorities import MIN_PRIORITY, annealed_weights
+from acmekit.learners.priorities import MAX_NORMALISED_PRIORITY, MIN_PRIORITY, annealed_weights
 from acmekit.networks import DQNNetworks, action_mask, mask_logits
 from acmekit.networks.layers import network_key
 from acmekit.networks.state import new_state
@@ -43,14 +43,20 @@ class QLearning:
         return LossOutput(
             loss=jnp.mean(annealed_weights(self._config, parameters, batch) * items.losses),
             metrics={"q": q_tm1.max(-1), "td_error": jnp.abs(errors)},
-            priorities=items.priorities + MIN_PRIORITY,
+            priorities=self._limited(items.priorities),
             statistics=new_state("q", with_new_state),
         )
 
     def first_priorities(self, params: Nest, items: Transition) -> jax.Array:
         """The priorities that an actor gives to new transitions, with its own weights as the target's too."""
         outputs_tm1 = self._network.apply(params, items.observation)
-        return self._compare(outputs_tm1, params, params, items, key=None).items.priorities + MIN_PRIORITY
+        return self._limited(self._compare(outputs_tm1, params, params, items, key=None).items.priorities)
+
+    def _limited(self, priorities: jax.Array) -> jax.Array:
+        """Priorities with which every item can be drawn and, if rewards have a known size, no outlier fills a batch."""
+        if self._config.reward_normaliser():
+            priorities = jnp.minimum(priorities, MAX_NORMALISED_PRIORITY)
+        return priorities + MIN_PRIORITY
 
     def _compare(
         self, outputs_tm1: jax.Array, online: Nest, target: Nest, items: Transition, key: jax.Array | None
