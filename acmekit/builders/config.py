@@ -1,7 +1,6 @@
 """The settings that several agents share. A subclass that changes a default keeps the help and the range."""
 
 import dataclasses
-import math
 from typing import Any, Literal
 
 import optax
@@ -82,7 +81,7 @@ class LearnerConfig(Settings):
         return 1.0
 
     def steps_before_learning(self, num_envs: int) -> int:
-        """The fewest environment steps with which a run of this many environments can make an update."""
+        """For an on-policy agent, the steps of one rollout of this many environments. A shorter run is refused."""
         return 0
 
     def unused_settings(self) -> dict[str, str]:
@@ -162,13 +161,6 @@ class ReplayConfig(LearnerConfig):
         if not self.samples_per_insert:
             return 1 / num_envs
         return self.samples_per_insert / (self.batch_size * self.steps_per_item())
-
-    def steps_before_learning(self, num_envs: int) -> int:
-        """A step for each item of `min_replay_size`, and for each that the ratio asks for before the first element."""
-        if not self.samples_per_insert:
-            return self.min_replay_size
-        element_size = self.batch_size * self.num_sgd_steps_per_step
-        return self.min_replay_size + math.floor(element_size / self.samples_per_insert)
 
     def unused_settings(self) -> dict[str, str]:
         """The limiter's slack, where there is no limit or another setting gives it."""

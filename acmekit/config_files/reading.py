@@ -7,7 +7,6 @@ the setting's type says.
 import codecs
 import contextlib
 import json
-import logging
 import math
 import re
 import sys
@@ -26,8 +25,6 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
-
-_log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
@@ -145,13 +142,13 @@ def guess_type(value: object) -> Any:
 
 
 def _plain_key(key: object) -> object:
-    """A mapping's key, which stays text since config.json can hold no other, and `eval` must get the same."""
+    """A mapping's key, which must be text since config.json can hold no other, and `eval` must get the same."""
     if isinstance(key, Quoted):
         return str(key)
     if isinstance(key, str) and re.fullmatch(r"[-+]?[\d.]+", key):
-        _log.warning(
-            f"the environment gets the key {key} as the text '{key}'. Put it in quotes if that is meant; "
-            "for a number, write a factory of your own."
+        raise UsageError(
+            f"an environment's argument can have only text as a key, but one has the number {key:.40}.\n"
+            "Put it in quotes if text is meant. For a number, write a factory of your own."
         )
     return key
 

@@ -44,17 +44,15 @@ def probe(experiment: Experiment, options: RunOptions, directory: RunDirectory, 
 
 
 def _require_an_update(experiment: Experiment, options: RunOptions) -> None:
-    """Refuses a run that would end before its first update, where its config can tell."""
+    """Refuses an on-policy run that would end within its first rollout, as its steps could never be used."""
     config = acme_compat.config_of(experiment.builder)
-    if experiment.is_offline or not isinstance(config, LearnerConfig):
+    if not (acme_compat.is_on_policy(experiment.builder) and isinstance(config, LearnerConfig)):
         return
     needed = config.steps_before_learning(num_envs_of(experiment, options) * options.num_actors)
     if experiment.budget < needed:
-        causes = ("num_envs", "unroll_length") if acme_compat.is_on_policy(experiment.builder) else ("min_replay_size",)
         raise UsageError(
-            f"this run would make no update, as the first needs {needed:,} steps and the run has "
-            f"{experiment.budget:,}.\n"
-            f"Raise {spelled('max_num_actor_steps')}, or lower {' or '.join(map(spelled, causes))}."
+            f"this run would make no update, as a rollout has {needed:,} steps and the run has {experiment.budget:,}.\n"
+            f"Raise {spelled('max_num_actor_steps')}, or lower {spelled('num_envs')} or {spelled('unroll_length')}."
         )
 
 

@@ -80,11 +80,7 @@ def _complete_builder(builder: dict[str, Any], spaces: Mapping[str, Any]) -> Non
         if settings.keys() >= set(family):
             for name, value in added.items():
                 settings.setdefault(name, value)
-    # These had no effect, and are now refused.
-    if settings.get("hindsight") is False and "hindsight_goals" in settings:
-        settings.update(hindsight_strategy="future", hindsight_goals=4)
-    if "dataset_share" in settings and not settings.get("dataset"):
-        settings["dataset_share"] = 0.25
+    # MADDPG fell back on the observations where there was no state, and now refuses.
     if "independent_critics" in settings and "use_state" in settings and not spaces.get("state"):
         settings["use_state"] = False
 

@@ -43,11 +43,12 @@ def test_a_section_of_arguments_may_be_null(file):
     assert experiment_of("--config", file("env_arg: ~")).environment_factory.arguments == {}
 
 
-def test_a_key_that_yaml_calls_a_number_stays_text_with_a_warning(file, caplog):
-    experiment_of("--config", file("env_arg: {rewards: {'1': 2}}"), "--env-arg", "costs={a: 1}")
-    assert not caplog.text
-    found = experiment_of("--config", file("env_arg: {rewards: {1: 2}}"))
-    assert found.environment_factory.arguments == {"rewards": {"1": 2}} and "the text '1'" in caplog.text
+def test_a_key_that_yaml_calls_a_number_needs_quotes(file):
+    found = experiment_of("--config", file("env_arg: {rewards: {'1': 2}}"))
+    assert found.environment_factory.arguments == {"rewards": {"1": 2}}
+    for flags in (["--config", file("env_arg: {rewards: {1: 2}}")], ["--env-arg", "rewards={1: 2}"]):
+        with pytest.raises(UsageError, match="Put it in quotes"):
+            experiment_of(*flags)
 
 
 def test_a_tag_decides_the_type(file):
@@ -144,5 +145,5 @@ def test_python_gets_advice_for_python(tmp_path):
 )
 def test_schedules_longer_than_32_bits_work(agent, task, names, tmp_path):
     flags = [f"--{name}=3e10" for name in names]
-    flags += ["--hidden-sizes=8", "--min-replay-size=16", "--replay=memory", "--eval-episodes=0", "--steps=100"]
+    flags += ["--hidden-sizes=8", "--min-replay-size=2000", "--replay=memory", "--eval-episodes=0", "--steps=16"]
     assert main(["train", agent, task, *flags, "--out", str(tmp_path)]) == 0

@@ -1,9 +1,7 @@
 """What a run's settings come to, from the command line and from Python."""
 
 import dataclasses
-import functools
 
-import gymnasium
 import pytest
 from helpers import MATCH, TINY, TINY_FLAGS, read, tiny, train
 
@@ -12,17 +10,13 @@ from acmekit import Experiment, UsageError
 from acmekit.builders import BCBuilder, DQNBuilder, DQNConfig, WrapperBuilder
 from acmekit.cli import main
 from acmekit.cli.layering import make_parser, read_request
+from acmekit.envs import NamedEnvironment
 from acmekit.launch.preparation import prepare
 from acmekit.networks import make_dqn_networks
 from acmekit.testing import Corridor
 from acmekit.training import recording
 
 LIMIT = "gymnasium.wrappers:TimeLimit(max_episode_steps=9)"
-
-
-@pytest.fixture
-def short_runs():
-    """In place of the suite's own: here a run that is too short for an update is refused."""
 
 
 def recorded(experiment, out, **options):
@@ -49,7 +43,7 @@ def narrow(spec):
 
 def test_resuming_from_python_keeps_all_that_is_not_given(tmp_path):
     task = {"env_arg": {"sutton_barto_reward": True}, "wrapper": LIMIT, "network": narrow}
-    evaluation = functools.partial(gymnasium.make, id="CartPole-v1")
+    evaluation = NamedEnvironment("CartPole-v1")
     first = cartpole(steps=2000, seed=3, learning_rate=0.5, discount=0.7, eval_environment_factory=evaluation, **task)
     before = recorded(first, tmp_path)
     assert before.preset == "dqn CartPole-v1" and decay(before) == 1000
@@ -57,7 +51,8 @@ def test_resuming_from_python_keeps_all_that_is_not_given(tmp_path):
     assert dataclasses.replace(same, given=before.given) == before
 
     longer = recorded(cartpole(steps=6000, discount=0.99), tmp_path)
-    assert longer.builder.config == before.builder.config | {"learning_rate_decay_updates": 3000, "discount": 0.99}
+    changed = {"learning_rate_decay_updates": 3000, "epsilon_decay_steps": 1200, "discount": 0.99}
+    assert longer.builder.config == before.builder.config | changed
     assert (longer.seed, longer.environment, longer.wrappers) == (3, before.environment, before.wrappers)
     assert recorded(cartpole(wrapper=[], seed=0), tmp_path).wrappers == []
 
@@ -136,16 +131,12 @@ def test_a_setting_that_would_be_ignored_is_refused(agent, keywords, message):
 
 
 @pytest.mark.parametrize(
-    ("command", "needed"),
-    [
-        ("ppo CartPole-v1 --num-envs 20 --steps 2000", "2,560"),
-        ("dqn CartPole-v1 --steps 500", "1,016"),
-        ("sac Pendulum-v1 --min-replay-size 20000", "20,008"),
-    ],
+    ("flags", "needed"),
+    [("--num-envs 20", "2,560"), ("--num-unrolls 17", "3,072"), ("--launcher processes --num-actors 2", "2,048")],
 )
-def test_a_run_that_would_make_no_update_is_refused(command, needed, tmp_path, capsys):
-    assert main(["train", *command.split(), "--out", str(tmp_path / "run")]) == 2
-    assert f"the first needs {needed} steps" in capsys.readouterr().err and not (tmp_path / "run").exists()
+def test_an_on_policy_run_that_is_shorter_than_a_rollout_is_refused(flags, needed, tmp_path, capsys):
+    assert main(["train", "ppo", "CartPole-v1", "--steps=2000", *flags.split(), "--out", str(tmp_path / "run")]) == 2
+    assert f"a rollout has {needed} steps" in capsys.readouterr().err and not (tmp_path / "run").exists()
 
 
 def test_a_config_field_with_the_name_of_a_flag_is_refused(monkeypatch):
