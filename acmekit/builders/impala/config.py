@@ -64,10 +64,6 @@ class IMPALAConfig(NormalisingConfig):
         """The gradient updates for each environment step, on average."""
         return (self.samples_per_insert or 1) / (self.batch_size * (self.sequence_period or self.sequence_length - 1))
 
-    def steps_before_learning(self, num_envs: int) -> int:
-        """A step for each unroll of the first element, as an episode may be that short."""
-        return self.batch_size * self.num_sgd_steps_per_step
-
     def unused_settings(self) -> dict[str, str]:
         """The settings that have no effect with the others as they are, each with a phrase that says why."""
         unused = super().unused_settings()
