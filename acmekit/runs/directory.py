@@ -15,9 +15,9 @@ from acmekit.runs.checkpoints import Checkpoint, Checkpoints
 from acmekit.system import graces
 
 LEARNER_LOCK = "nodes/.learner.lock"
-PREVIOUS = ".previous"
+PREVIOUS = ".overwritten-runs"
 """The folder that keeps the runs which an unfinished one has overwritten."""
-DISCARDED = ".discarded"
+DISCARDED = ".overwritten-runs.deleting"
 """That folder, while it is being deleted."""
 _OWN_ENTRIES = (
     "config.json",

@@ -1,4 +1,4 @@
-"""Keeps a run that is overwritten, as `.previous/NUMBER`, until the run in its directory has finished.
+"""Keeps a run that is overwritten, as `.overwritten-runs/NUMBER`, until the run in its directory has finished.
 
 config.json is the last file to be moved there and the first to be moved back. So a numbered folder that has one is a
 whole run, and one that has none holds files of the run in the directory, which a kill left on their way.

@@ -19,7 +19,7 @@ pytestmark = left_to_3_13
 def contents(folder):
     """The bytes of the files of the run itself, by path."""
     paths = [*folder.glob("*.json"), *(path for name in folder.glob("[a-z]*/") for path in name.rglob("*"))]
-    kept = [path for path in paths if path.is_file() and not {".previous", "nodes"} & set(path.parts)]
+    kept = [path for path in paths if path.is_file() and not {".overwritten-runs", "nodes"} & set(path.parts)]
     return {path.relative_to(folder): path.read_bytes() for path in kept}
 
 
@@ -44,18 +44,18 @@ def test_the_old_run_outlasts_a_stop_a_failure_and_a_second_overwrite(out, capfd
     before = contents(out)
     with pytest.raises(acmekit.Interrupted):
         train(tiny(), out, overwrite=True, callbacks=interrupt, callback_every=100, progress=False)
-    assert f"acmekit restore {out}/.previous/1" in capfd.readouterr().err
+    assert f"acmekit restore {out}/.overwritten-runs/1" in capfd.readouterr().err
     with pytest.raises(AttributeError):
         train(tiny(), out, overwrite=True, callbacks=mistyped, callback_every=100, progress=False)
-    assert f"acmekit restore {out}/.previous/1" in capfd.readouterr().err
+    assert f"acmekit restore {out}/.overwritten-runs/1" in capfd.readouterr().err
     assert [run.path for run in find_runs([out.parent])] == [out]
-    assert acmekit.load_result(out / ".previous/1").checkpoints
+    assert acmekit.load_result(out / ".overwritten-runs/1").checkpoints
 
     assert main(["restore", str(out)]) == 0 and contents(out) == before
-    assert main(["restore", f"{out}/.previous/2"]) == 0 and acmekit.load_result(out).status == "stopped"
+    assert main(["restore", f"{out}/.overwritten-runs/2"]) == 0 and acmekit.load_result(out).status == "stopped"
 
     assert train(tiny(), out, resume=True).status == "finished"
-    assert not list(out.parent.rglob(".previous")) and not list(out.glob(".discarded"))
+    assert not list(out.parent.rglob(".overwritten*"))
     assert main(["restore", str(out)]) == 2 and "no overwritten run" in capfd.readouterr().err
 
 

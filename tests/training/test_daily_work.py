@@ -105,7 +105,7 @@ def test_overwriting_repeats_a_run_keeps_other_files_and_leaves_earlier_results_
     train(tiny(), tmp_path, overwrite=True, **MEMORY)
     assert same_weights(acmekit.load_policy(tmp_path).params, weights)
     assert sum(content == b"mine" for content in files_in(tmp_path).values()) == 6
-    assert len(list(tmp_path.glob("tensorboard/*"))) == 1 and not list(tmp_path.rglob(".previous"))
+    assert len(list(tmp_path.glob("tensorboard/*"))) == 1 and not list(tmp_path.rglob(".overwritten-runs"))
 
 
 class NoTables(DQNBuilder):

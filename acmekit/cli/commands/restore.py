@@ -9,7 +9,9 @@ from acmekit.runs.overwriting import restore
 def main(arguments: Sequence[str]) -> int:
     """Brings back a run that was overwritten, and returns the exit status."""
     parser = Parser("restore")
-    parser.add_argument("directory", metavar="DIR", help="The run directory, or one of the runs in its .previous/.")
+    parser.add_argument(
+        "directory", metavar="DIR", help="The run directory, or one of the runs in its .overwritten-runs/."
+    )
     parsed, _ = parser.parse(arguments)
     directory, displaced = restore(parsed.directory)
     if displaced:
