@@ -71,7 +71,7 @@ class Run:
 
 def _with_text(settings: dict[str, object], config: RunConfig, names: Collection[str]) -> dict[str, object]:
     """A run's settings, in which the tags of the arguments with these names are their text again."""
-    texts = {}
+    texts: dict[str, str] = {}
     for record in filter(None, [config.environment, config.eval_environment, config.networks, *config.wrappers]):
         arguments = ast.literal_eval(record.partial)[1] if record.partial else record.arguments
         texts |= {str(privacy.shareable(arguments[name])): str(arguments[name]) for name in names if name in arguments}

@@ -6,7 +6,7 @@ import json
 
 import gymnasium
 import pytest
-from helpers import read, tiny, train
+from helpers import read, tiny
 
 from acmekit import UsageError
 from acmekit.builders import DQNBuilder, SecondTableBuilder
@@ -39,7 +39,7 @@ def with_loss(scale):
         def make_loss(self, networks, environment_spec):
             return scale
 
-    return tiny(builder=Scaled())
+    return tiny(steps=2000, builder=Scaled())
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def with_loss(scale):
         lambda size: tiny(functools.partial(Corridor, size)),
         lambda size: with_networks((lambda spec: "narrow") if size == 2 else (lambda spec: "wide")),
         lambda size: dataclasses.replace(tiny(), eval_environment_factory=lambda: size and Match()),
-        lambda size: tiny(builder=SecondTableBuilder(DQNBuilder(), max_size=size)),
+        lambda size: tiny(steps=2000, builder=SecondTableBuilder(DQNBuilder(), max_size=size)),
         with_loss,
     ],
 )
@@ -71,8 +71,8 @@ def test_a_seed_from_before_fingerprints_pools_if_its_file_is_the_same(tmp_path)
 
 
 def test_environments_built_by_lambdas_have_their_own_sections(tmp_path):
-    train(tiny(lambda: gymnasium.make("CartPole-v1"), 1), tmp_path / "a", replay="memory", eval_episodes=0)
-    train(tiny(lambda: gymnasium.make("Acrobot-v1"), 1), tmp_path / "b", replay="memory", eval_episodes=0)
+    record(tmp_path / "a", tiny(lambda: gymnasium.make("CartPole-v1")))
+    record(tmp_path / "b", tiny(lambda: gymnasium.make("Acrobot-v1")))
     assert list(group_runs(find_runs([tmp_path]))) == ["Acrobot-v1", "CartPole-v1"]
 
 

@@ -35,7 +35,7 @@ def test_runs_in_threads_keep_their_own_notices_and_the_users_handlers_stay(tmp_
                 together.wait()
                 return super().step(action)
 
-        train(tiny(Talking, 1), tmp_path / name, replay="memory", eval_episodes=0)
+        train(tiny(Talking), tmp_path / name, eval_episodes=0, callbacks=lambda state: True, callback_every=1)
         return re.findall("said by (.)", (tmp_path / name / "logs/run.log").read_text())
 
     logger.addHandler(users)
@@ -63,7 +63,7 @@ def test_a_warning_while_the_environment_is_probed_reaches_each_runs_log_once(tm
         return task()
 
     for name in "ab":
-        train(tiny(environment, 5), tmp_path / name, replay="memory", eval_episodes=0)
+        train(tiny(environment, 50), tmp_path / name, replay="memory", eval_episodes=0)
         assert (tmp_path / name / "logs/run.log").read_text().count("warning: something is odd") == 1
     with pytest.raises(UsageError):
         train(tiny(lambda: environment(Reach)), tmp_path / "refused")
