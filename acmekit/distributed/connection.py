@@ -2,9 +2,12 @@
 
 import abc
 import contextlib
+import gc
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+
+import jax
 
 from acmekit import replay
 from acmekit.distributed.addresses import AddressResolver, RunFinished
@@ -123,6 +126,10 @@ class ReverbConnection(Connection):
         super().__init__(address, stop)
         with stop.protected():  # An exception in the middle of TensorFlow's import can abort the process.
             load_reverb()
+            from acmekit.replay.reverb.dead_end import DeadEnd
+
+        self._dead_end = None if resolver.fixed else DeadEnd(address)
+        self._clients: list[replay.Client] = []
         self._resolver = resolver
         self._fault: Exception | None = None
         self._was_up = True
@@ -138,7 +145,9 @@ class ReverbConnection(Connection):
         return ControlPlane(TableTransport(self._connect(self.check), poll_seconds))
 
     def _connect(self, on_wait: Callable[[], None]) -> "replay.Client":
-        client = replay.Client(self.address, self._resolver.seconds + _CLIENT_MARGIN_SECONDS)
+        target = self._dead_end.target if self._dead_end else None
+        client = replay.Client(self.address, self._resolver.seconds + _CLIENT_MARGIN_SECONDS, _target=target)
+        self._clients.append(client)
         client.on_wait = on_wait
         self._closing.callback(client.close)
         return client
@@ -178,6 +187,10 @@ class ReverbConnection(Connection):
         self._watch.close(timeout=0)
         self._fault = self._fault or RunError("the connection to replay is closed")
         super().close()
+        if self._dead_end and isinstance(self._fault, ReplayMoved):
+            self._dead_end.refuse_calls(lambda: all(client.has_ended() for client in self._clients))
+        elif self._dead_end:
+            self._dead_end.close()
 
 
 def _connect(resolver: AddressResolver, stop: Stop) -> Connection:
@@ -212,3 +225,7 @@ def while_connected(resolver: AddressResolver, stop: Stop, work: Callable[[Conne
             _log.warning(f"{error}; waiting up to {resolver.seconds:g} s to connect again")
         except RunFinished:
             return
+        # The work's learner, clients and compiled functions refer to each other, and hold memory and Reverb's threads
+        # that the collector knows nothing of.
+        jax.clear_caches()
+        gc.collect()

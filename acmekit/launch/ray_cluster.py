@@ -51,7 +51,7 @@ def connected(options: RunOptions, stop: Stop) -> Iterator[list[ProcessIdentity]
                 _join(options.ray_address, options.connect_seconds or _JOIN_SECONDS, stop)
                 stack.callback(ray.shutdown)
             else:
-                stack.enter_context(_demanding_a_token())
+                stack.callback(_reread_authentication)
                 stack.callback(ray.shutdown)
                 _start_local(options.num_actors)
         yield _agents(set(psutil.Process().children()) - earlier_children)
@@ -78,36 +78,30 @@ def _join(address: str, seconds: float, stop: Stop) -> None:
             raise UsageError(f"cannot join the Ray cluster at {address}: {one_line(error)}\n{way_out}") from None
 
 
-@contextlib.contextmanager
-def _demanding_a_token() -> Iterator[None]:
-    """A block in which a new cluster admits only this process. Ray 2.60 would run the code of any local user."""
+def _reread_authentication() -> None:
+    """Has Ray take its mode and token from the environment again, as it does only when it is imported."""
     from ray import _raylet
 
-    def read_environment() -> None:  # Ray does so only when it is imported.
-        _raylet.Config.initialize("")
-        _raylet.AuthenticationTokenLoader.instance().reset_cache()
-
-    variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
-    earlier = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        read_environment()
-        if _raylet.get_authentication_mode() != _raylet.AuthenticationMode.TOKEN:
-            raise UsageError(
-                f"Ray {installed_version('ray')} would let other users into a local cluster.\n{_OTHER_RAY}"
-            )
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(earlier)
-        read_environment()
+    _raylet.Config.initialize("")
+    _raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _start_local(cpus: int) -> None:
     import ray
+    from ray import _raylet
 
-    with mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"), contextlib.ExitStack() as stack:
+    # Without a token, as by default in Ray 2.60, the cluster would run the code of any user of this machine.
+    variables = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
+    }
+    with mock.patch.dict(os.environ, variables), contextlib.ExitStack() as stack:
+        _reread_authentication()
+        if _raylet.get_authentication_mode() != _raylet.AuthenticationMode.TOKEN:
+            raise UsageError(
+                f"Ray {installed_version('ray')} would let other users into a local cluster.\n{_OTHER_RAY}"
+            )
         for target, value in PRIVATE_SWITCHES.items():
             try:
                 stack.enter_context(mock.patch(target, value))

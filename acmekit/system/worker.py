@@ -55,6 +55,11 @@ class Worker:
                 raise error
         return is_idle
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether it has no thread, as once it is closed and its calls have returned."""
+        return self._thread is None or not self._thread.is_alive()
+
     def close(self, timeout: float | None = 1.0) -> None:
         """Ends the thread after the queued calls, and waits up to `timeout` seconds for that."""
         self._calls.put(None)

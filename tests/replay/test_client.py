@@ -129,3 +129,20 @@ def test_loading_reverb_leaves_a_programs_garbage_collector_as_it_was():
     frozen = gc.get_freeze_count()
     assert loading.load_reverb.__wrapped__() and gc.isenabled()
     assert bool(gc.get_freeze_count()) == bool(frozen)
+
+
+@pytest.mark.slow
+def test_calls_that_wait_for_a_server_which_has_moved_are_ended():
+    from acmekit.replay.reverb.dead_end import DeadEnd
+
+    with replay.Server([replay.recipes.prioritized("t", 9, 0)]) as server:
+        dead_end = DeadEnd(server.address)
+        client = replay.Client(server.address, _target=dead_end.target)
+        client.signature("t")
+        client.tables()
+    client.dataset("t", 1)
+    client.update_priorities("t", np.array([1], np.uint64), [1.0])
+    client.close()
+    assert not client.has_ended()
+    dead_end.refuse_calls(client.has_ended)
+    wait_until(client.has_ended, seconds=60)

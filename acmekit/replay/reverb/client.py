@@ -47,13 +47,14 @@ Answer = TypeVar("Answer")
 class Client(BaseClient, reverb.Client):
     """A connection to a replay server, which must answer within `timeout` seconds."""
 
-    def __init__(self, server_address: str, timeout: float = 30) -> None:
+    def __init__(self, server_address: str, timeout: float = 30, *, _target: str | None = None) -> None:
+        self._target = _target or server_address
+        """What gRPC is given, if that is a `DeadEnd`'s target."""
         # Not an error yet: a `multiprocessing.Pool` hangs if its worker cannot unpickle a task.
-        if GRPC_GUARD.is_forked:
-            self._server_address = server_address
-        else:
+        if not GRPC_GUARD.is_forked:
             GRPC_GUARD.users.add(self)
-            reverb.Client.__init__(self, server_address)
+            reverb.Client.__init__(self, self._target)
+        self._server_address = server_address
         BaseClient.__init__(self)
         self.timeout = timeout
         self.datasets: list[Prefetcher[ReplaySample]] = []
@@ -214,7 +215,8 @@ class Client(BaseClient, reverb.Client):
             for name in (table, *self._side_tables(table)):
                 self.mutate_priorities(name, updates)
         except RuntimeError as error:  # The connection broke. The learner must finish its step, so that it can save.
-            _log.warning(f"one batch keeps its old priorities, as replay did not take them: {error}")
+            if not self._is_closed:
+                _log.warning(f"one batch keeps its old priorities, as replay did not take them: {error}")
 
     def snapshot(self) -> str:
         """Has the server save its tables, waits for as long as it is alive, and returns where it saved them."""
@@ -281,7 +283,7 @@ class Client(BaseClient, reverb.Client):
                 yield from self._read_columns(table, batch_size, closed)
             if closed.wait(_WAIT_SECONDS):
                 return
-        yield from read_batches(self.server_address, table, self._format(table), batch_size, closed)
+        yield from read_batches(self._target, table, self._format(table), batch_size, closed)
 
     def _read_columns(self, table: str, batch_size: int, closed: threading.Event) -> Iterator[ReplaySample]:
         """Reads without a signature, which Reverb's own dataset cannot."""
@@ -323,6 +325,11 @@ class Client(BaseClient, reverb.Client):
         """Draws items that nobody will read, so that a rate-limited table takes inserts again."""
         for _ in self.sample(table, count, emit_timesteps=False):
             pass
+
+    def has_ended(self) -> bool:
+        """Whether it is closed, and none of its calls still waits for the server."""
+        readers = [*self._draws.values(), *self.datasets]
+        return self._is_closed and self._worker.has_ended and all(reader.has_ended for reader in readers)
 
     def close(self) -> None:
         """Ends the datasets and writers. Items that the limiter has not let in are dropped."""

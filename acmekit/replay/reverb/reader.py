@@ -129,6 +129,11 @@ class Draw:
             data = tree.unflatten_as(signature, data)
         return ReplaySample(_sample_info(columns), data)
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether its thread has ended."""
+        return self._worker.has_ended
+
     def close(self) -> None:
         """Ends the thread, unless it still waits for items."""
         self._worker.close(0.1)
