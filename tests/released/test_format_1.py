@@ -31,7 +31,7 @@ def test_a_run_of_format_1_gives_its_actions_resumes_and_is_reported(agent, tmp_
     assert agent != "dqn" or main(["report", str(FIXTURES), "--out", str(tmp_path / "report.html")]) == 0
 
 
-@pytest.mark.parametrize("agent", ["ppo", "sac", "dqn", "r2d2"])
+@pytest.mark.parametrize("agent", ["ppo", "sac", "dqn", "rainbow", "r2d2"])
 def test_a_normalising_run_of_format_1_gives_its_actions_and_outputs(agent, tmp_path):
     out, recorded = shutil.copytree(NORMALISING / agent, tmp_path / agent), read(NORMALISING, "actions")[agent]
     policy = acmekit.load_policy(out)
@@ -44,7 +44,7 @@ def test_a_normalising_run_of_format_1_gives_its_actions_and_outputs(agent, tmp_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", ["ppo", "sac", "dqn", "r2d2"])
+@pytest.mark.parametrize("agent", ["ppo", "sac", "dqn", "rainbow", "r2d2"])
 def test_a_normalising_run_of_format_1_resumes_and_its_checkpoint_keeps_its_format(agent, tmp_path):
     out = shutil.copytree(NORMALISING / agent, tmp_path / agent)
     before, settings = read(out, "summary"), RunConfig.read(RunDirectory(out)).builder.config

@@ -91,6 +91,23 @@ def test_resuming_on_the_command_line_stretches_a_presets_schedule(tmp_path):
     assert (config["preset"], config["seed"]) == ("dqn CartPole-v1", 2)
 
 
+def test_a_sweep_that_is_made_longer_stretches_the_schedules_of_old_and_new_seeds(tmp_path, monkeypatch, capsys):
+    def train_here(commands, at_once):
+        for out, flags in commands.items():
+            out.mkdir(parents=True, exist_ok=True)
+            configs[out.name] = recorded(read_request(make_parser("train"), flags).experiment, out)
+            yield out, 0
+
+    configs = {}
+    monkeypatch.setattr("acmekit.cli.sweep_pool.train_all", train_here)
+    sweep = ["sweep", "dqn", "CartPole-v1", "--out", str(tmp_path)]
+    assert main([*sweep, "--n-step=2", "--steps=2000", "--seeds", "0"]) == 0
+    assert main([*sweep, "--n-step=2", "--steps=6000", "--seeds", "0", "1"]) == 0
+    assert [decay(configs[seed]) for seed in ("seed0", "seed1")] == [3000, 3000]
+    assert configs["seed1"] == dataclasses.replace(configs["seed0"], seed=1)
+    assert main([*sweep, "--steps=6000"]) == 2 and "n_step 2, not 3" in capsys.readouterr().err
+
+
 def test_a_finished_run_does_not_stand_in_for_another(tmp_path):
     def finish(**keywords):
         return train(Experiment.from_preset("dqn", MATCH, steps=100, **keywords), tmp_path, resume=True)
