@@ -84,14 +84,15 @@ def read_request(parser: Parser, arguments: Sequence[str], own: Mapping[str, set
     )
     if parsed.sibling_run:
         sources = sources._replace(sibling=RunConfig.read(RunDirectory(parsed.sibling_run)))
-    is_resumed = getattr(parsed, "resume", False) and parsed.out and RunDirectory(parsed.out).holds_run()
-    resolved = layering.resolve(sources, RunDirectory(parsed.out) if is_resumed else None)
+    to_resume = RunDirectory(parsed.out) if getattr(parsed, "resume", False) and parsed.out else None
+    resumed = layering.run_of(builder_class, to_resume)
+    resolved = layering.resolve(sources, resumed)
     experiment = Experiment(**resolved.fields, resolved=resolved)
     return Request(
         experiment=experiment,
         options={**experiment.preset_options, **experiment.options},
         arguments=parsed,
-        preset=None if is_resumed else resolved.preset,
+        preset=None if resumed else resolved.preset,
         given={*sources.given.agent, *sources.given.run},
         own=own_values,
         given_environment_arguments=dict(sources.given.environment_arguments),

@@ -14,11 +14,11 @@ _NOT_NORMALISED = {"normalise_observations": False, "normalise_rewards": False, 
 # A family of configs, users' subclasses included, is known by settings that all its runs of format 1 recorded.
 # Beside them is how those runs were trained, for each later setting whose default would be another way.
 _ADDED_SETTINGS: dict[tuple[str, ...], Mapping[str, object]] = {
-    ("huber_loss_parameter", "actor_priorities"): {
+    ("huber_loss_parameter", "actor_priorities"): {  # DQN
         **_NOT_NORMALISED,
         "adam_eps": 1e-8,
         "dueling_streams": False,
-    },  # DQN
+    },
     ("rescaling_epsilon", "epsilon_per_actor"): _NOT_NORMALISED,  # R2D2
     ("initial_temperature", "target_entropy", "random_steps"): {  # SAC
         **_NOT_NORMALISED,
@@ -50,9 +50,8 @@ def _from_format_1(config: dict[str, Any]) -> None:
     absent: dict[str, object] = {"specs": {}, "versions": {}, "changes": [], "offline": False, "wrappers": []}
     for key, value in absent.items():
         config.setdefault(key, value)
-    config.update(
-        preset=None, given=[], run_shares=[], dataset_sha256=None
-    )  # Its schedules stay as they were recorded.
+    # Nothing says where its settings came from, so its schedules stay as they were recorded.
+    config.update(preset=None, given=[], run_shares=[], dataset_sha256=None)
     # Before `overlap` was an option, acting and learning overlapped only across processes.
     config["options"].setdefault("overlap", config["options"].get("launcher", "single") != "single")
     if not config["options"].get("save_replay"):  # False was the default, and none is today's.

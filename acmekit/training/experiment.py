@@ -106,12 +106,10 @@ class Experiment(settings.Settings):
             return dataclasses.replace(self, resolved=None)
         sources = self.resolved.sources
         given = sources.given | self._edits(self.resolved) | layering.Layer(run=options)
-        resolved = layering.resolve(sources._replace(given=given), resumed)
-        builder = resolved.fields["builder"]
-        if changes := _changed_settings(self.builder, builder):
-            builder = builder if self.builder is built else acme_compat.copy_with_settings(self.builder, changes)
-        else:
-            builder = self.builder
+        resolved = layering.resolve(sources._replace(given=given), layering.run_of(type(self.builder), resumed))
+        builder, rebuilt = self.builder, resolved.fields["builder"]
+        if changes := _changed_settings(builder, rebuilt):
+            builder = rebuilt if builder is built else acme_compat.copy_with_settings(builder, changes)
         fields = {name: resolved.fields[name] for name in (*_LENGTH_AND_SEED, *_CODE)}
         return dataclasses.replace(self, builder=builder, **fields, resolved=resolved)
 

@@ -120,12 +120,17 @@ def read_sources(
     )
 
 
+def run_of(builder_class: type, directory: RunDirectory | None) -> RunDirectory | None:
+    """The directory, if it holds a run of this agent. Another agent is refused later, by its name."""
+    if directory and directory.holds_run() and RunConfig.read(directory).builder.name == builder_class.__name__:
+        return directory
+    return None
+
+
 def resolve(sources: Sources, resumed: RunDirectory | None = None) -> Resolved:
     """Lays the layers over each other. `resumed` is the run that is continued."""
     builder_class, given = sources.builder_class, sources.given
     saved = RunConfig.read(resumed) if resumed else None
-    if saved and saved.builder.name != builder_class.__name__:  # It will be refused, and its settings mean nothing.
-        saved = None
     base = _base_layer(sources, saved)
     origin = saved or _run_at((base | given).run.get("init_from"))
     if origin and not saved:

@@ -71,7 +71,8 @@ def test_what_is_replaced_in_an_experiment_counts_as_given(tmp_path):
     assert (config.seed, settings["learning_rate"], settings["n_step"], decay(config)) == (3, 0.5, 4, 50_000)
 
     wrapped = dataclasses.replace(experiment, builder=WrapperBuilder(experiment.builder), max_num_actor_steps=5000)
-    assert decay(recorded(wrapped, tmp_path / "wrapped")) == 2500
+    assert decay(recorded(dataclasses.replace(wrapped, seed=5), tmp_path / "wrapped")) == 2500
+    assert recorded(wrapped, tmp_path / "wrapped").seed == 5
 
 
 def test_a_schedule_that_was_given_stays_when_the_run_is_made_longer(tmp_path):
