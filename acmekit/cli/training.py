@@ -12,7 +12,7 @@ from acmekit.errors import Interrupted
 from acmekit.launch.runner import carry_out
 from acmekit.launch.stop_message import stop_message
 from acmekit.runs import RunDirectory
-from acmekit.runs.summary import how_it_ended
+from acmekit.runs.summary import evaluation_lines, how_it_ended
 from acmekit.settings import setting
 from acmekit.training.experiment import Experiment
 
@@ -47,7 +47,8 @@ def train(
     print(how_it_ended(result, experiment.is_offline))
     if result.status == "stopped":
         print(stop_message(RunDirectory(result.out)))
-    elif result.eval_return is not None:
-        print(f"evaluation return: {result.eval_return:,.2f}")
+    else:
+        for line in evaluation_lines(result):
+            print(line)
     print(f"run: {result.out}")
     return exit_status

@@ -54,6 +54,7 @@ def _from_format_1(config: dict[str, Any]) -> None:
     config.update(preset=None, given=[], run_shares=[], dataset_sha256=None)
     # Before `overlap` was an option, acting and learning overlapped only across processes.
     config["options"].setdefault("overlap", config["options"].get("launcher", "single") != "single")
+    config["options"]["pack_replay"] = bool(config["options"].get("pack_replay"))  # None never packed a snapshot.
     if not config["options"].get("save_replay"):  # False was the default, and none is today's.
         config["options"]["save_replay"] = None
     for change in config["changes"]:

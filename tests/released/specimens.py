@@ -25,8 +25,8 @@ MEMORY_RUNS = {
     "sac": f"sac {_OFF_POLICY} --replay memory",
 }
 REVERB_RUNS = {
-    "lockstep": f"dqn {_OFF_POLICY} --save-replay --launcher processes --lockstep",
-    "packed": f"dqn {_OFF_POLICY} --save-replay --pack-replay",
+    "lockstep": f"dqn {_OFF_POLICY} --replay reverb --save-replay --launcher processes --lockstep",
+    "packed": f"dqn {_OFF_POLICY} --replay reverb --save-replay --pack-replay",
 }
 
 BUFFER_ITEMS = {

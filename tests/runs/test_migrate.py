@@ -28,6 +28,11 @@ def test_settings_that_came_later_are_as_the_run_was_trained(agent, tmp_path):
     assert RunConfig.from_json(config.to_json()) == config
 
 
+def test_options_that_were_left_open_take_todays_form(tmp_path):
+    options = edited(tmp_path, options={"pack_replay": None, "save_replay": False}).options
+    assert options.pack_replay is False and options.save_replay is None
+
+
 @pytest.mark.parametrize(("agent", "label"), [("sac", "CrossQ"), ("dqn", "Munchausen"), ("ppo", "PPO")])
 def test_recorded_settings_stay_and_name_the_algorithm(agent, label):
     builder = RunConfig.read(RunDirectory(FIXTURES.with_name("format-1-normalising") / agent)).builder
