@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from acmekit import specs
-from acmekit.data import layout
+from acmekit.data import layout, missions, storage
 from acmekit.data.episodes import Episode, checked
 from acmekit.envs import Space
 from acmekit.errors import RunError, UsageError, one_line
@@ -62,8 +62,8 @@ class DataSet:
     def _reading(self, what: str) -> Iterator[None]:
         try:
             yield
-        except ImportError as error:
-            raise UsageError(f"the data set {self.path} is in a format that needs more: {error}") from error
+        except UsageError:
+            raise
         except RunError as error:
             cause = str(error).splitlines()[0].replace("the environment's", "its")
             raise UsageError(f"the data set {self.path} is damaged in {what}: {cause}\n{_WAY_OUT}") from error
@@ -73,16 +73,22 @@ class DataSet:
             ) from error
 
     def _stored_spaces(self, spec: specs.EnvironmentSpec) -> dict[str, gymnasium.Space]:
-        """The spaces of the observations and the actions in the files."""
+        """The spaces of the observations and the actions in the files, without the text that no agent sees."""
         assumed = {key: Space.of(nest, key == "action") for key, nest in _spaces_of(spec).items()}
-        return {key: layout.gymnasium_space(space.leaves) for key, space in assumed.items()} | self._described
+        stored = {key: layout.gymnasium_space(space.leaves) for key, space in assumed.items()} | self._described
+        kept = [missions.KEY] if self._has_missions(spec) else []
+        return stored | {"observation": _without_text(stored["observation"], kept)}
+
+    def _has_missions(self, spec: specs.EnvironmentSpec) -> bool:
+        return missions.are_needed(self._described.get("observation"), specs.without_masks(spec.observations))
 
     def _spaces(self, spec: specs.EnvironmentSpec) -> dict[str, Space]:
-        """Those spaces, without any text, which no agent can see."""
+        """Those spaces, as they are once they have been read."""
+        spaces: dict[str, Any] = self._stored_spaces(spec)
+        if self._has_missions(spec):
+            spaces["observation"] = {**spaces["observation"], missions.KEY: missions.space()}
         try:
-            return {
-                key: Space.of(_without_text(each), key == "action") for key, each in self._stored_spaces(spec).items()
-            }
+            return {key: Space.of(each, key == "action") for key, each in spaces.items()}
         except UsageError as error:
             cause = str(error).splitlines()[0].replace("the environment's", "its")
             raise UsageError(f"the data set {self.path} cannot be used: {cause}") from None
@@ -116,43 +122,30 @@ class DataSet:
             )
 
     def _read(self, spec: specs.EnvironmentSpec, numbers: range) -> Iterator[Episode]:
-        spaces = self._spaces(spec)
-        with self._reading("its file of episodes"):
-            all_stored = iter(self._storage(spec).get_episodes(numbers))
+        spaces, stored_spaces = self._spaces(spec), self._stored_spaces(spec)
+        with self._reading(layout.METADATA):
+            all_stored = storage.episodes(self._folder, self._metadata.get("data_format", "hdf5"), numbers)
         for number in numbers:
             with self._reading(f"its file of episodes, when asked for episode {number:,}"):
                 stored = next(all_stored)
             with self._reading(f"episode {number:,}"):
+                for key, space in stored_spaces.items():
+                    stored[f"{key}s"] = storage.values_of(space, stored[f"{key}s"])
+                if self._has_missions(spec):
+                    stored["observations"][missions.KEY] = missions.as_numbers(stored["observations"][missions.KEY])
                 episode = checked(_as_agents_see(stored, spaces, spec), spec)
             yield episode
-
-    def _storage(self, spec: specs.EnvironmentSpec) -> Any:
-        # Not through `MinariStorage.read`, which may build the environment that the description names.
-        from minari.dataset._storages import get_minari_storage
-
-        observation, action = self._stored_spaces(spec).values()
-        if not self._metadata.get("jpeg_encoding", True):  # Minari 0.5.3 takes every image of bytes for a JPEG.
-            observation = _without_images(observation)
-        return get_minari_storage(self._metadata.get("data_format", "hdf5"))(self._folder, observation, action)
 
 
 def _spaces_of(spec: specs.EnvironmentSpec) -> dict[str, Nest]:
     return {"observation": specs.without_masks(spec.observations), "action": spec.actions}
 
 
-def _without_text(space: gymnasium.Space) -> gymnasium.Space:
+def _without_text(space: gymnasium.Space, but: Sequence[str] = ()) -> gymnasium.Space:
     if not isinstance(space, gymnasium.spaces.Dict):
         return space
-    kept = {key: child for key, child in space.items() if not isinstance(child, gymnasium.spaces.Text)}
+    kept = {key: child for key, child in space.items() if key in but or not isinstance(child, gymnasium.spaces.Text)}
     return gymnasium.spaces.Dict({key: _without_text(child) for key, child in kept.items()})
-
-
-def _without_images(space: gymnasium.Space) -> gymnasium.Space:
-    if isinstance(space, gymnasium.spaces.Dict):
-        return gymnasium.spaces.Dict({key: _without_images(child) for key, child in space.items()})
-    if isinstance(space, gymnasium.spaces.Tuple):
-        return gymnasium.spaces.Tuple(map(_without_images, space))
-    return gymnasium.spaces.Box(0, 255, space.shape) if isinstance(space, gymnasium.spaces.Box) else space
 
 
 def _as_agents_see(stored: Mapping[str, Any], spaces: Mapping[str, Space], spec: specs.EnvironmentSpec) -> Episode:
@@ -161,7 +154,7 @@ def _as_agents_see(stored: Mapping[str, Any], spaces: Mapping[str, Space], spec:
     observation = _in_structure(observation, specs.without_masks(spec.observations))
     if specs.is_masked(spec.observations):
         shape = (steps + 1, *spec.observations[specs.MASK].shape)
-        legal = (stored.get("infos") or {}).get(specs.MASK)
+        legal = stored.get(specs.MASK)
         if legal is None:
             warn_once(_log, "the data set's infos have no %s, so every action counts as legal in it", specs.MASK)
             legal = np.ones(shape)

@@ -1,6 +1,7 @@
 """Data sets are Minari's: it reads ours, we read its own, and a bad one is refused with its cause."""
 
 import copy
+import io
 import json
 import shutil
 import warnings
@@ -13,8 +14,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import Sampled, client_of, drain, queue, spec_of, tiny, train
+from PIL import Image
 
-from acmekit import UsageError
+from acmekit import UsageError, make_environment
 from acmekit.adders import NStepAdder
 from acmekit.builders import BCConfig
 from acmekit.cli import main
@@ -199,3 +201,59 @@ def test_one_for_other_spaces_or_bounds_is_refused(tmp_path):
         DataSet(tmp_path / "set").check(CARTPOLE)
     with pytest.raises(UsageError, match=r"from \[-1.\] to \[1.\], but .* from \[-2.\] to \[2.\]"):
         DataSet(tmp_path / "set").check(spec_of(Sampled(Match.observation_space, spaces.Box(-2, 2, (1,)))))
+
+
+@pytest.mark.parametrize("as_jpeg", [False, True])
+def test_images_are_read_as_they_are_stored_whatever_the_metadata_says(as_jpeg, tmp_path, caplog):
+    def compressed(frames):
+        Image.fromarray(np.full((32, 32), 80, np.uint8)).save(content := io.BytesIO(), "JPEG")
+        return np.stack([np.frombuffer(content.getvalue(), np.uint8)] * len(frames))
+
+    environment = Sampled(spaces.Box(0, 255, (32, 32), np.uint8), spaces.Discrete(2))
+    (played,) = write(tmp_path / "set", environment, episodes=1)
+    edit_metadata(tmp_path / "set", jpeg_encoding=not as_jpeg)
+    if as_jpeg:
+        replace(tmp_path / "set", "episode_0/observations", compressed)
+    (episode,) = DataSet(tmp_path / "set").episodes(spec_of(environment))
+    np.testing.assert_array_equal(episode.observation, 80 if as_jpeg else played.observation)
+    assert ("stored as JPEG" in caplog.text) == as_jpeg
+
+
+def from_buffer(observation_space, observations, steps, **options):
+    """Has Minari write one episode, as the data set "set-v0"."""
+    episode = minari.data_collector.EpisodeBuffer(
+        observations=observations,
+        actions=np.arange(steps) % 7,
+        rewards=np.arange(steps, dtype=float),
+        terminations=np.arange(steps) == steps - 1,
+        truncations=np.zeros(steps, bool),
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        minari.create_dataset_from_buffers(
+            "set-v0", [episode], observation_space=observation_space, action_space=spaces.Discrete(7), **options
+        )
+    return DataSet("set-v0")
+
+
+@pytest.mark.parametrize("data_format", ["arrow", "parquet"])
+def test_a_long_episode_in_arrows_formats_is_read_whole(data_format, tmp_path, monkeypatch):
+    pytest.importorskip("pyarrow")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    space = spaces.Dict(a=spaces.Tuple([spaces.Discrete(3), spaces.Box(0, np.inf, (2, 2))]))
+    values = {"a": (np.arange(40_001) % 3, np.arange(4 * 40_001, dtype=np.float32).reshape(-1, 2, 2))}
+    data_set = from_buffer(space, values, 40_000, data_format=data_format)
+    (episode,) = data_set.episodes(spec_of(Sampled(space, spaces.Discrete(7))))
+    jax.tree.map(np.testing.assert_array_equal, episode.observation, values)
+    assert episode.reward.tolist() == list(range(40_000)) and episode.discount.sum() == 39_999
+
+
+def test_a_mission_in_text_is_read_as_the_environment_gives_it(tmp_path, monkeypatch):
+    pytest.importorskip("minigrid")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    environment = make_environment("BabyAI-GoToObj-v0", seed=0)
+    seen, task = environment.reset().observation, environment.original.unwrapped
+    space = spaces.Dict({**task.observation_space, "mission": spaces.Text(99)})
+    values = {"image": np.stack([seen["image"]] * 2), "direction": np.zeros(2, int), "mission": [task.mission] * 2}
+    (episode,) = from_buffer(space, values, 1).episodes(environment.spaces.environment_spec())
+    np.testing.assert_array_equal(episode.observation["mission"], [seen["mission"]] * 2)
