@@ -1,7 +1,8 @@
 """A run's evaluation policy as a `jax.export` function, which needs nothing but JAX."""
 
-import logging
+import contextlib
 import os
+from collections.abc import Callable
 
 import jax
 import jax.export
@@ -9,64 +10,94 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from acmekit import specs
+from acmekit import acme_compat, specs
 from acmekit.actors import Policy, PolicyInput
 from acmekit.envs import Spaces
 from acmekit.envs.inspection.normalisers import normalises_observations
+from acmekit.envs.inspection.task_values import normalising_function
 from acmekit.envs.multi_agent import TeamSpaces
-from acmekit.errors import UsageError
-from acmekit.inference.loading import load_trained
-from acmekit.inference.outputs import follows_its_policy
+from acmekit.inference.loading import Trained, using_run
 from acmekit.runs import RunDirectory
+from acmekit.training import seeds
+from acmekit.training.environments import make_evaluation_environments
 from acmekit.training.experiment import Experiment
 from acmekit.types import Nest, row
 
-_log = logging.getLogger(__name__)
+_NO_ACTION = np.iinfo(np.int32).min
 
 
 def export_policy(
-    out: str | os.PathLike[str], experiment: Experiment | None = None, *, best: bool = False, step: int | None = None
+    out: str | os.PathLike[str],
+    experiment: Experiment | None = None,
+    *,
+    best: bool = False,
+    step: int | None = None,
+    sample: bool = False,
 ) -> bytes:
     """The serialised function `(observation, reward, state) -> (action, state)`, in the environment's own spaces.
 
     The state is one float32 vector, and zeros start an episode. Dictionary keys are strings. Where the run took its
-    masks from `info` or `action_masks()`, an observation is `{"observation": ..., "action_mask": ...}`. The arguments
-    are those of `load_policy`.
+    masks from `info` or `action_masks()`, an observation is `{"observation": ..., "action_mask": ...}`. With `sample`,
+    the function has a fourth argument, the episode's int32 seed. The other arguments are those of `load_policy`.
     """
-    _, agent, spaces, variables = load_trained(RunDirectory(out), experiment, best, step)
-    policy = agent.make_evaluation_policy()
-    actor = agent.make_plain_actor(policy, variables)
-    if not (isinstance(policy, Policy) and follows_its_policy(actor)):
-        raise UsageError(
-            f"a {type(actor).__name__} chooses its actions in Python, which cannot be exported.\n"
-            "Put the choice into a Policy, or use acmekit.load_policy."
-        )
-    if normalises_observations(variables.normalisers):
-        _log.warning(
-            "the exported policy takes observations as NormalizeObservation gives them. "
-            "acmekit.load_policy(...).restore_normalisers(env) gives that wrapper the statistics of training."
-        )
+    with using_run(RunDirectory(out), experiment, best, step, sample, "if normalising") as trained:
+        return bytes(_export(trained, sample).serialize())
+
+
+def versions_that_load() -> str:
+    """Says which versions of JAX load what this one exports, and what to do for another."""
+    return (
+        f"It loads in JAX {jax.__version__}, and in the JAX releases of the following six months.\n"
+        "For any other JAX, install acmekit beside it and export the run again there."
+    )
+
+
+def _export(trained: Trained, sample: bool) -> jax.export.Exported:
+    agent, spaces, variables = trained.agent, trained.spaces, trained.variables
+    policy = agent.make_evaluation_policy(sample)
+    acme_compat.require_follows_policy(agent.make_plain_actor(policy, variables), policy, "be exported")
+    assert isinstance(policy, Policy)
+    normalise = _normalising_function(trained)
     flat_memory, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], policy.initial_state))
     counts = np.array(variables.counts(), np.float32)
     leaves = _by_agent(spaces)
 
-    def act(observation: Nest, reward: jax.Array, state: jax.Array) -> tuple[Nest, jax.Array]:
+    def act(observation: Nest, reward: jax.Array, state: jax.Array, seed: Nest = 0) -> tuple[Nest, jax.Array]:
         time = state[0]  # The episode's steps so far. The rest is the policy's memory.
         memory = unravel(state[1:].astype(flat_memory.dtype))
-        seen = jax.tree.map(lambda leaf: leaf[None], _encode(spaces, _with_own_keys(leaves, observation)))
+        seen = jax.tree.map(lambda leaf: leaf[None], _encode(spaces, normalise(_with_own_keys(leaves, observation))))
         if not policy.imputes_reward:
             reward = jnp.nan_to_num(reward)
         inputs = PolicyInput(seen, jnp.full((1, *agent.spec.rewards.shape), reward), jnp.zeros(1), *counts)
-        key = jax.random.PRNGKey(time.astype(jnp.int32))
+        key = jax.random.fold_in(jax.random.PRNGKey(seed), time.astype(jnp.int32))
         output, _ = policy.compiled_step(variables.policy, memory, key, time[None] == 0, inputs)
         state = jnp.concatenate([time[None] + 1, ravel_pytree(output.state)[0].astype(jnp.float32)])
-        return _with_text_keys(_decode(spaces, row(output.action, 0))), state
+        return _only_if_finite(observation, _with_text_keys(_decode(spaces, row(output.action, 0)))), state
 
-    observation = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.agent_dtype), _with_text_keys(leaves))
-    reward = jax.ShapeDtypeStruct((), np.float32)
-    state = jax.ShapeDtypeStruct((1 + flat_memory.size,), np.float32)
-    exported = jax.export.export(jax.jit(act), platforms=["cpu", "cuda"])(observation, reward, state)
-    return bytes(exported.serialize())
+    arguments = [
+        jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.agent_dtype), _with_text_keys(leaves)),
+        jax.ShapeDtypeStruct((), np.float32),
+        jax.ShapeDtypeStruct((1 + flat_memory.size,), np.float32),
+    ]
+    if sample:
+        arguments.append(jax.ShapeDtypeStruct((), np.int32))
+    return jax.export.export(jax.jit(act), platforms=["cpu", "cuda"])(*arguments)
+
+
+def _normalising_function(trained: Trained) -> Callable[[Nest], Nest]:
+    """What turns the task's observation into the one that the policy saw."""
+    statistics = trained.variables.normalisers
+    if not normalises_observations(statistics):
+        return lambda observation: observation
+    own_seeds = seeds.derive(0, seeds.PROBE)
+    with contextlib.closing(make_evaluation_environments(trained.experiment, own_seeds, trained.spaces)) as batch:
+        return normalising_function(batch.originals[0], statistics)
+
+
+def _only_if_finite(observation: Nest, action: Nest) -> Nest:
+    """The action or, as an exported function cannot raise, one in no space if the observation is not finite."""
+    is_finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(observation)]).all()
+    return jax.tree.map(lambda x: jnp.where(is_finite, x, np.nan if x.dtype.kind == "f" else _NO_ACTION), action)
 
 
 def _by_agent(spaces: Spaces) -> Nest:

@@ -1,8 +1,8 @@
 """A trained policy as a Python object."""
 
-import logging
-from collections.abc import Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
 
 import dm_env
 import jax
@@ -15,12 +15,29 @@ from acmekit.envs.inspection.normalisers import Normalisers, normalises_observat
 from acmekit.errors import UsageError
 from acmekit.inference import observations as given
 from acmekit.inference.outputs import OutputReader
+from acmekit.runs.code.kept import KeptCode
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.weights import HeldVariables
 from acmekit.trees import named_leaves
 from acmekit.types import ActorContext, BatchStep, Nest, batch_of_one, row
 
-_log = logging.getLogger(__name__)
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _acting(method: Method) -> Method:
+    """Marks a method that runs the agent's code, which may import the user's modules as it runs."""
+
+    @functools.wraps(method)
+    def act(self: "LoadedPolicy", *args: Any, **kwargs: Any) -> Any:
+        if self._lacks_normalisers:
+            raise UsageError(
+                "this policy saw observations as NormalizeObservation gave them, with the statistics of training.\n"
+                "Wrap the environment as in training and call policy.restore_normalisers(env), or export the policy."
+            )
+        with self._code.importing():
+            return method(self, *args, **kwargs)
+
+    return cast(Method, act)
 
 
 class LoadedPolicy:
@@ -30,17 +47,27 @@ class LoadedPolicy:
         step: The environment steps at which its weights were saved or, in an offline run, the updates.
     """
 
-    def __init__(self, agent: BoundBuilder, spaces: Spaces, variables: HeldVariables) -> None:
+    def __init__(
+        self,
+        agent: BoundBuilder,
+        spaces: Spaces,
+        variables: HeldVariables,
+        code: KeptCode | None = None,
+        sample: bool = False,
+        seed: int = 0,
+    ) -> None:
         self.step = variables.counts().position(agent.is_offline)
         self._agent = agent
         self._variables = variables
-        policy = agent.make_evaluation_policy()
-        self._actor = agent.make_plain_actor(policy, variables)
+        self._code = code or KeptCode(())
+        self._sample = sample
+        self._seed = seed
+        policy = agent.make_evaluation_policy(sample)
+        self._actor = agent.make_plain_actor(policy, variables, seed)
         self._actor.update()
         self._outputs = OutputReader(policy, variables, spaces)
         self._spaces = spaces
         self._lacks_normalisers = normalises_observations(variables.normalisers)
-        self._has_warned_of_masks = False
         self._unknown_reward = np.nan if acme_compat.imputes_reward(policy) else 0.0
         self._action: Nest = None
         self._batch_actors: dict[int, protocols.BatchedActor] = {}
@@ -64,6 +91,8 @@ class LoadedPolicy:
             raise UsageError(
                 "these params differ from the policy's in their names or shapes.\nStart from policy.params."
             )
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
+            raise UsageError("these params hold NaN or an infinity.\nGive finite values.")
         self._variables.policy = jax.tree.map(np.array, params)
         self._actor.update()
 
@@ -75,10 +104,16 @@ class LoadedPolicy:
     def restore_normalisers(self, environment: object) -> None:
         """Gives an environment's `NormalizeObservation` wrappers the statistics of training, and holds them still."""
         normalisers = Normalisers([getattr(environment, "original", environment)])
+        if normalises_observations(self._variables.normalisers) != normalises_observations(normalisers.statistics()):
+            raise UsageError(
+                "only one of this environment and the run's has NormalizeObservation.\n"
+                "Wrap it as the run's was wrapped."
+            )
         normalisers.restore(self._variables.normalisers)
         normalisers.freeze()
         self._lacks_normalisers = False
 
+    @_acting
     def __call__(self, observation: Nest, reward: float | None = None, *, action_mask: Nest = None) -> Nest:
         """The action for an observation.
 
@@ -89,27 +124,27 @@ class LoadedPolicy:
             action_mask: For a run that took its masks from `info` or `action_masks()`, the one that came with the
                 observation. With several agents, a dictionary of them by agent.
         """
-        self._warn_of_what_is_missing(action_mask)
         seen = given.encode_one(self._spaces, observation, action_mask)
+        rewards = self._rewards(reward, 1)[0, ...]
         if self._action is None:
             self._actor.observe_first(dm_env.restart(seen))
         else:
-            rewards = self._rewards(reward, 1)[0, ...]
             self._actor.observe(self._action, dm_env.transition(rewards, seen, np.ones_like(rewards)))
         self._action = self._actor.select_action(seen)
         return self._spaces.decode_action(self._action, observation)
 
+    @_acting
     def outputs(self, observation: Nest, reward: float | None = None, *, action_mask: Nest = None) -> dict[str, Any]:
         """What the agent computes for an observation, by name: its "action", and its values or its distribution.
 
         The arguments are those of a call. A recurrent policy uses its memory of the calls so far, and leaves it as is.
         """
-        self._warn_of_what_is_missing(action_mask)
         seen = batch_of_one(given.encode_one(self._spaces, observation, action_mask))
         first = np.array([self._action is None])
         outputs = row(self._outputs.read(self._actor, seen, self._rewards(reward, 1), first), 0)
         return self._outputs.in_own_spaces(outputs, observation)
 
+    @_acting
     def batch(
         self,
         observations: Nest,
@@ -129,7 +164,6 @@ class LoadedPolicy:
             first: True for each row in which an episode begins.
             action_mask: The mask of each row.
         """
-        self._warn_of_what_is_missing(action_mask)
         seen, size = given.encode_batch(self._spaces, observations, action_mask)
         actor, starts, step_rewards = self._batch_actor(size), self._starts(first, size), self._rewards(rewards, size)
         if not starts.all():
@@ -145,6 +179,7 @@ class LoadedPolicy:
         rows = given.rows_of(self._spaces, observations)
         return [self._spaces.decode_action(row(self._batch_actions, index), each) for index, each in enumerate(rows)]
 
+    @_acting
     def batch_outputs(
         self,
         observations: Nest,
@@ -154,7 +189,6 @@ class LoadedPolicy:
         action_mask: Nest = None,
     ) -> dict[str, Any]:
         """`outputs` for each row of a batch, along a leading axis. The arguments are those of `batch`."""
-        self._warn_of_what_is_missing(action_mask)
         seen, size = given.encode_batch(self._spaces, observations, action_mask)
         starts = self._starts(first, size)
         outputs = self._outputs.read(self._batch_actor(size), seen, self._rewards(rewards, size), starts)
@@ -162,7 +196,8 @@ class LoadedPolicy:
 
     def _batch_actor(self, size: int) -> protocols.BatchedActor:
         if size not in self._batch_actors:
-            self._batch_actors[size] = self._agent.make_actor(0, ActorContext(num_envs=size), self._variables)
+            context = ActorContext(num_envs=size)
+            self._batch_actors[size] = self._agent.make_actor(self._seed, context, self._variables, sample=self._sample)
         return self._batch_actors[size]
 
     def _starts(self, first: npt.ArrayLike | None, size: int) -> np.ndarray:
@@ -175,19 +210,6 @@ class LoadedPolicy:
         if rewards is None or self._spaces.agents:
             return zeros + np.float32(self._unknown_reward)
         return zeros + given.for_each_row(rewards, size, "reward").astype(np.float32)
-
-    def _warn_of_what_is_missing(self, action_mask: Nest) -> None:
-        if self._lacks_normalisers:
-            self._lacks_normalisers = False
-            _log.warning(
-                "this policy saw normalised observations; call policy.restore_normalisers(env) before using it"
-            )
-        if not self._has_warned_of_masks and self._spaces.has_masks == (action_mask is None):
-            self._has_warned_of_masks = True
-            if action_mask is None:
-                _log.warning("this policy was trained with action masks; without action_mask=, any action may be taken")
-            else:
-                _log.warning("action_mask= is ignored, as this run took no masks from `info` or `action_masks()`")
 
 
 def _shapes(params: Nest) -> Mapping[str, tuple[int, ...]]:

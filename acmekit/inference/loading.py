@@ -1,13 +1,17 @@
 """Reads what acting needs from a run."""
 
+import contextlib
 import logging
 import os
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 from acmekit.envs import Spaces
+from acmekit.envs.inspection.normalisers import normalises_observations
 from acmekit.errors import UsageError
 from acmekit.inference.loaded_policy import LoadedPolicy
 from acmekit.runs import Checkpoint, RunDirectory
+from acmekit.runs.code import kept, sources
 from acmekit.runs.config import RunConfig
 from acmekit.settings import Field, spelled
 from acmekit.system.devices import share_the_gpu
@@ -21,8 +25,12 @@ from acmekit.training.weights import HeldVariables
 _log = logging.getLogger(__name__)
 
 STEP_HELP = "Use the weights of the kept checkpoint nearest to this step."
+SAMPLE_HELP = "Sample the actions of a stochastic policy, in place of taking the likeliest."
 _FAR = 0.75  # A step below this share of the earliest checkpoint's has none near it.
+_LATE = 1.5  # A batch of environments can pass a checkpoint's step.
 _STEP = Field("step", int | None, None, {"minimum": 0})
+_SEED = Field("seed", int, 0, {"minimum": 0, "maximum": 2**31 - 1})
+_SAMPLE = Field("sample", bool, False, {})
 
 
 class Trained(NamedTuple):
@@ -32,60 +40,92 @@ class Trained(NamedTuple):
     agent: BoundBuilder
     spaces: Spaces
     variables: HeldVariables
+    code: kept.KeptCode
 
 
-def load_trained(
+@contextlib.contextmanager
+def using_run(
     directory: RunDirectory,
     experiment: Experiment | None,
     best: bool,
     step: int | None,
-    needs_environment: bool = False,
-) -> Trained:
-    """Reads a run. The arguments are those of `load_policy`, and whether its environments must be loaded too."""
+    sample: bool,
+    environments: Literal["always", "if normalising", "never"],
+) -> Iterator[Trained]:
+    """Reads a run, for a block in which the user's code is that which trained it.
+
+    The arguments are those of `load_policy`, and when the run's environments must be loaded too.
+    """
     share_the_gpu()
     dispatch_synchronously()
     config = RunConfig.read(directory)
-    checkpoint = _checkpoint(directory, best, _STEP.parse(step), config.offline)
+    checkpoint = _checkpoint(directory, best, _STEP.parse(step), config)
     progress = progress_of(checkpoint)
     variables = HeldVariables(checkpoint.policy(), progress.counts(), progress.normalisers)
-    if experiment is None:
-        experiment = recording.rebuild(directory, needs_environment)
-    elif isinstance(experiment, Experiment):
-        experiment = recording.as_trained(experiment, directory)
-        recording.warn_of_differences(experiment, directory, needs_environment)
-    else:
+    is_normalising = normalises_observations(variables.normalisers)
+    needs_environment = environments == "always" or (environments == "if normalising" and is_normalising)
+    if not isinstance(experiment, Experiment | None):
         raise UsageError(f"experiment must be an Experiment, but it is {experiment!r:.80}.\nFor a step, write step=N.")
-    spaces = recording.spaces_of(config)
-    return Trained(experiment, BoundBuilder(experiment, spaces), spaces, variables)
+
+    records = config.code().values() if needs_environment else (config.builder, config.networks)
+    files = [record.source for record in records if record and record.source and experiment is None]
+    position = progress.counts().position(config.offline)
+    later_changes = [change for change in config.changes if change.actor_steps >= position]
+    code = kept.of_run(directory, files, later_changes)
+    with code.using():
+        if experiment is None:
+            # What remains to warn of is an installed package, or a value from outside the files.
+            is_current = not later_changes and all(sources.is_current(file, directory) for file in files)
+            experiment = recording.rebuild(directory, needs_environment, warn=is_current)
+        else:
+            experiment = recording.as_trained(experiment, directory, "shapes_weights")
+            recording.warn_of_differences(experiment, directory, needs_environment)
+        spaces = recording.spaces_of(config)
+        agent = BoundBuilder(experiment, spaces)
+        if _SAMPLE.parse(sample) and not agent.has_stochastic_policy:
+            raise UsageError(
+                f"{config.builder.label} learns no distribution over these actions, so there is none to sample.\n"
+                f"Leave out {spelled('sample')}. A builder that does learn one declares `stochastic_policy = True`."
+            )
+        yield Trained(experiment, agent, spaces, variables, code)
 
 
-def _checkpoint(directory: RunDirectory, best: bool, step: int | None, is_offline: bool) -> Checkpoint:
+def _checkpoint(directory: RunDirectory, best: bool, step: int | None, config: RunConfig) -> Checkpoint:
     if step is not None and best:
         raise UsageError(f"{spelled('best')} and {spelled('step')} each choose the weights.\nGive only one.")
-    nearest = None if step is None else directory.checkpoints.nearest(step, is_offline)
+    nearest = None if step is None else directory.checkpoints.nearest(step, config.offline)
     if step is None or nearest is None:
         return directory.required_checkpoint(best)
-    earliest = min(counts.position(is_offline) for counts in directory.checkpoints.counts().values())
+    earliest = min(counts.position(config.offline) for counts in directory.checkpoints.counts().values())
     if step < _FAR * earliest:
-        _log.warning(
-            f"the earliest kept checkpoint is at {earliest:,}, well after {step:,}. "
-            f"To keep others, train with {spelled('checkpoint_every')} and {spelled('keep_checkpoints')}."
-        )
+        problem = f"the earliest kept checkpoint is at {earliest:,}, well after {step:,}."
+        if earliest - step > _LATE * config.options.checkpoint_every:  # A nearer one was deleted, or never saved.
+            flags = f"{spelled('checkpoint_every')} and {spelled('keep_checkpoints')}"
+            raise UsageError(f"{problem}\nTo keep others, train with {flags}.")
+        _log.warning(problem)
     return nearest
 
 
 def load_policy(
-    out: str | os.PathLike[str], experiment: Experiment | None = None, *, best: bool = False, step: int | None = None
+    out: str | os.PathLike[str],
+    experiment: Experiment | None = None,
+    *,
+    best: bool = False,
+    step: int | None = None,
+    sample: bool = False,
+    seed: int = 0,
 ) -> LoadedPolicy:
     """The evaluation policy of a run, by default with the weights of its latest checkpoint.
 
-    This imports the code that the run references, so load only runs that you trust.
+    This runs the code in the run's `code/` folder, so load only runs that you trust.
 
     Args:
         out: The run directory.
         experiment: Supplies a builder or networks that cannot be imported, such as those of a notebook.
         best: Takes the weights of the best evaluation.
         step: Takes those of the kept checkpoint nearest to this step or, in an offline run, this update.
+        sample: Samples the actions of a stochastic policy, in place of taking the likeliest.
+        seed: Seeds those samples.
     """
-    _, agent, spaces, variables = load_trained(RunDirectory(out), experiment, best, step)
-    return LoadedPolicy(agent, spaces, variables)
+    with using_run(RunDirectory(out), experiment, best, step, sample, "never") as trained:
+        return LoadedPolicy(trained.agent, trained.spaces, trained.variables, trained.code, sample, _SEED.parse(seed))

@@ -1,14 +1,17 @@
 """Turns the observations that a user gives a loaded policy into what its agent sees."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 import numpy.typing as npt
 
 from acmekit.envs import Spaces
 from acmekit.errors import RunError, UsageError
-from acmekit.specs import without_masks
+from acmekit.specs import MASK, without_masks
+from acmekit.trees import named_leaves
 from acmekit.types import Nest, stack
 
 _FORMS = "Give a list of observations, or one whose arrays have a leading axis."
@@ -17,10 +20,38 @@ _FORMS = "Give a list of observations, or one whose arrays have a leading axis."
 def encode_one(spaces: Spaces, observation: Nest, action_mask: Nest) -> Nest:
     """One observation, with its mask if the run took one."""
     try:
-        return spaces.encode_observation(spaces.beside_masks(observation, action_mask))
+        return _finite(_encode(spaces, observation, action_mask))
     except RunError as error:
         cause = str(error).splitlines()[0]
         raise UsageError(f"{cause}\nGive one observation, as the environment does; `batch` takes several.") from None
+
+
+def _encode(spaces: Spaces, observation: Nest, action_mask: Nest) -> Nest:
+    _check_mask(spaces, action_mask)
+    return spaces.encode_observation(spaces.beside_masks(observation, action_mask))
+
+
+def _check_mask(spaces: Spaces, action_mask: Nest) -> None:
+    if spaces.has_masks and action_mask is None:
+        raise UsageError(
+            "this policy was trained with action masks, and without one it would take illegal actions.\n"
+            "Give the mask that came with the observation, as action_mask=. Where every action is legal, give ones."
+        )
+    if action_mask is not None and not (spaces.has_masks or _observes_masks(spaces)):
+        raise UsageError(
+            "this policy was trained without action masks, and would not obey action_mask=.\n"
+            "Leave it out, or train on an environment that gives its masks."
+        )
+
+
+def _observes_masks(spaces: Spaces) -> bool:
+    return any(name.endswith(MASK) for name in named_leaves(spaces.observation.leaves))
+
+
+def _finite(seen: Nest) -> Nest:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(seen) if leaf.dtype.kind == "f"):
+        raise UsageError("the observation holds NaN or an infinity, for which no action is right.\nGive finite values.")
+    return seen
 
 
 def encode_batch(spaces: Spaces, observations: Nest, action_masks: Nest) -> tuple[Nest, int]:
@@ -31,12 +62,13 @@ def encode_batch(spaces: Spaces, observations: Nest, action_masks: Nest) -> tupl
         raise UsageError(f"the batch has no rows.\n{_FORMS}")
     try:
         if not (is_list or spaces.agents or spaces.has_masks):
-            return spaces.observation.encode(observations, (size,)), size
+            _check_mask(spaces, action_masks)
+            return _finite(spaces.observation.encode(observations, (size,))), size
         masks = [None] * size if action_masks is None else _split(action_masks, isinstance(action_masks, list))
         if len(masks) != size:
             raise UsageError(f"action_mask has {len(masks):,} rows, but the batch has {size:,}.")
         rows = zip(rows_of(spaces, observations), masks, strict=True)
-        return stack([spaces.encode_observation(spaces.beside_masks(*each)) for each in rows]), size
+        return _finite(stack([_encode(spaces, *each) for each in rows])), size
     except (RunError, IndexError) as error:
         raise UsageError(f"as a batch of {size:,}, {str(error).splitlines()[0]}\n{_FORMS}") from None
 
@@ -48,10 +80,11 @@ def rows_of(spaces: Spaces, observations: Nest) -> list[Nest]:
 
 def for_each_row(values: npt.ArrayLike, size: int, name: str) -> np.ndarray:
     """One value for each row, from as many or from one for all."""
-    try:
-        return np.broadcast_to(np.asarray(values, float).ravel(), size)
-    except (TypeError, ValueError):
-        raise UsageError(f"{name} must have one number for each of {size:,} rows, but it is {values!r:.80}.") from None
+    with contextlib.suppress(TypeError, ValueError):
+        array = np.broadcast_to(np.asarray(values, float).ravel(), size)
+        if np.isfinite(array).all():
+            return array
+    raise UsageError(f"{name} must have one finite number for each of {size:,} rows, but it is {values!r:.80}.")
 
 
 def _is_list(spaces: Spaces, observations: Nest) -> bool:

@@ -6,22 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from acmekit import acme_compat
 from acmekit.actors import Actor, Policy, PolicyInput
 from acmekit.actors.policy import restarted
 from acmekit.envs import Spaces
 from acmekit.envs.multi_agent import TeamSpaces
-from acmekit.errors import UsageError
 from acmekit.training.weights import HeldVariables
 from acmekit.types import CORE_STATE, Nest
 
 # These are recorded for the learner, and are nothing that the network computed.
 _BOOKKEEPING = (CORE_STATE, "learner_steps", "fingerprint")
-
-
-def follows_its_policy(actor: object) -> bool:
-    """Whether this is acmekit's own actor, with no override of how it chooses."""
-    methods = ("select_action", "select_action_batch")
-    return all(getattr(type(actor), name, None) is getattr(Actor, name) for name in methods)
 
 
 class OutputReader:
@@ -35,11 +29,8 @@ class OutputReader:
 
     def read(self, actor: object, observation: Nest, reward: np.ndarray, first: np.ndarray) -> dict[str, Any]:
         """The action, the extras and the policy's own outputs, each with a row for each environment."""
-        if not (isinstance(self._policy, Policy) and isinstance(actor, Actor) and follows_its_policy(actor)):
-            raise UsageError(
-                "this agent's actor chooses its actions in Python, so what it computes is out of reach.\n"
-                "Put the choice into a Policy, or apply its networks to policy.params."
-            )
+        acme_compat.require_follows_policy(actor, self._policy, "show its outputs")
+        assert isinstance(actor, Actor)
         state, key = actor.state_and_key(len(first))
         steps, updates = np.array(self._variables.counts(), np.float32)
         inputs = PolicyInput(observation, reward, np.zeros(len(first), np.float32), steps, updates)  # type: ignore[arg-type]

@@ -2,17 +2,20 @@
 
 import contextlib
 import dataclasses
-import logging
 import os
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from acmekit import privacy
 from acmekit.data import layout, writing
+from acmekit.envs import EnvironmentBatch
+from acmekit.envs.inspection.task_values import TaskValues
 from acmekit.errors import UsageError
 from acmekit.inference.evaluation import PlayOptions
-from acmekit.inference.loading import load_trained
+from acmekit.inference.loading import using_run
 from acmekit.inference.recording_batch import RecordingBatch
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
@@ -23,15 +26,13 @@ from acmekit.training.evaluator import Evaluator
 from acmekit.training.experiment import Experiment
 from acmekit.training.recording import spaces_of
 
-_log = logging.getLogger(__name__)
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RecordingOptions(PlayOptions):
     """The keyword arguments of `record`, which are the flags of `acmekit record`."""
 
     episodes: int = setting(10, "Episodes that the policy plays.", minimum=0)
-    seed: int = setting(0, "Seeds the environment and the random actions.", minimum=0)
+    seed: int = setting(0, "Seeds the environment, and any random or sampled actions.", minimum=0)
     random_episodes: int = setting(0, "Further episodes, of uniformly random actions.", minimum=0)
 
 
@@ -44,7 +45,7 @@ def record(
         run: The run directory.
         out: The data set's new directory.
         experiment: Supplies code that cannot be imported, as for `load_policy`.
-        **options: `episodes`, `random_episodes`, `seed`, `best`, `step` and `eval_max_steps`.
+        **options: `episodes`, `random_episodes`, `seed`, `best`, `step`, `sample` and `eval_max_steps`.
 
     Returns:
         The figures of the "policy" episodes and of the "random" ones, where there are any.
@@ -57,32 +58,39 @@ def record(
     config = RunConfig.read(directory)
     if spaces_of(config).agents:
         raise UsageError("this run has several agents, but Minari's format holds the episodes of one.")
-    trained = load_trained(directory, experiment, chosen.best, chosen.step, needs_environment=True)
-    if trained.variables.normalisers:
-        _log.warning(
-            "this environment's wrappers normalise by the statistics of this run, so the data set holds values that "
-            "another run's environment will not give. For an agent to learn from it, train without those wrappers."
-        )
     own_seeds = seeds.derive(chosen.seed, seeds.RECORD_COMMAND)
     max_steps = chosen.eval_max_steps or config.options.eval_max_steps
     figures = {}
-    with contextlib.closing(make_evaluation_environments(trained.experiment, own_seeds, trained.spaces)) as batch:
-        description = {"algorithm_name": config.builder.name.removesuffix("Builder"), **_env_spec(batch.originals[0])}
-        with writing.writing(folder, trained.spaces, description) as add:
-            recorder = RecordingBatch(batch, add, own_seeds[0])
+    with (
+        using_run(directory, experiment, chosen.best, chosen.step, chosen.sample, "always") as trained,
+        contextlib.closing(make_evaluation_environments(trained.experiment, own_seeds, trained.spaces)) as batch,
+    ):
+        task_values = TaskValues(batch)
+        description = {"algorithm_name": config.builder.label, **_env_spec(batch)}
+        with writing.writing(folder, task_values.spaces, description) as add:
+            recorder = RecordingBatch(batch, task_values, add, own_seeds[0])
             evaluator = Evaluator(recorder, trained.agent, own_seeds[0], max_steps)
             for kind, count in {"policy": chosen.episodes, "random": chosen.random_episodes}.items():
                 if count:
                     recorder.acts_at_random = kind == "random"
-                    figures[kind] = evaluator.evaluate(trained.variables, count, lambda: None)
+                    figures[kind] = evaluator.evaluate(trained.variables, count, lambda: None, chosen.sample)
             recorder.finish()
     return figures
 
 
-def _env_spec(environment: object) -> dict[str, str]:
-    """The entry from which Minari can build the environment again, if Gymnasium can write one."""
-    spec = getattr(environment, "spec", None)
+def _env_spec(batch: EnvironmentBatch) -> dict[str, str]:
+    """The entry from which Minari can build the environment again, unless an argument in it could be a secret.
+
+    An environment with normalisers has none, as the data set holds the values beneath them.
+    """
+    spec = getattr(batch.originals[0], "spec", None)
+    if not isinstance(spec, EnvSpec) or batch.normalisers.statistics():
+        return {}
+    registered = gymnasium.registry.get(spec.id)
+    published = registered.kwargs if registered and str(registered.entry_point).startswith("gymnasium.") else {}
+    values = [each for name, each in spec.kwargs.items() if not (isinstance(each, str) and each == published.get(name))]
+    values += [each for wrapper in spec.additional_wrappers for each in (wrapper.kwargs or {}).values()]
     try:
-        return {"env_spec": spec.to_json()} if isinstance(spec, EnvSpec) else {}
+        return {"env_spec": spec.to_json()} if privacy.is_shareable(values) else {}
     except (TypeError, ValueError):  # It holds a function.
         return {}

@@ -8,6 +8,7 @@ import numpy as np
 from acmekit import specs
 from acmekit.data import Episode
 from acmekit.envs import EnvironmentBatch
+from acmekit.envs.inspection.task_values import TaskValues
 from acmekit.types import BatchStep, Nest, row, stack
 
 
@@ -16,6 +17,7 @@ class RecordingBatch(EnvironmentBatch):
 
     Args:
         batch: The environments.
+        task_values: Their observations and rewards before any wrapper normalised them, which are what is kept.
         on_episode: Given each episode when it ends, or when a `reset` or `finish` cuts it off.
         seed: Seeds the random actions.
 
@@ -23,10 +25,13 @@ class RecordingBatch(EnvironmentBatch):
         acts_at_random: Whether uniformly random, legal actions are taken in place of those that it is given.
     """
 
-    def __init__(self, batch: EnvironmentBatch, on_episode: Callable[[Episode], None], seed: int) -> None:
+    def __init__(
+        self, batch: EnvironmentBatch, task_values: TaskValues, on_episode: Callable[[Episode], None], seed: int
+    ) -> None:
         self.spaces, self.size, self.originals, self.seeds = batch.spaces, batch.size, batch.originals, batch.seeds
         self.acts_at_random = False
         self._batch = batch
+        self._task_values = task_values
         self._on_episode = on_episode
         self._action_spec = batch.spaces.environment_spec().actions
         self._random = np.random.default_rng(seed)
@@ -38,7 +43,7 @@ class RecordingBatch(EnvironmentBatch):
         """Starts an episode in every environment, and returns the observations."""
         self.finish()
         self._latest = self._batch.reset()
-        self._observations = [row(self._latest, 0)]
+        self._observations = [self._task_values.first(row(self._latest, 0))]
         return self._latest
 
     def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
@@ -47,9 +52,10 @@ class RecordingBatch(EnvironmentBatch):
             legal = self._latest.get(specs.MASK) if isinstance(self._latest, Mapping) else None
             actions = jax.tree.map(lambda spec: self._random_actions(spec, legal), self._action_spec)
         step, self._latest, first = self._batch.step(actions)
+        observation, reward = self._task_values.step(row(step.observation, 0), step.reward[0])
         if self._observations:
-            self._observations.append(row(step.observation, 0))
-            self._steps.append(row((actions, step.reward, step.discount), 0))
+            self._observations.append(observation)
+            self._steps.append((row(actions, 0), np.float32(reward), step.discount[0]))
             if step.last[0]:
                 self.finish()
         return step, self._latest, first

@@ -174,3 +174,19 @@ def test_each_row_of_a_batch_obeys_its_mask(tmp_path):
     policy, masks = acmekit.load_policy(tmp_path), np.eye(4, dtype=bool)[::-1]
     assert list(policy.batch(np.arange(4), action_mask=masks)) == [3, 2, 1, 0]
     assert policy.outputs(0, action_mask=masks[1])["action"] == 2
+    for call in (lambda: policy(0), lambda: policy.batch([0]), lambda: policy.batch([0], action_mask=[None])):
+        with pytest.raises(UsageError, match="trained with action masks"):
+            call()
+
+
+def test_what_has_no_right_action_is_refused():
+    policy, (observation, *_) = untrained(builders.DQNBuilder(builders.DQNConfig(**SMALL)), nested)
+    broken = observation | {"a": np.float32([0, np.nan])}
+    stacked = jax.tree.map(lambda leaf: np.stack([leaf]), broken)
+    for call, given in [(policy, broken), (policy.outputs, broken), (policy.batch, [broken]), (policy.batch, stacked)]:
+        with pytest.raises(UsageError, match="NaN"):
+            call(given)
+    with pytest.raises(UsageError, match="finite number"):
+        policy(observation, np.inf)
+    with pytest.raises(UsageError, match="would not obey"):
+        policy(observation, action_mask=[1, 0, 0])

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 
 from acmekit.cli.parser import Parser
-from acmekit.inference.exporting import export_policy
-from acmekit.inference.loading import STEP_HELP
+from acmekit.inference.exporting import export_policy, versions_that_load
+from acmekit.inference.loading import SAMPLE_HELP, STEP_HELP
 from acmekit.runs import RunDirectory
 from acmekit.runs.logs import logging_to
 from acmekit.runs.outputs import require_ending, write_output
@@ -19,11 +19,13 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--out", metavar="FILE", help="Where to write it. [DIR/policy.jax]")
     parser.add_argument("--best", action="store_true", help="Use the weights of the best evaluation.")
     parser.add_argument("--step", metavar="N", help=STEP_HELP)
+    parser.add_argument("--sample", action="store_true", help=f"{SAMPLE_HELP} The function then also takes a seed.")
     parsed, _ = parser.parse(arguments)
     out = parsed.out or str(RunDirectory(parsed.directory).path / "policy.jax")
     require_ending(out, "--out", ".jax", ".bin")
     stay_off_the_gpu()
     with logging_to(logging.StreamHandler()):
-        exported = export_policy(parsed.directory, best=parsed.best, step=parsed.step)
+        exported = export_policy(parsed.directory, best=parsed.best, step=parsed.step, sample=parsed.sample)
     print(f"policy: {write_output(out, exported)}")
+    print(versions_that_load())
     return 0

@@ -12,6 +12,7 @@ import importlib.machinery
 import importlib.util
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -178,7 +179,9 @@ class KeptCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         registry.update(self._registered)
         before = dict(registry)
         try:
-            yield
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*Overriding environment")  # The caller's is put back.
+                yield
         finally:
             self._registered |= {name: spec for name, spec in registry.items() if spec is not before.get(name)}
             # A library that was first imported in the block will not register its ids again.

@@ -109,7 +109,7 @@ def keep_copy(source: SourceFile, directory: RunDirectory) -> None:
         for name, content in imports.sources_needed(Path(source["file"]), source["package"]).items():
             if not (folder / name).exists():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                files.write_atomically(folder / name, content)
+                files.write_atomically(folder / name, content, private=True)  # It may hold a secret.
 
 
 def locate(source: SourceFile, directory: RunDirectory, name: str) -> Path | None:
