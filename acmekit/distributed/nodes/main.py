@@ -16,7 +16,7 @@ from acmekit.distributed.connection import ServedConnection, while_connected
 from acmekit.distributed.nodes import actor, evaluator, learner, replay
 from acmekit.errors import AcmekitError, EnvironmentExited, FactoryError, UsageError, one_line
 from acmekit.replay.memory.client import TableNeedsReverb
-from acmekit.replay.reverb.loading import load_reverb
+from acmekit.replay.tables import table_module
 from acmekit.runs import RunDirectory
 from acmekit.runs.directory import LEARNER_LOCK
 from acmekit.runs.logs import logging_to_run
@@ -87,8 +87,8 @@ def _work(name: str, packed: bytes, stop: Stop) -> None:
         context = pickling.unpack(packed)
         placement.confine(name, placement.count_local_actors(context.options))
         dispatch_synchronously()
-        if context.options.replay == "reverb":
-            load_reverb()
+        if context.options.replay == "reverb" or name == "learner":  # It declares the tables, on either engine.
+            table_module()
     stop.check()
     resolver = AddressResolver.of(context.options, context.directory)
     if name == "replay":
