@@ -17,8 +17,8 @@ _OCTAVES = np.arange(-64, 64)
 """The histogram has a bin for the rewards from each of these powers of two to the next."""
 _HEADER = 4
 """The statistics begin with a count of batches, the unit, the offset and a spare number. The histogram follows."""
-_COMMON_SHARE = 0.99
-_COMMON_OCTAVES = 8  # Above the median.
+# A reward is rare if it is among the largest 1%, or among the largest 10% and 256 times the rest.
+_COMMON_SHARE, _BULK_SHARE, _OCTAVES_ABOVE_BULK = 0.99, 0.9, 8
 _FORGOTTEN_SHARE = 1e-7
 _LARGEST_MAGNIFIED_REWARD = 10.0
 _REWARDS_IN_SAMPLE = 64
@@ -108,8 +108,8 @@ def _unit(weights: jax.Array, squares: jax.Array, offset: jax.Array) -> jax.Arra
     """The unit of the rewards in a histogram. It shrinks them by the common ones, and magnifies them by them all."""
     sizes = np.float32(2.0**_OCTAVES)
     share_below = (weights / weights.sum()) @ np.triu(np.ones((len(sizes), len(sizes)), np.float32), 1)
-    median = jnp.sum(share_below < 0.5) - 1
-    is_common = (share_below < _COMMON_SHARE) & (np.arange(len(sizes)) <= median + _COMMON_OCTAVES)
+    top_of_bulk = jnp.sum(share_below < _BULK_SHARE) - 1
+    is_common = (share_below < _COMMON_SHARE) & (np.arange(len(sizes)) <= top_of_bulk + _OCTAVES_ABOVE_BULK)
     is_remembered = weights > _FORGOTTEN_SHARE * weights.sum()
 
     def root_mean_square(is_counted: jax.Array) -> tuple[jax.Array, jax.Array]:

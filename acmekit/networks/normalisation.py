@@ -105,6 +105,7 @@ def _compressed(values: jax.Array) -> jax.Array:
     return near + jnp.sign(values) * jnp.log(1 + excess)
 
 
+@jax.jit  # Networks that see the same observations share one trace.
 def updated(array: jax.Array, observations: jax.Array) -> jax.Array:
     """A normaliser's array once it has taken in a sample of observations, `[observation, element]`."""
     old = Statistics(*array)
