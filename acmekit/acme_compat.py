@@ -213,6 +213,11 @@ def longest_period_of(learner: protocols.Learner) -> int:
     return getattr(learner, "longest_period", 1)
 
 
+def threaded_learner_in(learner: protocols.Learner) -> protocols.ThreadedLearner | None:
+    """The shared learner that this one is, or that it wraps."""
+    return getattr(learner, "threaded", None)
+
+
 def warm_start(learner: protocols.Learner, restore: Callable[[Nest], Nest]) -> None:
     """Starts a learner from another run's weights, by its own `warm_start` if it has one.
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from acmekit import replay
 from acmekit.specs import EnvironmentSpec
+from acmekit.system.worker import Worker
 from acmekit.types import BatchStep, Counts, Nest
 
 __all__ = [
@@ -55,6 +56,18 @@ class Learner(VariableSource, Protocol):
 
     def restore(self, state: Nest) -> None:
         """Continues from what `save` gave."""
+
+
+class ThreadedLearner(Protocol):
+    """A learner that can leave its computing to a thread, as the shared one does."""
+
+    worker: Worker | None
+
+    def finish_step(self) -> None:
+        """Waits for the step that the worker computes."""
+
+    def send_priorities(self) -> None:
+        """Gives replay the priorities from the steps that have finished."""
 
 
 class Adder(Protocol):

@@ -61,7 +61,7 @@ class RewardNormaliser:
         kept = jnp.where((old_offset > 0) & (offset == 0), 0.0, 1 - forgetting)
 
         histogram = kept * statistics[_HEADER:].reshape(2, -1) + _histogram(rewards - offset * steps, weights)
-        unit = jnp.where(histogram[0].any(), _unit(*histogram, offset), unit)
+        unit = jnp.where(histogram[0].any(), _unit(histogram, offset), unit)
         return jnp.concatenate([jnp.stack([count + weights.any(), unit, offset, spare]), histogram.ravel()])
 
     def normalised(self, statistics: jax.Array, items: Nest) -> Nest:
@@ -104,12 +104,13 @@ def _histogram(rewards: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.zeros((2, len(_OCTAVES))).at[:, bins].add(jnp.stack([weights, weights * (2 * mantissa) ** 2]))
 
 
-def _unit(weights: jax.Array, squares: jax.Array, offset: jax.Array) -> jax.Array:
+def _unit(histogram: jax.Array, offset: jax.Array) -> jax.Array:
     """The unit of the rewards in a histogram. It shrinks them by the common ones, and magnifies them by them all."""
-    sizes = np.float32(2.0**_OCTAVES)
+    weights, squares = histogram
+    sizes = (2.0**_OCTAVES).astype(np.float32)
     share_below = (weights / weights.sum()) @ np.triu(np.ones((len(sizes), len(sizes)), np.float32), 1)
     top_of_bulk = jnp.sum(share_below < _BULK_SHARE) - 1
-    is_common = (share_below < _COMMON_SHARE) & (np.arange(len(sizes)) <= top_of_bulk + _OCTAVES_ABOVE_BULK)
+    is_common = (share_below < _COMMON_SHARE) & (jnp.arange(len(sizes)) <= top_of_bulk + _OCTAVES_ABOVE_BULK)
     is_remembered = weights > _FORGOTTEN_SHARE * weights.sum()
 
     def root_mean_square(is_counted: jax.Array) -> tuple[jax.Array, jax.Array]:

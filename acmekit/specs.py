@@ -19,6 +19,7 @@ __all__ = [
     "action_kind",
     "groups",
     "require_finite_bounds",
+    "without_masks",
     "zeros",
 ]
 

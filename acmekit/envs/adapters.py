@@ -13,9 +13,9 @@ from acmekit.envs import masks, old_gym, results
 from acmekit.envs.inspection.layers import layers
 from acmekit.envs.inspection.normalisers import RETURNS
 from acmekit.envs.inspection.rendering import frame_of
-from acmekit.envs.inspection.task_values import TaskReturns
 from acmekit.envs.results import flag, scalar
 from acmekit.envs.spaces import Space, Spaces, mask_size
+from acmekit.envs.task_values import TaskReturns
 from acmekit.errors import RunError
 from acmekit.specs import MASK
 from acmekit.trees import Nest

@@ -13,9 +13,9 @@ from acmekit.envs.batch import EnvironmentBatch
 from acmekit.envs.inspection.layers import copies_of, in_each_copy, is_asynchronous, layers
 from acmekit.envs.inspection.random_streams import seed_worker
 from acmekit.envs.inspection.rendering import frame_of
-from acmekit.envs.inspection.task_values import TaskReturns
 from acmekit.envs.leaves import real_array
 from acmekit.envs.spaces import Space, Spaces, mask_size
+from acmekit.envs.task_values import TaskReturns
 from acmekit.errors import RunError, UsageError
 from acmekit.specs import ACHIEVED_GOAL, MASK, UNMASKED, without_masks
 from acmekit.types import BatchStep, Nest, row, stack

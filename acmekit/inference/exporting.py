@@ -14,8 +14,8 @@ from acmekit import acme_compat, specs
 from acmekit.actors import Policy, PolicyInput
 from acmekit.envs import Spaces
 from acmekit.envs.inspection.normalisers import normalises_observations
-from acmekit.envs.inspection.task_values import normalising_function
 from acmekit.envs.multi_agent import TeamSpaces
+from acmekit.envs.task_values import normalising_function
 from acmekit.inference.loading import Trained, using_run
 from acmekit.runs import RunDirectory
 from acmekit.training import seeds

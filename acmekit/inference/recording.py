@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from acmekit import privacy
 from acmekit.data import layout, writing
 from acmekit.envs import EnvironmentBatch
-from acmekit.envs.inspection.task_values import TaskValues
+from acmekit.envs.task_values import TaskValues
 from acmekit.errors import UsageError
 from acmekit.inference.evaluation import PlayOptions
 from acmekit.inference.loading import using_run
@@ -65,7 +65,7 @@ def record(
         using_run(directory, experiment, chosen.best, chosen.step, chosen.sample, "always") as trained,
         contextlib.closing(make_evaluation_environments(trained.experiment, own_seeds, trained.spaces)) as batch,
     ):
-        task_values = TaskValues(batch)
+        task_values = TaskValues(batch.originals[0], batch.spaces)
         description = {"algorithm_name": config.builder.label, **_env_spec(batch)}
         with writing.writing(folder, task_values.spaces, description) as add:
             recorder = RecordingBatch(batch, task_values, add, own_seeds[0])

@@ -8,7 +8,7 @@ import numpy as np
 from acmekit import specs
 from acmekit.data import Episode
 from acmekit.envs import EnvironmentBatch
-from acmekit.envs.inspection.task_values import TaskValues
+from acmekit.envs.task_values import TaskValues
 from acmekit.types import BatchStep, Nest, row, stack
 
 

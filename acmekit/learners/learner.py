@@ -196,6 +196,11 @@ class Learner(acme.Learner):
         return max(1, items // self._batch_size)
 
     @property
+    def threaded(self) -> protocols.ThreadedLearner:
+        """The learner whose steps a `worker` can compute: this one."""
+        return self
+
+    @property
     def updates(self) -> int:
         """Gradient updates so far."""
         self.finish_step()

@@ -21,9 +21,13 @@ _FEWEST_OBSERVATIONS, _MOST_OBSERVATIONS = 16, 256
 def with_observed(params: Nest, batch: Batch, is_due: jax.Array | bool = True) -> Nest:
     """The weights of any networks, whose statistics of observations have taken in a batch if that `is_due`."""
     entries, structure = jax.tree_util.tree_flatten_with_path(params)
-    paths = [name_after(OBSERVATION_STATISTICS, key_path) if leaf.size else None for key_path, leaf in entries]
     leaves = [leaf for _, leaf in entries]
-    arrays = {index: leaves[index] for index, path in enumerate(paths) if path is not None}
+    paths = {}
+    for index, (key_path, leaf) in enumerate(entries):
+        path = name_after(OBSERVATION_STATISTICS, key_path)
+        if path is not None and leaf.size:
+            paths[index] = path
+    arrays = {index: leaves[index] for index in paths}
 
     def updated() -> dict[int, jax.Array]:
         sample = functools.cache(functools.partial(_sample, batch))

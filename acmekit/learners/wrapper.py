@@ -51,6 +51,11 @@ class LearnerWrapper(acme.Learner):
                 raise mismatch from None
 
     @property
+    def threaded(self) -> protocols.ThreadedLearner | None:
+        """The shared learner within this one, if there is one."""
+        return acme_compat.threaded_learner_in(self.learner)
+
+    @property
     def updates(self) -> int | None:
         """The wrapped learner's gradient updates so far, or None if it does not count them."""
         return acme_compat.updates_of(self.learner)

@@ -58,10 +58,10 @@ def _is_normaliser(name: str) -> bool:
 
 def _in_place_of_missing_state(saved: Mapping[str, np.ndarray], wanted: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Arrays with which weights go on as they were trained, where a learner has state that theirs did not have."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, leaf in wanted.items():
         if name not in saved and name.endswith(REWARD_STATISTICS):
-            arrays[name] = np.float32([0, 1, 0, 0])  # A fixed unit of 1.
+            arrays[name] = np.array([0, 1, 0, 0], np.float32)  # A fixed unit of 1.
         elif name not in saved and OBSERVATION_STATISTICS in name:
             arrays[name] = np.zeros((*leaf.shape[:-2], 0), np.float32)
         elif f"/{BATCH_STATISTICS}/" in name and not leaf.size:  # An optimiser has no moments of state.

@@ -12,7 +12,7 @@ from acmekit.replay.samples import rows_of
 from acmekit.runs import status
 from acmekit.system.stopping import Stop
 from acmekit.training.bound_builder import BoundBuilder
-from acmekit.training.overlap import OverlappedLearner, shared_learner_in
+from acmekit.training.overlap import OverlappedLearner
 from acmekit.training.tracking.counters import Counters
 from acmekit.training.tracking.phase_timer import PhaseTimer
 from acmekit.training.weights import HeldVariables
@@ -65,7 +65,7 @@ class LearnerDriver(acme.VariableSource):
     def overlap(self) -> None:
         """From now on, `step` leaves its computing to another thread, if the learner is or wraps the shared one."""
         learner = self.learner.original
-        if shared := shared_learner_in(learner):
+        if shared := acme_compat.threaded_learner_in(learner):
             self._overlapped = OverlappedLearner(learner, shared, self._counters.learner_steps)
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:

@@ -9,16 +9,8 @@ from collections.abc import Sequence
 import jax
 
 from acmekit import protocols
-from acmekit.learners import Learner, LearnerWrapper
 from acmekit.system.worker import Worker
 from acmekit.types import Nest
-
-
-def shared_learner_in(learner: protocols.Learner) -> Learner | None:
-    """The shared learner that this one is, or that it wraps. Only that can leave its computing to a thread."""
-    while isinstance(learner, LearnerWrapper):
-        learner = learner.learner
-    return learner if isinstance(learner, Learner) else None
 
 
 class OverlappedLearner:
@@ -30,7 +22,7 @@ class OverlappedLearner:
         updates: The run's updates so far.
     """
 
-    def __init__(self, learner: protocols.Learner, shared: Learner, updates: int) -> None:
+    def __init__(self, learner: protocols.Learner, shared: protocols.ThreadedLearner, updates: int) -> None:
         self.is_under_way = False
         """Whether a step has begun and not been finished."""
         self.updates_for_actors = updates

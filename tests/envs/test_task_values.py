@@ -15,7 +15,7 @@ from acmekit import Experiment, UsageError
 from acmekit.actors import EnvironmentLoop
 from acmekit.builders import BCBuilder
 from acmekit.envs import make_batch
-from acmekit.envs.inspection.task_values import TaskValues, normalising_function
+from acmekit.envs.task_values import TaskValues, normalising_function
 from acmekit.training.environments import probe_spaces
 from acmekit.types import row
 
@@ -84,7 +84,7 @@ NORMALISED = [
 @pytest.mark.parametrize("factory", [Clock, *NORMALISED])
 def test_observations_and_rewards_are_read_beneath_the_normalisers(factory):
     batch = make_batch(factory, [0])
-    own = TaskValues(batch)
+    own = TaskValues(batch.originals[0], batch.spaces)
     assert own.spaces == make_batch(Clock, [0]).spaces
     assert own.first(row(batch.reset(), 0))[0] == 100
     for time in range(1, 6):

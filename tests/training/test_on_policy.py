@@ -156,7 +156,7 @@ class NoQueue(DQNBuilder):
 )
 def test_what_cannot_be_on_policy_is_refused(builder, options, message, tmp_path):
     with pytest.raises(UsageError, match=message):
-        train(acmekit.Experiment(builder, Match, 100), tmp_path, replay="memory", **options)
+        train(acmekit.Experiment(builder, Match, 200), tmp_path, replay="memory", **options)
 
 
 @left_to_3_13

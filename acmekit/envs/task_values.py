@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import gymnasium
 import jax
@@ -19,13 +19,10 @@ from acmekit.envs.inspection.normalisers import (
     normalisers_in,
 )
 from acmekit.envs.results import as_mapping, scalar
-from acmekit.envs.spaces import Space
+from acmekit.envs.spaces import Space, Spaces
 from acmekit.errors import UsageError
 from acmekit.specs import MASK, UNMASKED, is_masked
 from acmekit.trees import Nest
-
-if TYPE_CHECKING:
-    from acmekit.envs.batch import EnvironmentBatch
 
 Tap = TypeVar("Tap", bound=StandIn)
 
@@ -152,8 +149,7 @@ class TaskValues:
         spaces: The spaces of those values.
     """
 
-    def __init__(self, batch: "EnvironmentBatch") -> None:
-        environment = batch.originals[0]
+    def __init__(self, environment: object, spaces: Spaces) -> None:
         if has_normalisers_in_workers(environment):
             raise UsageError(
                 "the task's own values cannot be recorded from beneath a normaliser inside an AsyncVectorEnv.\n"
@@ -161,14 +157,14 @@ class TaskValues:
             )
         self._rewards = _insert(_RewardTap, copies_of(environment)[0], RETURNS)
         self._observations = _insert(_ObservationTap, copies_of(environment)[0], OBSERVATIONS)
-        self.spaces = batch.spaces
+        self.spaces = spaces
         if self._observations is not None:
             beneath = self._observations.env
             self._is_batched = isinstance(beneath, vector.VectorEnv)
             space = Space.of(beneath.single_observation_space if self._is_batched else beneath.observation_space)
-            if batch.spaces.has_masks:
-                space = space.masked(*batch.spaces.observation.leaves[MASK].shape)
-            self.spaces = dataclasses.replace(batch.spaces, observation=space)
+            if spaces.has_masks:
+                space = space.masked(*spaces.observation.leaves[MASK].shape)
+            self.spaces = dataclasses.replace(spaces, observation=space)
 
     def first(self, observation: Nest) -> Nest:
         """The task's first observation, given the one that the batch's reset returned."""
