@@ -48,7 +48,7 @@ def open_replay(
 
 def storage_of(builder: protocols.Builder, options: Options) -> Storage:
     """How a run with this builder and these options stores its items."""
-    is_packed = options.replay == "reverb" and bool(options.pack_replay)
+    is_packed = options.replay == "reverb" and options.pack_replay
     return Storage(options.replay, is_packed, acme_compat.sequence_period_of(acme_compat.config_of(builder)))
 
 

@@ -34,9 +34,7 @@ class Options:
         "The replay engine. Reverb, which any user of the machine can connect to, is the default only under "
         "Launchpad and for an agent that needs it.",
     )
-    pack_replay: bool | None = setting(
-        False, "On Reverb, store items in a faster form that its plain clients cannot use."
-    )
+    pack_replay: bool = setting(False, "On Reverb, store items in a faster form that its plain clients cannot use.")
     compress_replay: bool = setting(False, "Compress images in the memory engine, without loss. Reverb always does.")
     overlap: bool = setting(True, "In one process, act while the learner computes, with weights that are a step old.")
     eval_every: int = setting(10_000, "Environment steps between evaluations; 0 leaves only the final one.", minimum=0)
