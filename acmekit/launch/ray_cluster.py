@@ -1,6 +1,7 @@
 """Joins a Ray cluster, or starts a local one. All use of Ray's private names is here."""
 
 import contextlib
+import importlib
 import logging
 import os
 import secrets
@@ -78,17 +79,16 @@ def _join(address: str, seconds: float, stop: Stop) -> None:
             raise UsageError(f"cannot join the Ray cluster at {address}: {one_line(error)}\n{way_out}") from None
 
 
-def _reread_authentication() -> None:
-    """Has Ray take its mode and token from the environment again, as it does only when it is imported."""
-    from ray import _raylet
-
-    _raylet.Config.initialize("")
-    _raylet.AuthenticationTokenLoader.instance().reset_cache()
+def _reread_authentication() -> bool:
+    """Has Ray take its mode and token from the environment again, and says whether it now demands a token."""
+    core = importlib.import_module("ray._raylet")
+    core.Config.initialize("")
+    core.AuthenticationTokenLoader.instance().reset_cache()
+    return core.get_authentication_mode() == core.AuthenticationMode.TOKEN
 
 
 def _start_local(cpus: int) -> None:
     import ray
-    from ray import _raylet
 
     # Without a token, as by default in Ray 2.60, the cluster would run the code of any user of this machine.
     variables = {
@@ -97,8 +97,7 @@ def _start_local(cpus: int) -> None:
         "RAY_AUTH_TOKEN": secrets.token_hex(),
     }
     with mock.patch.dict(os.environ, variables), contextlib.ExitStack() as stack:
-        _reread_authentication()
-        if _raylet.get_authentication_mode() != _raylet.AuthenticationMode.TOKEN:
+        if not _reread_authentication():  # Ray itself reads the mode only when it is imported.
             raise UsageError(
                 f"Ray {installed_version('ray')} would let other users into a local cluster.\n{_OTHER_RAY}"
             )

@@ -1,4 +1,5 @@
 import gc
+import socket
 import sys
 import threading
 import time
@@ -133,16 +134,21 @@ def test_loading_reverb_leaves_a_programs_garbage_collector_as_it_was():
 
 @pytest.mark.slow
 def test_calls_that_wait_for_a_server_which_has_moved_are_ended():
+    loading.load_reverb()
     from acmekit.replay.reverb.dead_end import DeadEnd
 
-    with replay.Server([replay.recipes.prioritized("t", 9, 0)]) as server:
-        dead_end = DeadEnd(server.address)
-        client = replay.Client(server.address, _target=dead_end.target)
-        client.signature("t")
-        client.tables()
-    client.dataset("t", 1)
-    client.update_priorities("t", np.array([1], np.uint64), [1.0])
-    client.close()
-    assert not client.has_ended()
-    dead_end.refuse_calls(client.has_ended)
-    wait_until(client.has_ended, seconds=60)
+    def give_up():
+        raise TimeoutError
+
+    with socket.socket() as vacated:
+        vacated.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{vacated.getsockname()[1]}"
+        dead_end = DeadEnd(address)
+        client = replay.Client(address, _target=dead_end.target)
+        client.on_wait = give_up
+        with pytest.raises(TimeoutError):
+            client.receive("t")
+        client.close()
+        assert not client.has_ended()
+        dead_end.refuse_calls(client.has_ended)
+        wait_until(client.has_ended, seconds=60)

@@ -328,7 +328,7 @@ class Client(BaseClient, reverb.Client):
 
     def has_ended(self) -> bool:
         """Whether it is closed, and none of its calls still waits for the server."""
-        readers = [*self._draws.values(), *self.datasets]
+        readers: list[Draw | Prefetcher[ReplaySample]] = [*self._draws.values(), *self.datasets]
         return self._is_closed and self._worker.has_ended and all(reader.has_ended for reader in readers)
 
     def close(self) -> None:
