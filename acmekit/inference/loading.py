@@ -70,7 +70,7 @@ def using_run(
     records = config.code().values() if needs_environment else (config.builder, config.networks)
     files = [record.source for record in records if record and record.source and experiment is None]
     position = progress.counts().position(config.offline)
-    later_changes = [change for change in config.changes if change.actor_steps >= position]
+    later_changes = [(each.name, each.old, each.new) for each in config.changes if each.actor_steps >= position]
     code = kept.of_run(directory, files, later_changes)
     with code.using():
         if experiment is None:

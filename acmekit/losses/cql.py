@@ -4,6 +4,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
+_MIN_VARIANCE = 1e-4
+
 
 def discrete_penalty(q: jax.Array, action: jax.Array) -> jax.Array:
     """The soft maximum of one state's action values, `[actions]`, less the value of the recorded action."""
@@ -22,3 +24,17 @@ def sampled_penalty(q_sampled: jax.Array, log_density: jax.Array, q_recorded: ja
     chex.assert_equal_shape([q_sampled, log_density])
     chex.assert_rank([q_sampled, q_recorded], [1, 0])
     return jax.nn.logsumexp(q_sampled - log_density) - jnp.log(len(q_sampled)) - q_recorded
+
+
+def cloning_loss(action: jax.Array, recorded: jax.Array) -> jax.Array:
+    """Minus the log-likelihood of recorded actions, up to a constant, under Gaussians whose variances fit them best.
+
+    Its gradient is the squared error's over that variance: strong on one expert's data, and weak on data of many kinds.
+
+    Args:
+        action: The policy's actions, `[batch, size]`, which are the Gaussians' means.
+        recorded: The data set's, `[batch, size]`.
+    """
+    chex.assert_equal_shape([action, recorded])
+    variance = jnp.mean((action - recorded) ** 2, axis=0)
+    return 0.5 * jnp.log(variance + _MIN_VARIANCE).sum()

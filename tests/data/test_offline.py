@@ -161,6 +161,7 @@ def test_the_sampled_penalty_estimates_the_integral_over_all_actions():
 def test_continuous_cqls_loss_is_sacs_and_each_critics_integral_less_its_recorded_value():
     config = CQLConfig(**SMALL, conservative_weight=3, num_action_samples=100)
     networks, parameters, batch, losses = loss_of(CQLBuilder(config), Reach)
+    parameters.online["policy"] = jax.tree.map(np.zeros_like, parameters.online["policy"])  # Wide: few samples do.
     grid, penalties = np.linspace(-1, 1, 401, dtype=np.float32)[:, None], []
     for twin in parameters.online["critic"]:
         for observation, action in zip(batch.data.observation, batch.data.action, strict=True):
@@ -174,6 +175,15 @@ def test_continuous_cqls_loss_is_sacs_and_each_critics_integral_less_its_recorde
     assert np.median([added(key) for key in jax.random.split(KEY, 7)]) / 3 == pytest.approx(
         2 * np.mean(penalties), abs=0.05
     )
+
+
+def test_cloning_pulls_harder_the_closer_the_recorded_actions_lie():
+    def pull(spread):
+        recorded = np.float32([[0.1 - spread], [0.1 + spread]])
+        return jax.grad(lambda mean: cql.cloning_loss(np.ones((2, 1)) * mean, recorded))(0.0)
+
+    # The mean error, 0.1, over the mean squared error, 0.01 + spread².
+    assert [pull(0), pull(0.7)] == pytest.approx([-0.1 / 0.01, -0.1 / 0.5], rel=0.02)
 
 
 def test_demonstrations_take_their_share_of_every_batch(tmp_path):

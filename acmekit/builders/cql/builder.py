@@ -8,11 +8,12 @@ import jax
 from acmekit import specs
 from acmekit.actors import Policy
 from acmekit.builders.cql.config import CQLConfig
-from acmekit.builders.cql.loss import with_discrete_penalty, with_sampled_penalty
+from acmekit.builders.cql.loss import with_cloning, with_discrete_penalty, with_sampled_penalty
 from acmekit.builders.dqn import DQNBuilder
 from acmekit.builders.offline import OfflineBuilder
 from acmekit.builders.sac import SACBuilder
-from acmekit.learners import Losses, Part
+from acmekit.learners import Loss, Losses, Part
+from acmekit.learners.update import PartNames
 from acmekit.networks import as_network
 from acmekit.specs import EnvironmentSpec
 
@@ -52,7 +53,7 @@ class CQLBuilder(OfflineBuilder[Any, Policy]):
         return self._online_agent(environment_spec).make_parts(random_key, networks, environment_spec)
 
     def make_loss(self, networks: Any, environment_spec: EnvironmentSpec) -> Losses:
-        """The online agent's losses, with the penalty added to that of the values."""
+        """The online agent's losses, with the penalty added to that of the values and, with a Box, cloning."""
         agent = self._online_agent(environment_spec)
         plain: Any = agent.make_loss(networks, environment_spec)
         if isinstance(agent, DQNBuilder):
@@ -60,4 +61,9 @@ class CQLBuilder(OfflineBuilder[Any, Policy]):
         # The penalty sharpens the values and so the policy, whose entropy would then weigh on every target.
         without_entropy = SACBuilder(dataclasses.replace(agent.config, entropy_coefficient=0.0))
         hard: Any = without_entropy.make_loss(networks, environment_spec)
-        return plain | {"critic": with_sampled_penalty(hard["critic"], networks, self.config, environment_spec)}
+        policy_parts = ("policy", "log_temperature")
+        by_part: dict[PartNames, Loss] = {
+            "critic": with_sampled_penalty(hard["critic"], networks, self.config, environment_spec),
+            policy_parts: with_cloning(plain[policy_parts], networks, self.config, environment_spec),
+        }
+        return by_part

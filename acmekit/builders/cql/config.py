@@ -17,8 +17,9 @@ class CQLConfig(OfflineConfig):
     batch_size: int = 128
     max_gradient_norm: float | None = 10.0
     conservative_weight: float | None = setting(
-        None, "The weight α of the penalty on unseen actions' values. With none, 1, or 0.1 with a Box.", minimum=0
+        None, "The weight α of the penalty on unseen actions' values. With none, 1, or 0.5 with a Box.", minimum=0
     )
+    cloning_weight: float = setting(0.5, "With a Box, the policy's pull towards the recorded actions.", minimum=0)
     layer_norm: bool = setting(
         True, "Normalise the hidden layers of the default Q-networks.", shapes_weights=True, default_networks_only=True
     )

@@ -13,8 +13,7 @@ from acmekit.specs import EnvironmentSpec
 from acmekit.types import Batch, LossOutput, Parameters
 
 _DISCRETE_WEIGHT = 1.0
-# With 1, the policy takes several times as long to leave the average action of a mixed data set.
-_BOX_WEIGHT = 0.1
+_BOX_WEIGHT = 0.5  # The authors' 1, beside a squared error that is half of theirs.
 
 
 def _penalised(output: LossOutput, penalties: jax.Array, config: CQLConfig, usual_weight: float) -> LossOutput:
@@ -38,19 +37,35 @@ def with_discrete_penalty(td_loss: Loss, q: Network, config: CQLConfig) -> Loss:
 
 
 def with_sampled_penalty(td_loss: Loss, networks: SACNetworks, config: CQLConfig, spec: EnvironmentSpec) -> Loss:
-    """SAC's loss on the part "critic", with each twin's penalty over uniform actions and the policy's."""
+    """SAC's loss on the part "critic", with each twin's penalty over uniform, own and recorded actions."""
 
     def loss(parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
         observation = batch.data.observation
         policy = TanhGaussian(*networks.policy.apply(parameters.online["policy"], observation))
         sampled, log_density = sample_actions(jax.random.fold_in(key, 2), policy, config.num_action_samples)
         actions = jnp.concatenate([from_bounds(spec.actions, batch.data.action)[None], sampled])
+        # Counted as one more uniform sample, the recorded action bounds the penalty. Without it, a spike at that action
+        # which is narrower than the samples would lower the penalty without end.
+        log_density = jnp.concatenate([log_density[:1], log_density])
         # Mapped over the actions alone, so that an observation is encoded once for all of them.
         over_actions = jax.vmap(networks.critic.apply, in_axes=(None, None, 0))
         over_states = jax.vmap(losses.cql.sampled_penalty, in_axes=(1, 1, 0))
         values = [over_actions(twin, observation, actions) for twin in parameters.online["critic"]]
-        penalties = jnp.stack([over_states(q[1:], log_density, q[0]) for q in values]).sum(0)
+        penalties = jnp.stack([over_states(q, log_density, q[0]) for q in values]).sum(0)
         return _penalised(td_loss(parameters, batch, key), penalties, config, _BOX_WEIGHT)
+
+    return loss
+
+
+def with_cloning(policy_loss: Loss, networks: SACNetworks, config: CQLConfig, spec: EnvironmentSpec) -> Loss:
+    """SAC's loss on the part "policy", with a pull of its mode towards the recorded actions."""
+
+    def loss(parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
+        output = policy_loss(parameters, batch, key)
+        policy = TanhGaussian(*networks.policy.apply(parameters.online["policy"], batch.data.observation))
+        cloning = losses.cql.cloning_loss(policy.mode(), from_bounds(spec.actions, batch.data.action))
+        metrics = {**output.metrics, "cloning_loss": cloning}
+        return output._replace(loss=output.loss + config.cloning_weight * cloning, metrics=metrics)
 
     return loss
 

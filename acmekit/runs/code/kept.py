@@ -25,7 +25,6 @@ from acmekit import references
 from acmekit.errors import UsageError
 from acmekit.runs.code import imports, sources
 from acmekit.runs.code.sources import SourceFile
-from acmekit.runs.config import Change
 from acmekit.runs.directory import RunDirectory
 
 _lock = threading.RLock()
@@ -50,18 +49,22 @@ class KeptFile(NamedTuple):
     """The import root in the user's project, where that is now."""
 
 
+Edit = tuple[str, object, object]
+"""A file's name, with its hashes before and after a resume."""
+
+
 def in_use() -> "KeptCode | None":
     """The code inside whose `using` block this thread is."""
     return _thread.code
 
 
-def of_run(directory: RunDirectory, used: Sequence[SourceFile], later_changes: Sequence[Change]) -> "KeptCode":
-    """The run's copy of these files, as they were before some changes. Raises `UsageError` if one is lost."""
+def of_run(directory: RunDirectory, used: Sequence[SourceFile], later_edits: Sequence[Edit]) -> "KeptCode":
+    """The run's copy of these files, as they were before some edits. Raises `UsageError` if one is lost."""
     found = []
     for source in used:
         if not references.is_users_file(source["file"]):
             continue
-        copy_root = _copy_before(source, directory, later_changes)
+        copy_root = _copy_before(source, directory, later_edits)
         path = sources.locate(source, directory, "")
         if copy_root:
             if path is None or path.is_relative_to(directory.path / "code"):  # Its data files may still be there.
@@ -77,13 +80,13 @@ def of_run(directory: RunDirectory, used: Sequence[SourceFile], later_changes: S
     return _of_files(tuple(dict.fromkeys(found)))
 
 
-def _copy_before(source: SourceFile, directory: RunDirectory, later_changes: Sequence[Change]) -> Path | None:
-    """The folder with the version of a file, and of its imports, that was in use before these changes."""
+def _copy_before(source: SourceFile, directory: RunDirectory, later_edits: Sequence[Edit]) -> Path | None:
+    """The folder with the version of a file, and of its imports, that was in use before these edits."""
     hashes = dict(source.get("files", {}))
-    for change in reversed(later_changes):
+    for file_name, old, new in reversed(later_edits):
         for name, digest in hashes.items():
-            if (Path(name).name, digest) == (change.name, change.new):
-                hashes[name] = str(change.old)
+            if (Path(name).name, digest) == (file_name, new):
+                hashes[name] = str(old)
     if hashes == source.get("files", {}):
         folder = sources.copy_root(source, directory)
         return folder if folder and (folder / sources.name_of(source)).is_file() else None
