@@ -153,7 +153,7 @@ def test_compression_shrinks_plain_pictures_and_is_saved_with_the_buffer(tmp_pat
 def test_compression_is_refused_where_reverb_would_not_compress():
     main = recipes.prioritized("t", 9, SCREENS[0])
     with pytest.raises(UsageError, match="side tables"):
-        ReplayBuffer(tables=[main, recipes.max_heap(main)], compress=True)
+        ReplayBuffer(tables=[main, recipes.max_heap(main)], compress=True, engine="reverb")
 
 
 def test_a_buffer_that_release_0_1_0_saved_loads_with_each_frame_once():
