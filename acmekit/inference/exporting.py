@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 from acmekit import acme_compat, specs
 from acmekit.actors import Policy, PolicyInput
 from acmekit.envs import Spaces
-from acmekit.envs.inspection.normalisers import normalises_observations
+from acmekit.envs.inspection.normalisers import RETURNS, normalises_observations
 from acmekit.envs.multi_agent import TeamSpaces
 from acmekit.envs.task_values import normalising_function
 from acmekit.inference.loading import Trained, using_run
@@ -58,6 +58,8 @@ def _export(trained: Trained, sample: bool) -> jax.export.Exported:
     acme_compat.require_follows_policy(agent.make_plain_actor(policy, variables), policy, "be exported")
     assert isinstance(policy, Policy)
     normalise = _normalising_function(trained)
+    variances = [np.mean(each["var"]) for each in variables.normalisers if each["name"] == RETURNS]
+    reward_unit = float(np.sqrt(np.prod(variances))) or 1.0  # NormalizeReward divides by it.
     flat_memory, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], policy.initial_state))
     counts = np.array(variables.counts(), np.float32)
     leaves = _by_agent(spaces)
@@ -66,6 +68,7 @@ def _export(trained: Trained, sample: bool) -> jax.export.Exported:
         time = state[0]  # The episode's steps so far. The rest is the policy's memory.
         memory = unravel(state[1:].astype(flat_memory.dtype))
         seen = jax.tree.map(lambda leaf: leaf[None], _encode(spaces, normalise(_with_own_keys(leaves, observation))))
+        reward /= reward_unit
         if not policy.imputes_reward:
             reward = jnp.nan_to_num(reward)
         inputs = PolicyInput(seen, jnp.full((1, *agent.spec.rewards.shape), reward), jnp.zeros(1), *counts)

@@ -1,6 +1,7 @@
 """Reads what acting needs from a run."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 from collections.abc import Iterator
@@ -67,19 +68,25 @@ def using_run(
     if not isinstance(experiment, Experiment | None):
         raise UsageError(f"experiment must be an Experiment, but it is {experiment!r:.80}.\nFor a step, write step=N.")
 
-    records = config.code().values() if needs_environment else (config.builder, config.networks)
-    files = [record.source for record in records if record and record.source and experiment is None]
     position = progress.counts().position(config.offline)
-    later_changes = [(each.name, each.old, each.new) for each in config.changes if each.actor_steps >= position]
-    code = kept.of_run(directory, files, later_changes)
+    later_edits = [(each.name, each.old, each.new) for each in config.changes if each.actor_steps >= position]
+    records = config.code().values() if needs_environment and not experiment else (config.builder, config.networks)
+    files = [record.source for record in records if record and record.source]
+    is_current = not later_edits and all(sources.is_current(file, directory) for file in files)
+    if experiment:
+        experiment = recording.as_trained(experiment, directory, "shapes_weights")
+        recording.warn_of_differences(experiment, directory, needs_environment)
+        if is_current or not _can_load_agent(config, directory):
+            files = []
+
+    code = kept.of_run(directory, files, later_edits)
     with code.using():
         if experiment is None:
-            # What remains to warn of is an installed package, or a value from outside the files.
-            is_current = not later_changes and all(sources.is_current(file, directory) for file in files)
+            # With the files as they were, what remains to warn of is a value that comes from outside them.
             experiment = recording.rebuild(directory, needs_environment, warn=is_current)
-        else:
-            experiment = recording.as_trained(experiment, directory, "shapes_weights")
-            recording.warn_of_differences(experiment, directory, needs_environment)
+        elif files:
+            own = recording.rebuild(directory, needs_environment=False, warn=False)
+            experiment = dataclasses.replace(experiment, builder=own.builder, network_factory=own.network_factory)
         spaces = recording.spaces_of(config)
         agent = BoundBuilder(experiment, spaces)
         if _SAMPLE.parse(sample) and not agent.has_stochastic_policy:
@@ -88,6 +95,13 @@ def using_run(
                 f"Leave out {spelled('sample')}. A builder that does learn one declares `stochastic_policy = True`."
             )
         yield Trained(experiment, agent, spaces, variables, code)
+
+
+def _can_load_agent(config: RunConfig, directory: RunDirectory) -> bool:
+    """Whether the run has its builder and networks without the help of an experiment."""
+    records = [record for record in (config.builder, config.networks) if record]
+    copies = [sources.copy_root(record.source, directory) for record in records if record.source]
+    return all(record.reference for record in records) and all(copy and copy.is_dir() for copy in copies)
 
 
 def _checkpoint(directory: RunDirectory, best: bool, step: int | None, config: RunConfig) -> Checkpoint:

@@ -101,6 +101,8 @@ def test_two_versions_act_side_by_side_and_the_callers_own_modules_stay(project,
     assert exported.call(np.int32(0), np.float32(0), np.zeros(1, np.float32))[0] == 1
     assert sys.modules["kept_choice"] is own and gymnasium.spec("KeptPay-v0") is own_spec
     assert "changed" not in caplog.text
+    edited = acmekit.Experiment.from_preset(f"{project}/agent.py:Fixed", "kept_tasks:KeptPay-v0", hidden_sizes=(4,))
+    assert acmekit.load_policy(first, edited)(0) == 1
 
     shutil.rmtree(project)
     forget()

@@ -121,9 +121,9 @@ class KeptCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         for file in files:
             place = file.copy_root / file.name, file.project_root / file.name
             self._places[references.file_module_name(place[1])] = place
-            name = imports.module_name(Path(file.name))
-            if "/" in file.name or not _is_a_library(name):  # A file given by its path may be called random.py.
-                self._places.setdefault(name, place)
+            module = imports.module_name(Path(file.name))
+            if "/" in file.name or not _is_a_library(module):  # A file given by its path may be called random.py.
+                self._places.setdefault(module, place)
         self._modules: dict[str, ModuleType | None] = dict.fromkeys(self._places)
         self._registered: dict[str, EnvSpec] = {}
         self._is_importing = False
@@ -176,9 +176,9 @@ class KeptCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         registry = gymnasium.registry
         callers = dict(registry)
         for name, spec in callers.items():
-            if callable(spec.entry_point) and self._defines(spec) and spec.entry_point.__qualname__.isidentifier():
-                by_name = f"{spec.entry_point.__module__}:{spec.entry_point.__qualname__}"
-                registry[name] = dataclasses.replace(spec, entry_point=by_name)
+            creator = getattr(spec.entry_point, "__qualname__", "")
+            if creator.isidentifier() and self._defines(spec):  # By its name, the caller's class gives way to the copy.
+                registry[name] = dataclasses.replace(spec, entry_point=f"{spec.entry_point.__module__}:{creator}")
         registry.update(self._registered)
         before = dict(registry)
         try:
@@ -195,7 +195,7 @@ class KeptCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def _defines(self, spec: EnvSpec) -> bool:
         if isinstance(spec.entry_point, str):
             return spec.entry_point.partition(":")[0] in self._places
-        return hasattr(spec.entry_point, "__qualname__") and spec.entry_point.__module__ in self._places
+        return getattr(spec.entry_point, "__module__", None) in self._places
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
