@@ -158,17 +158,11 @@ def test_a_loss_can_look_at_its_batch_when_jit_is_off(tmp_path):
     assert len(rewards) == result.learner_steps > UPDATES_PER_STEP
 
 
-def test_an_agents_own_field_keeps_the_flag(tmp_path):
+def test_an_agents_field_with_the_name_of_an_option_is_refused(tmp_path, capsys):
     (tmp_path / "own.py").write_text(
         "import dataclasses\nfrom acmekit.builders import DQNBuilder, DQNConfig\n"
         "@dataclasses.dataclass(frozen=True)\nclass Config(DQNConfig):\n    overlap: int = 1\n"
         "class Own(DQNBuilder):\n    config_class = Config\n"
     )
-    out = str(tmp_path / "run")
-    assert (
-        main(["train", f"{tmp_path}/own.py:Own", MATCH, *TINY_FLAGS, "--steps", "50", "--overlap", "7", "--out", out])
-        == 0
-    )
-    assert main(["resume", out, "--steps", "60"]) == 0
-    config = RunConfig.read(RunDirectory(out))
-    assert (config.builder.config["overlap"], config.options.overlap, config.steps) == (7, True, 60)
+    assert main(["train", f"{tmp_path}/own.py:Own", MATCH, *TINY_FLAGS, "--out", str(tmp_path / "run")]) == 2
+    assert "overlap clashes with acmekit's own --overlap" in capsys.readouterr().err
