@@ -26,6 +26,7 @@ _ADDED_SETTINGS: dict[tuple[str, ...], Mapping[str, object]] = {
         "critic_width_factor": 1,
     },
     ("logit_penalty", "independent_critics"): _NOT_NORMALISED,  # MADDPG
+    ("conservative_weight", "num_action_samples"): {"cloning_weight": 0.0},  # CQL
     ("vtrace_lambda", "max_rho", "shared_torso"): {  # IMPALA
         **_NOT_NORMALISED,
         "adam_momentum_decay": 0.9,
@@ -80,6 +81,9 @@ def _complete_builder(builder: dict[str, Any], spaces: Mapping[str, Any]) -> Non
         if settings.keys() >= set(family):
             for name, value in added.items():
                 settings.setdefault(name, value)
+    # With a Box, CQL's weight was 0.1 by default.
+    if settings.get("conservative_weight", 0) is None and spaces["action"].get("leaf", {}).get("kind") == "Box":
+        settings["conservative_weight"] = 0.1
     # MADDPG fell back on the observations where there was no state, and now refuses.
     if "independent_critics" in settings and "use_state" in settings and not spaces.get("state"):
         settings["use_state"] = False
