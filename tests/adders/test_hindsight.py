@@ -42,6 +42,7 @@ class Walk(gymnasium.Env):
         return {"observation": history, "achieved_goal": sum(self.moves), "desired_goal": self.goal}
 
     def step(self, action):
+        action = int(action)
         self.moves.append(2 * action - 1)
         place, info = sum(self.moves), {"cost": 0.25 * action}
         terminated = place == -3 or (self.ends_at_goal and place == self.goal)

@@ -77,7 +77,7 @@ class SameThroughout(WrapperBuilder):
 
 
 def weights(builder, task, out, num_envs=2):
-    budget = {"updates": 4} if builder.offline else {"max_num_actor_steps": 80}
+    budget = {"updates": 4} if builder.offline else {"max_num_actor_steps": 120}
     options = {} if builder.offline else {"num_envs": num_envs}
     result = train(acmekit.Experiment(builder, task, **budget), out, eval_episodes=0, **options)
     assert result.learner_steps > 1

@@ -229,6 +229,7 @@ def test_a_wrapped_learner_starts_from_anothers_weights_with_fresh_optimisers_an
     Checkpoints(tmp_path).save({}, {}, jax.tree.map(lambda leaf: leaf + 1, source(inner).save()))
     AdaptedLearner(wrap(LearnerWrapper(inner))).warm_start(Checkpoints(tmp_path).latest().learner_state)
     weights = jax.tree.map(lambda leaf: leaf + 1, fresh.parameters)._replace(updates=0)
+    weights.statistics["reward_statistics"] = builder.config.reward_normaliser().initial_statistics(unit=2)
     jax.tree.map(np.testing.assert_array_equal, inner.save(), fresh._replace(parameters=weights))
     assert inner.updates == 0
 

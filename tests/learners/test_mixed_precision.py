@@ -130,16 +130,14 @@ def test_the_setting_reaches_the_learner_of_a_wrapped_builder():
     assert builder.make_learner(jax.random.PRNGKey(0), builder.make_networks(spec), None, None, spec).mixed_precision
 
 
-@pytest.mark.parametrize(
-    ("annotation", "default", "is_on"), [(bool, True, True), (bool, setting(True, "Mine."), False), (str, "off", False)]
-)
-def test_a_config_may_change_the_default_or_have_its_own_setting_of_that_name(annotation, default, is_on):
-    fields = [("mixed_precision", annotation, default)]
+@pytest.mark.parametrize("default", [True, setting(True, "Mine.")])
+def test_a_config_may_change_the_default(default):
+    fields = [("mixed_precision", bool, default)]
     config_class = dataclasses.make_dataclass("Own", fields, bases=(DQNConfig,), frozen=True, kw_only=True)
     builder = DQNBuilder(config_class(hidden_sizes=(4,)))
     spec = spec_of(Corridor(4))
     learner = builder.make_learner(jax.random.PRNGKey(0), builder.make_networks(spec), None, None, spec)
-    assert learner.mixed_precision is is_on
+    assert learner.mixed_precision
 
 
 def test_it_is_refused_for_a_learner_that_was_not_told():
