@@ -1,6 +1,6 @@
 """Keeps the statistics of `networks.normalised` up to date, wherever they lie among the weights."""
 
-import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from acmekit import specs
 from acmekit.errors import UsageError
 from acmekit.networks import moments, normalisation
+from acmekit.networks.normalisation import Surroundings
 from acmekit.networks.state import name_after
 from acmekit.resampling import experience_weights, representative_indices
 from acmekit.trees import named_leaves
@@ -16,6 +17,14 @@ from acmekit.types import OBSERVATION_STATISTICS, Batch, Nest
 # A sample has fewer observations if they are large, so that images add little to an update.
 _NUMBERS_IN_SAMPLE = 2**13
 _FEWEST_OBSERVATIONS, _MOST_OBSERVATIONS = 16, 256
+
+
+class _Sample(NamedTuple):
+    observations: jax.Array
+    """`[observation, element]`"""
+    is_real: jax.Array
+    """False if the batch has only padding or absent agents there."""
+    surroundings: Surroundings
 
 
 def with_observed(params: Nest, batch: Batch, is_due: jax.Array | bool = True) -> Nest:
@@ -30,8 +39,8 @@ def with_observed(params: Nest, batch: Batch, is_due: jax.Array | bool = True) -
     arrays = {index: leaves[index] for index in paths}
 
     def updated() -> dict[int, jax.Array]:
-        sample = functools.cache(functools.partial(_sample, batch))
-        return {index: _updated(array, paths[index], *sample(paths[index])) for index, array in arrays.items()}
+        samples = _samples(batch, set(paths.values()))
+        return {index: _updated(array, paths[index], samples[paths[index]]) for index, array in arrays.items()}
 
     if arrays:
         for index, array in jax.lax.cond(is_due, updated, lambda: arrays).items():
@@ -39,25 +48,52 @@ def with_observed(params: Nest, batch: Batch, is_due: jax.Array | bool = True) -
     return structure.unflatten(leaves)
 
 
-def _updated(array: jax.Array, path: str, observations: jax.Array, is_any_real: jax.Array) -> jax.Array:
+def _updated(array: jax.Array, path: str, sample: _Sample) -> jax.Array:
     """One normaliser's array, which has leading axes if each of several agents or critics has its own."""
+    observations = sample.observations
     size = array.shape[-1]
     if size != observations.shape[1] and not (size == 1 and observations.dtype == jnp.uint8):
         raise _not_found(path)
-    rule = moments.updated if moments.are_moments(array) else normalisation.updated
-    each = jax.vmap(rule, in_axes=(0, None))(array.reshape(-1, *array.shape[-2:]), observations)
-    return jnp.where(is_any_real, each.reshape(array.shape), array)
+
+    def rule(one: jax.Array) -> jax.Array:
+        if moments.are_moments(one):
+            return moments.updated(one, observations)
+        return normalisation.updated(one, observations, sample.surroundings)
+
+    each = jax.vmap(rule)(array.reshape(-1, *array.shape[-2:]))
+    return jnp.where(sample.is_real, each.reshape(array.shape), array)
 
 
-def _sample(batch: Batch, path: str) -> tuple[jax.Array, jax.Array]:
-    """Observations at a path, `[observation, element]`, that stand for the experience, and whether there are any."""
-    leaf = named_leaves(specs.without_masks(getattr(batch.data, "observation", ()))).get(path)
-    if leaf is None:
+def _samples(batch: Batch, paths: set[str]) -> dict[str, _Sample]:
+    """A sample of the observations at each of these paths."""
+    leaves = named_leaves(specs.without_masks(getattr(batch.data, "observation", ())))
+    for path in paths - leaves.keys():
         raise _not_found(path)
+    if _is_team(batch.data.observation):
+        del leaves["presence"]
+    drawn = {path: _drawn(batch, path, leaf) for path, leaf in leaves.items() if leaf.size}
+    # Bytes come to a size of 1 together, and are never magnified one by one.
+    elements = {path: 1 if each.dtype == jnp.uint8 else each.shape[1] for path, (each, _) in drawn.items()}
+    deviations = jnp.stack(
+        [1.0 if each.dtype == jnp.uint8 else each.astype(jnp.float32).std(0).max() for each, _ in drawn.values()]
+    )
+    samples = {}
+    for index, (path, (observations, is_real)) in enumerate(drawn.items()):
+        others = Surroundings(sum(elements.values()) - elements[path], deviations.at[index].set(0).max())
+        samples[path] = _Sample(observations, is_real, others)
+    return samples
+
+
+def _drawn(batch: Batch, path: str, leaf: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Observations, `[observation, element]`, that stand for the experience, and whether there are any."""
     weights = experience_weights(batch.probability, _real_observations(batch.data, path))
     observations = leaf.reshape(len(weights), -1)
     count = min(max(_NUMBERS_IN_SAMPLE // observations.shape[1], _FEWEST_OBSERVATIONS), _MOST_OBSERVATIONS)
     return observations[representative_indices(weights, min(count, 2 * len(weights)))], weights.any()
+
+
+def _is_team(observation: Nest) -> bool:
+    return isinstance(observation, dict) and {"agents", "presence"} <= observation.keys()
 
 
 def _not_found(path: str) -> UsageError:
@@ -70,7 +106,7 @@ def _not_found(path: str) -> UsageError:
 def _real_observations(items: Nest, path: str) -> jax.Array:
     """True for each observation that is neither a sequence's padding nor an absent agent's."""
     observation = items.observation
-    is_team = isinstance(observation, dict) and {"agents", "presence"} <= observation.keys()
+    is_team = _is_team(observation)
     if hasattr(items, "mask"):
         # The row after the last step holds an observation too.
         is_real = items.mask | jnp.pad(items.mask[:, :-1], [(0, 0), (1, 0)])

@@ -15,8 +15,9 @@ from acmekit.types import OBSERVATION_STATISTICS, Nest
 
 _LINEAR_RANGE = 4.0
 _FULLY_MAGNIFIED_ELEMENTS = 3
-# The median and the 95% quantile of a normal distribution's absolute deviations.
-_NORMAL_MEDIAN, _NORMAL_TAIL = 0.6745, 1.96
+_MOST_FLATTENING = 5.0
+# The 25%, 50% and 95% quantiles of a normal distribution's absolute deviations.
+_NORMAL_QUARTILE, _NORMAL_MEDIAN, _NORMAL_TAIL = 0.3186, 0.6745, 1.96
 _SMALLEST_UNIT = 1e-30
 _LEAST_SHARE = 0.01  # Of the newest sample in the statistics, so that they forget.
 
@@ -30,6 +31,13 @@ class Statistics(NamedTuple):
     """In how many of those the element varied."""
     centre: jax.Array
     gain: jax.Array
+
+
+class Surroundings(NamedTuple):
+    """What an observation has beside one of its arrays: the number of elements, and their largest deviation."""
+
+    elements: int
+    deviation: jax.Array
 
 
 def normalised(spec: Nest, observation: Nest, path: str = "") -> Nest:
@@ -106,12 +114,12 @@ def _compressed(values: jax.Array) -> jax.Array:
 
 
 @jax.jit  # Networks that see the same observations share one trace.
-def updated(array: jax.Array, observations: jax.Array) -> jax.Array:
+def updated(array: jax.Array, observations: jax.Array, surroundings: Surroundings) -> jax.Array:
     """A normaliser's array once it has taken in a sample of observations, `[observation, element]`."""
     old = Statistics(*array)
     if observations.dtype == np.uint8 and len(old.gain) == 1:
         return jnp.stack(_with_bytes(old, observations))
-    return jnp.stack(_with_amounts(old, observations.astype(jnp.float32)))
+    return jnp.stack(_with_amounts(old, observations.astype(jnp.float32), surroundings))
 
 
 def _with_bytes(old: Statistics, observations: jax.Array) -> Statistics:
@@ -123,42 +131,53 @@ def _with_bytes(old: Statistics, observations: jax.Array) -> Statistics:
     return jax.tree.map(lambda new, old: jnp.where(largest > 0, new, old), new, old)
 
 
-def _with_amounts(old: Statistics, observations: jax.Array) -> Statistics:
+def _with_amounts(old: Statistics, observations: jax.Array, surroundings: Surroundings) -> Statistics:
     count = len(observations)
     ordered = jnp.sort(observations, axis=0)
     median = ordered[count // 2]
     middle_half = ordered[count // 4 : count - count // 4]
     centre = median + jnp.mean(middle_half - median, axis=0)  # In this form a constant is its own centre, exactly.
-    shift = jnp.where(old.samples > 0, centre - old.centre, 0.0)
 
     # Deviations of zero are left out, so that an element which is seldom on is measured by its size when it is.
     deviations = jnp.sort(jnp.abs(observations - median), axis=0)
-    varied = jnp.count_nonzero(deviations, axis=0)
+    varies = deviations[-1] > 0
+    narrow = _quantile(deviations, deviations > 0, 0.5) / _NORMAL_MEDIAN
+    wide = _quantile(deviations, deviations > 0, 0.95) / _NORMAL_TAIL
 
-    def quantile(share: float) -> jax.Array:
-        index = count - 1 - jnp.floor((1 - share) * varied).astype(jnp.int32)
-        return jnp.take_along_axis(deviations, index[None], axis=0)[0]
+    # Readings near zero stay readable, however often a far code for "no reading" stands in for them.
+    sizes = jnp.sort(jnp.abs(observations), axis=0)
+    small = _quantile(sizes, jnp.diff(sizes, axis=0, prepend=0) > 0, 0.25) / _NORMAL_QUARTILE
+    would_be_flattened = jnp.abs(centre) + narrow > _MOST_FLATTENING * small
+    centre = jnp.where(would_be_flattened, 0.0, centre)
+    narrow = jnp.where(would_be_flattened, jnp.minimum(narrow, jnp.maximum(1, small)), narrow)
 
     # Shrinking goes by the typical deviation and magnifying by a large one, so that neither is done in doubt.
-    narrow = jnp.maximum(quantile(0.5) / _NORMAL_MEDIAN, jnp.abs(shift))
-    wide = jnp.maximum(quantile(0.95) / _NORMAL_TAIL, jnp.abs(shift))
+    shift = jnp.where(old.samples > 0, jnp.abs(centre - old.centre), 0.0)
+    narrow, wide = jnp.maximum(narrow, shift), jnp.maximum(wide, shift)
     unit = jnp.clip(1.0, jnp.minimum(narrow, wide), jnp.maximum(narrow, wide))
-    unit = _with_less_noise(jnp.maximum(unit, _SMALLEST_UNIT), varied > 0)
+    unit = _with_less_noise(jnp.maximum(unit, _SMALLEST_UNIT), varies, surroundings)
 
-    samples, varied_samples = old.samples + 1, old.varied_samples + (varied > 0)
+    samples, varied_samples = old.samples + 1, old.varied_samples + varies
+    share = jnp.maximum(1 / jnp.where(varied_samples > 0, varied_samples, samples), _LEAST_SHARE)
     gain = jnp.where(old.samples > 0, old.gain, 1.0)
     # A geometric mean forgets a sample that is a million times too wide as fast as one that is too narrow.
-    share = jnp.maximum(1 / varied_samples, _LEAST_SHARE)
-    gain = jnp.where(varied > 0, gain ** (1 - share) / unit**share, gain)
-    centre = old.centre + jnp.maximum(1 / samples, _LEAST_SHARE) * (centre - old.centre)
+    gain = jnp.where(varies, gain ** (1 - share) / unit**share, gain)
+    centre = jnp.where(varies | (varied_samples == 0), old.centre + share * (centre - old.centre), old.centre)
     return Statistics(samples, varied_samples, centre, gain)
 
 
-def _with_less_noise(units: jax.Array, varies: jax.Array) -> jax.Array:
-    """Units that magnify small elements less where the array is usable as it is, since they may be only noise.
+def _quantile(ordered: jax.Array, is_counted: jax.Array, share: float) -> jax.Array:
+    """In each sorted column, the first value up to which this share of the counted ones lie."""
+    counted = np.tril(np.ones((len(ordered), len(ordered)), np.float32)) @ is_counted
+    return jnp.min(jnp.where(counted >= share * counted[-1], ordered, jnp.inf), axis=0)
+
+
+def _with_less_noise(units: jax.Array, varies: jax.Array, surroundings: Surroundings) -> jax.Array:
+    """Units that magnify small elements less where the observation is usable as it is, since they may be only noise.
 
     The more elements it has, and the nearer its largest unit is to 1, the smaller the size to which they are brought.
     """
-    largest = jnp.max(jnp.where(varies, units, _SMALLEST_UNIT))
-    size = jnp.minimum(1, _FULLY_MAGNIFIED_ELEMENTS / len(units) * jnp.maximum(largest, 1 / largest)) ** 2
+    largest = jnp.maximum(jnp.max(jnp.where(varies, units, _SMALLEST_UNIT)), surroundings.deviation)
+    share = _FULLY_MAGNIFIED_ELEMENTS / (len(units) + surroundings.elements)
+    size = jnp.minimum(1, share * jnp.maximum(largest, 1 / largest)) ** 2
     return jnp.maximum(units, jnp.minimum(1, units / size))

@@ -79,9 +79,11 @@ def test_a_few_outliers_move_observations_little_even_in_the_first_batch(rng, un
     np.testing.assert_allclose(layer_of(spoilt)(clean[1]), layer_of(clean)(clean[1]), atol=0.3, rtol=0.3)
 
 
-def test_a_frequent_code_for_a_missing_reading_does_not_flatten_the_others():
+@pytest.mark.parametrize("share", [0.05, 0.25, 0.4, 0.6, 0.9])
+@pytest.mark.parametrize("code", [-9999, 100])
+def test_a_frequent_code_for_a_missing_reading_does_not_flatten_the_others(share, code):
     rng = np.random.default_rng(0)
-    samples = np.where(rng.random((8, 64, 3)) < 0.15, -9999, rng.normal(0, 1, (8, 64, 3)))
+    samples = np.where(rng.random((8, 64, 3)) < share, code, rng.normal(0, 1, (8, 64, 3)))
     low, high = layer_of(samples)([[-1] * 3, [1] * 3])
     assert np.all(high - low > 1)
 
@@ -113,6 +115,14 @@ def test_many_sensors_that_only_jitter_do_not_drown_one_that_tells():
     samples = np.random.default_rng(0).normal(0, [1] + [1e-4] * 400, (8, 64, 401))
     variances = layer_of(samples)(samples[0]).var(0)
     assert variances[0] > 0.7 and variances[1:].sum() < 0.01
+
+
+def test_nor_do_they_from_an_entry_of_their_own():
+    rng = np.random.default_rng(0)
+    seen = {"signal": np.float32(rng.normal(0, 1, (64, 2))), "touch": np.float32(rng.normal(0, 1e-4, (64, 256)))}
+    spec = {name: specs.Array(each.shape[1:], np.float32) for name, each in seen.items()}
+    result = layer_after(spec, [transitions(seen)])(seen)
+    assert result["signal"].std() > 0.7 and result["touch"].var(0).sum() < 0.01
 
 
 def test_each_column_of_a_large_table_has_its_own_units():
