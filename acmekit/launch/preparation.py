@@ -15,7 +15,7 @@ from acmekit.errors import UsageError
 from acmekit.launch.engine_choice import with_engine
 from acmekit.launch.probing import probe
 from acmekit.runs import RunDirectory
-from acmekit.runs.code import scripts
+from acmekit.runs.code import scripts, sources
 from acmekit.runs.config import RunConfig
 from acmekit.runs.directory import run_that_owns
 from acmekit.runs.options import RunOptions, for_resuming
@@ -61,6 +61,8 @@ def prepare(
         experiment = _with_saved_code(experiment, experiment.resolved.sources.given.code, saved, directory)
     elif options.init_from and experiment.network_factory is None:
         origin = directory if saved else RunDirectory(options.init_from)  # Its weights would fit no other networks.
+        if not saved:
+            _require_unedited_networks(origin, type(experiment.builder))
         network_factory = recording.saved_network_factory(origin, type(experiment.builder))
         experiment = dataclasses.replace(experiment, network_factory=network_factory)
     if options.init_from and (overwrite or not directory.checkpoints.folder.exists()):
@@ -69,6 +71,19 @@ def prepare(
     elif saved:
         experiment = recording.as_trained(experiment, directory)
     return probe(experiment, options, directory, recording.spaces_of(saved) if saved else None)
+
+
+def _require_unedited_networks(origin: RunDirectory, builder_class: type) -> None:
+    """Refuses to put a run's weights, unasked, into another network than the one that learned them."""
+    config = RunConfig.read(origin)
+    source = config.networks.source if config.networks and config.builder.name == builder_class.__name__ else None
+    path = sources.locate(source, origin, "") if source and "files" in source else None
+    if source and path and sources.is_edited(source, path):
+        copy = (sources.copy_root(source, origin) or origin.path) / sources.name_of(source)
+        raise UsageError(
+            f"{path}, or a module that it imports, has changed since it made the networks of {origin}.\n"
+            f"Say which to use with {settings.spelled('network')}: a function of that file, or of its copy {copy}."
+        )
 
 
 def _with_saved_code(

@@ -105,7 +105,8 @@ def test_a_subclass_that_writes_out_its_parents_loss_equals_its_parent(tmp_path)
     weights = []
     for builder_class in (DQNBuilder, Rewritten):
         out = tmp_path / builder_class.__name__
-        train(dqn(lambda: Signal(prize=3000), 200, builder_class, priority_exponent=0), out, replay="memory")
+        # With a tiny ε, Adam would make whole steps of gradients that are only rounding.
+        train(dqn(lambda: Signal(prize=3000), 200, builder_class, priority_exponent=0, adam_eps=1e-3), out)
         weights.append(RunDirectory(out).checkpoints.latest().policy())
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=2e-3), *weights)
 

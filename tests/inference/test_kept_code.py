@@ -144,3 +144,16 @@ def test_a_scripts_definitions_come_from_the_copy_too(project):
     (project / "train.py").write_text(script)
     edit(project)
     assert acmekit.load_policy(project / "run")(0) == 3
+
+
+def test_weights_are_not_put_unasked_into_a_network_that_was_edited(tmp_path, capsys):
+    source = "from acmekit.networks import make_dqn_networks\n"
+    source += "def networks(spec):\n    return make_dqn_networks(spec, (4,), dueling=True)\n"
+    (tmp_path / "edited.py").write_text(source)
+    command = ["train", "dqn", "acmekit.testing:Match", "--steps", "4", "--eval-episodes", "0", "--out"]
+    network = ["--network", f"{tmp_path}/edited.py:networks"]
+    assert main([*command, str(tmp_path / "first"), *network]) == 0
+    (tmp_path / "edited.py").write_text(source + "SLOPE = 2\n")
+    command += [str(tmp_path / "second"), "--init-from", str(tmp_path / "first")]
+    assert main(command) == 2 and "has changed since it made the networks" in capsys.readouterr().err
+    assert main([*command, *network]) == 0
