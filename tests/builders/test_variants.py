@@ -121,7 +121,7 @@ def test_rainbows_value_and_advantages_each_have_a_hidden_layer():
 
 def test_rainbows_adam_has_the_papers_epsilon():
     optimizer = make("rainbow", learning_rate=1).config.optimizer()
-    step, _ = optimizer.update(np.float32(-1.5e-4), optimizer.init(np.float32(0)))
+    step, _ = optimizer.update(np.array(-1.5e-4, np.float32), optimizer.init(np.zeros((), np.float32)))
     assert step == pytest.approx(0.5, rel=1e-3)  # The first step is g ÷ (|g| + ε).
 
 
