@@ -20,11 +20,22 @@ from acmekit.runs import RunDirectory
 from acmekit.testing import Match, Recall
 
 pytestmark = pytest.mark.timeout(300)
+# It crawls from its 300th step until a file lets it go, so that the run cannot finish before the test is ready.
 MATCH_OF_ANY_LENGTH = """
+import os, time
 from acmekit.testing import Match
 
+class Held(Match):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 300 and not os.path.exists(os.environ["GO"]):
+            time.sleep(0.05)
+        return super().step(action)
+
 def make(length=5):
-    task = Match()
+    task = Held()
     task.length = length
     return task
 """
@@ -87,7 +98,8 @@ def test_two_runs_side_by_side_reach_their_budgets_and_learn(tmp_path):
 
 
 @pytest.mark.slow
-def test_nodes_started_by_hand_in_any_order_survive_a_requeue_of_replay(tmp_path):
+def test_nodes_started_by_hand_in_any_order_survive_a_requeue_of_replay(tmp_path, monkeypatch):
+    monkeypatch.setenv("GO", str(tmp_path / "go"))
     out, steps = tmp_path / "run", lambda: read(tmp_path / "run", "status").get("actor_steps", 0)
     (tmp_path / "task.py").write_text(MATCH_OF_ANY_LENGTH)
     task = ["dqn", f"{tmp_path}/task.py:make"]
@@ -99,11 +111,12 @@ def test_nodes_started_by_hand_in_any_order_survive_a_requeue_of_replay(tmp_path
         started(*learn) as learner,
     ):
         wait_until(lambda: steps() > 100)
-        actor.send_signal(signal.SIGSTOP)  # So that the run cannot finish meanwhile.
+        actor.send_signal(signal.SIGSTOP)
         first.terminate()
         assert first.wait(60) == 143
         old_port = int(read(out, "nodes/address")["addresses"][0].rpartition(":")[2])
         with socket.create_server(("127.0.0.1", old_port)), started("serve", out) as second:  # A stranger takes it.
+            (tmp_path / "go").touch()
             actor.send_signal(signal.SIGCONT)
             outputs = errors_once_ended(out, learner, actor, second)
     assert ("replay has moved" if has_reverb() else "to connect again") in outputs[0] and "restored" in outputs[2]
