@@ -6,8 +6,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from acmekit.envs.packages import package_that_builds
-from acmekit.envs.suites import import_optional
+from acmekit.envs.suites import import_optional, package_that_builds
 from acmekit.errors import UsageError
 
 _FRAME_SKIP = 4

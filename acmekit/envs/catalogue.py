@@ -1,4 +1,4 @@
-"""Environments by name, and the choice of an adapter for whatever a factory returns."""
+"""Environments by name: a Gymnasium id, a task of a suite, or a reference to the user's own factory."""
 
 import dataclasses
 import inspect
@@ -6,61 +6,18 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
-import dm_env
 import gymnasium
-import pettingzoo
 from gymnasium.envs.registration import EnvSpec
 
 from acmekit import privacy, references
-from acmekit.envs import atari, packages, registrations, suites
-from acmekit.envs.adapters import DmEnvironment, Environment, GymnasiumEnvironment
-from acmekit.envs.teams import TeamEnvironment
+from acmekit.envs import atari, registrations, suites
 from acmekit.errors import AcmekitError, FactoryError, UsageError, missing_extra, one_line, suggest
 
 # Below this, separate copies step faster than NumPy's batched form.
 _SMALLEST_VECTOR = 4
 _ALWAYS_IMPORTED = ("", "ale_py", "gymnasium", "gymnasium.envs")
-
-
-def make_environment(name: str, seed: int | None = None, **arguments: object) -> Environment:
-    """Builds an environment by any name that the command line takes, passing it the `arguments`."""
-    return adapt(NamedEnvironment(name, arguments)(seed), seed)
-
-
-def adapt(environment: object, seed: int | None = None) -> Environment:
-    """Wraps a Gymnasium, Gym, dm_env or PettingZoo parallel environment in its adapter, and refuses anything else.
-
-    `seed` seeds the first episode. An environment that is already wrapped keeps its own seed, if it has one.
-    """
-    if isinstance(environment, Environment):
-        if environment.next_seed is None:
-            environment.next_seed = seed
-        return environment
-    if isinstance(environment, dm_env.Environment):
-        return DmEnvironment(environment)
-    if isinstance(environment, gymnasium.Env):
-        return GymnasiumEnvironment(environment, seed)
-    if isinstance(environment, pettingzoo.ParallelEnv):
-        return TeamEnvironment(environment, seed)
-    if isinstance(environment, pettingzoo.AECEnv):
-        raise UsageError(
-            "this PettingZoo environment is turn-based, but acmekit needs agents that act at the same time.\n"
-            "Use its parallel_env(), if it has one."
-        )
-    if all(hasattr(environment, name) for name in ("reset", "step", "observation_space", "action_space")):
-        if hasattr(getattr(environment, "unwrapped", environment), "num_envs"):  # Some of Gym's wrappers have one.
-            raise UsageError(
-                f"{type(environment).__name__} is a vector environment of Gym or Stable-Baselines3.\n"
-                "Return one environment from the factory, and ask for several with --num-envs."
-            )
-        if not isinstance(environment, type):
-            return GymnasiumEnvironment(cast(gymnasium.Env, environment), seed)
-    raise UsageError(
-        f"the environment factory returned {environment!r:.80}.\n"
-        "It must return a gymnasium.Env, a dm_env.Environment or a pettingzoo.ParallelEnv."
-    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,7 +99,7 @@ class NamedEnvironment:
             raise UsageError(f"{problem}. {hint}")
         if self.preprocess and atari.is_game(spec):
             return atari.make(spec, arguments)
-        return packages.without_text(_gymnasium(spec, arguments))
+        return suites.without_text(_gymnasium(spec, arguments))
 
     def native_vector(self, size: int) -> gymnasium.vector.VectorEnv | None:
         """The environment's own vectorised implementation with `size` copies, or None where separate copies suit.
@@ -169,7 +126,7 @@ def _is_registered_with_gym(where: str, name: str) -> bool:
         spec = gym.spec(name)
     except gym.error.Error:
         return False
-    return where.partition(".")[0] == "gym" or packages.package_that_builds(spec) != "gym"
+    return where.partition(".")[0] == "gym" or suites.package_that_builds(spec) != "gym"
 
 
 def _gymnasium(spec: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env:

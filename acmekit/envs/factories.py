@@ -1,4 +1,4 @@
-"""Calls an environment factory, and puts what it returns into a batch."""
+"""Calls an environment factory, chooses the adapter for what it returns, and puts the copies into a batch."""
 
 import contextlib
 import dataclasses
@@ -6,16 +6,19 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+import dm_env
 import gymnasium
+import pettingzoo
 
 from acmekit import privacy, references, specs
-from acmekit.envs.adapters import Environment
+from acmekit.envs.adapters import DmEnvironment, Environment, GymnasiumEnvironment
 from acmekit.envs.batch import Copies, EnvironmentBatch
-from acmekit.envs.catalogue import NamedEnvironment, adapt
+from acmekit.envs.catalogue import NamedEnvironment
 from acmekit.envs.inspection import random_streams
 from acmekit.envs.inspection.rendering import RGB
+from acmekit.envs.teams import TeamEnvironment
 from acmekit.envs.vector import Vector
 from acmekit.errors import AcmekitError, FactoryError, UsageError, one_line
 
@@ -25,6 +28,45 @@ T = TypeVar("T")
 _HOLDERS: weakref.WeakValueDictionary[int, EnvironmentBatch] = weakref.WeakValueDictionary()
 # The generators that an environment draws from while it is built must not repeat in its first episode.
 _BUILDING = 2**31
+
+
+def make_environment(name: str, seed: int | None = None, **arguments: object) -> Environment:
+    """Builds an environment by any name that the command line takes, passing it the `arguments`."""
+    return adapt(NamedEnvironment(name, arguments)(seed), seed)
+
+
+def adapt(environment: object, seed: int | None = None) -> Environment:
+    """Wraps a Gymnasium, Gym, dm_env or PettingZoo parallel environment in its adapter, and refuses anything else.
+
+    `seed` seeds the first episode. An environment that is already wrapped keeps its own seed, if it has one.
+    """
+    if isinstance(environment, Environment):
+        if environment.next_seed is None:
+            environment.next_seed = seed
+        return environment
+    if isinstance(environment, dm_env.Environment):
+        return DmEnvironment(environment)
+    if isinstance(environment, gymnasium.Env):
+        return GymnasiumEnvironment(environment, seed)
+    if isinstance(environment, pettingzoo.ParallelEnv):
+        return TeamEnvironment(environment, seed)
+    if isinstance(environment, pettingzoo.AECEnv):
+        raise UsageError(
+            "this PettingZoo environment is turn-based, but acmekit needs agents that act at the same time.\n"
+            "Use its parallel_env(), if it has one."
+        )
+    if all(hasattr(environment, name) for name in ("reset", "step", "observation_space", "action_space")):
+        if hasattr(getattr(environment, "unwrapped", environment), "num_envs"):  # Some of Gym's wrappers have one.
+            raise UsageError(
+                f"{type(environment).__name__} is a vector environment of Gym or Stable-Baselines3.\n"
+                "Return one environment from the factory, and ask for several with --num-envs."
+            )
+        if not isinstance(environment, type):
+            return GymnasiumEnvironment(cast(gymnasium.Env, environment), seed)
+    raise UsageError(
+        f"the environment factory returned {environment!r:.80}.\n"
+        "It must return a gymnasium.Env, a dm_env.Environment or a pettingzoo.ParallelEnv."
+    )
 
 
 def make_batch(

@@ -9,7 +9,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from acmekit import references
-from acmekit.envs import atari, packages
+from acmekit.envs import atari, suites
 
 # What importing each module added or replaced. A later module may register the same id again.
 _REGISTERED_BY: weakref.WeakKeyDictionary[ModuleType, dict[str, EnvSpec]] = weakref.WeakKeyDictionary()
@@ -18,7 +18,7 @@ _REGISTERED_BY: weakref.WeakKeyDictionary[ModuleType, dict[str, EnvSpec]] = weak
 def registered(name: str) -> EnvSpec | None:
     """The spec of an id. One without a version gets the highest, as in `gymnasium.make`."""
     atari.register_games(name)
-    packages.register_ids(name)
+    suites.register_ids(name)
     try:
         namespace, base, version = parse_env_id(name)
     except gymnasium.error.Error:
@@ -58,8 +58,8 @@ def _library_of(spec: EnvSpec) -> str | None:
         return "ale_py"
     if spec.namespace == "acmekit":
         return "acmekit"
-    package = packages.package_of(spec.id)
-    return package if packages.package_that_builds(spec) == package else None
+    package = suites.package_of(spec.id)
+    return package if suites.package_that_builds(spec) == package else None
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The wrappers around an environment."""
+"""Looks through the wrappers around an environment, and into the copies inside a vector."""
 
 import functools
 from collections.abc import Callable, Sequence
