@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from acmekit.envs.inspection.normalisers import Statistics
+from acmekit.envs.running_statistics import Statistics
 from acmekit.runs import files, packing
 from acmekit.runs.identity import Identity
 from acmekit.training.weights import HeldVariables, RolloutRequest

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from acmekit.distributed import control
 from acmekit.distributed.control import ControlPlane
 from acmekit.distributed.messages import ActorReport, RunStatus
-from acmekit.envs.inspection.normalisers import Statistics
+from acmekit.envs.running_statistics import Statistics
 from acmekit.runs import status
 from acmekit.system.periodic import Stopwatch
 from acmekit.system.watchdog import place_of_thread

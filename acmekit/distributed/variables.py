@@ -9,7 +9,7 @@ import acme
 
 from acmekit.distributed import control
 from acmekit.distributed.control import ControlPlane
-from acmekit.envs.inspection.normalisers import Statistics
+from acmekit.envs.running_statistics import Statistics
 from acmekit.errors import UsageError
 from acmekit.runs.options import RunOptions
 from acmekit.training.trainer import Trainer

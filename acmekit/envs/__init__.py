@@ -2,8 +2,8 @@
 
 from acmekit.envs.adapters import Environment
 from acmekit.envs.batch import EnvironmentBatch
-from acmekit.envs.catalogue import NamedEnvironment
 from acmekit.envs.factories import adapt, make_batch, make_environment
+from acmekit.envs.named import NamedEnvironment
 from acmekit.envs.spaces import Space, Spaces
 
 __all__ = [

@@ -10,12 +10,12 @@ import numpy as np
 import pettingzoo
 
 from acmekit.envs import masks, old_gym, results
-from acmekit.envs.inspection.layers import layers
-from acmekit.envs.inspection.normalisers import RETURNS
-from acmekit.envs.inspection.rendering import frame_of
+from acmekit.envs.rendering import frame_of
 from acmekit.envs.results import flag, scalar
+from acmekit.envs.running_statistics import RETURNS
 from acmekit.envs.spaces import Space, Spaces, mask_size
 from acmekit.envs.task_values import TaskReturns
+from acmekit.envs.wrappers import layers
 from acmekit.errors import RunError
 from acmekit.specs import MASK
 from acmekit.trees import Nest

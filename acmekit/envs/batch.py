@@ -9,8 +9,8 @@ import dm_env
 import numpy as np
 
 from acmekit.envs.adapters import Environment
-from acmekit.envs.inspection.normalisers import Normalisers
-from acmekit.envs.inspection.random_streams import RandomStreams
+from acmekit.envs.random_streams import RandomStreams
+from acmekit.envs.running_statistics import Normalisers
 from acmekit.envs.spaces import Spaces
 from acmekit.types import BatchStep, Nest, row, stack
 

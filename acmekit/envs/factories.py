@@ -13,11 +13,11 @@ import gymnasium
 import pettingzoo
 
 from acmekit import privacy, references, specs
+from acmekit.envs import random_streams
 from acmekit.envs.adapters import DmEnvironment, Environment, GymnasiumEnvironment
 from acmekit.envs.batch import Copies, EnvironmentBatch
-from acmekit.envs.catalogue import NamedEnvironment
-from acmekit.envs.inspection import random_streams
-from acmekit.envs.inspection.rendering import RGB
+from acmekit.envs.named import NamedEnvironment
+from acmekit.envs.rendering import RGB
 from acmekit.envs.teams import TeamEnvironment
 from acmekit.envs.vector import Vector
 from acmekit.errors import AcmekitError, FactoryError, UsageError, one_line

@@ -11,8 +11,8 @@ import numpy as np
 
 from acmekit import specs
 from acmekit.envs.batch import EnvironmentBatch
-from acmekit.envs.inspection.layers import copies_of
 from acmekit.envs.leaves import Leaf
+from acmekit.envs.wrappers import copies_of
 from acmekit.errors import UsageError, one_line
 from acmekit.specs import ACHIEVED_GOAL, DESIRED_GOAL
 from acmekit.system.notices import warn_once

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from acmekit.envs.inspection.layers import layers
 from acmekit.envs.leaves import real_array
+from acmekit.envs.wrappers import layers
 from acmekit.errors import RunError, UsageError, one_line
 from acmekit.specs import MASK, UNMASKED
 from acmekit.system.notices import warn_once

@@ -10,8 +10,8 @@ import gymnasium
 from packaging.version import Version
 
 from acmekit.envs import results
-from acmekit.envs.inspection.layers import StandIn, is_asynchronous, layers
 from acmekit.envs.spaces import Space
+from acmekit.envs.wrappers import StandIn, is_asynchronous, layers
 from acmekit.errors import RunError, UsageError, one_line
 from acmekit.trees import Nest
 

@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from acmekit.envs.inspection.layers import layers
 from acmekit.envs.leaves import Leaf, real_array
 from acmekit.envs.spaces import Space
+from acmekit.envs.wrappers import layers
 from acmekit.errors import RunError
 from acmekit.trees import Nest
 

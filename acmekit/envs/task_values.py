@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import vector, wrappers
 
-from acmekit.envs.inspection.layers import StandIn, copies_of, in_each_copy, is_asynchronous, layers
-from acmekit.envs.inspection.normalisers import (
+from acmekit.envs.results import as_mapping, scalar
+from acmekit.envs.running_statistics import (
     OBSERVATIONS,
     RETURNS,
     Statistics,
     has_normalisers_in_workers,
     normalisers_in,
 )
-from acmekit.envs.results import as_mapping, scalar
 from acmekit.envs.spaces import Space, Spaces
+from acmekit.envs.wrappers import StandIn, copies_of, in_each_copy, is_asynchronous, layers
 from acmekit.errors import UsageError
 from acmekit.specs import MASK, UNMASKED, is_masked
 from acmekit.trees import Nest

@@ -9,9 +9,9 @@ import pettingzoo
 from acmekit import specs
 from acmekit.envs import masks
 from acmekit.envs.adapters import Environment
-from acmekit.envs.multi_agent import TeamSpaces
 from acmekit.envs.results import STEP_RESULT, as_mapping, flag, reset_takes, returned, scalar
 from acmekit.envs.spaces import AgentId
+from acmekit.envs.team_spaces import TeamSpaces
 from acmekit.errors import RunError
 from acmekit.types import Nest
 

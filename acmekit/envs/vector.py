@@ -10,12 +10,12 @@ import numpy as np
 
 from acmekit.envs import masks, old_gym, results
 from acmekit.envs.batch import EnvironmentBatch
-from acmekit.envs.inspection.layers import copies_of, in_each_copy, is_asynchronous, layers
-from acmekit.envs.inspection.random_streams import seed_worker
-from acmekit.envs.inspection.rendering import frame_of
 from acmekit.envs.leaves import real_array
+from acmekit.envs.random_streams import seed_worker
+from acmekit.envs.rendering import frame_of
 from acmekit.envs.spaces import Space, Spaces, mask_size
 from acmekit.envs.task_values import TaskReturns
+from acmekit.envs.wrappers import copies_of, in_each_copy, is_asynchronous, layers
 from acmekit.errors import RunError, UsageError
 from acmekit.specs import ACHIEVED_GOAL, MASK, UNMASKED, without_masks
 from acmekit.types import BatchStep, Nest, row, stack

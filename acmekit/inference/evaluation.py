@@ -8,7 +8,7 @@ from typing import Any
 
 from acmekit.envs import EnvironmentBatch, Spaces
 from acmekit.envs.factories import with_arguments, with_render_mode
-from acmekit.envs.inspection.normalisers import Statistics, normalises_observations
+from acmekit.envs.running_statistics import Statistics, normalises_observations
 from acmekit.errors import FactoryError, UsageError
 from acmekit.inference.loading import SAMPLE_HELP, STEP_HELP, using_run
 from acmekit.inference.video import filming

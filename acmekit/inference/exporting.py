@@ -13,9 +13,9 @@ from jax.flatten_util import ravel_pytree
 from acmekit import acme_compat, specs
 from acmekit.actors import Policy, PolicyInput
 from acmekit.envs import Spaces
-from acmekit.envs.inspection.normalisers import RETURNS, normalises_observations
-from acmekit.envs.multi_agent import TeamSpaces
+from acmekit.envs.running_statistics import RETURNS, normalises_observations
 from acmekit.envs.task_values import normalising_function
+from acmekit.envs.team_spaces import TeamSpaces
 from acmekit.inference.loading import Trained, using_run
 from acmekit.runs import RunDirectory
 from acmekit.training import seeds

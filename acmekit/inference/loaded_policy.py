@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from acmekit import acme_compat, protocols, specs
 from acmekit.envs import Spaces
-from acmekit.envs.inspection.normalisers import Normalisers, normalises_observations
+from acmekit.envs.running_statistics import Normalisers, normalises_observations
 from acmekit.errors import UsageError
 from acmekit.inference import observations as given
 from acmekit.inference.outputs import OutputReader

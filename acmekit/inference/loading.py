@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from acmekit.envs import Spaces
-from acmekit.envs.inspection.normalisers import normalises_observations
+from acmekit.envs.running_statistics import normalises_observations
 from acmekit.errors import UsageError
 from acmekit.inference.loaded_policy import LoadedPolicy
 from acmekit.runs import Checkpoint, RunDirectory

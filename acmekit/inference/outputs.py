@@ -10,7 +10,7 @@ from acmekit import acme_compat
 from acmekit.actors import Actor, Policy, PolicyInput
 from acmekit.actors.policy import restarted
 from acmekit.envs import Spaces
-from acmekit.envs.multi_agent import TeamSpaces
+from acmekit.envs.team_spaces import TeamSpaces
 from acmekit.training.weights import HeldVariables
 from acmekit.types import CORE_STATE, Nest
 

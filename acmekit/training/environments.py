@@ -8,13 +8,13 @@ from acmekit import acme_compat, specs
 from acmekit.builders import registry
 from acmekit.envs import EnvironmentBatch, Spaces, make_batch
 from acmekit.envs.goals import goals_of
-from acmekit.envs.inspection.layers import copies_of
-from acmekit.envs.inspection.normalisers import (
+from acmekit.envs.running_statistics import (
     count_observation_normalisers,
     has_normalisers_in_workers,
     normalisers_in,
 )
 from acmekit.envs.vector import Vector
+from acmekit.envs.wrappers import copies_of
 from acmekit.errors import FactoryError, UsageError
 from acmekit.training import seeds
 from acmekit.training.experiment import Experiment

@@ -8,7 +8,7 @@ import numpy as np
 
 from acmekit.actors import EnvironmentLoop
 from acmekit.envs import EnvironmentBatch
-from acmekit.envs.inspection.normalisers import Statistics, normalises_observations
+from acmekit.envs.running_statistics import Statistics, normalises_observations
 from acmekit.system.notices import warn_once
 from acmekit.training import seeds
 from acmekit.training.bound_builder import BoundBuilder

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import acme
 
 from acmekit import protocols, replay
-from acmekit.envs.inspection.normalisers import Statistics
+from acmekit.envs.running_statistics import Statistics
 from acmekit.errors import UsageError
 from acmekit.replay.on_policy import FreshClient, StampingClient
 from acmekit.runs import status

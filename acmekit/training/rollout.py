@@ -12,7 +12,7 @@ from acmekit import acme_compat, protocols, replay, specs
 from acmekit.actors import EnvironmentLoop
 from acmekit.adders import BatchAdder, EpisodeAdder
 from acmekit.adders.base import WindowAdder
-from acmekit.envs.inspection.normalisers import Statistics
+from acmekit.envs.running_statistics import Statistics
 from acmekit.system.worker import Worker
 from acmekit.training import seeds
 from acmekit.training.bound_builder import BoundBuilder

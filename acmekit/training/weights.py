@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import acme
 
-from acmekit.envs.inspection.normalisers import Statistics
+from acmekit.envs.running_statistics import Statistics
 from acmekit.types import Counts, Nest
 
 

@@ -11,7 +11,7 @@ from teams import Leavers
 
 from acmekit import RunError, UsageError, make_environment
 from acmekit.envs import NamedEnvironment, Space, adapt, make_batch
-from acmekit.envs.multi_agent import spaces_from_json
+from acmekit.envs.team_spaces import spaces_from_json
 
 
 def test_spaces_survive_json_and_values_are_cast_and_counted_from_zero():

@@ -10,7 +10,7 @@ from acmekit import acme_compat, settings, specs
 from acmekit._version import VERSION
 from acmekit.builders import registry
 from acmekit.envs import NamedEnvironment, Spaces
-from acmekit.envs.multi_agent import spaces_from_json
+from acmekit.envs.team_spaces import spaces_from_json
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory, changes
 from acmekit.runs.config import FactoryRecord, RunConfig

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from acme.utils import counting
 
 from acmekit import protocols
-from acmekit.envs.inspection.normalisers import Statistics
+from acmekit.envs.running_statistics import Statistics
 from acmekit.runs.status import Progress
 from acmekit.types import Counts
 

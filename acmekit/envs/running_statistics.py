@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from acmekit.envs.inspection.layers import copies_of, is_asynchronous
+from acmekit.envs.wrappers import copies_of, is_asynchronous
 from acmekit.errors import UsageError
 
 Statistics = list[dict[str, Any]]

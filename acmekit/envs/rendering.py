@@ -6,7 +6,7 @@ from typing import Any
 import dm_env
 import numpy as np
 
-from acmekit.envs.inspection.layers import layers
+from acmekit.envs.wrappers import layers
 
 RGB = "rgb_array"
 

@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from acmekit.envs.inspection.layers import copies_of
+from acmekit.envs.wrappers import copies_of
 
 _building: contextvars.ContextVar[list[int] | None] = contextvars.ContextVar("building", default=None)
 """While an environment is built: its seed, and the number of processes that it has forked."""

@@ -12,7 +12,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from acmekit import privacy, references
-from acmekit.envs import atari, registrations, suites
+from acmekit.envs import atari, registry, suites
 from acmekit.errors import AcmekitError, FactoryError, UsageError, missing_extra, one_line, suggest
 
 # Below this, separate copies step faster than NumPy's batched form.
@@ -45,7 +45,7 @@ class NamedEnvironment:
         where, _, name = self.name.rpartition(":")
         if not (where and name.isidentifier()):
             return None
-        if not hasattr(registrations.import_module(where), name) and registrations.registered(name):
+        if not hasattr(registry.import_module(where), name) and registry.registered(name):
             return None  # An id without its version.
         return references.resolve(self.name)
 
@@ -54,7 +54,7 @@ class NamedEnvironment:
         where, _, name = self.name.rpartition(":")
         if self.user_factory() or (not where and name.partition("/")[0] in suites.SUITES):
             return None
-        return registrations.registered_by(where, name) if where else registrations.registered(name)
+        return registry.registered_by(where, name) if where else registry.registered(name)
 
     def full_name(self) -> str:
         """The name with its version, and without a module that acmekit imports in any case."""
@@ -88,7 +88,7 @@ class NamedEnvironment:
             where, _, name = self.name.rpartition(":")
             if where and _is_registered_with_gym(where, name):
                 return sys.modules["gym"].make(name, **arguments)
-            if where and registrations.registered(name):
+            if where and registry.registered(name):
                 raise UsageError(
                     f"{where} does not register {name!r} with Gymnasium: that id is another library's.\n"
                     f"For that environment, give {name} alone. For one of {where}, write a function that returns it "
