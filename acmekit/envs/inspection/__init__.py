@@ -1,1 +1,0 @@
-"""What acmekit finds by looking through an environment and its wrappers."""
