@@ -12,7 +12,7 @@ from typing import Protocol
 from acmekit.distributed.pickling import PACKAGE_FOLDER
 from acmekit.runs import RunDirectory
 from acmekit.runs.nodes import NodeFiles, Outcome
-from acmekit.system import graces
+from acmekit.system import stopping
 
 
 class NodeHandle(Protocol):
@@ -114,7 +114,7 @@ class ChildProcess:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):  # One that a hung disk holds ends only when that answers.
-            self._process.wait(graces.AFTER_THE_LEARNER)
+            self._process.wait(stopping.KILL_SECONDS)
 
 
 def _last_words(directory: RunDirectory, name: str, how_it_died: str) -> Outcome:

@@ -11,7 +11,7 @@ from acmekit.distributed.handles import ChildProcess, NodeHandle
 from acmekit.errors import AcmekitError, RunError, UsageError
 from acmekit.replay.memory.client import TableNeedsReverb
 from acmekit.runs.nodes import NodeFiles, Outcome
-from acmekit.system import graces
+from acmekit.system import stopping
 from acmekit.system.processes import ProcessIdentity
 from acmekit.system.stopping import Stop
 from acmekit.training.context import RunContext
@@ -104,11 +104,11 @@ class Supervisor:
                 node.terminate()
         learner_outcome = None
         if learner:
-            self._wait_for([learner], graces.NODE, self._files.is_saving_replay)
+            self._wait_for([learner], stopping.NODE_EXIT_SECONDS, self._files.is_saving_replay)
             learner_outcome = learner.outcome()
         if "replay" in self._nodes:
             self._nodes["replay"].terminate()
-        self._wait_for(self._nodes.values(), graces.AFTER_THE_LEARNER)
+        self._wait_for(self._nodes.values(), stopping.KILL_SECONDS)
         for node in self._nodes.values():
             node.kill()
         return learner_outcome

@@ -13,9 +13,13 @@ from acmekit.errors import RunError, UsageError
 from acmekit.replay.served.access import TOKEN_VARIABLE
 from acmekit.runs import files
 from acmekit.runs.directory import RunDirectory
-from acmekit.system import graces
 from acmekit.system.periodic import PeriodicTask
 from acmekit.system.processes import ProcessIdentity
+
+SNAPSHOT_LOCK_SECONDS = 3.0
+"""After this, a save goes without its replay snapshot, unless the holder of the lock is writing one."""
+SILENT_SNAPSHOT_SECONDS = 10.0
+"""A process that writes a snapshot shows that it is alive. After this long without a sign, nobody waits for it."""
 
 _OWNER = "nodes/owner"
 _ADDRESS = "nodes/address"
@@ -174,7 +178,7 @@ class NodeFiles:
         mark = self._directory.read(_SAVING)
         if mark != self._saving_mark:
             self._saving_mark, self._marked_at = mark, time.monotonic()
-        return bool(mark) and time.monotonic() - self._marked_at < graces.SILENT_SNAPSHOT
+        return bool(mark) and time.monotonic() - self._marked_at < SILENT_SNAPSHOT_SECONDS
 
     @contextlib.contextmanager
     def saving_replay(self) -> Iterator[None]:
@@ -182,12 +186,12 @@ class NodeFiles:
 
         It waits for another process's snapshot, and raises `SnapshotLockHeld` if the lock's holder is writing none.
         """
-        deadline = time.monotonic() + graces.SNAPSHOT_LOCK
+        deadline = time.monotonic() + SNAPSHOT_LOCK_SECONDS
 
         def require_progress() -> None:
             nonlocal deadline
             if self.is_saving_replay():
-                deadline = time.monotonic() + graces.SNAPSHOT_LOCK
+                deadline = time.monotonic() + SNAPSHOT_LOCK_SECONDS
             elif time.monotonic() > deadline:
                 raise SnapshotLockHeld(f"a process that is not saving holds {self._directory.path / _SNAPSHOT_LOCK}")
 

@@ -1,4 +1,8 @@
-"""What the CPU can do, and how much of a GPU a process takes, which JAX reads when it first computes something."""
+"""What the CPU can do, and how JAX uses this process's devices.
+
+JAX reads these settings when it first computes something, so entry points make them before anything else. JAX is
+imported inside the functions, as `acmekit --help` and `acmekit doctor` must start without it.
+"""
 
 import os
 from pathlib import Path
@@ -32,7 +36,18 @@ def share_the_gpu() -> None:
 
 def stay_off_the_gpu() -> None:
     """Has JAX compute on the CPU, unless the user has chosen, so that a run that has the GPU is not disturbed."""
-    import jax  # Not at the top: `acmekit doctor` must start without it.
+    import jax
 
     if not (os.environ.get("JAX_PLATFORMS") or os.environ.get("JAX_PLATFORM_NAME")):
         jax.config.update("jax_platforms", "cpu")
+
+
+def dispatch_synchronously() -> None:
+    """Has JAX compute in the calling thread, unless the user has chosen otherwise.
+
+    Every call's result is needed at once, and handing a policy call to another thread costs half as much again.
+    """
+    import jax
+
+    if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)

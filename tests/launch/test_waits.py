@@ -13,9 +13,8 @@ from acmekit.distributed.addresses import AddressResolver
 from acmekit.distributed.connection import ServedConnection
 from acmekit.launch import manual
 from acmekit.replay.served.server import MemoryServer
-from acmekit.runs import RunDirectory
+from acmekit.runs import RunDirectory, nodes
 from acmekit.runs.nodes import NodeFiles, SnapshotLockHeld
-from acmekit.system import graces
 from acmekit.system.stopping import Stop
 from acmekit.training.weights import HeldVariables
 
@@ -25,7 +24,7 @@ def server_of(*channels):
 
 
 def test_a_held_snapshot_lock_costs_a_run_its_snapshot_but_not_its_checkpoint(tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr(graces, "SNAPSHOT_LOCK", 0.1)
+    monkeypatch.setattr(nodes, "SNAPSHOT_LOCK_SECONDS", 0.1)
     directory = RunDirectory(tmp_path)
     with directory.lock("nodes/.snapshot.lock"):
         assert train(tiny(steps=20), tmp_path, save_replay=True, eval_episodes=0).status == "finished"
@@ -34,8 +33,8 @@ def test_a_held_snapshot_lock_costs_a_run_its_snapshot_but_not_its_checkpoint(tm
 
 
 def test_nobody_waits_long_for_the_snapshot_of_a_frozen_process(tmp_path, monkeypatch):
-    monkeypatch.setattr(graces, "SNAPSHOT_LOCK", 0.1)
-    monkeypatch.setattr(graces, "SILENT_SNAPSHOT", 0.3)
+    monkeypatch.setattr(nodes, "SNAPSHOT_LOCK_SECONDS", 0.1)
+    monkeypatch.setattr(nodes, "SILENT_SNAPSHOT_SECONDS", 0.3)
     directory = RunDirectory(tmp_path)
     files = NodeFiles(directory)
     with directory.lock("nodes/.snapshot.lock"):

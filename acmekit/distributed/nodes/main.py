@@ -21,7 +21,7 @@ from acmekit.runs import RunDirectory
 from acmekit.runs.directory import LEARNER_LOCK
 from acmekit.runs.logs import logging_to_run
 from acmekit.runs.nodes import NodeFiles, NodeRecord, Outcome, Owner
-from acmekit.system import graces
+from acmekit.system import stopping
 from acmekit.system.dispatch import dispatch_synchronously
 from acmekit.system.imports import importing_libraries
 from acmekit.system.output import send_all_output_to
@@ -128,11 +128,11 @@ def tie_to_owner(owner: Owner, stop: Stop, files: NodeFiles) -> None:
             for helper in owner.helpers:
                 helper.send_signal(signal.SIGKILL)
             stop.request()
-            time.sleep(graces.NODE)
+            time.sleep(stopping.NODE_EXIT_SECONDS)
             exit_now(1)
         if stop and files.is_saving_replay():
             stop.requested_at = time.monotonic()
-        if stop.overdue(graces.SELF_DESTRUCT):
+        if stop.overdue(stopping.SELF_DESTRUCT_SECONDS):
             exit_now(1)
 
     PeriodicTask("owner", _WATCH_SECONDS, look)
