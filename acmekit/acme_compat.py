@@ -9,7 +9,7 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeGuard, TypeVar, cast
+from typing import Any, NamedTuple, TypeGuard, TypeVar, cast
 
 import dm_env
 import jax
@@ -37,6 +37,32 @@ def is_builder(thing: object) -> bool:
 def is_builder_class(thing: object) -> TypeGuard[type]:
     """Whether this is a builder class, whatever its base class."""
     return inspect.isclass(thing) and hasattr(thing, "make_replay_tables")
+
+
+class Traits(NamedTuple):
+    """A builder's class attributes, as `builders.Builder` documents them, with the defaults for one that has none."""
+
+    action_kinds: tuple[str, ...] | None = None
+    default_num_envs: int = 1
+    uses_state: bool = False
+    obeys_action_masks: bool = False
+    on_policy: bool = False
+    offline: bool = False
+    uses_goals: bool = False
+    needs_reverb: bool = False
+    stochastic_policy: bool | tuple[str, ...] = False
+
+    def has_stochastic_policy(self, spec: EnvironmentSpec) -> bool:
+        """Whether the builder learns a policy that can be sampled, for this spec's actions."""
+        if isinstance(self.stochastic_policy, tuple):
+            return action_kind(spec.actions) in self.stochastic_policy
+        return self.stochastic_policy
+
+
+def traits_of(builder: protocols.Builder | type) -> Traits:
+    """What a builder, or its class, declares. A property has no value on a class, so there it gives the default."""
+    declared = {name: getattr(builder, name) for name in Traits._fields if hasattr(builder, name)}
+    return Traits(**{name: value for name, value in declared.items() if not hasattr(value, "__get__")})
 
 
 def action_kinds_of(builder: protocols.Builder | type) -> tuple[str, ...] | None:

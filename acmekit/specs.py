@@ -1,5 +1,6 @@
 """Specs, which give the shape, dtype and bounds of arrays: helpers for them, and the one kind that dm_env lacks."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -25,6 +26,8 @@ __all__ = [
 
 # Libraries write float32's maximum, or a round number near it, where they mean "no bound".
 _NO_BOUND = 1e30
+_SMALLEST_IMAGE = 8
+_SMALLEST_FLOAT_IMAGE = 36
 
 MULTI_AGENT = "multi-agent"
 
@@ -37,7 +40,8 @@ UNMASKED = "environment_observation"
 ACHIEVED_GOAL = "achieved_goal"
 DESIRED_GOAL = "desired_goal"
 
-# The values of `presence` in a multi-agent observation.
+PRESENCE = "presence"
+"""The entry of a multi-agent observation that holds one of the three values below for each agent."""
 ABSENT = 0
 """The agent is not in the environment, and its observation is zeros."""
 LEAVING = 1
@@ -75,6 +79,28 @@ def bounds(spec: Array) -> tuple[np.ndarray, np.ndarray]:
     return low.astype(np.float32), high.astype(np.float32)
 
 
+def image_axes(spec: Array) -> tuple[int, int] | None:
+    """The axes of an observation's height and width, or None if it is no image.
+
+    An image has two axes, or three with the channels at either end, or four with a stack of frames at either end.
+    """
+    shape = spec.shape
+    smallest = _SMALLEST_IMAGE
+    if len(shape) == 2:
+        height = 0
+        if spec.dtype.itemsize > 1:  # A small array of floats is more likely a table, with units for each column.
+            smallest = _SMALLEST_FLOAT_IMAGE
+    elif len(shape) == 4 and shape[2] < smallest:
+        height = 0
+    elif len(shape) in (3, 4):
+        first, middle, last = shape[-3:]
+        has_channels_first = first != middle and (middle == last or first < last)
+        height = len(shape) - 2 if has_channels_first else len(shape) - 3
+    else:
+        return None
+    return (height, height + 1) if min(shape[height : height + 2]) >= smallest else None
+
+
 def require_finite_bounds(spec: Array) -> None:
     """Raises `UsageError` for an unbounded action spec, to which a policy's output could not be scaled."""
     low, high = bounds(spec)
@@ -94,6 +120,11 @@ def zeros(spec: Nest, *leading: int) -> Nest:
 def is_masked(observation: Nest) -> bool:
     """Whether this observation, or its spec, is the environment's own with a mask added beside it."""
     return isinstance(observation, dict) and observation.keys() == {MASK, UNMASKED}
+
+
+def is_team(observation: Nest) -> bool:
+    """Whether this observation, or its spec, is the joint one of a multi-agent environment."""
+    return isinstance(observation, Mapping) and {"agents", PRESENCE} <= observation.keys()
 
 
 def without_masks(nest: Nest) -> Nest:

@@ -163,3 +163,9 @@ def stack(nests: list[Nest]) -> Nest:
 def where_rows(condition: jax.Array, chosen: ArrayLike, other: jax.Array) -> jax.Array:
     """`jnp.where`, with the condition on the leading axes."""
     return jnp.where(condition.reshape(condition.shape + (1,) * (other.ndim - condition.ndim)), chosen, other)
+
+
+def unstack(pytree: Nest) -> list[Nest]:
+    """The inverse of `stack`: a pytree for each index of the leading axis."""
+    leaves, structure = jax.tree.flatten(pytree)
+    return [structure.unflatten(one_row) for one_row in zip(*leaves, strict=True)]
