@@ -10,6 +10,7 @@ import numpy as np
 import pettingzoo
 
 from acmekit.envs import masks, old_gym, results
+from acmekit.envs.pure import JaxEnvironment
 from acmekit.envs.rendering import frame_of
 from acmekit.envs.results import flag, scalar
 from acmekit.envs.running_statistics import RETURNS
@@ -20,7 +21,7 @@ from acmekit.errors import RunError
 from acmekit.specs import MASK
 from acmekit.trees import Nest
 
-SupportedEnvironment: TypeAlias = gymnasium.Env | dm_env.Environment | pettingzoo.ParallelEnv
+SupportedEnvironment: TypeAlias = gymnasium.Env | dm_env.Environment | pettingzoo.ParallelEnv | JaxEnvironment
 """The kinds of environment that have an adapter."""
 
 

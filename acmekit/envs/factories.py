@@ -16,7 +16,9 @@ from acmekit import privacy, references, specs
 from acmekit.envs import random_streams
 from acmekit.envs.adapters import DmEnvironment, Environment, GymnasiumEnvironment
 from acmekit.envs.batch import Copies, EnvironmentBatch
+from acmekit.envs.jax_adapters import JaxAdapter, JaxBatch
 from acmekit.envs.named import NamedEnvironment
+from acmekit.envs.pure import JaxEnvironment
 from acmekit.envs.rendering import RGB
 from acmekit.envs.teams import TeamEnvironment
 from acmekit.envs.vector import Vector
@@ -36,7 +38,7 @@ def make_environment(name: str, seed: int | None = None, **arguments: object) ->
 
 
 def adapt(environment: object, seed: int | None = None) -> Environment:
-    """Wraps a Gymnasium, Gym, dm_env or PettingZoo parallel environment in its adapter, and refuses anything else.
+    """Wraps a Gymnasium, Gym, dm_env, PettingZoo parallel or JAX environment in its adapter, and refuses any other.
 
     `seed` seeds the first episode. An environment that is already wrapped keeps its own seed, if it has one.
     """
@@ -46,6 +48,8 @@ def adapt(environment: object, seed: int | None = None) -> Environment:
         return environment
     if isinstance(environment, dm_env.Environment):
         return DmEnvironment(environment)
+    if isinstance(environment, JaxEnvironment):
+        return JaxAdapter(environment, seed)
     if isinstance(environment, gymnasium.Env):
         return GymnasiumEnvironment(environment, seed)
     if isinstance(environment, pettingzoo.ParallelEnv):
@@ -65,7 +69,8 @@ def adapt(environment: object, seed: int | None = None) -> Environment:
             return GymnasiumEnvironment(cast(gymnasium.Env, environment), seed)
     raise UsageError(
         f"the environment factory returned {environment!r:.80}.\n"
-        "It must return a gymnasium.Env, a dm_env.Environment or a pettingzoo.ParallelEnv."
+        "It must return a gymnasium.Env, a dm_env.Environment, a pettingzoo.ParallelEnv or an "
+        "acmekit.envs.JaxEnvironment."
     )
 
 
@@ -91,6 +96,8 @@ def make_batch(
         first = factory.native_vector(len(seeds))
     if first is None:
         first = _build(factory, seeds[0], [])
+    if isinstance(first, JaxEnvironment):  # It has no state of its own, so one object serves every copy.
+        return JaxBatch(first, seeds)
     built = [first]
     try:
         if not isinstance(first, gymnasium.vector.VectorEnv):

@@ -46,7 +46,7 @@ class RandomStreams:
         finally:
             self._states = self._swap(outer)
 
-    def use_for_good(self) -> None:
+    def install(self) -> None:
         """Has the generators draw from these states from now on."""
         self._swap(self._states)
 
@@ -79,7 +79,7 @@ def _count_fork() -> None:
 def _seed_fork() -> None:
     """A forked process would otherwise repeat NumPy's stream of its parent, and take Python's from the system."""
     if seed_and_forks := _building.get():
-        RandomStreams(seed_and_forks).use_for_good()
+        RandomStreams(seed_and_forks).install()
         _building.set(None)
 
 
@@ -88,7 +88,7 @@ os.register_at_fork(before=_count_fork, after_in_child=_seed_fork)
 
 def seed_worker(seed: int, index: int, environment: gymnasium.Env) -> None:
     """Seeds every generator of the copy with this index, in its own process of an `AsyncVectorEnv`."""
-    RandomStreams([seed, index + 1], [environment]).use_for_good()
+    RandomStreams([seed, index + 1], [environment]).install()
     gymnasium.Env.reset(environment.unwrapped, seed=seed + index)  # For one that does not pass its seed on.
 
 

@@ -258,5 +258,5 @@ class Spaces:
         return specs.EnvironmentSpec(self.observation.spec(), self.action.spec(), reward, discount)
 
     def to_json(self) -> dict[str, object]:
-        """The spaces as values that `json.dumps` can write, and `multi_agent.spaces_from_json` reads back."""
+        """The spaces as values that `json.dumps` can write, and `spaces_from_json` reads back."""
         return {"observation": self.observation.to_json(), "action": self.action.to_json()}

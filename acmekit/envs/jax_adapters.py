@@ -1,0 +1,75 @@
+"""A `JaxEnvironment` on the host, for the code that steps environments from Python."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from acmekit.envs.adapters import Environment
+from acmekit.envs.batch import EnvironmentBatch
+from acmekit.envs.pure import BatchState, JaxEnvironment, PureBatch
+from acmekit.types import BatchStep, Nest, batch_of_one, row
+
+
+class JaxBatch(EnvironmentBatch):
+    """Holds the state of a `PureBatch`, and steps all of its copies in one compiled call."""
+
+    _state: BatchState
+
+    def __init__(self, environment: JaxEnvironment, seeds: Sequence[int]) -> None:
+        pure = PureBatch(environment)
+        self.spaces = pure.spaces
+        self.size = len(seeds)
+        self.originals = [environment]
+        self._reset = jax.jit(pure.reset)
+        self._step = jax.jit(pure.step)
+        self.seed(seeds)
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        """Seeds the next reset."""
+        super().seed(seeds)
+        self._next_keys: np.ndarray | None = np.array([jax.random.PRNGKey(seed) for seed in seeds])
+
+    def reset(self) -> Nest:
+        """Starts an episode in every copy. Unless it has been seeded anew, each carries its random state on."""
+        self._state, observations = self._reset(self._state.key if self._next_keys is None else self._next_keys)
+        self._next_keys = None
+        return jax.device_get(observations)
+
+    def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
+        """Steps every copy, and at once restarts those whose episode ends."""
+        self._state, *outputs = self._step(self._state, actions)
+        step, next_observations = jax.device_get(outputs)
+        return step, next_observations, step.last
+
+    def final_info(self, index: int) -> Mapping[str, object]:
+        """Nothing: such an environment has no info."""
+        return {}
+
+    def render(self) -> None:
+        """No frame: such an environment does not render."""
+
+    def close(self) -> None:
+        """There is nothing to release."""
+        self.is_closed = True
+
+
+class JaxAdapter(Environment):
+    """One `JaxEnvironment` as a dm_env environment."""
+
+    def __init__(self, original: JaxEnvironment, seed: int | None) -> None:
+        self._batch = JaxBatch(original, [int(np.random.default_rng().integers(2**31))])
+        super().__init__(original, self._batch.spaces, seed)
+
+    def _reset_original(self, seed: int | None) -> Sequence[Any]:
+        if seed is not None:
+            self._batch.seed([seed])
+        return row(self._batch.reset(), 0), {}
+
+    def _begin(self, observation: Nest, info: Mapping[Any, Any]) -> Nest:
+        return observation
+
+    def _step(self, action: Nest) -> tuple[Nest, np.float32, np.float32, bool]:
+        step = row(self._batch.step(batch_of_one(action))[0], 0)
+        return step.observation, step.reward, step.discount, bool(step.last)
