@@ -13,7 +13,7 @@ import numpy as np
 
 from acmekit import replay
 from acmekit.specs import EnvironmentSpec
-from acmekit.system.worker import Worker
+from acmekit.system.threads import Worker
 from acmekit.types import BatchStep, Counts, Nest
 
 __all__ = [

@@ -13,7 +13,7 @@ from harness import print_head, print_row, spread
 
 from acmekit import protocols, replay, specs
 from acmekit.builders import DQNBuilder, DQNConfig
-from acmekit.system.dispatch import dispatch_synchronously
+from acmekit.system.devices import dispatch_synchronously
 
 BATCH_SIZE = 32
 NUM_ACTIONS = 6

@@ -17,7 +17,7 @@ from acmekit import protocols, replay, specs
 from acmekit.actors import Policy
 from acmekit.actors.policy import make_notes
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, make_batch
-from acmekit.system.dispatch import dispatch_synchronously
+from acmekit.system.devices import dispatch_synchronously
 from acmekit.types import Nest, Sequence
 
 SECONDS = 2.0

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from acmekit import specs
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 from acmekit.trees import named_leaves
 from acmekit.types import Nest
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 
 _log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from acmekit.cli import streams
 from acmekit.cli.summaries import COMMANDS
 from acmekit.errors import AcmekitError, Interrupted, UsageError, one_line, suggest
 from acmekit.system import compilation_cache, devices
-from acmekit.system.imports import importing_libraries
+from acmekit.system.libraries import importing_libraries
 from acmekit.system.stopping import Signalled, unwind_on_signals
 
 __all__ = ["main"]

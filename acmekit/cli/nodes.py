@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable
 
 from acmekit.distributed.placement import confine
-from acmekit.runs.logs import logging_to
-from acmekit.system.dispatch import dispatch_synchronously
+from acmekit.system.devices import dispatch_synchronously
+from acmekit.system.logs import logging_to
 from acmekit.system.stopping import Stop, Stopped
 
 

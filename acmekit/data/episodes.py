@@ -10,7 +10,7 @@ import numpy as np
 from acmekit import specs
 from acmekit.adders import BatchAdder
 from acmekit.errors import RunError
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 from acmekit.trees import named_leaves
 from acmekit.types import BatchStep, Nest, row
 

@@ -16,7 +16,7 @@ from acmekit.data import layout, missions, storage
 from acmekit.data.episodes import Episode, checked
 from acmekit.envs import Space
 from acmekit.errors import RunError, UsageError, one_line
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 from acmekit.trees import Nest, named_leaves
 
 _log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ import numpy as np
 from acmekit import specs
 from acmekit.data import layout
 from acmekit.errors import UsageError
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)

@@ -13,8 +13,8 @@ from acmekit.replay.served.link import Endpoint
 from acmekit.runs import RunDirectory, summary
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.options import CONNECT_SECONDS, RunOptions
-from acmekit.system.periodic import Interval
 from acmekit.system.stopping import Stop
+from acmekit.system.timers import Interval
 
 _log = logging.getLogger(__name__)
 

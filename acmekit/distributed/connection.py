@@ -20,8 +20,9 @@ from acmekit.replay.reverb.loading import load_reverb
 from acmekit.replay.served.client import ServedClient
 from acmekit.replay.served.link import Endpoint, Link
 from acmekit.replay.tables import spec_of
-from acmekit.system.periodic import Patience, PeriodicTask
 from acmekit.system.stopping import Stop
+from acmekit.system.threads import PeriodicTask
+from acmekit.system.timers import Patience
 
 _log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from acmekit.distributed.messages import ActorReport, RunStatus
 from acmekit.distributed.variables import VariableServer
 from acmekit.errors import RunError
 from acmekit.runs.identity import Identity
-from acmekit.system.periodic import Interval, Patience
+from acmekit.system.timers import Interval, Patience
 from acmekit.training.trainer import Trainer
 
 _EXCHANGE_SECONDS = 0.1

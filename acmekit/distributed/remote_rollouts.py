@@ -7,7 +7,7 @@ from acmekit.distributed.actor_states import ActorStates
 from acmekit.distributed.variables import VariableServer
 from acmekit.replay.on_policy import FreshClient
 from acmekit.runs import status
-from acmekit.system.periodic import Interval
+from acmekit.system.timers import Interval
 from acmekit.training import pacing
 from acmekit.training.on_policy import Rollouts
 from acmekit.training.trainer import Trainer

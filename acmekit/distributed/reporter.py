@@ -11,8 +11,8 @@ from acmekit.distributed.control import ControlPlane
 from acmekit.distributed.messages import ActorReport, RunStatus
 from acmekit.envs.running_statistics import Statistics
 from acmekit.runs import status
-from acmekit.system.periodic import Stopwatch
-from acmekit.system.watchdog import place_of_thread
+from acmekit.system.stopping import place_of_thread
+from acmekit.system.timers import Stopwatch
 
 _IDLE_REPORT_SECONDS = 1.0
 _FEW_STEPS = 8

@@ -15,7 +15,7 @@ from acmekit.envs.leaves import Leaf
 from acmekit.envs.wrappers import copies_of
 from acmekit.errors import UsageError, one_line
 from acmekit.specs import ACHIEVED_GOAL, DESIRED_GOAL
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 from acmekit.types import Nest, batch_of_one
 
 _log = logging.getLogger(__name__)

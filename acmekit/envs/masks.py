@@ -11,7 +11,7 @@ from acmekit.envs.leaves import real_array
 from acmekit.envs.wrappers import layers
 from acmekit.errors import RunError, UsageError, one_line
 from acmekit.specs import MASK, UNMASKED
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)

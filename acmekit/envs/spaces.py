@@ -16,7 +16,7 @@ from acmekit.envs import masks
 from acmekit.envs.leaves import Leaf, leaf_of_spec, make_leaf
 from acmekit.errors import RunError, UsageError
 from acmekit.specs import MASK, UNMASKED
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)

@@ -15,8 +15,7 @@ from acmekit.runs import Checkpoint, RunDirectory
 from acmekit.runs.code import kept, sources
 from acmekit.runs.config import RunConfig
 from acmekit.settings import Field, spelled
-from acmekit.system.devices import share_the_gpu
-from acmekit.system.dispatch import dispatch_synchronously
+from acmekit.system.devices import dispatch_synchronously, share_the_gpu
 from acmekit.training import recording
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.checkpointer import progress_of

@@ -9,9 +9,9 @@ from acmekit.errors import UsageError
 from acmekit.replay.memory.client import TableNeedsReverb, require_memory_can_run
 from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
 from acmekit.replay.tables import spec_of
-from acmekit.runs.logs import logging_to
 from acmekit.runs.options import RunOptions
 from acmekit.runs.summary import RunResult
+from acmekit.system.logs import logging_to
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
 from acmekit.training.experiment import Experiment

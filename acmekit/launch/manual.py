@@ -21,8 +21,8 @@ from acmekit.runs.options import RunOptions, for_resuming
 from acmekit.runs.status import Status
 from acmekit.runs.summary import RunResult, is_finished, read_summary
 from acmekit.system.output import native_output_to
-from acmekit.system.periodic import Interval, Patience
 from acmekit.system.stopping import Stop
+from acmekit.system.timers import Interval, Patience
 from acmekit.training import recording, replay_snapshots
 from acmekit.training.context import RunContext
 

@@ -9,11 +9,10 @@ from acmekit.builders import LearnerConfig
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
-from acmekit.runs.logs import logging_to
 from acmekit.runs.options import RunOptions
 from acmekit.settings import spelled
-from acmekit.system.stopping import Stop
-from acmekit.system.watchdog import Watchdog
+from acmekit.system.logs import logging_to
+from acmekit.system.stopping import Stop, Watchdog
 from acmekit.training import environments, seeds
 from acmekit.training.context import RunContext, num_envs_of
 from acmekit.training.environments import Prebuilt

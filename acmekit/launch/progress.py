@@ -10,9 +10,11 @@ import rich.progress
 import rich.text
 
 from acmekit.runs import RunDirectory
-from acmekit.runs.logs import WARNING_PREFIX, logging_to_run
+from acmekit.runs.logs import logging_to_run
 from acmekit.runs.status import Status
-from acmekit.system.periodic import Interval, PeriodicTask
+from acmekit.system.logs import WARNING_PREFIX
+from acmekit.system.threads import PeriodicTask
+from acmekit.system.timers import Interval
 
 _REFRESH_SECONDS = 0.25
 _PLAIN_LINE_SECONDS = 10.0

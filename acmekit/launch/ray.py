@@ -24,7 +24,7 @@ from acmekit.runs import RunDirectory
 from acmekit.runs.logs import logging_to_run
 from acmekit.runs.nodes import NodeFiles, NodeRecord, Outcome
 from acmekit.runs.options import RunOptions
-from acmekit.system.dispatch import dispatch_synchronously
+from acmekit.system.devices import dispatch_synchronously
 from acmekit.system.output import native_output_to, send_all_output_to
 from acmekit.system.processes import ProcessIdentity
 from acmekit.system.stopping import Stop

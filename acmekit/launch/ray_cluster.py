@@ -13,11 +13,11 @@ import psutil
 from acmekit.errors import UsageError, one_line
 from acmekit.replay.addresses import is_listening
 from acmekit.runs.options import RunOptions
-from acmekit.system.periodic import Patience
+from acmekit.system.libraries import installed_version
 from acmekit.system.processes import ProcessIdentity
 from acmekit.system.stopping import Stop
-from acmekit.system.versions import installed_version
-from acmekit.system.worker import Worker
+from acmekit.system.threads import Worker
+from acmekit.system.timers import Patience
 
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 _SMALLEST_OBJECT_STORE = 80 * 2**20

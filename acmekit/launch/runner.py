@@ -10,10 +10,9 @@ from acmekit.launch import launchpad, manual, processes, ray, single
 from acmekit.launch.engine_choice import on_reverb_if_needed
 from acmekit.launch.execution import Launcher, execute
 from acmekit.launch.preparation import prepare
-from acmekit.runs.logs import notices_of_one_run
 from acmekit.runs.summary import RunResult, read_files_now
-from acmekit.system.devices import share_the_gpu
-from acmekit.system.dispatch import dispatch_synchronously
+from acmekit.system.devices import dispatch_synchronously, share_the_gpu
+from acmekit.system.logs import notices_of_one_run
 from acmekit.training import recording
 from acmekit.training.context import RunContext
 from acmekit.training.experiment import Experiment, as_callbacks

@@ -8,8 +8,7 @@ from acmekit import replay
 from acmekit.distributed.replay_service import open_replay
 from acmekit.replay.on_policy import FreshClient
 from acmekit.replay.tables import table_module
-from acmekit.system.stopping import Stop
-from acmekit.system.watchdog import Watchdog
+from acmekit.system.stopping import Stop, Watchdog
 from acmekit.training import loop
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext

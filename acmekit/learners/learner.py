@@ -28,7 +28,7 @@ from acmekit.learners.update import (
     update,
     with_reward_statistics,
 )
-from acmekit.system.worker import Worker
+from acmekit.system.threads import Worker
 from acmekit.types import Batch, Nest
 
 

@@ -22,7 +22,7 @@ from acmekit.learners import jaxprs
 from acmekit.learners.update import Loss
 from acmekit.settings import spelled
 from acmekit.system.devices import cpu_lacks_bfloat16
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 from acmekit.types import Batch, LossOutput, Nest, Parameters
 
 _log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from acmekit.settings import spelled
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 from acmekit.types import Batch, Nest
 
 _log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from acmekit.errors import UsageError
 from acmekit.runs import files
 from acmekit.runs.checkpoints import Checkpoint, Checkpoints
-from acmekit.system import graces
+from acmekit.system import stopping
 
 LEARNER_LOCK = "nodes/.learner.lock"
 PREVIOUS = ".overwritten-runs"
@@ -143,7 +143,7 @@ class RunDirectory:
     def wait_for_learner(self) -> None:
         """Waits for the learner of a launcher that was killed, which takes a few seconds to save and leave."""
         if (self.path / LEARNER_LOCK).exists():
-            with self.lock(LEARNER_LOCK, patience=graces.LEARNER_LOCK):
+            with self.lock(LEARNER_LOCK, patience=stopping.LEARNER_LOCK_SECONDS):
                 pass
 
     @contextlib.contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 
 from acmekit.runs import files
 from acmekit.runs.tensorboard import TensorBoardWriter
-from acmekit.system.periodic import Interval, StepInterval
+from acmekit.system.timers import Interval, StepInterval
 
 MAX_COLUMNS = 512
 _BLOCK_BYTES = 2**16

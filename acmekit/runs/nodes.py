@@ -13,8 +13,8 @@ from acmekit.errors import RunError, UsageError
 from acmekit.replay.served.access import TOKEN_VARIABLE
 from acmekit.runs import files
 from acmekit.runs.directory import RunDirectory
-from acmekit.system.periodic import PeriodicTask
 from acmekit.system.processes import ProcessIdentity
+from acmekit.system.threads import PeriodicTask
 
 SNAPSHOT_LOCK_SECONDS = 3.0
 """After this, a save goes without its replay snapshot, unless the holder of the lock is writing one."""

@@ -9,7 +9,7 @@ from acmekit.errors import UsageError, missing_extra
 from acmekit.replay.engine import EngineName
 from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
 from acmekit.settings import Settings, setting
-from acmekit.system.versions import installed_version
+from acmekit.system.libraries import installed_version
 
 MAX_ENVS = 4096
 CONNECT_SECONDS = 600.0

@@ -10,9 +10,9 @@ import traceback
 from collections.abc import Callable
 
 from acmekit.errors import AcmekitError, user_place
-from acmekit.system import graces
-from acmekit.system.periodic import PeriodicTask
+from acmekit.system import stopping
 from acmekit.system.stopping import Stop
+from acmekit.system.threads import PeriodicTask
 
 _log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Watchdog:
             with contextlib.suppress(AcmekitError):
                 _log.warning(f"no progress for {quiet:,.0f} s{place_of_thread(self._watched)}: {self._explain()}")
         stop = self._stop
-        if stop.signal_number and stop.overdue(graces.BLOCKED_CALL) and not stop.is_protected:
+        if stop.signal_number and stop.overdue(stopping.BLOCKED_CALL) and not stop.is_protected:
             signal.pthread_kill(self._watched, stop.signal_number)
 
     def close(self) -> None:

@@ -21,7 +21,7 @@ from acmekit.replay.memory.client import require_memory_can_run
 from acmekit.replay.spec import Selector, TableSpec
 from acmekit.replay.tables import make_table, spec_of
 from acmekit.system import pickles
-from acmekit.system.dispatch import dispatch_synchronously
+from acmekit.system.devices import dispatch_synchronously
 from acmekit.testing import checks, places
 from acmekit.testing.checks import CheckFailed
 from acmekit.training.bound_builder import BoundBuilder

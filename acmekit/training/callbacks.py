@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import jax
 import numpy as np
 
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 from acmekit.training.run_state import Callback, RunState, asks_to_finish
 from acmekit.training.tracking.counters import Counters
 from acmekit.training.tracking.metrics_logger import MetricsLogger

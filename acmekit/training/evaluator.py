@@ -9,7 +9,7 @@ import numpy as np
 from acmekit.actors import EnvironmentLoop
 from acmekit.envs import EnvironmentBatch
 from acmekit.envs.running_statistics import Statistics, normalises_observations
-from acmekit.system.notices import warn_once
+from acmekit.system.logs import warn_once
 from acmekit.training import seeds
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from acmekit.runs.options import RunOptions
-from acmekit.system.periodic import Interval, StepInterval
 from acmekit.system.stopping import Stop
+from acmekit.system.timers import Interval, StepInterval
 from acmekit.training.rollout import RolloutWorker
 from acmekit.training.tracking.counters import Counters
 

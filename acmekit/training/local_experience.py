@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from acmekit import replay
 from acmekit.runs import status
-from acmekit.system.worker import Worker
+from acmekit.system.threads import Worker
 from acmekit.training import pacing
 from acmekit.training.rollout import RolloutWorker
 from acmekit.training.trainer import Trainer

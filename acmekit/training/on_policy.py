@@ -14,7 +14,7 @@ from acmekit.envs.running_statistics import Statistics
 from acmekit.errors import UsageError
 from acmekit.replay.on_policy import FreshClient, StampingClient
 from acmekit.runs import status
-from acmekit.system.periodic import Interval
+from acmekit.system.timers import Interval
 from acmekit.training import pacing
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import jax
 
 from acmekit import protocols
-from acmekit.system.worker import Worker
+from acmekit.system.threads import Worker
 from acmekit.types import Nest
 
 

@@ -13,7 +13,7 @@ from acmekit.actors import EnvironmentLoop
 from acmekit.adders import BatchAdder, EpisodeAdder
 from acmekit.adders.base import WindowAdder
 from acmekit.envs.running_statistics import Statistics
-from acmekit.system.worker import Worker
+from acmekit.system.threads import Worker
 from acmekit.training import seeds
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext

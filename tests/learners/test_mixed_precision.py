@@ -19,7 +19,7 @@ from acmekit.builders.base import require_precision
 from acmekit.learners import Batch, Learner, LearnerWrapper, LossOutput, Part
 from acmekit.replay import ReplaySample, SampleInfo
 from acmekit.settings import setting
-from acmekit.system.notices import fresh_notices
+from acmekit.system.logs import fresh_notices
 from acmekit.testing import Corridor
 
 INPUTS, FIRST, SECOND, MIXING = np.random.default_rng(0).standard_normal((4, 16, 16), np.float32) / 2

@@ -15,7 +15,7 @@ from helpers import ENGINES, needs_reverb, wait_until
 
 from acmekit import RunError, replay
 from acmekit.replay import ReplayBuffer, recipes
-from acmekit.system.worker import Worker
+from acmekit.system.threads import Worker
 
 
 @pytest.fixture(params=ENGINES)

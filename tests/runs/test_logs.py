@@ -7,9 +7,8 @@ import pytest
 from helpers import tiny, train
 
 from acmekit import UsageError
-from acmekit.runs.logs import logging_to
-from acmekit.system.notices import warn_once
-from acmekit.system.worker import Worker
+from acmekit.system.logs import logging_to, warn_once
+from acmekit.system.threads import Worker
 from acmekit.testing import Match, Reach
 
 LOG = logging.getLogger("acmekit.test")

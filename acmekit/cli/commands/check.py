@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from acmekit.cli.layering import make_parser, read_request
-from acmekit.runs.logs import logging_to
+from acmekit.system.logs import logging_to
 from acmekit.testing import check_builder
 
 

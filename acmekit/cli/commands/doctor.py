@@ -9,7 +9,7 @@ from importlib import metadata
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from acmekit.system.versions import installed_version
+from acmekit.system.libraries import installed_version
 
 _TRIALS = {
     "JAX, Haiku and Acme": "import acmekit.builders, jax; jax.numpy.ones(2).sum(); print('on', jax.default_backend())",

@@ -14,8 +14,8 @@ from acmekit.cli.parser import Parser
 from acmekit.inference.evaluation import EvaluationOptions, evaluate
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
-from acmekit.runs.logs import logging_to
 from acmekit.system.devices import stay_off_the_gpu
+from acmekit.system.logs import logging_to
 
 _JSON = settings.Field("json", bool, False, {"help": "Print one JSON object."})
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from acmekit import settings
 from acmekit.cli.parser import Parser
 from acmekit.inference.recording import RecordingOptions, record
-from acmekit.runs.logs import logging_to
 from acmekit.system.devices import stay_off_the_gpu
+from acmekit.system.logs import logging_to
 
 _KINDS = {"policy": "the policy", "random": "random actions"}
 

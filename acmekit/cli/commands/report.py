@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acmekit.cli.parser import Parser
 from acmekit.reports import report
-from acmekit.runs.logs import logging_to
+from acmekit.system.logs import logging_to
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -12,8 +12,8 @@ from acmekit.distributed.replay_service import storage_of
 from acmekit.replay.engine import engine_for
 from acmekit.replay.sizing import Estimate
 from acmekit.replay.spec import total_estimate, warn_unless_memory_suffices
-from acmekit.runs.logs import logging_to
 from acmekit.runs.options import Options
+from acmekit.system.logs import logging_to
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.environments import probe_spaces
 

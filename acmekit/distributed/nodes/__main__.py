@@ -2,7 +2,7 @@
 
 import sys
 
-from acmekit.system.imports import importing_libraries
+from acmekit.system.libraries import importing_libraries
 
 if __name__ == "__main__":
     with importing_libraries():

@@ -17,10 +17,9 @@ from acmekit.errors import UsageError
 from acmekit.runs import status
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity
-from acmekit.runs.logs import logging_to
 from acmekit.runs.options import CONNECT_SECONDS
-from acmekit.system.stopping import Stop
-from acmekit.system.watchdog import Watchdog
+from acmekit.system.logs import logging_to
+from acmekit.system.stopping import Stop, Watchdog
 from acmekit.training import loop, pacing, seeds
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext

@@ -22,12 +22,12 @@ from acmekit.runs.directory import LEARNER_LOCK
 from acmekit.runs.logs import logging_to_run
 from acmekit.runs.nodes import NodeFiles, NodeRecord, Outcome, Owner
 from acmekit.system import stopping
-from acmekit.system.dispatch import dispatch_synchronously
-from acmekit.system.imports import importing_libraries
+from acmekit.system.devices import dispatch_synchronously
+from acmekit.system.libraries import importing_libraries
 from acmekit.system.output import send_all_output_to
-from acmekit.system.periodic import PeriodicTask
 from acmekit.system.processes import ProcessIdentity, exit_now
 from acmekit.system.stopping import Stop, Stopped
+from acmekit.system.threads import PeriodicTask
 from acmekit.training.context import RunContext
 
 _CLAIM_SECONDS = 300.0

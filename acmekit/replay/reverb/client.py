@@ -30,8 +30,8 @@ from acmekit.replay.reverb.writer import Writer
 from acmekit.replay.samples import ReplaySample, concatenate, count_items, split
 from acmekit.replay.sizing import Storage, item_estimate
 from acmekit.replay.spec import TableInfo, side_tables
-from acmekit.system.periodic import Interval
-from acmekit.system.worker import Worker
+from acmekit.system.threads import Worker
+from acmekit.system.timers import Interval
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)

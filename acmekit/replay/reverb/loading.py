@@ -12,8 +12,8 @@ from types import ModuleType
 
 from acmekit.errors import UsageError
 from acmekit.replay.forks import LibraryGuard
+from acmekit.system.libraries import installed_version
 from acmekit.system.output import cpp_log_silenced, native_output_to
-from acmekit.system.versions import installed_version
 
 NOT_INSTALLED = "Reverb is not installed; its wheels exist only for Python 3.11 and 3.10 on Linux x86-64"
 

@@ -14,7 +14,7 @@ from reverb import pybind
 from acmekit.errors import UsageError
 from acmekit.replay.reverb.packed import Packing
 from acmekit.replay.samples import ReplaySample, SampleInfo
-from acmekit.system.worker import Worker
+from acmekit.system.threads import Worker
 from acmekit.trees import Nest, unflattener
 
 # A read that waits for the limiter cannot be cancelled, so it gives up this often to see whether it should go on.

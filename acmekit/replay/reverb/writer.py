@@ -11,7 +11,7 @@ import numpy as np
 import reverb
 from reverb import pybind
 
-from acmekit.system.periodic import PeriodicTask
+from acmekit.system.threads import PeriodicTask
 
 _LONGEST_DELAY_SECONDS = 0.1
 # Each column costs memory for as long as its stream lasts.

@@ -22,7 +22,7 @@ from acmekit.replay.served.reader import SampleFormat, read_batches
 from acmekit.replay.served.wire import Message
 from acmekit.replay.served.writer import Writer
 from acmekit.replay.spec import TableInfo
-from acmekit.system.periodic import Interval
+from acmekit.system.timers import Interval
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)

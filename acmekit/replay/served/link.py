@@ -19,7 +19,7 @@ from acmekit.replay.forks import ForkGuard
 from acmekit.replay.prefetch import STALL_SECONDS
 from acmekit.replay.served import access, wire
 from acmekit.replay.served.wire import Message
-from acmekit.system.periodic import Interval
+from acmekit.system.timers import Interval
 
 _log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from acmekit.replay.served.client import ServedClient
 from acmekit.replay.served.link import HANDSHAKE_SECONDS, WAIT_SECONDS, Endpoint
 from acmekit.replay.served.requests import Request
 from acmekit.replay.served.tables import ServedTables
-from acmekit.system.periodic import Interval
 from acmekit.system.threads import start_thread
+from acmekit.system.timers import Interval
 
 _log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from acmekit.replay.samples import SampleInfo
 from acmekit.replay.served import wire
 from acmekit.replay.served.repeats import Repeats
 from acmekit.replay.served.requests import Request
-from acmekit.system.periodic import Stopwatch
+from acmekit.system.timers import Stopwatch
 
 
 class _Reader:

@@ -16,7 +16,7 @@ from acmekit.runs import RunDirectory, changes
 from acmekit.runs.config import FactoryRecord, RunConfig
 from acmekit.runs.identity import Aspect, Difference, Identity
 from acmekit.runs.options import Options
-from acmekit.system.versions import installed_version
+from acmekit.system.libraries import installed_version
 from acmekit.training import provenance
 from acmekit.training.context import RunContext
 from acmekit.training.experiment import Experiment

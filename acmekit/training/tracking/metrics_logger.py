@@ -11,7 +11,7 @@ from acmekit import acme_compat, protocols
 from acmekit.runs import Metrics
 from acmekit.runs.metrics import as_number
 from acmekit.runs.wandb import WandbWriter
-from acmekit.system.periodic import StepInterval
+from acmekit.system.timers import StepInterval
 from acmekit.training.context import RunContext
 from acmekit.training.tracking.counters import Counters
 from acmekit.types import Counts
