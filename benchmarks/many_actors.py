@@ -22,9 +22,9 @@ import psutil
 from acme.types import Transition
 from harness import print_head, print_row
 
-from acmekit.distributed.addresses import AddressResolver
-from acmekit.distributed.connection import while_connected
-from acmekit.distributed.nodes import actor
+from acmekit.launch.control.addresses import AddressResolver
+from acmekit.launch.control.connection import while_connected
+from acmekit.launch.nodes import actor
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.runs.metrics import read_rows
@@ -68,7 +68,7 @@ class SimulatedRollout:
 
 def simulate(out: str, indices: range, step_seconds: float, num_envs: int) -> None:
     actor.RolloutWorker = SimulatedRollout
-    actor.BoundBuilder = lambda *_: types.SimpleNamespace(step_seconds=step_seconds, num_envs=num_envs)
+    actor.BoundBuilder = lambda *_: types.SimpleNamespace(on_policy=False, step_seconds=step_seconds, num_envs=num_envs)
     directory = RunDirectory(out)
     options = RunOptions(**vars(RunConfig.read(directory).options))
     context = types.SimpleNamespace(options=options, experiment=None, spaces=None)

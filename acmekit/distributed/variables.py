@@ -1,20 +1,14 @@
 """Carries weights from the learner to the actors and the evaluator."""
 
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-
-import acme
 
 from acmekit.distributed import control
 from acmekit.distributed.control import ControlPlane
-from acmekit.envs.running_statistics import Statistics
-from acmekit.errors import UsageError
 from acmekit.runs.options import RunOptions
 from acmekit.training.trainer import Trainer
-from acmekit.training.weights import HeldVariables, RolloutRequest
-from acmekit.types import Counts, Nest
+from acmekit.training.weights import RolloutRequest
 
 _LOCKSTEP_SECONDS = 0.002
 
@@ -67,80 +61,3 @@ class VariableServer:
     def request_evaluation(self) -> None:
         """Hands the current weights to the evaluator."""
         self._plane.send(control.EVALUATION, self._trainer.learner.current_weights())
-
-
-class VariableClient(acme.VariableSource):
-    """An actor's end: a variable source that answers at once, from the weights that another thread has given it.
-
-    Args:
-        options: The run's options.
-        index: The actor's number.
-        run_steps: Estimates the environment steps of the whole run.
-    """
-
-    def __init__(self, options: RunOptions, index: int, run_steps: Callable[[], int]) -> None:
-        self.version = 0
-        """The learner's updates behind the weights."""
-        self.versions_read = 0
-        self.latest: HeldVariables | None = None
-        """The message that brought the weights."""
-        self.normalisers: Statistics = []
-        """The statistics that came with the weights."""
-        self.channel = control.lockstep_channel(index) if options.lockstep else control.VARIABLES
-        """Where its weights come from."""
-        self._is_lockstep = options.lockstep
-        self._index = index
-        self._run_steps = run_steps
-        self._policy: Nest = None
-        self._is_unread = False
-        self._taken_at = 0.0
-        self._lock = threading.Lock()
-
-    def has_weights(self) -> bool:
-        """Whether the first weights have arrived."""
-        return self._policy is not None
-
-    def get_variables(self, names: Sequence[str]) -> list[Nest]:
-        """The newest weights that were fetched, whatever the name."""
-        with self._lock:
-            if self._is_unread:
-                self.versions_read += 1
-                self._is_unread = False
-            return [self._policy] * max(1, len(names))
-
-    def counts(self) -> Counts:
-        """The whole run's environment steps, and the updates behind the weights."""
-        return Counts(self._run_steps(), self.version)
-
-    def join(self, plane: ControlPlane) -> None:
-        """In lockstep, takes the current version if the actor that this one replaces has taken it from the queue."""
-        if not self._is_lockstep:
-            return
-        queue = plane.traffic().get(self.channel.name)
-        if queue is None:
-            raise UsageError(f"this lockstep run has no actor {self._index}.\nGive an --index below its --num-actors.")
-        if queue.received and not queue.held:
-            self.take(plane.receive(control.VARIABLES))
-
-    def seconds_until_wanted(self, keep_seconds: float) -> float:
-        """How long to leave new weights with the server, if each version is kept this long. In lockstep, until read."""
-        if self._is_lockstep:
-            return _LOCKSTEP_SECONDS if self._is_unread else 0.0
-        if keep_seconds <= control.SHORTEST_WEIGHTS_PAUSE:
-            return 0.0
-        return max(0.0, self._taken_at + keep_seconds - time.monotonic())
-
-    def take(self, weights: HeldVariables) -> None:
-        """Holds these weights from now on."""
-        with self._lock:
-            self.latest = weights
-            self.normalisers = weights.normalisers
-            self._policy = weights.policy
-            self.version = weights.taken_at.learner_steps
-            self._is_unread = True
-        self._taken_at = time.monotonic()
-
-
-def poll_seconds(options: RunOptions) -> float:
-    """How often an actor asks Reverb for news: as often as there may be new weights."""
-    return _LOCKSTEP_SECONDS if options.lockstep else control.weights_pause(options.num_actors)

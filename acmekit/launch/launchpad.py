@@ -8,6 +8,7 @@ import functools
 import importlib.util
 import os
 import platform
+import signal
 import sys
 import sysconfig
 import time
@@ -15,15 +16,15 @@ import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from acmekit.distributed import pickling, placement
-from acmekit.distributed.handles import ChildProcess, NodeHandle, RecordedNode
-from acmekit.distributed.nodes.main import run_node, tie_to_owner
-from acmekit.distributed.supervisor import Supervisor
 from acmekit.errors import AcmekitError, Interrupted, UsageError
+from acmekit.launch import pickling, placement, processes
 from acmekit.launch.execution import execute
+from acmekit.launch.nodes.process import run_node, tie_to_owner
 from acmekit.launch.preparation import prepare
+from acmekit.launch.supervisor import NodeHandle, Supervisor, final_outcome
+from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
-from acmekit.runs.nodes import NodeFiles, Owner
+from acmekit.runs.nodes import NodeFiles, Outcome, Owner
 from acmekit.system.processes import ProcessIdentity
 from acmekit.system.stopping import Stop
 from acmekit.training import recording
@@ -38,13 +39,13 @@ _START_SECONDS = 240.0
 
 
 def launch(context: RunContext, stop: Stop) -> None:
-    """Carries out the run."""
+    """Has Launchpad start the run's nodes, and supervises them until the run ends."""
     _prepare_launchpad()
     supervisor = Supervisor(context)
     supervisor.claim()
     # In a process of its own, since Launchpad takes over its launcher's signals and kills it after ten seconds.
-    arguments = ["acmekit.launch.launchpad_main", supervisor.token]
-    starter = ChildProcess(context.directory, "launchpad", arguments, supervisor.packed, environment={})
+    arguments = ["acmekit.launch.launchpad", supervisor.token]
+    starter = processes.ChildProcess(context.directory, "launchpad", arguments, supervisor.packed, environment={})
     try:
         _supervise(supervisor, stop, is_launching=lambda: starter.outcome() is None)
     finally:
@@ -71,13 +72,13 @@ def make_launchpad_program(
     config = recording.describe(context)  # Here, as only this process knows the script that it runs.
     token = uuid.uuid4().hex
     packed = pickling.pack(context)
-    program = node_program(context, token, packed)
+    program = _node_program(context, token, packed)
     supervise = functools.partial(_supervisor_node, token, packed, config, resume, overwrite, ProcessIdentity.of())
     program.add_node(launchpad.PyNode(supervise), label="supervisor")
     return program
 
 
-def node_program(context: RunContext, token: str, packed: bytes) -> "Program":
+def _node_program(context: RunContext, token: str, packed: bytes) -> "Program":
     """A program of the run's nodes, which wait for a supervisor with this token."""
     import launchpad
 
@@ -107,9 +108,43 @@ def _supervise(supervisor: Supervisor, stop: Stop, is_launching: Callable[[], bo
         return is_launching() and time.monotonic() < deadline
 
     def adopt(name: str) -> NodeHandle:
-        return RecordedNode(supervisor.context.directory, name, could_start)
+        return _LaunchpadNode(supervisor.context.directory, name, could_start)
 
-    supervisor.run(stop, start=adopt, restart=supervisor.spawn)
+    supervisor.run(stop, start=adopt, restart=functools.partial(processes.spawn, supervisor))
+
+
+class _LaunchpadNode:
+    """The supervisor's hold on a node that Launchpad starts, which is known by its record in the run directory.
+
+    `could_start` says whether a node that has no record yet may still come.
+    """
+
+    def __init__(self, directory: RunDirectory, name: str, could_start: Callable[[], bool]) -> None:
+        self._directory = directory
+        self._files = NodeFiles(directory)
+        self._name = name
+        self._could_start = could_start
+        self._was_terminated = False
+
+    def outcome(self) -> Outcome | None:
+        """How it ended, or None while it runs or may yet start."""
+        record = self._files.read(self._name)
+        if record is None and self._could_start() and not self._was_terminated:
+            return None
+        if record is not None and record.process.find():
+            return None
+        return final_outcome(self._directory, self._name, "it was killed, or crashed outside Python")
+
+    def terminate(self) -> None:
+        self._was_terminated = True
+        self._send(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self._send(signal.SIGKILL)
+
+    def _send(self, signal_number: int) -> None:
+        if record := self._files.read(self._name):
+            record.process.send_signal(signal_number)
 
 
 def _supervisor_node(
@@ -139,3 +174,16 @@ def _supervisor_node(
     finally:
         if not has_claimed:  # The other nodes are still waiting for the claim.
             launchpad.stop()
+
+
+def _launch_nodes(token: str, packed: bytes) -> None:
+    """The work of the process that `launch` starts."""
+    import launchpad
+
+    program = _node_program(pickling.unpack(packed), token, packed)
+    # In this terminal Launchpad lets the other nodes run on when one dies, which a restart needs.
+    launchpad.launch(program, "local_mp", terminal="current_terminal").wait()
+
+
+if __name__ == "__main__":
+    _launch_nodes(token=sys.argv.pop(), packed=sys.stdin.buffer.read())

@@ -1,27 +1,35 @@
-"""One node in this process, for a scheduler such as Slurm or Kubernetes that starts the others."""
+"""The manual launcher: one node in this process, for a scheduler such as Slurm or Kubernetes that starts the others.
 
+`launch`, `serve` and `act` are the work of `acmekit learn`, `acmekit serve` and `acmekit act`.
+"""
+
+import contextlib
 import dataclasses
 import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from acmekit.distributed import control
-from acmekit.distributed.addresses import AddressResolver
-from acmekit.distributed.connection import Connection, while_connected
-from acmekit.distributed.nodes import actor, learner, replay
+from acmekit.distributed.nodes import learner
 from acmekit.errors import RunError, UsageError
+from acmekit.launch import control
+from acmekit.launch.control.addresses import AddressResolver
+from acmekit.launch.control.connection import Connection, while_connected
+from acmekit.launch.nodes import actor, replay
+from acmekit.replay.engine import EngineName
 from acmekit.replay.reverb.checkpoints import newest_checkpoint
 from acmekit.replay.served import access
-from acmekit.runs import RunDirectory
+from acmekit.runs import RunDirectory, channels
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity
 from acmekit.runs.nodes import NodeFiles
-from acmekit.runs.options import RunOptions, for_resuming
+from acmekit.runs.options import CONNECT_SECONDS, LISTEN_ALL_HELP, RunOptions, for_resuming
 from acmekit.runs.status import Status
 from acmekit.runs.summary import RunResult, is_finished, read_summary
+from acmekit.settings import setting
+from acmekit.system.logs import logging_to
 from acmekit.system.output import native_output_to
-from acmekit.system.stopping import Stop
+from acmekit.system.stopping import Stop, Stopped
 from acmekit.system.timers import Interval, Patience
 from acmekit.training import recording, replay_snapshots
 from acmekit.training.context import RunContext
@@ -40,40 +48,43 @@ def launch(context: RunContext, stop: Stop) -> None:
         while_connected(resolver, stop, lambda connection: learner.learn(context, connection, stop))
 
 
-def serve(
-    directory: RunDirectory,
-    stop: Stop,
-    port: int | None,
-    fallback: Path | None,
-    listen_all: bool,
-    engine: str | None,
-    connect_seconds: float,
-) -> None:
+@dataclasses.dataclass(frozen=True)
+class ServeOptions:
+    """The flags of `acmekit serve`."""
+
+    port: int | None = setting(None, "The port to listen on. With none, a free one.", minimum=1, maximum=65_535)
+    fallback: str | None = setting(None, "A run or a snapshot to start from, while this run has no snapshot.")
+    listen_all: bool = setting(False, LISTEN_ALL_HELP)
+    replay: EngineName | None = setting(None, "The replay engine. With none, that of the run.")
+    connect_seconds: float = setting(CONNECT_SECONDS, "How long to wait for the learner to start.", above=0)
+
+
+def serve(directory: RunDirectory, options: ServeOptions, stop: Stop) -> None:
     """Serves the run's tables until it finishes or fails. It outlasts a learner that is stopped and requeued."""
     if is_finished(directory):
         _log.info(f"the run in {directory} is already finished; to extend it, start `acmekit learn` first")
         return
+    fallback = Path(options.fallback).expanduser() if options.fallback else None
     # What is wrong whatever the run's engine turns out to be is refused before the wait for the learner.
     if fallback and not _memory_snapshot_in(fallback):
         newest_checkpoint(fallback)
     with directory.lock("nodes/.serve.lock"):
-        _wait_until(
-            directory.holds_run, f"`acmekit learn` to write its settings into {directory}", stop, connect_seconds
-        )
+        awaited = f"`acmekit learn` to write its settings into {directory}"
+        _wait_until(directory.holds_run, awaited, stop, options.connect_seconds)
         earlier_summary = read_summary(directory)
-        context = _recorded_context(directory, listen_all, engine)
+        context = _recorded_context(directory, options.listen_all, options.replay)
         fallback = fallback and _snapshot_in(fallback, context.options.replay)
         is_token_ours = context.options.replay == "memory" and not access.given_token()
         with (
             stop.protected(),
             NodeFiles(directory).sharing_token(access.token() if is_token_ours else None),
-            replay.serving(context, port, fallback) as (port, client),
+            replay.serving(context, options.port, fallback) as (port, client),
         ):
             _log.info(f"serving replay on port {port}")
             _wait_for_the_end(directory, earlier_summary, stop)
             time.sleep(_LINGER_SECONDS)
             if stop:  # Last of all, since the actors write for as long as they can.
-                names = [name for name in client.tables() if not name.startswith(control.PREFIX)]
+                names = [name for name in client.tables() if not name.startswith(channels.PREFIX)]
                 steps = (Status.read(directory) or Status()).actor_steps
                 replay_snapshots.save(context, client, names, steps, is_last=True)
         stop.check()
@@ -143,6 +154,14 @@ def act(
     if not resolver.run_is_finished():
         while_connected(resolver, stop, work)
     _log.info("the run has all its steps")
+
+
+def run_in_terminal(work: Callable[[Stop], None]) -> int:
+    """Does a node's work, with its notices on standard error, and returns the exit status."""
+    stop = Stop()
+    with contextlib.suppress(Stopped), stop.on_signals(), logging_to(logging.StreamHandler()):
+        work(stop)
+    return 128 + stop.signal_number if stop.signal_number else 0
 
 
 def _wait_until(condition: Callable[[], bool], what: str, stop: Stop, seconds: float) -> None:

@@ -10,21 +10,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from acmekit import references
-from acmekit.distributed import pickling, placement
-from acmekit.distributed.addresses import AddressResolver
-from acmekit.distributed.connection import while_connected
-from acmekit.distributed.handles import NodeHandle
-from acmekit.distributed.nodes import actor
-from acmekit.distributed.nodes.main import outcome_of
-from acmekit.distributed.supervisor import Supervisor
 from acmekit.errors import UsageError, missing_extra
-from acmekit.launch import ray_cluster
+from acmekit.launch import pickling, placement, processes, ray_cluster
+from acmekit.launch.control.addresses import AddressResolver
+from acmekit.launch.control.connection import while_connected
+from acmekit.launch.nodes import actor
+from acmekit.launch.nodes.process import outcome_of
+from acmekit.launch.supervisor import NodeHandle, Supervisor
 from acmekit.replay.reverb.loading import load_reverb
 from acmekit.runs import RunDirectory
-from acmekit.runs.logs import logging_to_run
 from acmekit.runs.nodes import NodeFiles, NodeRecord, Outcome
 from acmekit.runs.options import RunOptions
-from acmekit.system.devices import dispatch_synchronously
+from acmekit.system.logs import logging_to_file
 from acmekit.system.output import native_output_to, send_all_output_to
 from acmekit.system.processes import ProcessIdentity
 from acmekit.system.stopping import Stop
@@ -32,12 +29,12 @@ from acmekit.training.context import RunContext
 
 _log = logging.getLogger(__name__)
 
-_MOST_WORDS_OF_AN_ERROR = 400
-_WHO_MAY_CONNECT = {"reverb": "Reverb has no authentication.", "memory": "Its traffic is not encrypted."}
+_MAX_ERROR_WORDS = 400
+_EXPOSURE = {"reverb": "Reverb has no authentication.", "memory": "Its traffic is not encrypted."}
 
 
 def launch(context: RunContext, stop: Stop) -> None:
-    """Carries out the run."""
+    """Starts the run's nodes, and supervises them until the run ends."""
     if importlib.util.find_spec("ray") is None:
         raise missing_extra("the Ray launcher", "ray")
     supervisor = Supervisor(context)
@@ -46,7 +43,7 @@ def launch(context: RunContext, stop: Stop) -> None:
     def start(name: str) -> NodeHandle:
         if name.startswith("actor"):
             return _RayHandle(context, name, supervisor.packed, sources)
-        return supervisor.spawn(name)
+        return processes.spawn(supervisor, name)
 
     with (
         stop.protected(),
@@ -67,7 +64,7 @@ def _check_cluster(options: RunOptions) -> None:
     if others and not options.listen_all:
         raise UsageError(
             f"the Ray cluster has other hosts ({', '.join(others[:3])}), and replay is closed to them.\n"
-            f"On a network that you trust, add --listen-all. {_WHO_MAY_CONNECT[options.replay]}"
+            f"On a network that you trust, add --listen-all. {_EXPOSURE[options.replay]}"
         )
     cpus = ray.cluster_resources().get("CPU", 0)
     if cpus < options.num_actors:
@@ -112,7 +109,7 @@ class _RayHandle:
                 self._take(ray.get(self._news))
                 self._news = self._actor.news.remote()
             except ray.exceptions.RayError as error:
-                self._outcome = Outcome("death", " ".join(str(error).split()[:_MOST_WORDS_OF_AN_ERROR]))
+                self._outcome = Outcome("death", " ".join(str(error).split()[:_MAX_ERROR_WORDS]))
         return self._outcome
 
     def _take(self, news: _News) -> None:
@@ -139,8 +136,7 @@ class _RemoteActor:
     """An actor node on a host that may see none of the driver's files. `sources` are the user's modules."""
 
     def __init__(self, name: str, sources: dict[str, bytes], engine: str) -> None:
-        placement.confine(name)
-        dispatch_synchronously()
+        placement.prepare_process(name)
         self._name = name
         self._sources = sources
         self._stop = Stop()
@@ -162,7 +158,7 @@ class _RemoteActor:
             resolver = AddressResolver.under_supervisor(context.options, addresses)
             while_connected(resolver, self._stop, lambda connection: actor.act(context, connection, index))
 
-        with logging_to_run(self._directory):
+        with logging_to_file(self._directory.log("run")):
             self._outcome = outcome_of(act, self._stop)
 
     def _install_sources(self) -> None:

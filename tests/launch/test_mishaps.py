@@ -13,7 +13,7 @@ from helpers import FIXTURES, MATCH, TINY_FLAGS, left_to_3_13, read, rows, start
 from acmekit import RunError
 from acmekit.actors import Actor
 from acmekit.cli import main
-from acmekit.distributed.placement import node_environment
+from acmekit.launch.placement import node_environment
 from acmekit.runs import RunDirectory, packing
 from acmekit.testing import Match
 from acmekit.training.weights import HeldVariables

@@ -8,11 +8,9 @@ from collections.abc import Sequence
 from acmekit import settings, specs
 from acmekit.builders.registry import config_fields
 from acmekit.cli.layering import Request, apply_settings, environment_argument, make_parser, read_request
-from acmekit.cli.nodes import prepare_process, run_in_terminal
-from acmekit.distributed import joining
-from acmekit.distributed.addresses import AddressResolver
 from acmekit.envs import NamedEnvironment
-from acmekit.launch import manual
+from acmekit.launch import joining, manual, placement
+from acmekit.launch.control.addresses import AddressResolver
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig
 from acmekit.runs.identity import Identity, short_name
@@ -27,7 +25,7 @@ from acmekit.training.experiment import Experiment
 
 def main(arguments: Sequence[str]) -> int:
     """Runs one actor node, and returns the exit status."""
-    prepare_process("actor")
+    placement.prepare_process("actor")
     actor = HandStartedActor(arguments)
 
     def work(stop: Stop) -> None:
@@ -35,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
             resolver = AddressResolver.of(actor.options, actor.directory)
             manual.act(resolver, stop, actor.index, actor.join, actor.options.connect_seconds or CONNECT_SECONDS)
 
-    return run_in_terminal(work)
+    return manual.run_in_terminal(work)
 
 
 class HandStartedActor:

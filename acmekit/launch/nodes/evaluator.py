@@ -2,9 +2,9 @@
 
 import contextlib
 
-from acmekit.distributed import control
-from acmekit.distributed.connection import Connection
-from acmekit.distributed.messages import EvaluationReport
+from acmekit.launch import control
+from acmekit.launch.control.connection import Connection
+from acmekit.launch.control.messages import EvaluationReport
 from acmekit.runs.status import Status
 from acmekit.training import seeds
 from acmekit.training.bound_builder import BoundBuilder
@@ -22,6 +22,6 @@ def evaluate(context: RunContext, connection: Connection) -> None:
     with contextlib.closing(Evaluator.of(context, agent, seeds.EVALUATOR, status.actor_steps)) as evaluator:
         while True:
             connection.check()
-            for weights in plane.news([control.EVALUATION], _WAIT_SECONDS).values():
+            for weights in plane.poll([control.EVALUATION], _WAIT_SECONDS).values():
                 result = evaluator.evaluate(weights, context.options.eval_episodes, connection.check)
                 plane.send(control.REPORTS, EvaluationReport(result, weights))

@@ -1,12 +1,8 @@
 """How a node finds the replay server."""
 
 import dataclasses
-import ipaddress
 import logging
-import socket
 import time
-
-import psutil
 
 from acmekit.replay.addresses import engine_at, unreachable
 from acmekit.replay.served.link import Endpoint
@@ -18,9 +14,8 @@ from acmekit.system.timers import Interval
 
 _log = logging.getLogger(__name__)
 
-_SECONDS_AT_AN_ADDRESS = 30
+_FIXED_ADDRESS_SECONDS = 30
 _REPORT_SECONDS = 20.0
-_BRIDGES = ("docker", "br-", "virbr")
 
 
 class RunFinished(Exception):
@@ -35,30 +30,24 @@ class AddressResolver:
     """How long replay may stay silent before a node gives up."""
     fixed: tuple[str, ...] = ()
     directory: RunDirectory | None = None
-    seconds_once_reached: float | None = None
+    reconnect_seconds: float | None = None
     """Takes the place of `seconds` once the node has lost a connection, if it is given."""
 
     @classmethod
     def of(cls, options: RunOptions, directory: RunDirectory) -> "AddressResolver":
         """The resolver for the address in the options or, if they have none, for the directory."""
         if options.address:
-            return dataclasses.replace(cls.at(options, [options.address]), directory=directory)
+            return cls(options.connect_seconds or _FIXED_ADDRESS_SECONDS, (options.address,), directory)
         return cls(options.connect_seconds or CONNECT_SECONDS, directory=directory)
 
     @classmethod
-    def at(cls, options: RunOptions, addresses: list[str]) -> "AddressResolver":
-        """The resolver for fixed addresses."""
-        return cls(options.connect_seconds or _SECONDS_AT_AN_ADDRESS, tuple(addresses))
-
-    @classmethod
     def under_supervisor(cls, options: RunOptions, addresses: list[str]) -> "AddressResolver":
-        """As `at`, but patient with a server that it has reached, since the supervisor notices if that has died."""
-        patience = options.connect_seconds or CONNECT_SECONDS
-        return dataclasses.replace(cls.at(options, addresses), seconds_once_reached=patience)
-
-    def after_a_loss(self) -> "AddressResolver":
-        """The resolver with which to connect again."""
-        return dataclasses.replace(self, seconds=self.seconds_once_reached or self.seconds)
+        """The resolver for a remote node. It is patient once it has connected, as the supervisor watches replay."""
+        return cls(
+            options.connect_seconds or _FIXED_ADDRESS_SECONDS,
+            tuple(addresses),
+            reconnect_seconds=options.connect_seconds or CONNECT_SECONDS,
+        )
 
     def candidates(self) -> list[str]:
         """The addresses to try now."""
@@ -69,7 +58,7 @@ class AddressResolver:
         return Endpoint(address, token=NodeFiles(self.directory).replay_token() if self.directory else None)
 
     def run_is_finished(self) -> bool:
-        """Whether the run directory through which it looks for replay says that the run has finished."""
+        """Whether the run has finished. Only a node that finds replay through the run directory can tell."""
         return self.directory is not None and not self.fixed and summary.is_finished(self.directory)
 
     def resolve(self, stop: Stop) -> tuple[str, str]:
@@ -89,18 +78,3 @@ class AddressResolver:
             if report.is_due():
                 _log.info(f"waiting for replay at {place}")
             stop.sleep(0.1)
-
-
-def own_hosts() -> list[str]:
-    """This host's addresses, for others to try in turn. Container bridges come last, as many hosts share theirs."""
-    interfaces = psutil.net_if_addrs()
-    hosts = []
-    for name in sorted(interfaces, key=lambda name: name.startswith(_BRIDGES)):
-        for entry in interfaces[name]:
-            if entry.family == socket.AF_INET and not entry.address.startswith("127."):
-                hosts.append(entry.address)
-            elif entry.family == socket.AF_INET6:
-                address = ipaddress.IPv6Address(entry.address)
-                if not (address.is_loopback or address.is_link_local):
-                    hosts.append(f"[{address}]")
-    return hosts

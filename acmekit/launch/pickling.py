@@ -2,24 +2,42 @@
 
 import contextlib
 import dataclasses
+import io
+import marshal
 import os
 import pickle
 import sys
 import sysconfig
 import types
 from pathlib import Path
+from typing import Any
 
+import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from acmekit.envs import NamedEnvironment
 from acmekit.errors import UsageError, one_line
 from acmekit.replay.served import access
-from acmekit.system import pickles
 from acmekit.training.context import RunContext
 
 MAX_SOURCE_BYTES = 64 * 2**20
 PACKAGE_FOLDER = Path(__file__).parents[1]
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, thing: object) -> Any:
+        """How to rebuild an object. For compiled code, cloudpickle's own way names every file "<dynamic-code>"."""
+        if isinstance(thing, types.CodeType):
+            return marshal.loads, (marshal.dumps(thing),)
+        return super().reducer_override(thing)
+
+
+def dumps(thing: object) -> bytes:
+    """As `cloudpickle.dumps`, but code keeps its file names, so that an error can name the user's line."""
+    file = io.BytesIO()
+    _Pickler(file).dump(thing)
+    return file.getvalue()
 
 
 def pack(context: RunContext) -> bytes:
@@ -29,13 +47,13 @@ def pack(context: RunContext) -> bytes:
         if isinstance(part, NamedEnvironment) and _is_in_main(part.name):
             raise UsageError(f"{part.name} names nothing in another process.\nGive the class or function itself.")
         try:
-            pickle.loads(pickles.dumps(part))
+            pickle.loads(dumps(part))
         except Exception as error:
             raise UsageError(
                 f"the experiment's {field.name} cannot be pickled, so it cannot reach another process: "
                 f"{one_line(error)}\nCreate locks, files and connections inside it, rather than capturing them."
             ) from None
-    return pickle.dumps((sys.path, _registrations(), access.token(), pickles.dumps(context)))
+    return pickle.dumps((sys.path, _registrations(), access.token(), dumps(context)))
 
 
 def _registrations() -> list[bytes]:
@@ -44,7 +62,7 @@ def _registrations() -> list[bytes]:
     for spec in gymnasium.registry.values():
         if not str(spec.entry_point).startswith("gymnasium."):
             with contextlib.suppress(Exception):  # It matters only if it is used, and then it is named as unknown.
-                packed.append(pickles.dumps(_by_value(spec)))
+                packed.append(dumps(_by_value(spec)))
     return packed
 
 

@@ -6,7 +6,7 @@ from acmekit.system.libraries import importing_libraries
 
 if __name__ == "__main__":
     with importing_libraries():
-        from acmekit.distributed.nodes.main import run_node
+        from acmekit.launch.nodes.process import run_node
 
     name, token, directory = sys.argv[1:]
     run_node(name, token, directory, sys.stdin.buffer.read())

@@ -5,11 +5,12 @@ import logging
 import time
 import uuid
 from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
 
-from acmekit.distributed import pickling, placement
-from acmekit.distributed.handles import ChildProcess, NodeHandle
 from acmekit.errors import AcmekitError, RunError, UsageError
+from acmekit.launch import pickling, placement
 from acmekit.replay.memory.client import TableNeedsReverb
+from acmekit.runs import RunDirectory
 from acmekit.runs.nodes import NodeFiles, Outcome
 from acmekit.system import stopping
 from acmekit.system.processes import ProcessIdentity
@@ -22,6 +23,20 @@ RESTART_WINDOW_SECONDS = 300.0
 _POLL_SECONDS = 0.1
 # A signal to the whole job may reach a node this long before it reaches the supervisor.
 _SIGNAL_LAG_SECONDS = 0.3
+
+
+class NodeHandle(Protocol):
+    """One started node."""
+
+    def outcome(self) -> Outcome | None:
+        """How it ended, or None while it runs."""
+
+    def terminate(self) -> None:
+        """Asks it to stop."""
+
+    def kill(self) -> None:
+        """Ends it at once."""
+
 
 StartNode = Callable[[str], NodeHandle]
 
@@ -44,14 +59,6 @@ class Supervisor:
         """
         self._files.forget_nodes()
         self._files.take_ownership(self.token, helpers)
-
-    def spawn(self, name: str) -> NodeHandle:
-        """Starts a node as a child of this process."""
-        directory = self.context.directory
-        self._files.remove(name)
-        environment = placement.node_environment(name, placement.count_local_actors(self.context.options))
-        arguments = ["acmekit.distributed.nodes", name, self.token, str(directory)]
-        return ChildProcess(directory, name, arguments, self.packed, environment)
 
     def run(self, stop: Stop, start: StartNode, restart: StartNode | None = None) -> None:
         """Starts the nodes, and returns when the learner has ended or on a request to stop. None outlives the call."""
@@ -114,13 +121,21 @@ class Supervisor:
         return learner_outcome
 
     def _wait_for(
-        self, nodes: Collection[NodeHandle], seconds: float, is_excused: Callable[[], bool] = lambda: False
+        self, nodes: Collection[NodeHandle], seconds: float, extend_while: Callable[[], bool] = lambda: False
     ) -> None:
         deadline = time.monotonic() + seconds
         while any(node.outcome() is None for node in nodes) and time.monotonic() < deadline:
-            if is_excused():
+            if extend_while():
                 deadline = time.monotonic() + seconds
             time.sleep(_POLL_SECONDS / 2)
+
+
+def final_outcome(directory: RunDirectory, name: str, how_it_died: str) -> Outcome:
+    """The outcome that a node recorded before its process ended or, if there is none, its death."""
+    record = NodeFiles(directory).read(name)
+    if record and record.outcome:
+        return record.outcome
+    return Outcome("death", f"{how_it_died}. Its log is {directory.log(name)}")
 
 
 def _cause(outcome: Outcome) -> str:

@@ -10,20 +10,20 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from acmekit import privacy
-from acmekit.distributed import pickling, placement
-from acmekit.distributed.addresses import AddressResolver
-from acmekit.distributed.connection import ServedConnection, while_connected
-from acmekit.distributed.nodes import actor, evaluator, learner, replay
+from acmekit.distributed.nodes import learner
 from acmekit.errors import AcmekitError, EnvironmentExited, FactoryError, UsageError, one_line
+from acmekit.launch import pickling, placement
+from acmekit.launch.control.addresses import AddressResolver
+from acmekit.launch.control.connection import ServedConnection, while_connected
+from acmekit.launch.nodes import actor, evaluator, replay
 from acmekit.replay.memory.client import TableNeedsReverb
 from acmekit.replay.tables import table_module
 from acmekit.runs import RunDirectory
 from acmekit.runs.directory import LEARNER_LOCK
-from acmekit.runs.logs import logging_to_run
 from acmekit.runs.nodes import NodeFiles, NodeRecord, Outcome, Owner
 from acmekit.system import stopping
-from acmekit.system.devices import dispatch_synchronously
 from acmekit.system.libraries import importing_libraries
+from acmekit.system.logs import logging_to_file
 from acmekit.system.output import send_all_output_to
 from acmekit.system.processes import ProcessIdentity, exit_now
 from acmekit.system.stopping import Stop, Stopped
@@ -46,7 +46,7 @@ def run_node(name: str, token: str, directory_path: str, packed: bytes) -> NoRet
             send_all_output_to(directory.log(name))
             faulthandler.enable(2, all_threads=False)  # A crash outside Python leaves its Python lines in the log.
             tie_to_owner(owner, stop, files)
-        with logging_to_run(directory):
+        with logging_to_file(directory.log("run")):
             outcome = outcome_of(lambda: _work(name, packed, stop), stop)
         stop.is_protected = True
         files.write(name, NodeRecord(ProcessIdentity.of(), outcome))
@@ -85,8 +85,7 @@ def _work(name: str, packed: bytes, stop: Stop) -> None:
     # An exception in the middle of TensorFlow's import can abort the process.
     with stop.protected(), importing_libraries():
         context = pickling.unpack(packed)
-        placement.confine(name, placement.count_local_actors(context.options))
-        dispatch_synchronously()
+        placement.prepare_process(name, placement.count_local_actors(context.options))
         if context.options.replay == "reverb" or name == "learner":  # It declares the tables, on either engine.
             table_module()
     stop.check()
@@ -106,8 +105,12 @@ def _work(name: str, packed: bytes, stop: Stop) -> None:
 
 
 def _learn_beside_replay(context: RunContext, stop: Stop) -> None:
-    with replay.serving_memory(context) as server, contextlib.closing(ServedConnection(server.endpoint, stop)) as own:
-        learner.learn(context, own, stop)
+    tables = replay.declare_tables(context)
+    with (
+        replay.serving_memory(context, tables) as server,
+        contextlib.closing(ServedConnection(server.endpoint, stop)) as connection,
+    ):
+        learner.learn(context, connection, stop)
 
 
 def _serve(context: RunContext, stop: Stop) -> None:
@@ -123,7 +126,7 @@ def _serve(context: RunContext, stop: Stop) -> None:
 def tie_to_owner(owner: Owner, stop: Stop, files: NodeFiles) -> None:
     """From now on, this process stops when its owner dies, and ends itself if it outstays a request to stop."""
 
-    def look() -> None:
+    def check_owner() -> None:
         if not owner.process.find():
             for helper in owner.helpers:
                 helper.send_signal(signal.SIGKILL)
@@ -135,4 +138,4 @@ def tie_to_owner(owner: Owner, stop: Stop, files: NodeFiles) -> None:
         if stop.overdue(stopping.SELF_DESTRUCT_SECONDS):
             exit_now(1)
 
-    PeriodicTask("owner", _WATCH_SECONDS, look)
+    PeriodicTask("owner", _WATCH_SECONDS, check_owner)

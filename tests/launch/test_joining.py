@@ -5,7 +5,7 @@ import pytest
 from acmekit import UsageError
 from acmekit.cli.commands.act import HandStartedActor
 from acmekit.cli.layering import make_parser, read_request
-from acmekit.distributed import messages
+from acmekit.launch.control import messages
 from acmekit.launch.preparation import prepare
 from acmekit.runs.identity import Identity
 from acmekit.training import recording

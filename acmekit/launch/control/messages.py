@@ -1,0 +1,109 @@
+"""What nodes tell each other. On its way, a message is safetensors bytes with a JSON note, so nothing is unpickled."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from acmekit.envs.running_statistics import Statistics
+from acmekit.runs import files, packing
+from acmekit.runs.identity import Identity
+from acmekit.training.weights import HeldVariables, RolloutRequest
+from acmekit.types import Counts, Nest
+
+IDLE = "waiting for the weights of the next rollout"
+"""What an on-policy actor is `doing` once it has written its share."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RunStatus:
+    """From the learner to the actors: which run this is, and how far."""
+
+    identity: Identity
+    actor_steps: int
+    counted: dict[str, int]
+    """How many of its steps are in `actor_steps`, by the id of each actor process."""
+    max_priorities: dict[str, float]
+    stopped_early: bool
+    pause: float = 0.1
+    """The seconds that each actor should leave between its reports."""
+
+    @property
+    def steps_left(self) -> int:
+        """The environment steps that the run still needs."""
+        return 0 if self.stopped_early else max(0, self.identity.steps - self.actor_steps)
+
+
+@dataclasses.dataclass(frozen=True)
+class ActorReport:
+    """From an actor to the learner."""
+
+    id: str
+    """Tells this process from an earlier one with the same index."""
+    actor: int
+    """The actor's index."""
+    steps: int
+    new_steps: int
+    """Those since its last report."""
+    episodes: list[dict[str, float]]
+    """Those that have ended since its last report."""
+    version: int
+    """The learner's updates behind the weights that it holds."""
+    versions_read: int
+    seconds: float
+    """The time since its first step."""
+    waiting_share: float
+    doing: str
+    normalisers: Statistics = dataclasses.field(default_factory=list)
+    """Those of its environments."""
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationReport:
+    """From the evaluator to the learner. The weights come back too, in case they are the best so far."""
+
+    result: dict[str, float]
+    weights: HeldVariables
+
+
+Report = ActorReport | EvaluationReport
+Message = HeldVariables | RunStatus | Report
+
+
+def encode(message: Message) -> bytes:
+    """A message as bytes, which the decoder of its type reads."""
+    if isinstance(message, HeldVariables):
+        return packing.pack_with_structure(message.policy, _note_of(message))
+    if isinstance(message, EvaluationReport):
+        note = _note_of(message.weights) | {"evaluation": message.result}
+        return packing.pack_with_structure(message.weights.policy, note)
+    note = vars(message) | {"identity": vars(message.identity)} if isinstance(message, RunStatus) else vars(message)
+    return packing.pack_with_structure(None, note)
+
+
+def _note_of(weights: HeldVariables) -> dict[str, object]:
+    return {"counts": weights.taken_at._asdict(), "normalisers": weights.normalisers, "request": weights.request}
+
+
+def _weights_of(policy: Nest, note: Mapping[str, Any]) -> HeldVariables:
+    request = RolloutRequest(*note["request"]) if note.get("request") else None
+    return HeldVariables(policy, Counts(**note["counts"]), note["normalisers"], request)
+
+
+def decode_weights(content: bytes) -> HeldVariables:
+    """Weights, with the counts at which they were taken."""
+    policy, note = packing.unpack_with_structure(content)
+    return _weights_of(policy, note)
+
+
+def decode_status(content: bytes) -> RunStatus:
+    """The learner's status."""
+    note = packing.unpack_with_structure(content).note
+    return files.from_json(RunStatus, note | {"identity": files.from_json(Identity, note["identity"])})
+
+
+def decode_report(content: bytes) -> Report:
+    """A report from an actor or from the evaluator."""
+    policy, note = packing.unpack_with_structure(content)
+    if "evaluation" in note:
+        return EvaluationReport(note["evaluation"], _weights_of(policy, note))
+    return files.from_json(ActorReport, note)
