@@ -15,12 +15,12 @@ from acmekit.actors import EnvironmentLoop
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, make_batch
 from acmekit.envs.factories import batch_of
 from acmekit.errors import AcmekitError, UsageError, one_line
+from acmekit.launch import pickling
 from acmekit.replay.engine import engine_for, open_engine
 from acmekit.replay.limiter import RateLimiter
 from acmekit.replay.memory.client import require_memory_can_run
 from acmekit.replay.spec import Selector, TableSpec
 from acmekit.replay.tables import make_table, spec_of
-from acmekit.system import pickles
 from acmekit.system.devices import dispatch_synchronously
 from acmekit.testing import checks, places
 from acmekit.testing.checks import CheckFailed
@@ -66,7 +66,7 @@ def check_builder(
         experiment = Experiment(builder, lambda: environment, network_factory=network_factory)
         settle_spaces(experiment, environments)
         with _blaming("the builder cannot be pickled, so it cannot reach other processes"):
-            pickle.loads(pickles.dumps(builder))
+            pickle.loads(pickling.dumps(builder))
         report("the builder pickles")
         with _blaming("make_networks or make_policy"):
             agent = BoundBuilder(experiment, environments.spaces)
