@@ -2,8 +2,7 @@
 
 from acmekit.adders.base import BatchAdder
 from acmekit.adders.hindsight import HindsightAdder
-from acmekit.adders.joint import JointNStepAdder
-from acmekit.adders.n_step import NStepAdder
+from acmekit.adders.n_step import JointNStepAdder, NStepAdder
 from acmekit.adders.sequence import EpisodeAdder, SequenceAdder
 from acmekit.adders.unroll import UnrollAdder
 from acmekit.types import Sequence, Unroll

@@ -1,4 +1,4 @@
-"""What the adders share."""
+"""The base classes of the adders."""
 
 import abc
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from acme import adders
 
 from acmekit import replay
 from acmekit.adders.history import Events, History, not_started
+from acmekit.items import ItemKind, SequenceKind, TransitionKind, Windows
 from acmekit.types import BatchStep, Nest, batch_of_one
 
 _DESTINATION = ("table", "more_tables", "priority_fn")
@@ -17,6 +18,8 @@ _DESTINATION = ("table", "more_tables", "priority_fn")
 class BatchAdder(adders.Adder):
     """An Acme adder whose methods are the batch-of-one case of `add_first_batch` and `add_batch`."""
 
+    item_kind: ItemKind | None = None
+    """The description of what it writes. None in an adder that builds its own items."""
     batched = True
     """Whether one adder serves all of an actor's environments, through those two. Otherwise each gets its own."""
     writes_in_chunks = True
@@ -63,14 +66,15 @@ class WindowAdder(BatchAdder):
     Args:
         client: The connection to replay.
         table: The name of the table to write to.
-        span: The most observations that one item covers.
+        item_kind: Builds the items from the windows.
     """
 
+    item_kind: TransitionKind | SequenceKind
     _step_history: History | None = None
 
-    def __init__(self, client: replay.ReplayClient, table: str, span: int) -> None:
+    def __init__(self, client: replay.ReplayClient, table: str, item_kind: TransitionKind | SequenceKind) -> None:
         super().__init__(client, table)
-        self._item_span = span
+        self.item_kind = item_kind
         self._holds_items = False
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -94,14 +98,18 @@ class WindowAdder(BatchAdder):
 
     def write_held(self) -> None:
         """Writes the items that the steps so far complete."""
-        if self._step_history and self._step_history.calls:
-            self._write_items(self._step_history, self._step_history.take_events())
+        history = self._step_history
+        if history is None or not history.calls:
+            return
+        windows = self._completed_windows(history, history.take_events())
+        if windows is not None:
+            self.write(self.item_kind.make(history.stored_steps(), windows))
 
     def add_first_batch(self, observation: Nest, first: np.ndarray) -> None:
         """Starts an episode where `first` is true, after writing what is left of an abandoned one."""
         if self._step_history is None or len(first) != self._step_history.size:
             self.reset()
-            self._step_history = History(observation, len(first), self._item_span)
+            self._step_history = History(observation, len(first), self.item_kind.span)
         self._step_history.add_first(observation, first)
         if self._step_history.is_full or not self._holds_items:
             self.write_held()
@@ -111,7 +119,7 @@ class WindowAdder(BatchAdder):
         history = self._step_history
         if history is None:
             raise not_started()
-        history.add_step(action, step, extras, self._boundaries(step))
+        history.add_step(action, step, extras, self.item_kind.boundaries(step))
         if history.is_full or (not self._holds_items and self._most_items(history)):
             self.write_held()
 
@@ -122,14 +130,10 @@ class WindowAdder(BatchAdder):
             self.write_held()
         self.client.flush()
 
-    def _boundaries(self, step: BatchStep) -> np.ndarray:
-        """The environments in which no window may go past this step."""
-        return step.last
-
     @abc.abstractmethod
     def _most_items(self, history: History) -> int:
         """An upper bound on the items that the held steps complete."""
 
     @abc.abstractmethod
-    def _write_items(self, history: History, events: Events) -> None:
-        """Writes the items that these events complete."""
+    def _completed_windows(self, history: History, events: Events) -> Windows | None:
+        """The windows that these events complete, or None if there are none."""

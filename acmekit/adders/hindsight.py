@@ -9,11 +9,11 @@ import numpy as np
 from acme.types import Transition
 
 from acmekit import protocols, replay, specs
-from acmekit.adders.history import Choice
-from acmekit.adders.n_step import NStepAdder, accumulate
+from acmekit.adders.n_step import NStepAdder
 from acmekit.errors import UsageError
+from acmekit.items import Steps
 from acmekit.specs import ACHIEVED_GOAL, DESIRED_GOAL
-from acmekit.types import BatchStep, Nest, row, stack
+from acmekit.types import BatchStep, Nest, row, stack, unstack
 
 STRATEGIES = ("future", "final", "episode")
 # A long episode is relabelled in pieces, so that one which never ends is still learned from. They grow with the run,
@@ -27,12 +27,13 @@ class _Episode(NamedTuple):
     """An episode so far. It has one observation more than it has steps."""
 
     observations: list[Nest]
-    choices: list[Choice]
+    outcomes: list[Steps]
+    """Each step without its observation."""
     infos: list[Mapping[str, Any]]
 
 
-class _Windows(NamedTuple):
-    """Runs of up to n steps of an episode. `rewards` and `discounts` are `[window, n]`, and count up to `length`."""
+class _Relabelled(NamedTuple):
+    """Windows under new goals. `rewards` and `discounts` are `[window, n_step]`, and count up to `length`."""
 
     start: np.ndarray
     length: np.ndarray
@@ -103,17 +104,17 @@ class HindsightAdder(NStepAdder):
     def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
         """Records one step of each environment, and writes the real transitions and the copies that it completes."""
         super().add_batch(action, step, extras)
-        given = step.observation, Choice(action, step.reward, step.discount, extras)
+        given = step.observation, Steps((), action, step.reward, step.discount, extras)
         for index in np.flatnonzero(step.valid).tolist():
             episode = self._episodes[index]
-            observation, choice = _copied_row(given, index)
+            observation, outcome = _copied_row(given, index)
             episode.observations.append(observation)
-            episode.choices.append(choice)
+            episode.outcomes.append(outcome)
             episode.infos.append(self._goals[index].latest_info(bool(step.last[index])))
             most_steps = min(max(_GROWTH * self._relabelled_steps[index], _FEWEST_STEPS), _MOST_STEPS)
             if step.last[index]:
                 self._write_copies(index)
-            elif len(episode.choices) >= most_steps:
+            elif len(episode.outcomes) >= most_steps:
                 self._write_copies(index)
                 self._episodes[index] = _Episode([observation], [], [])
 
@@ -125,16 +126,16 @@ class HindsightAdder(NStepAdder):
 
     def _write_copies(self, index: int) -> None:
         episode = self._episodes.pop(index, None)
-        if episode is None or not episode.choices:
+        if episode is None or not episode.outcomes:
             return
         self.write_held()  # The real transitions come first, whether or not they are written in chunks.
-        observations, choices = stack(episode.observations), stack(list(episode.choices))
-        steps = len(episode.choices)
+        observations, outcomes = stack(episode.observations), stack(episode.outcomes)
+        steps = len(episode.outcomes)
         self._relabelled_steps[index] += steps
         start = np.arange(steps).repeat(self._new_goals)
         goal_rows = self._goal_rows(start, steps)
-        windows = self._relabelled(self._goals[index], observations, choices, episode.infos, start, goal_rows)
-        copies = self._transitions(observations, choices, windows)
+        windows = self._relabelled(self._goals[index], observations, outcomes, episode.infos, start, goal_rows)
+        copies = self._transitions(observations, outcomes, windows)
         new_goals = row(specs.without_masks(observations)[ACHIEVED_GOAL], goal_rows)
         for observation in (copies.observation, copies.next_observation):
             jax.tree.map(np.copyto, specs.without_masks(observation)[DESIRED_GOAL], new_goals)
@@ -151,47 +152,41 @@ class HindsightAdder(NStepAdder):
         self,
         goal: protocols.Goal,
         observations: Nest,
-        choices: Choice,
+        outcomes: Steps,
         infos: Sequence[Mapping[str, Any]],
         start: np.ndarray,
         goal_rows: np.ndarray,
-    ) -> _Windows:
+    ) -> _Relabelled:
         seen = specs.without_masks(observations)
-        achieved, desired = _rows(goal.decode(seen[ACHIEVED_GOAL])), _rows(goal.decode(seen[DESIRED_GOAL]))
+        achieved = unstack(goal.decode(seen[ACHIEVED_GOAL]))
+        desired = unstack(goal.decode(seen[DESIRED_GOAL]))
         # A termination that the real goal caused does not happen under another. Any other, such as a crash, does.
-        own_discounts = choices.discount.copy()
+        own_discounts = outcomes.discount.copy()
         for step, info in enumerate(infos):
-            terminated = bool(choices.discount[step] == 0)
-            if goal.explains(achieved[step + 1], desired[step], info, float(choices.reward[step]), terminated):
+            terminated = bool(outcomes.discount[step] == 0)
+            if goal.explains(achieved[step + 1], desired[step], info, float(outcomes.reward[step]), terminated):
                 own_discounts[step] = 1
 
+        n_step = self.item_kind.n_step
         length = np.zeros(len(start), int)
-        rewards, discounts = np.zeros((2, len(start), self._n))
+        rewards, discounts = np.zeros((2, len(start), n_step))
         for window, (first, goal_row) in enumerate(zip(start.tolist(), goal_rows.tolist(), strict=True)):
-            for place, step in enumerate(range(first, min(first + self._n, len(infos)))):
-                outcome = achieved[step + 1], achieved[goal_row], infos[step]
-                reward = goal.reward(*outcome)
-                rewards[window, place] = reward
+            for time, step in enumerate(range(first, min(first + n_step, len(infos)))):
+                arguments = achieved[step + 1], achieved[goal_row], infos[step]
+                reward = goal.reward(*arguments)
+                rewards[window, time] = reward
                 length[window] += 1
-                if goal.terminates(*outcome, reward):
+                if goal.terminates(*arguments, reward):
                     break
-                discounts[window, place] = own_discounts[step]
-        return _Windows(start, length, rewards, discounts)
+                discounts[window, time] = own_discounts[step]
+        return _Relabelled(start, length, rewards, discounts)
 
-    def _transitions(self, observations: Nest, choices: Choice, windows: _Windows) -> Transition:
-        rewards = self._clipped(windows.rewards)
-        reward, discount = accumulate(rewards, windows.discounts, windows.length - 1, self._gamma)
-        observation, action, extras = row((observations, choices.action, choices.extras), windows.start)
+    def _transitions(self, observations: Nest, outcomes: Steps, windows: _Relabelled) -> Transition:
+        reward, discount = self.item_kind.returns(windows.rewards, windows.discounts, windows.length)
+        observation, action, extras = row((observations, outcomes.action, outcomes.extras), windows.start)
         next_observation = row(observations, windows.start + windows.length)
-        return Transition(
-            observation, action, reward.astype(np.float32), discount.astype(np.float32), next_observation, extras
-        )
+        return Transition(observation, action, reward, discount, next_observation, extras)
 
 
-def _rows(nest: Nest) -> list[Nest]:
-    leaves, structure = jax.tree.flatten(nest)
-    return [structure.unflatten(one_row) for one_row in zip(*leaves, strict=True)]
-
-
-def _copied_row(nest: Nest, index: int) -> Nest:
-    return jax.tree.map(lambda leaf: np.array(leaf[index]), nest)
+def _copied_row(pytree: Nest, index: int) -> Nest:
+    return jax.tree.map(lambda leaf: np.array(leaf[index]), pytree)

@@ -1,9 +1,10 @@
-"""The recent steps of a batch of environments, from which adders cut their items.
+"""The recent steps of a batch of environments, from which adders cut their windows.
 
-An environment's observations are numbered in the order in which they arrive, and such a number is called a row. The
-action taken on an observation, and what it earned, belong to that observation's row.
+An environment's observations are numbered in the order in which they arrive, and that number is their *position*. The
+action taken on an observation, and what it earned, have the same position. Each environment has a ring buffer, and all
+the rings lie end to end in one array for each field, whose indices are the *rows* of `items.Steps`.
 
-A call to record something only copies its arrays. All index arithmetic is done later, for many calls at once.
+Recording a step only copies its arrays. All index arithmetic is done later, for many calls at once.
 """
 
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import jax
 import numpy as np
 
 from acmekit.errors import UsageError
+from acmekit.items import Steps
 from acmekit.trees import named_leaves
 from acmekit.types import BatchStep, Nest, count_true
 
@@ -24,109 +26,89 @@ class Events(NamedTuple):
 
     environment: np.ndarray
     start: np.ndarray
-    """The row at which the episode began, or that of its latest boundary."""
+    """The position at which the episode began, or that of its latest boundary."""
     end: np.ndarray
-    """The row that the step led to, or the last row of the abandoned episode. That may equal `start`."""
+    """The position that the step led to, or the last one of the abandoned episode. That may equal `start`."""
     is_step: np.ndarray
     is_boundary: np.ndarray
-    """Whether no item may go past `end`."""
+    """Whether no window may go past `end`."""
 
 
-class Choice(NamedTuple):
-    """What was done on an observation, and what that earned."""
-
-    action: Nest
-    reward: np.ndarray
-    discount: np.ndarray
-    extras: Nest
-
-
-class Store:
-    """One nest's values: those of the latest calls as they came, and earlier ones in a ring for each environment.
+class _Store:
+    """One pytree's values: those of the latest calls as they came, and earlier ones in the rings.
 
     Args:
-        name: What an error message calls the nest.
+        name: What an error message calls the pytree.
         example: The value of one call, `[environment, ...]`.
         size: The number of environments.
-        span: The most rows that one item covers.
+        calls: The most calls to hold.
+        ring_length: The rows of each environment's ring.
     """
 
-    def __init__(self, name: str, example: Nest, size: int, span: int) -> None:
+    def __init__(self, name: str, example: Nest, size: int, calls: int, ring_length: int) -> None:
         self._name = name
-        self._names = list(named_leaves(example))
-        leaves, self._structure = jax.tree.flatten(jax.tree.map(np.asarray, example))
-        call_bytes = max(1, sum(leaf.nbytes for leaf in leaves))
-        self.most_calls = max(1, min(_MOST_CALLS, _MOST_HELD_BYTES // call_bytes))
+        self._fields = list(named_leaves(example))
         self._size = size
-        self._length = span + self.most_calls
-        self._ring_starts = self._length * np.arange(size)
-        self._held = [np.zeros((self.most_calls * size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
-        self._rings = [np.zeros((size * self._length, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+        leaves, self._structure = jax.tree.flatten(jax.tree.map(np.asarray, example))
+        self._held = [np.zeros((size * calls, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+        self._rings = [np.zeros((size * ring_length, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
         self.rings = self._structure.unflatten(self._rings)
-        """The values at all places, `[place, ...]`."""
-
-    def places(self, environments: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Where in the rings these rows of these environments are."""
-        return self._ring_starts[environments] + rows % self._length
+        """The pytree of all rows, `[row, ...]`."""
 
     def hold(self, call: int, value: Nest) -> None:
         """Copies the value that a call gave, `[environment, ...]`."""
         leaves, structure = jax.tree_util.tree_flatten(value)
         if structure != self._structure:
-            raise UsageError(f"the {self._name} had the fields {self._names}, and now has {list(named_leaves(value))}.")
-        sources = slice(call * self._size, (call + 1) * self._size)
+            now = list(named_leaves(value))
+            raise UsageError(f"the {self._name} had the fields {self._fields}, and now has {now}.")
+        slots = slice(call * self._size, (call + 1) * self._size)
         for index, leaf in enumerate(map(np.asarray, leaves)):
             if leaf.dtype != self._held[index].dtype:
-                self._make_room_for(leaf.dtype, index)
-            self._held[index][sources] = leaf
+                self._widen(index, leaf.dtype)
+            self._held[index][slots] = leaf
 
-    def _make_room_for(self, dtype: np.dtype, index: int) -> None:
-        """Widens a leaf, so that a first value such as the integer 0 does not round the later ones."""
+    def _widen(self, index: int, dtype: np.dtype) -> None:
+        """Promotes a leaf's dtype, so that a first value such as the integer 0 does not round the later ones."""
         if not np.can_cast(dtype, self._held[index].dtype):
             wider = np.promote_types(dtype, self._held[index].dtype)
             self._held[index] = self._held[index].astype(wider)
             self._rings[index] = self._rings[index].astype(wider)
             self.rings = self._structure.unflatten(self._rings)
 
-    def keep(self, sources: np.ndarray, environments: np.ndarray, rows: np.ndarray) -> None:
-        """Moves held values to these rows of these environments. A source is call × environments + environment."""
-        places = self.places(environments, rows)
+    def move_to_rings(self, slots: np.ndarray, rows: np.ndarray) -> None:
+        """Moves held values to these rows. A value's slot is call × environments + environment."""
         for ring, held in zip(self._rings, self._held, strict=True):
-            ring[places] = held.take(sources, 0)
-
-    def get(self, environments: np.ndarray, rows: np.ndarray) -> Nest:
-        """A copy of these rows of these environments, whose shape becomes the leading axes."""
-        places = self.places(environments, rows)
-        return self._structure.unflatten([ring.take(places, 0) for ring in self._rings])
+            ring[rows] = held.take(slots, 0)
 
 
 class History:
-    """A ring of rows for each environment, and the calls that have not yet been worked into them.
+    """A ring buffer of steps for each environment, and the calls that have not yet been moved into the rings.
 
     Args:
-        observation: A batch of observations, which gives the number of environments and the layout.
+        observation: A batch of observations, which gives the layout.
         size: The number of environments.
-        span: The most rows that one item covers.
+        span: The most positions that one window covers.
 
     Attributes:
         calls: The number of calls that are held.
         step_calls: How many of them gave steps.
         steps: The environment steps among them.
         boundaries: How many of those steps reach a boundary.
-        latest: Each environment's newest row, apart from those calls.
-        start: The row of each environment's latest boundary, apart from those calls.
+        latest: Each environment's newest position, apart from those calls.
+        start: The position of each environment's latest boundary, apart from those calls.
     """
 
     def __init__(self, observation: Nest, size: int, span: int) -> None:
         self.size = size
-        self._span = span
-        self.observations = Store("observation", observation, size, span)
-        self._most_calls = 1
-        """How many calls can be held. Only the first step shows how large they are."""
-        self.choices: Store | None = None
         self.calls = self.step_calls = self.steps = self.boundaries = 0
         self.latest = np.zeros(size, int)
         self.start = np.zeros(size, int)
+        self._window = np.arange(span)
+        # Only the first step shows how many calls fit. Until then, the rings hold just the first observations.
+        self._most_calls = self._ring_length = 1
+        self._observations = _Store("observation", observation, size, calls=1, ring_length=1)
+        self._outcomes: _Store | None = None
+        """Every field of `Steps` but the observation."""
         self._is_step = np.zeros(_MOST_CALLS, bool)
         self._is_given = np.zeros((_MOST_CALLS, size), bool)
         self._is_boundary = np.zeros((_MOST_CALLS, size), bool)
@@ -138,16 +120,28 @@ class History:
         """Whether `take_events` has to come before the next call."""
         return self.calls == self._most_calls
 
+    def stored_steps(self) -> Steps:
+        """The rings. The windows of the latest events can be read there until `take_events` is called again."""
+        assert self._outcomes is not None, "no window is complete before the first step"
+        return Steps(self._observations.rings, *self._outcomes.rings[1:])
+
+    def rows(self, environments: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """The rows, `[window, span]`, of windows that begin at these positions in these environments."""
+        return self._row_of(environments[:, None], first[:, None] + self._window)
+
+    def _row_of(self, environments: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return environments * self._ring_length + positions % self._ring_length
+
     def add_first(self, observation: Nest, first: np.ndarray) -> None:
         """Starts an episode where `first` is true, which abandons any that is under way there."""
-        self.observations.hold(self.calls, observation)
-        self._note_call(False, first, True)
+        self._observations.hold(self.calls, observation)
+        self._count_call(is_step=False, is_given=first, is_boundary=True)
         self._has_ended[first] = False
         self._has_any_ended = count_true(self._has_ended) > 0
 
     def abandon(self) -> None:
         """Abandons every episode."""
-        self._note_call(False, True, True)
+        self._count_call(is_step=False, is_given=True, is_boundary=True)
         self._has_ended[:] = True
         self._has_any_ended = True
 
@@ -155,13 +149,11 @@ class History:
         """Records a step of the environments where it is valid. `is_boundary` includes the ends of episodes."""
         if len(step.valid) != self.size or (self._has_any_ended and count_true(self._has_ended & step.valid)):
             raise not_started()
-        choice = Choice(action, step.reward, step.discount, extras)
-        if self.choices is None:
-            self.choices = Store("step", choice, self.size, self._span)
-            self._most_calls = min(self.observations.most_calls, self.choices.most_calls)
-        self.choices.hold(self.calls, choice)
-        self.observations.hold(self.calls, step.observation)
-        self._note_call(True, step.valid, is_boundary)
+        outcome = Steps((), action, step.reward, step.discount, extras)
+        outcomes = self._outcomes or self._allocate(outcome)
+        outcomes.hold(self.calls, outcome)
+        self._observations.hold(self.calls, step.observation)
+        self._count_call(True, step.valid, is_boundary)
         self.steps += count_true(step.valid)
         self.step_calls += 1
         if boundaries := count_true(is_boundary):
@@ -169,14 +161,27 @@ class History:
             self._has_ended |= step.last
             self._has_any_ended = True
 
-    def _note_call(self, is_step: bool, is_given: np.ndarray | bool, is_boundary: np.ndarray | bool) -> None:
+    def _allocate(self, outcome: Steps) -> _Store:
+        """Gives the rings their full size, and returns the store for outcomes like this one."""
+        observation = self._observations.rings
+        self._most_calls = min(_calls_that_fit(observation), _calls_that_fit(outcome))
+        self._ring_length = len(self._window) + self._most_calls
+        sizes = self.size, self._most_calls, self._ring_length
+        self._outcomes = _Store("step", outcome, *sizes)
+        self._observations = _Store("observation", observation, *sizes)
+        self._observations.hold(0, observation)
+        environments = np.arange(self.size)
+        self._observations.move_to_rings(environments, self._row_of(environments, self.latest))
+        return self._outcomes
+
+    def _count_call(self, is_step: bool, is_given: np.ndarray | bool, is_boundary: np.ndarray | bool) -> None:
         self._is_step[self.calls] = is_step
         self._is_given[self.calls] = is_given
         self._is_boundary[self.calls] = is_boundary
         self.calls += 1
 
     def take_events(self) -> Events:
-        """Works the held calls into the rings. The rows of their events' items can be read until the next time."""
+        """Moves the held calls into the rings, and returns what happened in them."""
         is_one_step = self.calls == self.step_calls == 1
         events = self._take_one_step() if is_one_step else self._take_calls()
         self.calls = self.step_calls = self.steps = self.boundaries = 0
@@ -185,26 +190,26 @@ class History:
     def _take_calls(self) -> Events:
         is_given = self._is_given[: self.calls]
         is_boundary = self._is_boundary[: self.calls] & is_given
-        rows = self.latest + is_given.cumsum(0)
-        starts = np.maximum.accumulate(np.concatenate([self.start[None], rows * is_boundary]))
-        self.latest = rows[-1]
+        positions = self.latest + is_given.cumsum(0)
+        starts = np.maximum.accumulate(np.concatenate([self.start[None], positions * is_boundary]))
+        self.latest = positions[-1]
         self.start = starts[-1]
 
-        sources = is_given.ravel().nonzero()[0]
-        calls, environments = np.divmod(sources, self.size)
-        reached = rows.take(sources)
+        slots = is_given.ravel().nonzero()[0]
+        calls, environments = np.divmod(slots, self.size)
+        reached = positions.take(slots)
         before = reached - 1
-        self._keep(sources, environments, before, reached)
+        self._move_to_rings(slots, environments, before, reached)
         is_step = self._is_step[calls]
         end = np.where(is_step, reached, before)
-        return Events(environments, starts.take(sources), end, is_step, is_boundary.take(sources))
+        return Events(environments, starts.take(slots), end, is_step, is_boundary.take(slots))
 
     def _take_one_step(self) -> Events:
         """What `_take_calls` would do, in half the time, for an adder that writes after every step."""
         environments = self._is_given[0].nonzero()[0]
         before = self.latest[environments]
         reached = before + 1
-        self._keep(environments, environments, before, reached)
+        self._move_to_rings(environments, environments, before, reached)
         is_step = np.ones(len(environments), bool)
         events = Events(environments, self.start[environments], reached, is_step, self._is_boundary[0][environments])
         self.latest[environments] = reached
@@ -212,10 +217,18 @@ class History:
             self.start[environments[events.is_boundary]] = reached[events.is_boundary]
         return events
 
-    def _keep(self, sources: np.ndarray, environments: np.ndarray, before: np.ndarray, reached: np.ndarray) -> None:
-        self.observations.keep(sources, environments, reached)
-        if self.choices:  # A call that starts an episode leaves rubbish in the row before, on which nobody acted.
-            self.choices.keep(sources, environments, before)
+    def _move_to_rings(
+        self, slots: np.ndarray, environments: np.ndarray, before: np.ndarray, reached: np.ndarray
+    ) -> None:
+        ring_starts = environments * self._ring_length
+        self._observations.move_to_rings(slots, ring_starts + reached % self._ring_length)
+        if self._outcomes:  # A call that starts an episode leaves rubbish in the row before, on which nobody acted.
+            self._outcomes.move_to_rings(slots, ring_starts + before % self._ring_length)
+
+
+def _calls_that_fit(value: Nest) -> int:
+    call_bytes = max(1, sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(value)))
+    return max(1, min(_MOST_CALLS, _MOST_HELD_BYTES // call_bytes))
 
 
 def not_started() -> UsageError:

@@ -1,4 +1,4 @@
-"""Unrolls: a fixed number of consecutive steps, whatever episodes they belong to."""
+"""The adder of unrolls: a fixed number of consecutive steps, whatever episodes they belong to."""
 
 import jax
 import numpy as np
@@ -6,8 +6,8 @@ import numpy as np
 from acmekit import replay, specs
 from acmekit.adders.base import BatchAdder
 from acmekit.adders.history import not_started
-from acmekit.errors import UsageError
-from acmekit.types import BatchStep, Nest, Unroll
+from acmekit.items import UnrollKind
+from acmekit.types import BatchStep, Nest, Unroll, stack
 
 
 class UnrollAdder(BatchAdder):
@@ -21,11 +21,11 @@ class UnrollAdder(BatchAdder):
         table: The name of the table to write to.
     """
 
+    item_kind: UnrollKind
+
     def __init__(self, client: replay.ReplayClient, length: int, table: str = "priority_table") -> None:
-        if length < 1:
-            raise UsageError(f"length must be at least 1, but it is {length}.")
         super().__init__(client, table)
-        self._length = length
+        self.item_kind = UnrollKind(length)
         self._observation: Nest = None
         self._steps: list[Unroll] = []
         """Copies of the steps so far, each `[environment, ...]`."""
@@ -62,7 +62,7 @@ class UnrollAdder(BatchAdder):
         copied = structure.unflatten(map(np.array, leaves))
         self._steps.append(copied._replace(observation=self._observation))
         self._observation = copied.next_observation
-        if len(self._steps) == self._length:
+        if len(self._steps) == self.item_kind.length:
             self._write_unrolls()
 
     def reset(self) -> None:
@@ -70,13 +70,12 @@ class UnrollAdder(BatchAdder):
         if self._steps:
             self._steps[-1].last[:] = True
             padding = jax.tree.map(np.zeros_like, self._steps[-1])
-            self._steps += [padding] * (self._length - len(self._steps))
+            self._steps += [padding] * (self.item_kind.length - len(self._steps))
             self._write_unrolls()
         self._observation = None
         self.client.flush()
 
     def _write_unrolls(self) -> None:
-        # For many small arrays, this takes a fraction of the time of `np.stack`.
-        unrolls = jax.tree.map(lambda *leaves: np.array(leaves).swapaxes(0, 1), *self._steps)
+        steps = stack(self._steps)
         self._steps = []
-        self.write(unrolls)
+        self.write(self.item_kind.make(steps))
