@@ -2,13 +2,12 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from acmekit.system.devices import cpu_flags
 from acmekit.trees import Nest
 
 __all__: list[str] = []
@@ -32,10 +31,9 @@ def options_for_acting() -> dict[str, Any]:
     return _if_accepted(xla_backend_optimization_level=1, xla_cpu_scheduler_type="CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
 
 
-def options_for_learning() -> dict[str, Any]:
+def options_for_learning(cpu_flags: Collection[str]) -> dict[str, Any]:
     """The keywords of `jax.jit` for a learner's step. Optimising beyond level 2 only makes it slower to compile."""
-    flags = cpu_flags()
-    if "avx2" in flags and "avx512f" not in flags:
+    if "avx2" in cpu_flags and "avx512f" not in cpu_flags:
         # This leaves convolutions to Eigen, which is faster at them than YNNPACK on such a CPU.
         for_ynnpack = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
         return _if_accepted(xla_backend_optimization_level=2, xla_cpu_experimental_ynn_fusion_type=for_ynnpack)
@@ -57,9 +55,9 @@ def _if_accepted(**options: str | int) -> dict[str, Any]:
 
 
 @jax.jit
-def copied_to_device(nest: Nest) -> Nest:
+def copied_to_device(pytree: Nest) -> Nest:
     """Copies that XLA allocated, and so may be donated. For many leaves, it takes half the time of `jax.device_put`."""
-    return jax.tree.map(jnp.copy, nest)
+    return jax.tree.map(jnp.copy, pytree)
 
 
 def compiled_for_few_calls(function: Callable[..., Result], *example: Nest) -> Callable[..., Result]:

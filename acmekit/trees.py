@@ -25,6 +25,15 @@ def named_leaves(nest: Nest) -> dict[str, Any]:
     return {_path_name(path): leaf for path, leaf in leaves_with_paths}
 
 
+def key_suffix(prefix: str, path: Sequence[object]) -> str | None:
+    """The rest of the dictionary key that starts with `prefix`, in a JAX key path. None if it has no such key."""
+    for entry in path:
+        name = getattr(entry, "key", None)
+        if isinstance(name, str) and name.startswith(prefix):
+            return name.removeprefix(prefix)
+    return None
+
+
 def unflattener(nest: Nest) -> Callable[[Sequence[object]], Nest]:
     """A function that puts a list of leaves, in dm-tree's and Reverb's order, into the structure of `nest`.
 

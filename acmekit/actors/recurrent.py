@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmekit import rewards, specs
+from acmekit import specs
 from acmekit.actors.policy import Policy, PolicyInput, PolicyOutput
 from acmekit.networks import SequenceNetworks, StepInputs
 from acmekit.networks.recurrent import no_action
-from acmekit.types import CORE_STATE, TYPICAL_REWARD, Nest
+from acmekit.normalisers import rewards
+from acmekit.types import CORE_STATE, REWARD_STATISTICS, TYPICAL_REWARD, Nest
 
 
 def sequence_policy(
@@ -41,8 +42,8 @@ def sequence_policy(
 
     def run_network(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array | None) -> tuple[Nest, Nest]:
         reward = inputs.reward
-        if rewards.REWARD_STATISTICS in params:  # The network was trained on normalised ones.
-            reward = rewards.step_reward(params[rewards.REWARD_STATISTICS], reward)
+        if REWARD_STATISTICS in params:  # The network was trained on normalised ones.
+            reward = rewards.step_reward(params[REWARD_STATISTICS], reward)
         reward = jnp.where(jnp.isnan(reward), params.get(TYPICAL_REWARD, 0.0), reward)
         seen = StepInputs(inputs.observation, state["action"], reward, jnp.ones(reward.shape, bool))
         if not networks.is_recurrent:

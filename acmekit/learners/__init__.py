@@ -1,15 +1,16 @@
-"""The one learner, which trains any named parts on any losses, and the pieces that agents' losses share."""
+"""The learner that every agent shares: `LearnerCore` is its pure computation, and `Learner` runs that on a host."""
 
+from acmekit.learners.core import LearnerCore
 from acmekit.learners.learner import Learner
-from acmekit.learners.minibatches import Minibatcher, Minibatches, shuffled_epochs
-from acmekit.learners.update import Loss, Losses, Part, adam
+from acmekit.learners.parts import Loss, Losses, Minibatcher, Minibatches, Part, adam, shuffled_epochs
 from acmekit.learners.wrapper import LearnerWrapper
-from acmekit.rewards import RewardNormaliser
+from acmekit.normalisers.rewards import RewardNormaliser
 from acmekit.types import Batch, LossOutput, Parameters
 
 __all__ = [
     "Batch",
     "Learner",
+    "LearnerCore",
     "LearnerWrapper",
     "Loss",
     "LossOutput",

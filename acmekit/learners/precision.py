@@ -8,7 +8,6 @@ and a loss's own arithmetic, which multiplies data by data or by constants, stay
 """
 
 import enum
-import logging
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -19,13 +18,9 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var, primitives
 
 from acmekit.errors import UsageError
 from acmekit.learners import jaxprs
-from acmekit.learners.update import Loss
+from acmekit.learners.parts import Loss
 from acmekit.settings import spelled
-from acmekit.system.devices import cpu_lacks_bfloat16
-from acmekit.system.logs import warn_once
 from acmekit.types import Batch, LossOutput, Nest, Parameters
-
-_log = logging.getLogger(__name__)
 
 # JAX also calls this precision "bfloat16". A product that asks for none has None.
 _MARK = (jax.lax.Precision.DEFAULT, jax.lax.Precision.DEFAULT)
@@ -70,16 +65,6 @@ def round_marked(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
             f"other than with a precision of its own.\nLeave out {spelled('mixed_precision')}."
         )
     return rounded
-
-
-def warn_if_slower() -> None:
-    """Says so if this machine has to do bfloat16 products in float32."""
-    if jax.default_backend() != "cpu":
-        return
-    if cpu_lacks_bfloat16():
-        warn_once(_log, "mixed precision is slower than float32 on this CPU, which has no bfloat16 instructions")
-    elif jax.__version_info__ < (0, 7):
-        warn_once(_log, "mixed precision gains no speed on a CPU with JAX %s; it needs a newer one", jax.__version__)
 
 
 def _rounding(equation: JaxprEqn) -> Callable[..., jax.Array] | None:

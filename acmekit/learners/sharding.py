@@ -28,32 +28,25 @@ class BatchSharding:
         """The sharding that gives every device the whole array."""
         self._by_item = NamedSharding(mesh, PartitionSpec(None, "batch"))
 
-    def replicate(self, nest: Nest) -> Nest:
+    def replicate(self, pytree: Nest) -> Nest:
         """The arrays, whole on every device."""
-        return jax.device_put(nest, self.replicated)
+        return jax.device_put(pytree, self.replicated)
 
-    def on_first_device(self, nest: Nest) -> Nest:
+    def on_first_device(self, pytree: Nest) -> Nest:
         """The arrays on one device, so that a function of them runs only there."""
-        return jax.device_put(nest, self._devices[0])
+        return jax.device_put(pytree, self._devices[0])
 
-    def split(self, element: Batch, updates: int) -> Batch:
-        """A dataset element's batches, each shared among the devices.
+    def shard(self, batches: Batch) -> Batch:
+        """Arrays of shape `[update, batch, ...]`, sharded along the batch. One that does not divide is replicated.
 
-        Args:
-            element: NumPy arrays, `[updates × batch, ...]`.
-            updates: The number of batches in it.
-
-        Returns:
-            Arrays of shape `[updates, batch, ...]`, sharded along the batch. One that does not divide is replicated.
+        Sharding a flat super-batch would give each device whole updates, which the devices would then have to exchange.
         """
-        # Sharding the flat axis would give each device whole updates, which the devices would then have to exchange.
-        batches = jax.tree.map(lambda leaf: _by_update(leaf, updates), element)
         if not self._divides(batches.probability):
             warn_once(
                 _log,
                 "a dataset element of %s items cannot be split over %s devices, so each computes all of it; "
                 "have make_dataset_iterator yield batch_size items or a multiple",
-                len(element.probability),
+                batches.probability.size,
                 len(self._devices),
             )
         shardings = jax.tree.map(lambda leaf: self._by_item if self._divides(leaf) else self.replicated, batches)
@@ -61,12 +54,6 @@ class BatchSharding:
 
     def _divides(self, leaf: np.ndarray) -> bool:
         return leaf.ndim > 1 and leaf.shape[1] % len(self._devices) == 0
-
-
-def _by_update(leaf: np.ndarray, updates: int) -> np.ndarray:
-    if updates == 1:  # Such an element may hold an array with no axis of items.
-        return leaf[None]
-    return leaf.reshape(updates, -1, *leaf.shape[1:])
 
 
 def over_local_devices(batch_size: int) -> BatchSharding | None:

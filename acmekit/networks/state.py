@@ -8,27 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 import jax
 import jax.numpy as jnp
 
+from acmekit.trees import key_suffix
 from acmekit.types import BATCH_STATISTICS, OBSERVATION_STATISTICS, Nest
 
 HAIKU_STATE = "state:"
 """What the name of a module starts with when its entries come from `hk.get_state`, as batch norm's averages do."""
 
 
-def name_after(prefix: str, path: Sequence[object]) -> str | None:
-    """The rest of the name that starts with `prefix`, in a JAX key path. None if it has no such name."""
-    for entry in path:
-        name = getattr(entry, "key", None)
-        if isinstance(name, str) and name.startswith(prefix):
-            return name.removeprefix(prefix)
-    return None
-
-
 def _is_state(path: Sequence[object]) -> bool:
-    return _is_layer_state(path) or name_after(OBSERVATION_STATISTICS, path) is not None
+    return _is_layer_state(path) or key_suffix(OBSERVATION_STATISTICS, path) is not None
 
 
 def _is_layer_state(path: Sequence[object]) -> bool:
-    return name_after(HAIKU_STATE, path) is not None or name_after(BATCH_STATISTICS, path) == ""
+    return key_suffix(HAIKU_STATE, path) is not None or key_suffix(BATCH_STATISTICS, path) == ""
 
 
 def has_layer_state(params: Nest) -> bool:
@@ -53,7 +45,7 @@ def with_state_of(source: Nest, params: Nest) -> Nest:
 
 def with_observation_statistics_of(source: Nest, params: Nest) -> Nest:
     """All of `params`, except that the statistics of observations are those of `source`."""
-    return _choose(lambda path: name_after(OBSERVATION_STATISTICS, path) is not None, source, params)
+    return _choose(lambda path: key_suffix(OBSERVATION_STATISTICS, path) is not None, source, params)
 
 
 def _choose(is_from_source: Callable[[Sequence[object]], bool], source: Nest, params: Nest) -> Nest:

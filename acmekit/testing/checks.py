@@ -10,14 +10,13 @@ from acmekit import protocols
 from acmekit.acme_compat import AdaptedLearner
 from acmekit.envs import EnvironmentBatch
 from acmekit.errors import AcmekitError
-from acmekit.networks.state import HAIKU_STATE, OBSERVATION_STATISTICS
+from acmekit.networks.state import HAIKU_STATE
 from acmekit.replay import ReplayClient, TableInfo, signatures
-from acmekit.rewards import REWARD_STATISTICS
 from acmekit.runs import packing
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.weights import HeldVariables
 from acmekit.trees import Nest, named_leaves
-from acmekit.types import ActorContext, Counts
+from acmekit.types import OBSERVATION_STATISTICS, REWARD_STATISTICS, ActorContext, Counts
 
 _RATIO_TOLERANCE = 1.25
 # Acme's own actors fetch once in this many calls of `update`.

@@ -12,8 +12,9 @@ import pytest
 from helpers import left_to_3_13
 
 from acmekit.compiling import options_for_learning
-from acmekit.learners import Batch, Learner, LossOutput, Parameters, Part, convolutions, jaxprs, products
+from acmekit.learners import Batch, Learner, LossOutput, Parameters, Part, convolutions, jaxprs, matmuls
 from acmekit.replay import ReplaySample, SampleInfo
+from acmekit.system.devices import cpu_flags
 
 
 def assert_same_when_edited(edit, product, left_shape, right_shape):
@@ -25,7 +26,7 @@ def assert_same_when_edited(edit, product, left_shape, right_shape):
     operands = [random.standard_normal(shape, np.float32) for shape in (left_shape, right_shape)]
     plain = jax.make_jaxpr(with_gradients)(*operands)
     assert edit(plain) is not plain
-    results = jax.jit(jaxprs.edited(with_gradients, [edit]), **options_for_learning())(*operands)
+    results = jax.jit(jaxprs.edited(with_gradients, [edit]), **options_for_learning(cpu_flags()))(*operands)
     for got, expected in zip(*map(jax.tree.leaves, (results, jax.jit(with_gradients)(*operands))), strict=True):
         assert got.shape == expected.shape
         np.testing.assert_allclose(got, expected, atol=5e-4)
@@ -56,7 +57,7 @@ def test_a_convolution_and_its_gradients_keep_their_numbers(image, kernel, strid
     [((5, 1), 1), ((5, 9), 1), ((5, 3), 9), ((2, 3, 2), 3), ((2, 3, 9), 9), ((2, 32), 8), ((2, 3, 32), 9)],
 )
 def test_a_dense_layer_and_its_gradients_keep_their_numbers(inputs, outputs):
-    assert_same_when_edited(products.fast_on_cpu, jnp.dot, inputs, (inputs[-1], outputs))
+    assert_same_when_edited(matmuls.fast_on_cpu, jnp.dot, inputs, (inputs[-1], outputs))
 
 
 def plainly(layer):

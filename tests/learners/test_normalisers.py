@@ -12,18 +12,21 @@ from hypothesis import strategies as st
 from acmekit import specs
 from acmekit.errors import UsageError
 from acmekit.learners import RewardNormaliser
-from acmekit.learners.observations import with_observed
 from acmekit.networks import as_network, encode, normalised
-from acmekit.networks.images import image_axes
-from acmekit.rewards import unit_of
+from acmekit.normalisers import observation_updates
+from acmekit.normalisers.rewards import unit_of
 from acmekit.types import Batch, Sequence
 
 KEY = jax.random.PRNGKey(0)
 seeded = settings(max_examples=8, derandomize=True, deadline=None, database=None)
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 units = st.integers(-12, 12).map(lambda power: 10.0**power)
-observe = jax.jit(with_observed)
 take_in = jax.jit(RewardNormaliser.updated, static_argnums=0)
+
+
+@jax.jit
+def observe(params, batch):
+    return observation_updates.updated(params, lambda: observation_updates.measure(params, batch))
 
 
 def transitions(observation=(), reward=None, discount=None, probability=None):
@@ -184,7 +187,7 @@ def test_a_part_of_the_observation_without_its_path_is_refused():
 )
 def test_an_image_of_any_size_and_layout_comes_to_a_moderate_number_of_features(shape, dtype, axes):
     spec = specs.Array(shape, dtype)
-    assert image_axes(spec) == axes
+    assert specs.image_axes(spec) == axes
     network = as_network(lambda observation: encode(spec, observation, "auto", normalise=True))
     example = specs.zeros(spec, 1)
     features = jax.eval_shape(lambda: network.apply(network.init(KEY, example), example))

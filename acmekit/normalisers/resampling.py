@@ -4,8 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-__all__: list[str] = []
-
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -18,5 +16,5 @@ def experience_weights(probability: jax.Array, is_real: jax.Array) -> jax.Array:
 def representative_indices(weights: jax.Array, count: int) -> jax.Array:
     """Indices that follow the weights. They are spread evenly, and fall in step with no unroll's length."""
     cumulative = jnp.cumsum(weights)
-    places = np.float32(np.arange(1, count + 1) * _GOLDEN_RATIO % 1)
-    return jnp.searchsorted(cumulative, places * cumulative[-1], side="right", method="compare_all")
+    fractions = np.float32(np.arange(1, count + 1) * _GOLDEN_RATIO % 1)
+    return jnp.searchsorted(cumulative, fractions * cumulative[-1], side="right", method="compare_all")

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from acmekit import specs
-from acmekit.networks.images import image_axes
 
 _MOST_DEVIATIONS = 10.0
 
 
-def are_moments(array: jax.Array) -> bool:
+def holds_moments(array: jax.Array) -> bool:
     """Whether a normaliser's array, `[..., row, element]`, is of this kind."""
     return array.shape[-2] == 3
 
@@ -20,7 +19,7 @@ def are_moments(array: jax.Array) -> bool:
 def standardised(spec: specs.Array, array: jax.Array, observation: jax.Array) -> jax.Array:
     """An observation in clipped standard deviations from the mean, which an image has for each channel."""
     _, mean, variance = array.reshape(3, *spec.shape)
-    if axes := image_axes(spec):
+    if axes := specs.image_axes(spec):
         channel_mean = mean.mean(axes, keepdims=True)
         variance = jnp.mean(variance + (mean - channel_mean) ** 2, axes, keepdims=True)
         mean = channel_mean

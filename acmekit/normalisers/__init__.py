@@ -1,0 +1,10 @@
+"""Running statistics that take a task's observations and rewards out of their units. Everything here is pure.
+
+| Module | Holds |
+|---|---|
+| `observations` | `normalised`, the layer that networks call |
+| `observation_updates` | How the learner moves that layer's statistics |
+| `rewards` | `RewardNormaliser`, which scales the rewards that losses are given |
+| `resampling` | The correction for prioritised sampling, which both use |
+| `format_1` | The observation normaliser that older runs keep |
+"""

@@ -1,0 +1,228 @@
+"""Moves the statistics of `normalised` towards a batch, wherever they lie among the weights.
+
+It takes two steps. `measure` draws a sample of the batch's observations and sorts it, which is the costly part.
+`updated` blends those measurements into each normaliser's statistics.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acmekit import items, specs
+from acmekit.errors import UsageError
+from acmekit.normalisers import format_1
+from acmekit.normalisers.observations import Statistics
+from acmekit.normalisers.resampling import experience_weights, representative_indices
+from acmekit.trees import key_suffix, named_leaves
+from acmekit.types import OBSERVATION_STATISTICS, Batch, Nest
+
+# A sample has fewer observations if they are large, so that images add little to an update.
+_NUMBERS_IN_SAMPLE = 2**13
+_FEWEST_OBSERVATIONS = 16
+_MOST_OBSERVATIONS = 256
+
+# The 25%, 50% and 95% quantiles of a normal distribution's absolute deviations.
+_NORMAL_QUARTILE = 0.3186
+_NORMAL_MEDIAN = 0.6745
+_NORMAL_TAIL = 1.96
+
+_MOST_FLATTENING = 5.0
+_FULLY_MAGNIFIED_ELEMENTS = 3
+_SMALLEST_SCALE = 1e-30
+_LEAST_SHARE = 0.01  # Of the newest sample in the statistics, so that they forget.
+
+
+class _Spread(NamedTuple):
+    """Robust estimates of a sample's mean and standard deviation. Each field is `[element]`."""
+
+    centre: jax.Array
+    typical: jax.Array
+    """The standard deviation, judged by the median deviation."""
+    tail: jax.Array
+    """The standard deviation, judged by the 95% quantile."""
+    varies: jax.Array
+
+
+class Measurement(NamedTuple):
+    """What a batch shows of one leaf of the observation."""
+
+    sample: jax.Array
+    """`[observation, element]`"""
+    is_real: jax.Array
+    """False if the batch has only padding or absent agents there."""
+    spread: _Spread | None
+    """None for bytes that share one scale."""
+    other_elements: int
+    """The number of elements in the observation's other leaves."""
+    other_deviation: jax.Array | float
+    """The largest standard deviation among those."""
+
+
+def measure(params: Nest, batch: Batch) -> dict[str, Measurement]:
+    """A measurement of each leaf of the observation that a network in `params` normalises, by its path."""
+    sizes = {path: array.shape[-1] for (_, path), array in _statistics_in(params).items()}
+    if not sizes:
+        return {}
+    observation = specs.without_masks(getattr(batch.data, "observation", ()))
+    leaves = {path: leaf for path, leaf in named_leaves(observation).items() if leaf.size}
+    if specs.is_team(observation):
+        del leaves[specs.PRESENCE]
+    for path in sizes.keys() - leaves.keys():
+        raise _not_in_items(path)
+    samples = {path: _sample(batch, path, leaf) for path, leaf in leaves.items()}
+
+    measurements = {}
+    for path, size in sizes.items():
+        sample, is_real = samples[path]
+        spread = None if _is_bytes(sample) and size == 1 else _spread(sample.astype(jnp.float32))
+        others = [other for name, (other, _) in samples.items() if name != path]
+        measurements[path] = Measurement(sample, is_real, spread, *_size_and_deviation(others))
+    return measurements
+
+
+def updated(params: Nest, measure: Callable[[], dict[str, Measurement]], is_due: jax.Array | bool = True) -> Nest:
+    """The weights of any networks, with new statistics of observations.
+
+    Args:
+        params: The weights.
+        measure: Gives the measurements. It is computed only when the update is due.
+        is_due: Where this is false, nothing changes.
+    """
+    old = _statistics_in(params)
+    if not old:
+        return params
+
+    def blended() -> dict[tuple[int, str], jax.Array]:
+        measurements = measure()
+        return {(index, path): _blended(array, path, measurements[path]) for (index, path), array in old.items()}
+
+    leaves, structure = jax.tree.flatten(params)
+    for (index, _), array in jax.lax.cond(is_due, blended, lambda: old).items():
+        leaves[index] = array
+    return structure.unflatten(leaves)
+
+
+def _statistics_in(params: Nest) -> dict[tuple[int, str], jax.Array]:
+    """Each normaliser's array, by its index among the leaves and the path of the observation that it normalises."""
+    found = {}
+    for index, (key_path, leaf) in enumerate(jax.tree_util.tree_leaves_with_path(params)):
+        path = key_suffix(OBSERVATION_STATISTICS, key_path)
+        if path is not None and leaf.size:
+            found[index, path] = leaf
+    return found
+
+
+def _not_in_items(path: str) -> UsageError:
+    return UsageError(
+        f"a network normalises an input that the items do not hold at {f'observation/{path}'.rstrip('/')}.\n"
+        "For a part of the observation, give its path to encode or normalised. Otherwise pass normalise=False."
+    )
+
+
+def _is_bytes(sample: jax.Array) -> bool:
+    return sample.dtype == jnp.uint8
+
+
+def _sample(batch: Batch, path: str, leaf: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Observations, `[observation, element]`, that stand for the experience, and whether any is real."""
+    weights = experience_weights(batch.probability, items.real_observations(batch.data, path))
+    observations = leaf.reshape(len(weights), -1)
+    count = min(max(_NUMBERS_IN_SAMPLE // observations.shape[1], _FEWEST_OBSERVATIONS), _MOST_OBSERVATIONS)
+    return observations[representative_indices(weights, min(count, 2 * len(weights)))], weights.any()
+
+
+def _size_and_deviation(samples: list[jax.Array]) -> tuple[int, jax.Array | float]:
+    """The number of elements in these samples, and their largest standard deviation. Bytes count as one of size 1."""
+    if not samples:
+        return 0, 0.0
+    size = sum(1 if _is_bytes(sample) else sample.shape[1] for sample in samples)
+    deviations = [1.0 if _is_bytes(sample) else sample.astype(jnp.float32).std(0).max() for sample in samples]
+    return size, jnp.array(deviations).max()
+
+
+def _spread(sample: jax.Array) -> _Spread:
+    count = len(sample)
+    ordered = jnp.sort(sample, axis=0)
+    median = ordered[count // 2]
+    middle_half = ordered[count // 4 : count - count // 4]
+    centre = median + jnp.mean(middle_half - median, axis=0)  # In this form a constant is its own centre, exactly.
+
+    # Deviations of zero are left out, so that an element which is seldom on is measured by its size when it is.
+    deviations = jnp.sort(jnp.abs(sample - median), axis=0)
+    typical = _quantile(deviations, deviations > 0, 0.5) / _NORMAL_MEDIAN
+    tail = _quantile(deviations, deviations > 0, 0.95) / _NORMAL_TAIL
+
+    # Readings near zero stay readable, however often a far code for "no reading" stands in for them.
+    sizes = jnp.sort(jnp.abs(sample), axis=0)
+    small = _quantile(sizes, jnp.diff(sizes, axis=0, prepend=0) > 0, 0.25) / _NORMAL_QUARTILE
+    would_be_flattened = jnp.abs(centre) + typical > _MOST_FLATTENING * small
+    centre = jnp.where(would_be_flattened, 0.0, centre)
+    typical = jnp.where(would_be_flattened, jnp.minimum(typical, jnp.maximum(1, small)), typical)
+    return _Spread(centre, typical, tail, varies=deviations[-1] > 0)
+
+
+def _quantile(ordered: jax.Array, is_counted: jax.Array, share: float) -> jax.Array:
+    """In each sorted column, the first value up to which this share of the counted ones lie."""
+    counted = np.tril(np.ones((len(ordered), len(ordered)), np.float32)) @ is_counted
+    return jnp.min(jnp.where(counted >= share * counted[-1], ordered, jnp.inf), axis=0)
+
+
+def _blended(array: jax.Array, path: str, measurement: Measurement) -> jax.Array:
+    """One normaliser's new array. It has leading axes if each of several agents or critics has its own."""
+    shares_one_scale = array.shape[-1] == 1 and _is_bytes(measurement.sample)
+    if array.shape[-1] != measurement.sample.shape[1] and not shares_one_scale:
+        raise _not_in_items(path)
+
+    def blend(one: jax.Array) -> jax.Array:
+        if format_1.holds_moments(one):
+            return format_1.updated(one, measurement.sample)
+        if shares_one_scale:
+            return jnp.stack(_blend_bytes(Statistics(*one), measurement.sample))
+        return jnp.stack(_blend_amounts(Statistics(*one), measurement))
+
+    new = jax.vmap(blend)(array.reshape(-1, *array.shape[-2:]))
+    return jnp.where(measurement.is_real, new.reshape(array.shape), array)
+
+
+def _blend_bytes(old: Statistics, sample: jax.Array) -> Statistics:
+    """Bytes are pixels or codes, which share one scale and keep their 0. The largest recent one becomes 1."""
+    largest = sample.max().astype(jnp.float32)
+    remembered = jnp.where(old.samples > 0, 1 / old.gain, 0.0)
+    scale = jnp.maximum(largest, remembered + _LEAST_SHARE * (largest - remembered))
+    new = old._replace(samples=old.samples + 1, gain=1 / jnp.maximum(scale, 1))
+    return jax.tree.map(lambda new, old: jnp.where(largest > 0, new, old), new, old)
+
+
+def _blend_amounts(old: Statistics, measurement: Measurement) -> Statistics:
+    assert measurement.spread is not None
+    centre, typical, tail, varies = measurement.spread
+
+    # Of the numbers between the two estimates, the scale is the nearest to 1. So in doubt, an element is left alone.
+    shift = jnp.where(old.samples > 0, jnp.abs(centre - old.centre), 0.0)
+    typical = jnp.maximum(typical, shift)
+    tail = jnp.maximum(tail, shift)
+    scale = jnp.clip(1.0, jnp.minimum(typical, tail), jnp.maximum(typical, tail))
+    scale = _limit_magnification(jnp.maximum(scale, _SMALLEST_SCALE), varies, measurement)
+
+    samples = old.samples + 1
+    varied_samples = old.varied_samples + varies
+    share = jnp.maximum(1 / jnp.where(varied_samples > 0, varied_samples, samples), _LEAST_SHARE)
+    gain = jnp.where(old.samples > 0, old.gain, 1.0)
+    # A geometric mean forgets a sample that is a million times too wide as fast as one that is too narrow.
+    gain = jnp.where(varies, gain ** (1 - share) / scale**share, gain)
+    centre = jnp.where(varies | (varied_samples == 0), old.centre + share * (centre - old.centre), old.centre)
+    return Statistics(samples, varied_samples, centre, gain)
+
+
+def _limit_magnification(scales: jax.Array, varies: jax.Array, measurement: Measurement) -> jax.Array:
+    """Scales that magnify small elements less where the observation is usable as it is, since they may be only noise.
+
+    The more elements it has, and the nearer its largest scale is to 1, the smaller the size to which they are brought.
+    """
+    largest = jnp.maximum(jnp.max(jnp.where(varies, scales, _SMALLEST_SCALE)), measurement.other_deviation)
+    share = jnp.float32(_FULLY_MAGNIFIED_ELEMENTS) / (len(scales) + measurement.other_elements)
+    size = jnp.minimum(1, share * jnp.maximum(largest, 1 / largest)) ** 2
+    return jnp.maximum(scales, jnp.minimum(1, scales / size))
