@@ -10,7 +10,7 @@ import numpy as np
 from acmekit import specs
 from acmekit.networks.images import image_features
 from acmekit.networks.layers import batch_renorm, dropout, with_weight_noise
-from acmekit.networks.normalisation import has_units, normalised, unnormalised
+from acmekit.normalisers.observations import has_units, normalised, unnormalised
 from acmekit.types import Nest
 
 _RESIDUAL_EXPANSION = 4

@@ -13,7 +13,7 @@ from acmekit.builders.dqn import DQNBuilder
 from acmekit.builders.offline import OfflineBuilder
 from acmekit.builders.sac import SACBuilder
 from acmekit.learners import Loss, Losses, Part
-from acmekit.learners.update import PartNames
+from acmekit.learners.parts import PartNames
 from acmekit.networks import as_network
 from acmekit.specs import EnvironmentSpec
 

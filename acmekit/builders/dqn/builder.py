@@ -22,9 +22,9 @@ from acmekit.learners import Losses, Part
 from acmekit.networks import DQNNetworks, Network, action_mask, make_dqn_networks
 from acmekit.networks.base import check_action_mask, require_output
 from acmekit.networks.layers import network_key
-from acmekit.rewards import REWARD_STATISTICS, in_own_units
+from acmekit.normalisers.rewards import in_own_units
 from acmekit.specs import EnvironmentSpec
-from acmekit.types import Nest
+from acmekit.types import REWARD_STATISTICS, Nest
 
 
 class DQNBuilder(DemonstratedBuilder[DQNNetworks, Policy]):

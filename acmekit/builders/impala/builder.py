@@ -18,7 +18,7 @@ from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part
 from acmekit.networks import SequenceNetworks, action_mask, make_impala_networks, mask_logits
 from acmekit.networks.distributions import check_actions, from_logits, num_logits, parameters_of, to_bounds
-from acmekit.rewards import in_own_units
+from acmekit.normalisers.rewards import in_own_units
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 

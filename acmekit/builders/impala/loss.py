@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from acmekit import losses
 from acmekit.builders.impala.config import IMPALAConfig
+from acmekit.learners.parts import Loss
 from acmekit.learners.sequences import replayed_inputs, typical_reward
-from acmekit.learners.update import Loss
 from acmekit.networks import SequenceNetworks, action_mask, mask_logits
 from acmekit.networks.distributions import from_logits
 from acmekit.networks.state import new_state

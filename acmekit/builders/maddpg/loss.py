@@ -9,8 +9,8 @@ from acme.types import Transition
 
 from acmekit import losses, specs
 from acmekit.builders.maddpg.config import MADDPGConfig
+from acmekit.learners.parts import Loss
 from acmekit.learners.sequences import keep, time_major
-from acmekit.learners.update import Loss
 from acmekit.networks.base import sample_or_train
 from acmekit.networks.distributions import from_bounds
 from acmekit.networks.layers import network_key

@@ -18,9 +18,9 @@ from acmekit.builders.sequences import initial_weights, reward_part
 from acmekit.learners import Losses, Minibatcher, Part
 from acmekit.networks import SequenceNetworks, action_mask, make_ppo_networks, mask_logits
 from acmekit.networks.distributions import check_actions, from_logits, num_logits, parameters_of, to_bounds
-from acmekit.rewards import REWARD_STATISTICS, in_own_units
+from acmekit.normalisers.rewards import in_own_units
 from acmekit.specs import EnvironmentSpec
-from acmekit.types import Nest
+from acmekit.types import REWARD_STATISTICS, Nest
 
 
 class PPOBuilder(Builder[SequenceNetworks, Policy]):

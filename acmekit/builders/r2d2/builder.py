@@ -18,7 +18,7 @@ from acmekit.learners import Losses, Part
 from acmekit.losses.r2d2 import unrescale
 from acmekit.networks import SequenceNetworks, action_mask, make_r2d2_networks
 from acmekit.networks.base import check_action_mask
-from acmekit.rewards import in_own_units
+from acmekit.normalisers.rewards import in_own_units
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 
 from acmekit import losses
 from acmekit.builders.r2d2.config import R2D2Config
+from acmekit.learners.parts import Loss
 from acmekit.learners.priorities import MIN_PRIORITY, annealed_weights
 from acmekit.learners.sequences import replayed_inputs, typical_reward
-from acmekit.learners.update import Loss
 from acmekit.networks import SequenceNetworks, StepInputs, action_mask, mask_logits
 from acmekit.networks.base import sample_or_train
 from acmekit.networks.state import new_state

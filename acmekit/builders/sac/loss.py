@@ -9,8 +9,8 @@ from acme.types import Transition
 
 from acmekit import losses
 from acmekit.builders.sac.config import SACConfig
+from acmekit.learners.parts import Loss, PartNames
 from acmekit.learners.priorities import MIN_PRIORITY
-from acmekit.learners.update import Loss, PartNames
 from acmekit.networks import SACNetworks, TanhGaussian, as_network
 from acmekit.networks.distributions import from_bounds
 from acmekit.networks.state import new_state
