@@ -8,7 +8,7 @@ import warnings
 
 import jax
 import pytest
-from helpers import MATCH, TINY_FLAGS, left_to_3_13, read, started, wait_until
+from helpers import MATCH, TINY_FLAGS, read, started, wait_until
 
 from acmekit.cli import main
 from acmekit.cli.commands import doctor
@@ -30,10 +30,9 @@ class Cut(DQNBuilder):
 """
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_closed_terminal_saves_the_run(tmp_path):
-    command = ["train", "dqn", MATCH, *TINY_FLAGS, "--replay", "memory", "--steps", "1e9", "--out", tmp_path]
+    command = ["train", "dqn", MATCH, *TINY_FLAGS, "--steps", "1e9", "--out", tmp_path]
     with started(*command, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)) as process:
         process.stdout.close()
         process.stderr.close()
@@ -69,7 +68,6 @@ def command_that(action):
     return "-c", f"import os, signal, acmekit.cli as cli\ncli._dispatch = lambda *_: {action}\ncli.entry_point()"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("action", "status", "words"),
     [
@@ -86,8 +84,7 @@ def test_a_signal_a_crash_and_a_reader_that_left_are_told_apart(action, status, 
         assert process.wait() == status and (words in errors if words else not errors)
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.stack
 def test_a_truncated_entry_of_the_compilation_cache_is_written_again_in_silence(tmp_path):
     code = """
 import contextlib, acmekit.cli

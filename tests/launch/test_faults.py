@@ -1,4 +1,4 @@
-"""Faults, with real processes under each launcher. Starting nodes is slow, so a test puts one run through several."""
+"""Faults under a supervisor, with real processes. Nodes are slow to start, so a test puts one run through several."""
 
 import ipaddress
 import re
@@ -6,91 +6,142 @@ import signal
 
 import psutil
 import pytest
-from helpers import ENGINES, needs_reverb, read, wait_until
-from nodes import HAS_LAUNCHPAD, assert_gone, family, kill, pid_of, training
+from helpers import MATCH, read, rows, started, wait_until
+from nodes import (
+    LAUNCHPAD_MARKS,
+    REVERB_MARKS,
+    assert_gone,
+    assert_refuses_a_client_without_the_token,
+    family,
+    kill,
+    log_of,
+    of_each,
+    pid_of,
+    steps_of,
+    training,
+    wait_while_running,
+)
 
 from acmekit.cli import main
-from acmekit.replay import has_reverb
 from acmekit.runs import RunDirectory
 
-# The two stacks with Reverb share the launchers out, so that each launcher meets every fault once on each engine.
-FAULTY = ["launchpad", "ray"] if HAS_LAUNCHPAD else ["processes"]
-if not has_reverb():
-    FAULTY.append("ray")
-pytestmark = [pytest.mark.parametrize("launcher", FAULTY), pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.timeout(300)
+
+# Each on its default engine, which for Launchpad is Reverb.
+each_launcher = pytest.mark.parametrize(
+    "launcher",
+    ["processes", pytest.param("ray", marks=pytest.mark.long), pytest.param("launchpad", marks=LAUNCHPAD_MARKS)],
+)
+STALL = r"the learner is waiting for samples; actor 0 was stepping its environments \(.*orders\.py, line"
 
 
 def saved_steps(out):
     return RunDirectory(out).checkpoints.latest().progress["actor_steps"]
 
 
+def assert_listen_only_on_loopback(processes):
+    for connections in of_each(processes, psutil.Process.net_connections):
+        for connection in connections:
+            if connection.status == psutil.CONN_LISTEN:
+                address = ipaddress.ip_address(connection.laddr.ip)
+                assert (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+@each_launcher
 def test_a_stall_is_reported_a_killed_actor_restarts_and_a_signal_saves(launcher, tmp_path):
-    out, number = tmp_path / "run", signal.SIGINT if launcher == "processes" else signal.SIGTERM
-    with training(tmp_path, launcher, "--stall-seconds", 3, "--save-replay") as process:
+    out = tmp_path / "run"
+    number = signal.SIGINT if launcher == "processes" else signal.SIGTERM
+    engine = "reverb" if launcher == "launchpad" else "memory"
+    with training(tmp_path, launcher, "--stall-seconds", 1, "--save-replay") as process:
         (tmp_path / "hang").touch()
-        wait_until(lambda: "orders.py, line" in (out / "logs/run.log").read_text())
-        killed = kill(out, "actor_0")
-        wait_until(
-            lambda: (
-                pid_of(out, "actor_0") not in (killed, None)
-                and (out / "logs/actor_0.log").read_text().count("seed") == 2
-            )
-        )
-        steps = read(out, "status")["actor_steps"]
-        wait_until(lambda: read(out, "status")["actor_steps"] > steps + 100)
+        wait_while_running(lambda: re.search(STALL, log_of(out, "run")), process)
+        wait_until(lambda: not (tmp_path / "hang").exists())
+
+        steps = steps_of(out)
+        kill(out, "actor_0")
+        wait_while_running(lambda: log_of(out, "actor_0").count("seed") == 2, process)
+        wait_while_running(lambda: steps_of(out) > steps + 100, process)
+
         nodes = family(process)
-        listening = [
-            ipaddress.ip_address(each.laddr.ip)
-            for node in nodes
-            if node.pid != pid_of(out, "replay")  # Reverb's socket is tied to the loopback device instead.
-            for each in node.net_connections()
-            if each.status == psutil.CONN_LISTEN
-        ]
-        assert all((getattr(address, "ipv4_mapped", None) or address).is_loopback for address in listening)
-        assert not any("dashboard.py" in " ".join(node.cmdline()) for node in nodes)
+        # Reverb's socket is tied to the loopback device instead.
+        assert_listen_only_on_loopback([node for node in nodes if node.pid != pid_of(out, "replay")])
+        assert not any("dashboard.py" in " ".join(words) for words in of_each(nodes, psutil.Process.cmdline))
+        if engine == "memory":
+            assert_refuses_a_client_without_the_token(out)
+
         process.send_signal(number)
-        assert_gone(nodes)
         errors = process.communicate()[1]
+        assert_gone(nodes)
     assert process.returncode == 128 + number and read(out, "summary")["status"] == "stopped"
-    assert saved_steps(out) > steps and RunDirectory(out).has_snapshot(ENGINES[0])
-    assert "the learner is waiting for samples; actor 0 was stepping its environments" in errors
-    assert re.search("blocks samples|allows samples, but only", errors) and "restarting actor 0" in errors
-    first, second = (line.split() for line in (out / "logs/actor_0.log").read_text().splitlines() if "seed" in line)
-    assert first[1] != second[1] and first[3] == "''"
+    assert saved_steps(out) > steps and RunDirectory(out).has_snapshot(engine)
+    assert re.search(STALL, errors) and re.search("blocks samples|allows samples, but only", errors)
+    assert "restarting actor 0" in errors
+    first, second = re.findall(r"seed (\S+) gpus (\S+)", log_of(out, "actor_0"))
+    assert first[0] != second[0] and first[1] == "''"
 
     assert main(["resume", str(out), "--launcher", "single", "--steps", str(saved_steps(out) + 50)]) == 0
     assert read(out, "summary")["tables"]["priority_table"]["size"] > steps - 100
 
 
-def test_a_killed_launcher_leaves_no_node_and_the_resumed_run_stops_when_its_learner_dies(launcher, tmp_path):
+@each_launcher
+def test_a_killed_launcher_leaves_no_node_and_the_resumed_run_fails_if_an_actor_keeps_crashing(launcher, tmp_path):
     out = tmp_path / "run"
     with training(tmp_path, launcher) as process:
         nodes = family(process)
         process.kill()
         assert_gone(nodes)
     steps = saved_steps(out)
-    with training(tmp_path, launcher) as process:
-        nodes = family(process)
-        kill(out, "learner")
-        assert_gone(nodes)
-        errors = process.communicate()[1]
-    assert f"resuming at step {steps:,}" in errors and "error: learner failed: it was killed" in errors
-    assert process.returncode == 1 and read(out, "summary")["status"] == "failed"
 
-
-@needs_reverb  # The memory engine has no process of its own.
-def test_the_run_stops_and_saves_when_replay_dies(launcher, tmp_path):
-    with training(tmp_path, launcher) as process:
-        nodes = family(process)
-        kill(tmp_path / "run", "replay")
-        assert_gone(nodes)
-        errors = process.communicate()[1]
-    assert process.returncode == 1 and "error: replay failed: it was killed" in errors and saved_steps(tmp_path / "run")
-
-
-def test_an_actor_that_keeps_crashing_fails_the_run_with_its_traceback(launcher, tmp_path):
     with training(tmp_path, launcher, "--max-restarts", 1) as process:
-        (tmp_path / "always").touch()
+        (tmp_path / "crash").touch()
         errors = process.communicate()[1]
+    assert f"resuming at step {steps:,}" in errors
     assert process.returncode == 1 and errors.count("restarting actor 0: KeyError") == 1
     assert "actor 0 failed again, after 1 restarts" in errors and 'raise KeyError("the simulator broke")' in errors
+
+
+@pytest.mark.parametrize(
+    ("launcher", "engine", "name"),
+    [
+        ("processes", "memory", "learner"),
+        pytest.param("processes", "reverb", "replay", marks=REVERB_MARKS),
+        pytest.param("launchpad", "memory", "learner", marks=LAUNCHPAD_MARKS),
+    ],
+)
+def test_the_run_fails_at_once_when_the_learner_or_replay_dies(launcher, engine, name, tmp_path):
+    out = tmp_path / "run"
+    with training(tmp_path, launcher, "--replay", engine) as process:
+        nodes = family(process)
+        kill(out, name)
+        errors = process.communicate()[1]
+        assert_gone(nodes)
+    assert process.returncode == 1 and f"error: {name} failed: it was killed" in errors
+    assert read(out, "summary")["status"] == "failed"
+    assert name == "learner" or saved_steps(out)
+
+
+@pytest.mark.long
+def test_an_on_policy_run_waits_once_for_a_frozen_actor_which_has_a_share_again_when_it_is_back(tmp_path):
+    flags = ["--launcher", "processes", "--num-actors", 2, "--unroll-length", 8, "--eval-every", 0]
+
+    def rollouts():
+        return (read(tmp_path, "status").get("on_policy") or {}).get("rollouts", 0)
+
+    def steps_of_the_second():
+        return max((int(row["steps"]) for row in rows(tmp_path, "actors") if row["actor"] == "1"), default=0)
+
+    with started("train", "ppo", MATCH, "--out", tmp_path, "--steps", 10**9, *flags) as process:
+        wait_while_running(lambda: rollouts() > 5 and steps_of_the_second(), process)
+        actor = psutil.Process(pid_of(tmp_path, "actor_1"))
+        actor.send_signal(signal.SIGSTOP)
+        try:
+            wait_until(lambda: "did not come from actor 1" in log_of(tmp_path, "run"))
+            so_far = rollouts()
+            wait_until(lambda: rollouts() > so_far + 20)  # With a timeout for each, they would outlast this wait.
+            steps = steps_of_the_second()
+        finally:
+            actor.send_signal(signal.SIGCONT)
+        wait_until(lambda: steps_of_the_second() > steps + 2000)
+        process.terminate()
+        process.wait()
+    assert {float(row["policy_lag"]) for row in rows(tmp_path, "learner")} == {0}

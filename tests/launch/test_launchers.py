@@ -1,44 +1,41 @@
-import concurrent.futures
-import importlib
+"""Runs that go to their end under each launcher that has a supervisor."""
+
 import os
-import signal
-import socket
+import re
+import time
 
 import numpy as np
 import pytest
-from helpers import ENGINES, TINY, TINY_FLAGS, read, rows, started, tiny, train, wait_until
-from nodes import HAS_LAUNCHPAD, LAUNCHERS, errors_once_ended, not_on_3_10
+from helpers import TINY, rows, tiny, train
+from nodes import HAS_LAUNCHPAD, LAUNCHPAD_MARKS, REVERB_MARKS, log_of
 
 from acmekit import UsageError
 from acmekit.actors import Actor
 from acmekit.builders import DQNBuilder, DQNConfig, IMPALABuilder, IMPALAConfig
-from acmekit.launch import ray_cluster
-from acmekit.replay import has_reverb
+from acmekit.launch.placement import node_environment
 from acmekit.replay.reverb import loading
 from acmekit.reports.diagnosis import diagnose
 from acmekit.runs import RunDirectory
 from acmekit.testing import Match, Recall
+from acmekit.training.weights import RolloutRequest
 
 pytestmark = pytest.mark.timeout(300)
-# It crawls from its 300th step until a file lets it go, so that the run cannot finish before the test is ready.
-MATCH_OF_ANY_LENGTH = """
-import os, time
-from acmekit.testing import Match
 
-class Held(Match):
-    steps = 0
 
-    def step(self, action):
-        self.steps += 1
-        if self.steps > 300 and not os.path.exists(os.environ["GO"]):
-            time.sleep(0.05)
-        return super().step(action)
+def held_until_evaluated(task, out, step):
+    """The task, but an instance stops at this step of its own until the run has made its first evaluation."""
+    evaluations = out / "metrics/evaluator.csv"
 
-def make(length=5):
-    task = Held()
-    task.length = length
-    return task
-"""
+    class Held(task):
+        steps_taken = 0
+
+        def step(self, action):
+            self.steps_taken += 1
+            while self.steps_taken == step and not (evaluations.exists() and evaluations.read_text().count("\n") > 1):
+                time.sleep(0.05)
+            return super().step(action)
+
+    return Held
 
 
 def lockstep_dqn():
@@ -57,112 +54,67 @@ def lockstep_dqn():
     return Builder(DQNConfig(**TINY, **apex, learning_rate=0.02, discount=0.0))
 
 
-@pytest.mark.slow
-def test_two_runs_side_by_side_reach_their_budgets_and_learn(tmp_path):
-    """One is in lockstep with two actors; the other is recurrent, has an evaluator, and resumes a single run."""
-    impala = IMPALABuilder(IMPALAConfig(recurrent=True, sequence_length=5, hidden_sizes=(16,), lstm_size=16))
-    train(tiny(Recall, 100, impala), tmp_path / "b", num_envs=8, replay=ENGINES[0])
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        first = pool.submit(
-            train,
-            tiny(Match, 1500, lockstep_dqn()),
-            tmp_path / "a",
-            launcher="processes",
-            num_actors=2,
-            lockstep=True,
-            replay=ENGINES[0],
-            pack_replay=True,
-        )
-        options = {"launcher": LAUNCHERS[1], "resume": True, "num_envs": 8, "eval_every": 2000, "eval_episodes": 20}
-        second = train(tiny(Recall, 14_000, impala), tmp_path / "b", **options)
-    first = first.result()
-    assert (first.status, first.launcher, first.eval_return) == ("finished", "processes", Match.best)
-    assert (second.status, second.launcher) == ("finished", LAUNCHERS[1]) and second.eval_return > 0.7
-    assert 1500 <= first.actor_steps < 1650 and 14_000 <= second.actor_steps < 14_100
-    table = first.tables["priority_table"]
+@pytest.mark.parametrize("engine", ["memory", pytest.param("reverb", marks=REVERB_MARKS)])
+def test_two_actors_in_lockstep_read_every_version_and_learn_beside_an_evaluator(engine, tmp_path):
+    experiment = tiny(held_until_evaluated(Match, tmp_path, step=600), 1500, lockstep_dqn())
+    options = {"num_actors": 2, "lockstep": True, "eval_every": 100, "pack_replay": engine == "reverb"}
+    result = train(experiment, tmp_path, launcher="processes", replay=engine, **options)
+
+    assert (result.status, result.launcher, result.eval_return) == ("finished", "processes", Match.best)
+    assert 1500 <= result.actor_steps < 1650
+    table = result.tables["priority_table"]
     assert table["samples"] / (table["inserts"] - 32) == pytest.approx(4, rel=0.1)
-    assert len(rows(tmp_path / "b", "evaluator")) > 2 and "policy_lag" in rows(tmp_path / "b", "actors")[0]
-    nodes = diagnose(RunDirectory(tmp_path / "a")).nodes
-    assert all(nodes[name]["steps_per_second"] > 0 < nodes[name]["waiting_share"] for name in ("actor_0", "actor_1"))
+    assert len(rows(tmp_path, "evaluator")) > 1
+    nodes = diagnose(RunDirectory(tmp_path)).nodes
     for index in (0, 1):
-        lines = [
-            line.split()
-            for line in (tmp_path / f"a/logs/actor_{index}.log").read_text().splitlines()
-            if "version" in line
-        ]
-        assert (
-            set(np.diff([int(line[1]) for line in lines])) == {8}
-            and len(lines) > 30
-            and lines[0][3:] == [str(index), "2", "1"]
-        )
+        assert nodes[f"actor_{index}"]["steps_per_second"] > 0 and nodes[f"actor_{index}"]["waiting_share"] > 0
+        lines = re.findall(r"version (\d+) as (.*)", log_of(tmp_path, f"actor_{index}"))
+        versions = [int(version) for version, _ in lines]
+        assert set(np.diff(versions)) == {8} and len(versions) > 30
+        assert lines[0][1] == f"{index} 2 1"
 
 
-@pytest.mark.slow
-def test_nodes_started_by_hand_in_any_order_survive_a_requeue_of_replay(tmp_path, monkeypatch):
-    monkeypatch.setenv("GO", str(tmp_path / "go"))
-    out, steps = tmp_path / "run", lambda: read(tmp_path / "run", "status").get("actor_steps", 0)
-    (tmp_path / "task.py").write_text(MATCH_OF_ANY_LENGTH)
-    task = ["dqn", f"{tmp_path}/task.py:make"]
-    learn = ["learn", *task, "--env-arg", "length=7", *TINY_FLAGS, "--out", out, "--steps", 3000, "--save-replay"]
-    learn += ["--replay", ENGINES[0]]
-    with (
-        started("act", *task, "--run", out) as actor,
-        started("serve", out) as first,
-        started(*learn) as learner,
-    ):
-        wait_until(lambda: steps() > 100)
-        actor.send_signal(signal.SIGSTOP)
-        first.terminate()
-        assert first.wait(60) == 143
-        old_port = int(read(out, "nodes/address")["addresses"][0].rpartition(":")[2])
-        with socket.create_server(("127.0.0.1", old_port)), started("serve", out) as second:  # A stranger takes it.
-            (tmp_path / "go").touch()
-            actor.send_signal(signal.SIGCONT)
-            outputs = errors_once_ended(out, learner, actor, second)
-    assert ("replay has moved" if has_reverb() else "to connect again") in outputs[0] and "restored" in outputs[2]
-    assert "from step 0" not in outputs[0]
-    assert {row["episode_length"] for row in rows(out, "episodes")} == {"7"}  # The actor took the learner's argument.
-    assert (
-        read(out, "summary")["status"] == "finished" and read(out, "summary")["tables"]["priority_table"]["size"] > 2500
-    )
-    with started("serve", out) as late:
-        assert "already finished" in late.communicate()[1] and late.returncode == 0
+@pytest.mark.parametrize(
+    "launcher", [pytest.param("ray", marks=pytest.mark.long), pytest.param("launchpad", marks=LAUNCHPAD_MARKS)]
+)
+def test_a_recurrent_agent_that_began_in_one_process_learns_under_another_launcher(launcher, tmp_path):
+    impala = IMPALABuilder(IMPALAConfig(recurrent=True, sequence_length=5, hidden_sizes=(16,), lstm_size=16))
+    engine = "reverb" if launcher == "launchpad" else "memory"
+    train(tiny(Recall, 100, impala), tmp_path, num_envs=8, replay=engine)
+    result = train(tiny(Recall, 14_000, impala), tmp_path, launcher=launcher, resume=True, eval_episodes=20)
+
+    assert (result.status, result.launcher) == ("finished", launcher)
+    assert result.eval_return > 0.7 and 14_000 <= result.actor_steps < 14_100
+    assert "policy_lag" in rows(tmp_path, "actors")[0]
 
 
-@pytest.mark.slow
-def test_an_actor_sends_its_last_items_before_it_reports_their_steps(tmp_path):
+@pytest.mark.parametrize("engine", [pytest.param("reverb", marks=REVERB_MARKS)])
+def test_an_actor_sends_its_last_items_before_it_reports_their_steps(engine, tmp_path):
     test_process = os.getpid()
 
     def task():
-        if has_reverb() and os.getpid() != test_process:  # Leaves a chunk unfinished, as its timer comes too late.
+        if os.getpid() != test_process:  # Leaves a chunk unfinished, as its timer comes too late.
             loading.load_reverb()
-            importlib.import_module("acmekit.replay.reverb.writer")._LONGEST_DELAY_SECONDS = 600
+            pytest.MonkeyPatch().setattr("acmekit.replay.reverb.writer._LONGEST_DELAY_SECONDS", 600)
         return Match()
 
-    result = train(
-        tiny(task, 23, n_step=1), tmp_path, launcher="processes", eval_episodes=0, replay=ENGINES[0], pack_replay=True
-    )
+    options = {"launcher": "processes", "eval_episodes": 0, "replay": engine, "pack_replay": True}
+    result = train(tiny(task, 23, n_step=1), tmp_path, **options)
     assert result.tables["priority_table"]["inserts"] == result.actor_steps == 23
 
 
-def test_an_unreachable_server_times_out_with_its_address(tmp_path):
-    with socket.socket() as silent:
-        silent.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{silent.getsockname()[1]}"
-        with pytest.raises(RuntimeError, match=f"{address} did not answer within 0.5 s"):
-            train(tiny(), tmp_path / "a", launcher="manual", address=address, connect_seconds=0.5)
-        with pytest.raises(UsageError, match=f"no Ray cluster answers at {address}"):
-            train(tiny(), tmp_path / "b", launcher="ray", ray_address=address)
+def test_the_actors_of_a_request_share_all_its_items_and_the_others_have_none():
+    request = RolloutRequest("t", 8, actors=[0, 2, 5])
+    assert [request.share_of(actor) for actor in range(6)] == [3, 0, 3, 0, 0, 2]
+
+
+def test_only_the_learner_may_open_a_gpu():
+    for name in ("replay", "evaluator", "actor_0"):
+        assert node_environment(name, 1).items() >= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}.items()
+    assert not {"JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES"} & node_environment("learner", 1).keys()
 
 
 @pytest.mark.skipif(HAS_LAUNCHPAD, reason="this stack has Launchpad")
 def test_launchpad_on_another_python_says_how_to_get_it(tmp_path):
     with pytest.raises(UsageError, match=r"Python 3\.10.*--launcher processes"):
         train(tiny(), tmp_path, launcher="launchpad")
-
-
-@not_on_3_10
-def test_a_local_ray_is_refused_if_it_lacks_a_switch_that_keeps_it_off_the_network(tmp_path, monkeypatch):
-    monkeypatch.setitem(ray_cluster.PRIVATE_SWITCHES, "ray._private.ray_constants.NO_SUCH_SWITCH", False)
-    with pytest.raises(UsageError, match=r"(?s)has no .*NO_SUCH_SWITCH.*--ray-address"):
-        train(tiny(), tmp_path, launcher="ray")

@@ -1,5 +1,6 @@
 """Disks, counters and environments that go wrong under a run."""
 
+import re
 import shutil
 import subprocess
 
@@ -8,17 +9,16 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import FIXTURES, MATCH, TINY_FLAGS, left_to_3_13, read, rows, started, tiny, train, wait_until
+from helpers import FIXTURES, MATCH, TINY_FLAGS, read, rows, started, tiny, train, wait_until
 
 from acmekit import RunError
 from acmekit.actors import Actor
 from acmekit.cli import main
-from acmekit.launch.placement import node_environment
 from acmekit.runs import RunDirectory, packing
 from acmekit.testing import Match
 from acmekit.training.weights import HeldVariables
 
-TRAIN = ["train", "dqn", MATCH, *TINY_FLAGS, "--replay", "memory", "--resume"]
+TRAIN = ["train", "dqn", MATCH, *TINY_FLAGS, "--resume"]
 
 
 @pytest.fixture
@@ -30,8 +30,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_full_or_read_only_disk_is_named_and_the_run_goes_on_once_there_is_room(small_disk, capsys):
     out = ["--out", str(small_disk / "run")]
     assert main([*TRAIN, *out, "--steps", "100"]) == 0
@@ -53,8 +52,7 @@ def test_a_full_or_read_only_disk_is_named_and_the_run_goes_on_once_there_is_roo
     )[-20:]
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_second_process_is_refused_and_the_lock_of_a_killed_one_is_free(tmp_path, capsys):
     command = [*TRAIN, "--out", str(tmp_path), "--checkpoint-minutes", "0.002"]
     with started(*command, "--steps", "1e9"):
@@ -66,14 +64,13 @@ def test_a_second_process_is_refused_and_the_lock_of_a_killed_one_is_free(tmp_pa
     assert ends == sorted(set(ends)) and read(tmp_path, "summary")["actor_steps"] == steps + 100
 
 
-@left_to_3_13
 @pytest.mark.parametrize("damage", ["truncated", "altered", "newer"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_a_newer_format_is_left_alone(damage, tmp_path, capfd):
     for steps in (100, 200):
         assert main([*TRAIN, "--out", str(tmp_path), "--steps", str(steps)]) == 0
     path = tmp_path / "checkpoints/000002" / ("checkpoint.json" if damage == "newer" else "learner.safetensors")
     content = path.read_bytes()
-    newer = content.replace(b'"format_version": 2', b'"format_version": 3')
+    newer = re.sub(rb'"format_version": \d+', b'"format_version": 99', content)
     path.write_bytes({"truncated": content[:-9], "altered": content[:-1] + b"?", "newer": newer}[damage])
     capfd.readouterr()
     status, error = main(["resume", str(tmp_path), "--steps", "300"]), capfd.readouterr().err
@@ -99,7 +96,6 @@ def test_counters_go_past_two_to_the_31(tmp_path):
     assert all(np.isfinite(leaf).all() for leaf in saved.values())
 
 
-@left_to_3_13
 @pytest.mark.parametrize(
     ("fault", "error", "message"),
     [
@@ -121,12 +117,6 @@ def test_an_environment_that_raises_or_changes_shape_fails_the_run_after_saving(
     assert train(tiny(steps=200), tmp_path, resume=True).learner_steps > summary["learner_steps"]
 
 
-def test_only_the_learner_may_open_a_gpu():
-    for name in ("replay", "evaluator", "actor_0"):
-        assert node_environment(name, 1).items() >= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}.items()
-    assert not {"JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES"} & node_environment("learner", 1).keys()
-
-
 def test_fetching_weights_again_and_again_keeps_no_old_ones():
     weights, source = RunDirectory(FIXTURES / "dqn").checkpoints.latest().policy(), HeldVariables()
     message, counts = packing.pack_with_structure(weights), []
@@ -139,7 +129,7 @@ def test_fetching_weights_again_and_again_keeps_no_old_ones():
 
 
 def test_a_kill_after_the_last_evaluation_does_not_repeat_it(tmp_path):
-    first = train(tiny(), tmp_path, replay="memory")
+    first = train(tiny(), tmp_path)
     (tmp_path / "summary.json").unlink()
-    assert train(tiny(), tmp_path, replay="memory", resume=True).eval_return == first.eval_return
+    assert train(tiny(), tmp_path, resume=True).eval_return == first.eval_return
     assert len(rows(tmp_path, "evaluator")) == 1

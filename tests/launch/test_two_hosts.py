@@ -12,13 +12,14 @@ from pathlib import Path
 
 import pytest
 from helpers import ENGINES, MATCH, TINY_FLAGS, read, started, wait_until
-from nodes import errors_once_ended, not_on_3_10, task_in
+from nodes import assert_is_in_no_file, errors_once_ended, task_in
 
 from acmekit.replay import has_reverb
 
 DRIVER, WORKER = "10.213.0.1", "10.213.0.2"
 pytestmark = [
-    pytest.mark.slow,
+    pytest.mark.long,
+    pytest.mark.stack,  # They run on Reverb where it is installed.
     pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2"),
     pytest.mark.timeout(300),
 ]
@@ -60,10 +61,6 @@ def token(monkeypatch):
     return os.environ["ACMEKIT_REPLAY_TOKEN"]
 
 
-def assert_is_in_no_file(token, out):
-    assert not [path for path in out.rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
-
-
 def test_act_trains_from_another_host_only_with_listen_all(hosts, token, tmp_path):
     (here, there), out = hosts, tmp_path / "run"
     knock = f"import socket; socket.create_connection(({DRIVER!r}, 7000), 5)"
@@ -87,7 +84,6 @@ def test_act_trains_from_another_host_only_with_listen_all(hosts, token, tmp_pat
     assert_is_in_no_file(token, out)
 
 
-@not_on_3_10
 def test_ray_carries_the_users_files_to_a_host_that_cannot_see_them(hosts, tmp_path):
     (here, there), out = hosts, tmp_path / "run"
     ray = (str(Path(sys.executable).with_name("ray")), "start", "--block", "--object-store-memory=80000000")

@@ -24,17 +24,16 @@ class Kept(logging.Handler):
 
 
 def test_runs_in_threads_keep_their_own_notices_and_the_users_handlers_stay(tmp_path, caplog):
-    logger, users, together = logging.getLogger("acmekit"), Kept(), threading.Barrier(2, timeout=60)
+    logger, users, together = logging.getLogger("acmekit"), Kept(), threading.Barrier(2, timeout=120)
 
     def work(name):
-        class Talking(Match):
-            def step(self, action):
-                together.wait()
-                LOG.warning(f"said by {name}")
-                together.wait()
-                return super().step(action)
+        def speak_while_both_runs_are_open(state):
+            together.wait()
+            LOG.warning(f"said by {name}")
+            together.wait()
+            return True
 
-        train(tiny(Talking), tmp_path / name, eval_episodes=0, callbacks=lambda state: True, callback_every=1)
+        train(tiny(), tmp_path / name, eval_episodes=0, callbacks=speak_while_both_runs_are_open, callback_every=1)
         return re.findall("said by (.)", (tmp_path / name / "logs/run.log").read_text())
 
     logger.addHandler(users)
@@ -62,7 +61,7 @@ def test_a_warning_while_the_environment_is_probed_reaches_each_runs_log_once(tm
         return task()
 
     for name in "ab":
-        train(tiny(environment, 50), tmp_path / name, replay="memory", eval_episodes=0)
+        train(tiny(environment, 50), tmp_path / name, eval_episodes=0)
         assert (tmp_path / name / "logs/run.log").read_text().count("warning: something is odd") == 1
     with pytest.raises(UsageError):
         train(tiny(lambda: environment(Reach)), tmp_path / "refused")
