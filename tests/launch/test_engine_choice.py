@@ -57,7 +57,7 @@ def test_a_call_of_reverbs_own_is_refused_with_the_way_to_get_it(tmp_path):
 
 
 @needs_reverb
-@pytest.mark.parametrize("launcher", ["single", pytest.param("processes", marks=[pytest.mark.long, pytest.mark.stack])])
+@pytest.mark.parametrize("launcher", ["single", pytest.param("processes", marks=pytest.mark.long)])
 def test_a_table_that_only_reverb_can_run_gets_it_unless_memory_was_asked_for(launcher, tmp_path):
     with pytest.raises(UsageError, match="other than numbers"):
         train(with_text_table(), tmp_path, replay="memory")

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import TINY, rows, tiny, train
+from helpers import TINY, needs_reverb, rows, tiny, train
 from nodes import HAS_LAUNCHPAD, LAUNCHPAD_MARKS, REVERB_MARKS, log_of
 
 from acmekit import UsageError
@@ -88,8 +88,9 @@ def test_a_recurrent_agent_that_began_in_one_process_learns_under_another_launch
     assert "policy_lag" in rows(tmp_path, "actors")[0]
 
 
-@pytest.mark.parametrize("engine", [pytest.param("reverb", marks=REVERB_MARKS)])
-def test_an_actor_sends_its_last_items_before_it_reports_their_steps(engine, tmp_path):
+@pytest.mark.long
+@needs_reverb
+def test_an_actor_sends_its_last_items_before_it_reports_their_steps(tmp_path):
     test_process = os.getpid()
 
     def task():
@@ -98,7 +99,7 @@ def test_an_actor_sends_its_last_items_before_it_reports_their_steps(engine, tmp
             pytest.MonkeyPatch().setattr("acmekit.replay.reverb.writer._LONGEST_DELAY_SECONDS", 600)
         return Match()
 
-    options = {"launcher": "processes", "eval_episodes": 0, "replay": engine, "pack_replay": True}
+    options = {"launcher": "processes", "eval_episodes": 0, "replay": "reverb", "pack_replay": True}
     result = train(tiny(task, 23, n_step=1), tmp_path, **options)
     assert result.tables["priority_table"]["inserts"] == result.actor_steps == 23
 

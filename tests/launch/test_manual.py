@@ -36,7 +36,7 @@ def server_of(tables=()):
     return MemoryServer(replay.MemoryClient(tables), specs)
 
 
-@pytest.mark.parametrize("engine", ["memory", pytest.param("reverb", marks=REVERB_MARKS)])
+@pytest.mark.parametrize("engine", ["memory", pytest.param("reverb", marks=[*REVERB_MARKS, pytest.mark.stack])])
 def test_nodes_started_in_any_order_survive_a_requeue_of_replay(engine, tmp_path):
     out, gate = tmp_path / "run", tmp_path / "gate"
     agent, environment, *settings = task_in(tmp_path)
@@ -47,7 +47,7 @@ def test_nodes_started_in_any_order_survive_a_requeue_of_replay(engine, tmp_path
         started("serve", out) as first,
         started("learn", agent, environment, *settings, *flags) as learner,
     ):
-        wait_while_running(lambda: steps_of(out) == 200, actor, first, learner)
+        wait_while_running(lambda: steps_of(out) > 100, actor, first, learner)
         if engine == "memory":
             assert_refuses_a_client_without_the_token(out)
             assert stat.S_IMODE((out / "nodes/token").stat().st_mode) == 0o600

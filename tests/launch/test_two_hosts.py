@@ -19,7 +19,6 @@ from acmekit.replay import has_reverb
 DRIVER, WORKER = "10.213.0.1", "10.213.0.2"
 pytestmark = [
     pytest.mark.long,
-    pytest.mark.stack,  # They run on Reverb where it is installed.
     pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2"),
     pytest.mark.timeout(300),
 ]
@@ -61,6 +60,7 @@ def token(monkeypatch):
     return os.environ["ACMEKIT_REPLAY_TOKEN"]
 
 
+@pytest.mark.stack  # It runs on Reverb where that is installed.
 def test_act_trains_from_another_host_only_with_listen_all(hosts, token, tmp_path):
     (here, there), out = hosts, tmp_path / "run"
     knock = f"import socket; socket.create_connection(({DRIVER!r}, 7000), 5)"
