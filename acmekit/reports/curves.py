@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acmekit.runs.columns import Columns, metrics_files, parse_columns
+from acmekit.runs.metrics import Columns, metrics_files, parse_columns
 
 MAX_POINTS = 100
 STEPS = "environment steps"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from acmekit.errors import UsageError
 from acmekit.reports.groups import Group, find_runs, group_runs
-from acmekit.runs.outputs import require_ending, write_output
+from acmekit.runs.directory import require_ending, write_output
 from acmekit.settings import spelled
 
 Place = str | os.PathLike[str]

@@ -1,4 +1,4 @@
-"""The run directory: settings, checkpoints and metrics. docs/runs.md describes the format."""
+"""The run directory: settings, checkpoints and metrics. docs/reference/run-directory.md has the format."""
 
 from acmekit.runs.checkpoints import Checkpoint, Checkpoints
 from acmekit.runs.directory import RunDirectory

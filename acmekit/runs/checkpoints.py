@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from acmekit.errors import UsageError
-from acmekit.runs import files, packing
+from acmekit.runs import packing
+from acmekit.runs.files import FORMAT_VERSION, require_known_format
+from acmekit.system import files
 from acmekit.trees import Nest
 from acmekit.types import Counts
 
@@ -91,27 +93,22 @@ class Checkpoints:
         if learner_state is not None:
             contents[_LEARNER] = packing.pack(learner_state)
         index: dict[str, object] = {
-            "format_version": files.FORMAT_VERSION,
+            "format_version": FORMAT_VERSION,
             "progress": progress,
             "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
         }
         if is_interim:
             index["interim"] = True
-        partial = self.folder / ".partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        try:
-            partial.mkdir(parents=True)
+        for leftover in self.folder.glob(".*partial"):  # Of a save that was killed.
+            shutil.rmtree(leftover, ignore_errors=True)
+        with files.atomic_directory(self.folder / f"{self.count() + 1:06}") as folder:
             for name, content in contents.items():
-                files.write_atomically(partial / name, content)
-            files.write_json(partial / _INDEX, index | {"checksum": _checksum(index)})
-            files.sync_directory(partial)
-            partial.rename(self.folder / f"{self.count() + 1:06}")
-            files.sync_directory(self.folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+                with files.atomic_write(folder / name) as file:
+                    file.write(content)
+            files.write_json(folder / _INDEX, index | {"checksum": _checksum(index)})
         for path in self._surplus():
-            path.rename(partial)  # A kill during the removal must not leave half a checkpoint under a number.
-            shutil.rmtree(partial)
+            # Renamed first, as a kill during the removal must not leave half a checkpoint under a number.
+            shutil.rmtree(path.rename(self.folder / ".partial"))
 
     def _surplus(self) -> list[Path]:
         paths = self._paths()
@@ -125,11 +122,11 @@ class Checkpoints:
         """The undamaged checkpoint nearest to this step or, offline, this update. The later one wins a tie."""
         distances = {path: abs(counts.position(is_offline) - position) for path, counts in self.counts().items()}
         for path in sorted(distances, key=lambda path: (distances[path], -int(path.name))):
-            checkpoint = _read(path)
-            if not isinstance(checkpoint, str):
-                return checkpoint
-            if os.path.lexists(path):  # Or else a live run has replaced it since the listing.
-                _log.warning(f"checkpoint {path} is damaged ({checkpoint}); using the next nearest")
+            try:
+                return _read(path)
+            except _Damaged as fault:
+                if os.path.lexists(path):  # Or else a live run has replaced it since the listing.
+                    _log.warning(f"checkpoint {path} is damaged ({fault}); using the next nearest")
         return None
 
     def latest(self, set_aside: bool = False) -> Checkpoint | None:
@@ -140,11 +137,12 @@ class Checkpoints:
         """
         damaged: list[tuple[Path, str]] = []
         for path in reversed(self._paths()):
-            checkpoint = _read(path)
-            if isinstance(checkpoint, str) and not os.path.lexists(path):
-                return self.latest(set_aside)  # A live run has replaced it since the listing.
-            if isinstance(checkpoint, str):
-                damaged.append((path, checkpoint))
+            try:
+                checkpoint = _read(path)
+            except _Damaged as error:
+                if not os.path.lexists(path):
+                    return self.latest(set_aside)  # A live run has replaced it since the listing.
+                damaged.append((path, str(error)))
                 continue
             for bad, fault in damaged:
                 _log.warning(f"checkpoint {bad} is damaged ({fault}); using the one before, {path.name}")
@@ -173,18 +171,21 @@ def _checksum(index: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(index, sort_keys=True).encode()).hexdigest()
 
 
-def _read(path: Path) -> Checkpoint | str:
-    """The checkpoint, or what is wrong with it."""
+class _Damaged(Exception):
+    """Says what is wrong with a checkpoint."""
+
+
+def _read(path: Path) -> Checkpoint:
     index = files.read_json(path / _INDEX)
-    files.require_known_format(index, path)
+    require_known_format(index, path)
     if index.pop("checksum", None) != _checksum(index):
-        return f"{_INDEX} is missing or altered"
+        raise _Damaged(f"{_INDEX} is missing or altered")
     contents = {}
     for name, digest in index["sha256"].items():
         try:
             contents[name] = (path / name).read_bytes()
         except OSError:
-            return f"{name} cannot be read"
+            raise _Damaged(f"{name} cannot be read") from None
         if hashlib.sha256(contents[name]).hexdigest() != digest:
-            return f"{name} does not match its checksum"
+            raise _Damaged(f"{name} does not match its checksum")
     return Checkpoint(path, index["progress"], contents)

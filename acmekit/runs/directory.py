@@ -1,4 +1,4 @@
-"""The places in a run directory, and its lock."""
+"""A run directory: where its files are, its lock, and the checks that keep other output from replacing them."""
 
 import contextlib
 import fcntl
@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from acmekit.errors import UsageError
-from acmekit.runs import files
 from acmekit.runs.checkpoints import Checkpoint, Checkpoints
-from acmekit.system import stopping
+from acmekit.runs.files import require_known_format
+from acmekit.system import files, stopping
 
 LEARNER_LOCK = "nodes/.learner.lock"
 PREVIOUS = ".overwritten-runs"
 """The folder that keeps the runs which an unfinished one has overwritten."""
 DISCARDED = ".overwritten-runs.deleting"
 """That folder, while it is being deleted."""
-_OWN_ENTRIES = (
+OWN_ENTRIES = (
     "config.json",
     "status.json",
     "summary.json",
@@ -32,6 +32,7 @@ _OWN_ENTRIES = (
     ".lock",
     PREVIOUS,
 )
+"""The names, besides checkpoints/, that belong to the run. Any other name in its directory is the user's."""
 
 
 class RunDirectory:
@@ -60,16 +61,32 @@ class RunDirectory:
         names = ("checkpoints", "metrics", "replay", "status.json", "summary.json")
         return [name for name in names if os.path.exists(self.path / name)]
 
+    def require_free(self, may_hold_run: bool) -> None:
+        """Raises `UsageError` if a run here would overwrite something."""
+        if other := run_that_owns(self.path):
+            raise UsageError(f"{self} is among the files of the run in {other}.\nUse another --out.")
+        if not self.holds_run() and (taken := self.entries_in_the_way()):
+            raise UsageError(
+                f"{self} has no config.json, but has {', '.join(taken)}, which a run would overwrite.\n"
+                "Use another --out."
+            )
+        if self.holds_run() and not may_hold_run:
+            raise UsageError(
+                f"{self} already holds a run.\n"
+                "Add --resume (resume=True in Python) to continue it or --overwrite (overwrite=True) to replace it, "
+                "or use another --out."
+            )
+
     def config(self) -> dict[str, Any]:
         """The content of config.json. Raises `UsageError` if it is missing, damaged or of a newer format."""
         path = self.path / "config.json"
         if not self.holds_run():
-            way_out = self._way_back() or "\nGive the directory that training printed."
+            way_out = self._restore_hint() or "\nGive the directory that training printed."
             raise UsageError(f"{self} holds no run: it has no config.json.{way_out}")
         if not os.access(path, os.R_OK):
             raise UsageError(f"{path} is private, as it may hold secrets.\nIts owner can share it with chmod.")
         config = files.read_json(path)
-        files.require_known_format(config, path)
+        require_known_format(config, path)
         if not config.keys() >= {"format_version", "builder", "environment", "spaces", "options"}:
             raise UsageError(
                 f"{path} is damaged, or was not written by acmekit.\nRestore a copy, or use another --out."
@@ -84,10 +101,10 @@ class RunDirectory:
         if best:
             raise UsageError(f"{self} has no best policy, as it was never evaluated.\nUse its final weights.")
         raise UsageError(
-            f"{self} has no checkpoint yet.\nWait for its first, or run `acmekit resume` on it.{self._way_back()}"
+            f"{self} has no checkpoint yet.\nWait for its first, or run `acmekit resume` on it.{self._restore_hint()}"
         )
 
-    def _way_back(self) -> str:
+    def _restore_hint(self) -> str:
         return (
             "\n`acmekit restore` brings back the run that was overwritten." if (self.path / PREVIOUS).exists() else ""
         )
@@ -107,7 +124,7 @@ class RunDirectory:
         """
         path = self.path / f"{name}.json"
         path.parent.mkdir(exist_ok=True)
-        files.write_json(path, content, durable, private=name == "config")
+        files.write_json(path, content, durable=durable, private=name == "config")
 
     def remove(self, name: str) -> None:
         """Removes one of the JSON files, if it is there."""
@@ -154,7 +171,7 @@ class RunDirectory:
             yield
         except UsageError:
             if "config.json" not in before and not self.checkpoints.folder.exists():
-                for name in set(_OWN_ENTRIES) - before:
+                for name in set(OWN_ENTRIES) - before:
                     delete(self.path / name)
                 with contextlib.suppress(OSError):
                     self.path.rmdir()
@@ -162,13 +179,33 @@ class RunDirectory:
 
 
 def run_that_owns(path: Path) -> RunDirectory | None:
-    """The run to whose own files a path belongs, if any. Other names in a run's directory are the user's."""
+    """The run to whose own files a path belongs, if any."""
     path = path.resolve()
     for entry in (path, *path.parents):
         directory = RunDirectory(entry.parent)
-        if entry.name in (*_OWN_ENTRIES, "checkpoints") and "builder" in directory.read("config"):
+        if entry.name in (*OWN_ENTRIES, "checkpoints") and "builder" in directory.read("config"):
             return directory
     return None
+
+
+def write_output(name: str | Path, content: bytes) -> Path:
+    """Writes a file for the user, such as a report, never over one of a run's. Returns its absolute path."""
+    path = Path(name).expanduser().absolute()
+    if run := run_that_owns(path):
+        raise UsageError(f"{path} is among the files of the run in {run}.\nChoose another path.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.atomic_write(path) as file:
+            file.write(content)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}.\nChoose another path.") from None
+    return path
+
+
+def require_ending(name: str, flag: str, *endings: str) -> None:
+    """Refuses an output's name without one of these endings, so that a slip overwrites no other kind of file."""
+    if not name.lower().endswith(endings):
+        raise UsageError(f"{flag} must name a file that ends in {' or '.join(endings)}, but it is {name!r}.")
 
 
 def delete(path: Path) -> None:

@@ -1,8 +1,11 @@
-"""Metrics as one CSV file for each label, and for TensorBoard."""
+"""Writes a run's metrics, as one CSV file for each label and as charts, and reads the files back."""
 
+import array
+import codecs
 import contextlib
 import csv
 import io
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,9 +13,10 @@ from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 
-from acmekit.runs import files
 from acmekit.runs.tensorboard import TensorBoardWriter
+from acmekit.system import files
 from acmekit.system.timers import Interval, StepInterval
+from acmekit.types import Counts
 
 MAX_COLUMNS = 512
 _BLOCK_BYTES = 2**16
@@ -21,6 +25,9 @@ _COUNTS = ("actor_steps", "learner_steps", "seconds")
 _TENSORBOARD_SECONDS = 0.1
 # TensorBoard stores float32.
 _TENSORBOARD_LIMIT = 3e38
+
+Columns = dict[str, np.ndarray]
+"""One metrics file: an array for each column, all of one length."""
 
 
 class Charts(Protocol):
@@ -62,10 +69,10 @@ class Metrics:
     ) -> None:
         self._folder = folder / "metrics"
         self._folder.mkdir(exist_ok=True)
-        self._tables = {path.stem: _Table(path) for path in self._folder.glob("*.csv")}
+        self._tables = {path.stem: _CsvFile(path) for path in self._folder.glob("*.csv")}
         for table in self._tables.values():
             table.rewind(actor_steps, learner_steps)
-        start = learner_steps if is_offline else actor_steps
+        start = Counts(actor_steps, learner_steps).position(is_offline)
         self._charts: list[Charts] = [TensorBoardWriter(folder / "tensorboard", start + 1), *more_charts]
         self._axis = "learner_steps" if is_offline else "actor_steps"
         self._episode_seconds = Interval(_TENSORBOARD_SECONDS, starts_due=True)
@@ -90,7 +97,7 @@ class Metrics:
                 numbers[as_text(name)] = number
         label = _file_stem(label)
         if label not in self._tables:
-            self._tables[label] = _Table(self._folder / f"{label}.csv")
+            self._tables[label] = _CsvFile(self._folder / f"{label}.csv")
         self._tables[label].append(numbers)
 
         step = numbers[self._axis]
@@ -118,16 +125,37 @@ class Metrics:
             self.flush()
 
 
+def metrics_files(folder: Path) -> Iterator[tuple[str, bytes]]:
+    """The label and the content of each metrics file of the run in this folder."""
+    for path in sorted(folder.glob("metrics/*.csv")):
+        yield path.stem, path.read_bytes()
+
+
+def parse_columns(content: bytes) -> Columns:
+    """A metrics file as arrays, with NaN where a row has no number. The counts of steps and updates are integers."""
+    lines = _parse_lines(io.BytesIO(content))
+    names = next(lines, [])
+    values = array.array("d")
+    for cells in lines:
+        values.extend(map(_float_or_nan, _padded(cells, len(names))))
+    columns = {name: np.array(values[index :: len(names)]) for index, name in enumerate(names)}
+    for name in Counts._fields:
+        if name in columns and np.isfinite(columns[name]).all():
+            columns[name] = columns[name].astype(np.int64)
+    return columns
+
+
 def read_rows(path: Path) -> list[dict[str, str]]:
-    """The rows of a metrics file, without a last one that a kill cut short. A missing file has none."""
+    """The rows of a metrics file, as text. A missing file has none."""
     if not path.exists():
         return []
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    whole_lines = text[: text.rfind("\n") + 1]
-    return list(csv.DictReader(io.StringIO(whole_lines.replace("\0", ""))))
+    with open(path, "rb") as file:
+        lines = _parse_lines(file)
+        names = next(lines, [])
+        return [_as_row(names, cells) for cells in lines]
 
 
-class _Table:
+class _CsvFile:
     """One CSV file, which gains a column whenever a row brings a new name. It is never read into memory whole."""
 
     def __init__(self, path: Path) -> None:
@@ -139,24 +167,20 @@ class _Table:
     def rewind(self, actor_steps: int, learner_steps: int) -> None:
         """Cuts the file off after the last row that is no later than these counts. Rows are in order of time."""
 
-        def is_kept(row: dict[str, str]) -> bool:
-            steps = row.get("actor_steps", "")
-            updates = row.get("learner_steps", "")
-            if not (steps.isdecimal() and updates.isdecimal()):
-                return False
-            return (int(steps), int(updates)) <= (actor_steps, learner_steps)
-
         if actor_steps or learner_steps:
             with open(self._path, "r+b") as file:
-                self._columns = _cells(file.readline())
+                self._columns = next(_parse_lines([file.readline()]), [])
                 for line, end in _lines_from_the_end(file):
-                    row = dict(zip(self._columns, _cells(line), strict=False))
-                    if is_kept(row):
-                        self.last_kept_row = {name: row.get(name, "") for name in self._columns}
+                    row = _as_row(self._columns, next(_parse_lines([line]), []))
+                    steps, updates = row.get("actor_steps", ""), row.get("learner_steps", "")
+                    is_whole = steps.isdecimal() and updates.isdecimal()
+                    if is_whole and (int(steps), int(updates)) <= (actor_steps, learner_steps):
+                        self.last_kept_row = row
                         file.truncate(end)
                         return
         self._columns = list(_COUNTS)
-        files.write_atomically(self._path, _text(self._columns, [], header=True))
+        with files.atomic_write(self._path, sole_writer=True) as new:
+            new.write(_text(self._columns, [], header=True))
 
     def append(self, row: dict[str, float]) -> None:
         """Holds a row until the next `flush`."""
@@ -179,19 +203,12 @@ class _Table:
     def _widen(self, columns: list[str]) -> None:
         """Replaces the file by a copy that has these columns, with the new ones empty."""
         line_end = b"," * (len(columns) - len(self._columns)) + b"\n"
-        partial = self._path.with_name(f".{self._path.name}.partial")
-        try:
-            with open(self._path, "a+b") as old, open(partial, "wb") as new:
-                old.seek(0)
-                old.readline()
-                new.write(_text(columns, [], header=True))
-                while block := old.read(_BLOCK_BYTES):
-                    new.write(block.replace(b"\r", b"").replace(b"\n", line_end))
-                new.flush()
-                os.fsync(new.fileno())
-            partial.replace(self._path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with open(self._path, "a+b") as old, files.atomic_write(self._path, sole_writer=True) as new:
+            old.seek(0)
+            old.readline()
+            new.write(_text(columns, [], header=True))
+            while block := old.read(_BLOCK_BYTES):
+                new.write(block.replace(b"\r", b"").replace(b"\n", line_end))
         self._columns = columns
 
 
@@ -204,13 +221,30 @@ def _text(columns: list[str], rows: Iterable[Mapping[str, object]], header: bool
     return text.getvalue().encode(errors="replace")
 
 
-def _cells(line: bytes) -> list[str]:
-    """The cells of one line, or none if it is too damaged to have any."""
-    text = line.replace(b"\0", b"").decode("utf-8-sig", errors="replace")
+def _parse_lines(lines: Iterable[bytes]) -> Iterator[list[str]]:
+    """The cells of each line. It skips lines that are empty, damaged, or cut short by a kill or an unfinished write."""
+    # A power cut leaves null bytes, and a spreadsheet adds a byte order mark and carriage returns.
+    cleaned = (line.removeprefix(codecs.BOM_UTF8).translate(None, b"\0\r") for line in lines if line.endswith(b"\n"))
+    reader = csv.reader(line.decode(errors="replace") for line in cleaned)
+    while True:
+        with contextlib.suppress(csv.Error):
+            yield from filter(None, reader)
+            return
+
+
+def _padded(cells: list[str], length: int) -> list[str]:
+    return cells[:length] + [""] * (length - len(cells))
+
+
+def _as_row(names: list[str], cells: list[str]) -> dict[str, str]:
+    return dict(zip(names, _padded(cells, len(names)), strict=True))
+
+
+def _float_or_nan(text: str) -> float:
     try:
-        return next(csv.reader([text]), [])
-    except csv.Error:
-        return []
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
 def _lines_from_the_end(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
@@ -240,10 +274,10 @@ def as_number(value: Any) -> float | None:
     is_array_or_bool = hasattr(value, "dtype") or isinstance(value, bool)
     if not is_array_or_bool or np.size(value) != 1:
         return None
-    array = np.asarray(value)
-    if array.dtype.kind not in "biuf":
+    scalar = np.asarray(value)
+    if scalar.dtype.kind not in "biuf":
         return None
-    return array.item() + 0  # The addition turns a boolean into 0 or 1.
+    return scalar.item() + 0  # The addition turns a boolean into 0 or 1.
 
 
 def as_text(name: object) -> str:

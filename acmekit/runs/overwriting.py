@@ -1,7 +1,7 @@
-"""Keeps a run that is overwritten, as `.overwritten-runs/NUMBER`, until the run in its directory has finished.
+"""Takes back a launch that is refused, and keeps a run that is overwritten until its replacement has finished.
 
-config.json is the last file to be moved there and the first to be moved back. So a numbered folder that has one is a
-whole run, and one that has none holds files of the run in the directory, which a kill left on their way.
+An overwritten run is moved to `.overwritten-runs/NUMBER`. config.json is the last file to be moved there and the first
+to be moved back. So a numbered folder that has one is a whole run, and one without is a move that a kill interrupted.
 """
 
 import contextlib
@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from acmekit.errors import UsageError
-from acmekit.runs import files
-from acmekit.runs.directory import DISCARDED, PREVIOUS, RunDirectory, delete
+from acmekit.runs.directory import DISCARDED, OWN_ENTRIES, PREVIOUS, RunDirectory, delete
 from acmekit.runs.status import Status
 from acmekit.runs.summary import is_finished
+from acmekit.system import files
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +49,73 @@ def replacing_run(directory: RunDirectory) -> Iterator[None]:
         raise
 
 
+class Claim:
+    """A launch's hold on a run directory, with what it needs to leave the directory as it found it.
+
+    Attributes:
+        earlier_status: The run's status before this launch. It is empty for a new or an overwritten run.
+    """
+
+    def __init__(self, directory: RunDirectory, overwrite: bool) -> None:
+        self._directory = directory
+        self._overwritten = _set_aside(directory) if overwrite and directory.holds_run() else None
+        self._entries = set(os.listdir(directory.path)) - {".lock"}
+        self._contents = {name: directory.read(name) for name in ("config", "summary", "status")}
+        self.earlier_status = Status.read(directory) or Status()
+
+    def will_undo(self, error: BaseException) -> bool:
+        """Whether the launch is taken back if it ends with this error. One that has work to keep never is."""
+        status = Status.read(self._directory) or Status()
+        has_learned = status.learner_steps > self.earlier_status.learner_steps
+        if self._overwritten:
+            return not has_learned
+        if not isinstance(error, UsageError):
+            return False
+        is_new = "config.json" not in self._entries
+        return not self._directory.checkpoints.folder.exists() if is_new else not has_learned
+
+    def undo(self, error: BaseException) -> None:
+        """Brings back the run that was here or, if there was none, removes the new one."""
+        directory = self._directory
+        if self._overwritten:
+            _put_back(self._overwritten, directory)
+            if not isinstance(error, UsageError):
+                _log.warning(f"the new run ended before its first update, so the old one stays in {directory}")
+        elif "config.json" in self._entries:
+            for name, content in self._contents.items():
+                if not content:
+                    directory.remove(name)
+                elif content != directory.read(name):
+                    directory.write(name, content)
+        else:
+            for name in set(OWN_ENTRIES) - self._entries:
+                delete(directory.path / name)
+            _remove_empty(directory.path)
+
+
+@contextlib.contextmanager
+def claim(directory: RunDirectory, *, resume: bool, overwrite: bool) -> Iterator[Claim]:
+    """Locks a directory for a launch. Inside the block it is free, or holds the run to resume.
+
+    A refusal leaves the directory as it was, so that the corrected command can use the same path. With `overwrite`,
+    so does any error before the first update.
+    """
+    with directory.lock():
+        directory.require_free(may_hold_run=resume or overwrite)
+        directory.wait_for_learner()
+        recover(directory)
+        held = Claim(directory, overwrite)
+        try:
+            yield held
+        except BaseException as error:
+            if held.will_undo(error):
+                held.undo(error)
+            raise
+        finally:
+            if advice := how_to_restore(directory):
+                _log.warning(advice)
+
+
 def how_to_restore(directory: RunDirectory) -> str | None:
     """A sentence on how to have back the run that this one replaces, if there is one."""
     if is_finished(directory) or not (previous := _run_to_restore(directory)):
@@ -72,8 +139,8 @@ def restore(path: str | os.PathLike[str]) -> tuple[RunDirectory, RunDirectory | 
         raise nothing
     with directory.lock():
         directory.wait_for_learner()
-        was_on_its_way = recover(directory)
-        if was_on_its_way and (given is directory or not given.holds_run()):
+        was_interrupted = recover(directory)
+        if was_interrupted and (given is directory or not given.holds_run()):
             return directory, None
         previous = _run_to_restore(directory) if given is directory else given
         if not (previous and previous.holds_run()):
@@ -84,7 +151,7 @@ def restore(path: str | os.PathLike[str]) -> tuple[RunDirectory, RunDirectory | 
 
 
 def recover(directory: RunDirectory) -> bool:
-    """Brings back the files of the directory's run that a kill left on their way. Returns whether there were any."""
+    """Moves the files of any interrupted move back into the directory. Returns whether there was one."""
     unfinished = [folder for folder in _numbered_folders(directory) if not RunDirectory(folder).holds_run()]
     for folder in unfinished:
         for name, pattern in _OWN_NAMES.items():
@@ -103,7 +170,7 @@ def discard_previous_runs(directory: RunDirectory) -> None:
     discarded = directory.path / DISCARDED
     shutil.rmtree(discarded, ignore_errors=True)
     if (directory.path / PREVIOUS).exists():
-        (directory.path / PREVIOUS).rename(discarded)  # Or `recover` would take half a run for files on their way.
+        (directory.path / PREVIOUS).rename(discarded)  # Or `recover` would take half a run for an interrupted move.
         shutil.rmtree(discarded, ignore_errors=True)
         for name in _OWN_NAMES:
             shutil.rmtree(directory.path / name / PREVIOUS, ignore_errors=True)

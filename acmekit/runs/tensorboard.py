@@ -1,6 +1,6 @@
-"""A writer of TensorBoard's event files that needs no thread.
+"""Writes TensorBoard's event files, with tensorboardX's messages and record format.
 
-The usual writer has a thread, which dies on a full disk and then blocks every caller.
+Its `SummaryWriter` is not used, as that writes from a thread which dies on a full disk and then blocks every caller.
 """
 
 import os

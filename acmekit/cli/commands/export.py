@@ -7,7 +7,7 @@ from acmekit.cli.parser import Parser
 from acmekit.inference.exporting import export_policy, versions_that_load
 from acmekit.inference.loading import SAMPLE_HELP, STEP_HELP
 from acmekit.runs import RunDirectory
-from acmekit.runs.outputs import require_ending, write_output
+from acmekit.runs.directory import require_ending, write_output
 from acmekit.system.devices import stay_off_the_gpu
 from acmekit.system.logs import logging_to
 

@@ -9,9 +9,9 @@ from types import ModuleType
 from typing import TypedDict
 
 from acmekit import references
-from acmekit.runs import files
 from acmekit.runs.code import imports
 from acmekit.runs.directory import RunDirectory
+from acmekit.system import files
 
 
 class _AnyFile(TypedDict):
@@ -109,7 +109,8 @@ def keep_copy(source: SourceFile, directory: RunDirectory) -> None:
         for name, content in imports.sources_needed(Path(source["file"]), source["package"]).items():
             if not (folder / name).exists():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                files.write_atomically(folder / name, content, private=True)  # It may hold a secret.
+                with files.atomic_write(folder / name, private=True) as file:  # It may hold a secret.
+                    file.write(content)
 
 
 def locate(source: SourceFile, directory: RunDirectory, name: str) -> Path | None:
