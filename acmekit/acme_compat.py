@@ -18,7 +18,7 @@ import numpy as np
 from acmekit import protocols, references, replay
 from acmekit.errors import UsageError
 from acmekit.specs import EnvironmentSpec, action_kind
-from acmekit.types import ActorContext, BatchStep, Counts, Nest, Parameters, row, stack
+from acmekit.types import ActorContext, BatchStep, Nest, Parameters, row, stack
 
 __all__: list[str] = []
 
@@ -231,7 +231,8 @@ def imputes_reward(policy: object) -> bool:
 
 def updates_of(learner: protocols.Learner) -> int | None:
     """A learner's `updates`, or None if it has no such count."""
-    return getattr(learner, "updates", None)
+    updates = getattr(learner, "updates", None)
+    return updates if isinstance(updates, int) else None
 
 
 def longest_period_of(learner: protocols.Learner) -> int:
@@ -244,32 +245,40 @@ def threaded_learner_in(learner: protocols.Learner) -> protocols.ThreadedLearner
     return getattr(learner, "threaded", None)
 
 
+def saved_state(learner: protocols.Learner) -> Nest:
+    """A learner's state, or None if it has no `save` of its own. That of Acme's base class only raises."""
+    try:
+        return learner.save()
+    except NotImplementedError:
+        return None
+
+
 def warm_start(learner: protocols.Learner, restore: Callable[[Nest], Nest]) -> None:
     """Starts a learner from another run's weights, by its own `warm_start` if it has one.
 
     Args:
         learner: A new learner.
-        restore: Fills in a nest from the other run's checkpoint.
+        restore: Fills in a pytree from the other run's checkpoint.
     """
     if hasattr(learner, "warm_start"):
         learner.warm_start(restore)
     else:
-        restore_but_for_progress(learner, restore)
+        fresh = saved_state(learner)
+        learner.restore(with_fresh_progress(restore(fresh), fresh))
 
 
-def restore_but_for_progress(learner: protocols.Learner, restore: Callable[[Nest], Nest]) -> None:
-    """Restores another run's whole state, but a shared learner within it keeps its optimisers, count and key."""
+def with_fresh_progress(state: Nest, fresh: Nest) -> Nest:
+    """Another run's state, in which any shared learner has the optimisers, count and key that it has in `fresh`."""
 
-    def is_shared_state(node: Nest) -> bool:
+    def is_shared_learner(node: Nest) -> bool:
         return isinstance(getattr(node, "parameters", None), Parameters) and hasattr(node, "_replace")
 
-    def chosen(own: Nest, other: Nest) -> Nest:
-        if not is_shared_state(own):
+    def merged(own: Nest, other: Nest) -> Nest:
+        if not is_shared_learner(own):
             return other
         return own._replace(parameters=other.parameters._replace(updates=own.parameters.updates))
 
-    fresh = AdaptedLearner(learner).save()
-    learner.restore(jax.tree.map(chosen, fresh, restore(fresh), is_leaf=is_shared_state))
+    return jax.tree.map(merged, fresh, state, is_leaf=is_shared_learner)
 
 
 class AdaptedLearner:
@@ -323,19 +332,6 @@ def element_size(element: object) -> int:
         return len(element.info.key) if hasattr(element, "info") else 0
     except (AttributeError, TypeError):
         return 0
-
-
-def counts_of(source: protocols.VariableSource | None, own_steps: int) -> Counts:
-    """The run's counts or, from a source that knows only weights, the asking actor's own steps."""
-    if source is not None and hasattr(source, "counts"):
-        return source.counts()
-    return Counts(actor_steps=own_steps)
-
-
-def set_priority_fn(adder: protocols.Adder | None, priority_fn: Callable[[Nest], np.ndarray]) -> None:
-    """Has the adder give new items these first priorities, if it is one that can."""
-    if adder is not None and hasattr(adder, "priority_fn"):
-        adder.priority_fn = priority_fn
 
 
 def batched_actor(

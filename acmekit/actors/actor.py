@@ -7,12 +7,12 @@ import dm_env
 import jax
 import numpy as np
 
-from acmekit import acme_compat, protocols, specs
-from acmekit.actors.policy import Policy, make_notes, notes_of
+from acmekit import protocols, specs
+from acmekit.actors.policy import Policy, make_notes, unpack_step_inputs
 from acmekit.compiling import copied_to_device
 from acmekit.errors import UsageError, one_line
 from acmekit.trees import named_leaves
-from acmekit.types import ActorContext, BatchStep, Nest, batch_of_one, count_true, row
+from acmekit.types import ActorContext, BatchStep, Counts, Nest, batch_of_one, count_true, row
 
 
 class Actor(acme.Actor):
@@ -47,10 +47,10 @@ class Actor(acme.Actor):
         self._first = np.zeros(0, bool)
         self._extras: Nest = ()
         self._has_checked_extras = False
-        self._calls_acmes_adder = False
+        self._is_unbatched = False
         """Whether it is driven by Acme's one-environment methods, and so calls the adder's."""
-        if policy.priorities:
-            acme_compat.set_priority_fn(adder, self._first_priorities)
+        if policy.priorities and hasattr(adder, "priority_fn"):
+            self.adder.priority_fn = self._first_priorities
 
     def set_context(self, context: ActorContext) -> None:
         """Tells the actor its place among all actors, from which each environment gets its `rank`."""
@@ -60,13 +60,13 @@ class Actor(acme.Actor):
     def _allocate(self, size: int) -> None:
         index, num_actors, num_envs = self._context
         # Interleaved, so that each actor has environments from both ends of the range.
-        places = np.arange(size) * num_actors + index
-        last_place = num_actors * max(size, num_envs) - 1
+        indices = np.arange(size) * num_actors + index
+        last_index = num_actors * max(size, num_envs) - 1
         # A lone environment is in the middle, as neither end of a ladder of epsilons learns by itself.
-        rank = np.minimum(1, places / last_place) if last_place else np.full(size, 0.5)
+        rank = np.minimum(1, indices / last_index) if last_index else np.full(size, 0.5)
         self._rank = jax.device_put(rank.astype(np.float32))
-        self._policy_notes = make_notes(size, self._spec.rewards.shape)
-        self._noted_counts, self._first, self._reward = notes_of(self._policy_notes)
+        self._packed_inputs = make_notes(size, self._spec.rewards.shape)
+        self._counts, self._first, self._reward = unpack_step_inputs(self._packed_inputs)
         self._first.fill(1)
         self._state = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], size, 0), self.policy.initial_state)
 
@@ -77,7 +77,7 @@ class Actor(acme.Actor):
         self._first[np.asarray(first, bool)] = 1
         if self.adder is None:
             return
-        if self._calls_acmes_adder:
+        if self._is_unbatched:
             self.adder.add_first(dm_env.restart(row(observation, 0)))
         else:
             self.adder.add_first_batch(observation, first)
@@ -88,10 +88,10 @@ class Actor(acme.Actor):
             self.update()
         if not len(self._first):
             self._allocate(len(jax.tree.leaves(observation)[0]))
-        self._noted_counts[0], self._noted_counts[1] = acme_compat.counts_of(self._source, self._steps)
+        self._counts[0], self._counts[1] = self._run_counts()
         try:
             self._state, self._key, action, extras = self.policy.compiled_actor_step(
-                self._params, self._state, self._key, observation, self._rank, self._policy_notes
+                self._params, self._state, self._key, observation, self._rank, self._packed_inputs
             )
         except KeyError as error:
             if not isinstance(self._params, dict):
@@ -103,23 +103,28 @@ class Actor(acme.Actor):
             _check_extras(extras, self.policy.extras_spec)
         leaves, structure = jax.tree_util.tree_flatten((action, extras))
         action, self._extras = structure.unflatten(map(np.asarray, leaves))
-        self._first.fill(0)  # Only now that the results are here, as JAX may read the notes until then.
+        self._first.fill(0)  # Only now that the results are here, as JAX may read the packed inputs until then.
         return action
 
+    def _run_counts(self) -> Counts:
+        if self._source is not None and hasattr(self._source, "counts"):
+            return self._source.counts()
+        return Counts(actor_steps=self._steps)
+
     def observe_batch(self, action: Nest, step: BatchStep) -> None:
-        """Takes note of what the actions led to, and passes the step to the adder."""
+        """Records the rewards for the next action, and passes the step to the adder."""
         self._reward[...] = step.reward
         self._steps += count_true(step.valid)
         if self.adder is None:
             return
-        if self._calls_acmes_adder:
+        if self._is_unbatched:
             self.adder.add(row(action, 0), step.timestep(0), row(self._extras, 0))
         else:
             self.adder.add_batch(action, step, self._extras)
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
         """Starts an episode in a single environment."""
-        self._calls_acmes_adder = True
+        self._is_unbatched = True
         self.observe_first_batch(batch_of_one(timestep.observation), np.array([True]))
 
     def select_action(self, observation: Nest) -> Nest:
@@ -127,7 +132,7 @@ class Actor(acme.Actor):
         return row(self.select_action_batch(batch_of_one(observation)), 0)
 
     def observe(self, action: Nest, next_timestep: dm_env.TimeStep) -> None:
-        """Takes note of what one action led to, and passes the step to the adder."""
+        """Records the reward for the next action, and passes the step to the adder."""
         self.observe_batch(batch_of_one(action), BatchStep.of_one(next_timestep))
 
     def update(self, wait: bool = False) -> None:

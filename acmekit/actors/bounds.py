@@ -16,7 +16,7 @@ _LONGEST_CHUNK = 256
 _CHUNK_BYTES = 2**20
 
 
-class BoundsWatch:
+class BoundsChecker:
     """Warns once of an observation outside its bounds. Agents are given it unchanged, so the run goes on.
 
     Args:
@@ -26,17 +26,17 @@ class BoundsWatch:
 
     def __init__(self, spec: specs.EnvironmentSpec, size: int) -> None:
         self._leaves = list(named_leaves({"observation": spec.observations}).items())
-        self._watched = [index for index, (_, leaf) in enumerate(self._leaves) if _can_be_left(leaf)]
+        self._checked_leaves = [index for index, (_, leaf) in enumerate(self._leaves) if _can_be_exceeded(leaf)]
         self._has_absent_agents = bool(spec.rewards.shape)
         step_bytes = size * sum(int(np.prod(leaf.shape)) * leaf.dtype.itemsize for _, leaf in self._leaves)
         self._longest = max(1, min(_LONGEST_CHUNK, _CHUNK_BYTES // max(1, step_bytes)))
         self._length = 1
-        """The steps in the next chunk. It doubles, so that a fault in the first steps is heard of at once."""
+        """The steps in the next chunk. It doubles, so that a fault in the first steps is reported at once."""
         self._chunk: list[Nest] = []
 
-    def see(self, observation: Nest) -> None:
+    def add(self, observation: Nest) -> None:
         """Takes a batch of observations, which nothing changes afterwards."""
-        if self._watched:
+        if self._checked_leaves:
             self._chunk.append(observation)
             if len(self._chunk) >= self._length:
                 self._check()
@@ -45,29 +45,29 @@ class BoundsWatch:
         steps = [jax.tree_util.tree_leaves(observation) for observation in self._chunk]
         self._chunk = []
         self._length = min(2 * self._length, self._longest)
-        for index in self._watched:
+        for index in self._checked_leaves:
             name, spec = self._leaves[index]
             values = np.array([leaves[index] for leaves in steps])
             outside = (values < spec.minimum) | (values > spec.maximum)
             if self._has_absent_agents:  # They are seen as zeros.
                 outside &= values != 0
             if outside.any():
-                place = tuple(np.argwhere(outside)[0].tolist())
-                low, high = (bound[place[2:]] for bound in specs.bounds(spec))
+                position = tuple(np.argwhere(outside)[0].tolist())
+                low, high = (bound[position[2:]] for bound in specs.bounds(spec))
                 warn_once(
                     _log,
                     "the environment's %s holds %g, outside its space (%g to %g). Agents see the value as it is. "
                     "Widen the space, or clip the value.",
-                    name.replace(f"/{specs.UNMASKED}", "") + (str(list(place[2:])) if spec.shape else ""),
-                    values[place],
+                    name.reposition(f"/{specs.UNMASKED}", "") + (str(list(position[2:])) if spec.shape else ""),
+                    values[position],
                     low,
                     high,
                 )
-                self._watched = []
+                self._checked_leaves = []
                 return
 
 
-def _can_be_left(spec: specs.Array) -> bool:
+def _can_be_exceeded(spec: specs.Array) -> bool:
     """Whether the dtype holds values outside the spec's bounds. Categories are checked when they arrive."""
     if hasattr(spec, "num_values") or not hasattr(spec, "minimum"):
         return False

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from acmekit import protocols
-from acmekit.actors.bounds import BoundsWatch
-from acmekit.actors.info_figures import InfoFigures, is_scalar, number_at
+from acmekit.actors.bounds import BoundsChecker
+from acmekit.actors.info_metrics import InfoMetrics, is_scalar, number_at
 from acmekit.errors import EnvironmentExited, RunError, user_place
 from acmekit.specs import EnvironmentSpec
 from acmekit.trees import named_leaves
@@ -80,13 +80,13 @@ class EnvironmentLoop:
         self.environments = environments
         self.actor = actor
         self._where = where
-        self._info_figures = InfoFigures(info_names, environments.size) if info_names else None
+        self._info_metrics = InfoMetrics(info_names, environments.size) if info_names else None
         self._observation: Nest = None
         self.lengths = np.zeros(environments.size, int)
         """The steps so far of each environment's episode."""
         spec = environments.spaces.environment_spec()
         self._returns = np.zeros((environments.size, *spec.rewards.shape))
-        self._bounds = BoundsWatch(spec, environments.size)
+        self._bounds = BoundsChecker(spec, environments.size)
 
     @property
     def observation(self) -> Nest:
@@ -112,13 +112,13 @@ class EnvironmentLoop:
         step, observation, first = self._checked(self.environments.step, action)
         if not _is_finite((step.observation, step.reward, step.discount)):
             raise self._not_finite("the environment's", step)
-        self._bounds.see(step.observation)
+        self._bounds.add(step.observation)
         self.actor.observe_batch(action, step)
         self._returns += step.reward.astype(float)  # Adding two dtypes at once takes several times as long.
         self.lengths += step.valid.astype(int)
-        if self._info_figures:
+        if self._info_metrics:
             for index in step.valid.nonzero()[0].tolist():
-                self._info_figures.add(index, self.environments.step_info(index, bool(step.last[index])))
+                self._info_metrics.add(index, self.environments.step_info(index, bool(step.last[index])))
         ended = {}
         if count_true(step.last):
             for index in step.last.nonzero()[0].tolist():
@@ -131,13 +131,13 @@ class EnvironmentLoop:
     def _begin(self, observation: Nest, first: np.ndarray) -> None:
         if not _is_finite(observation):
             raise self._not_finite("the environment's", {"observation": observation})
-        self._bounds.see(observation)
+        self._bounds.add(observation)
         self._observation = observation
         self._returns[first] = 0.0
         self.lengths[first] = 0
-        if self._info_figures:
+        if self._info_metrics:
             for index in first.nonzero()[0].tolist():
-                self._info_figures.restart(index)
+                self._info_metrics.restart(index)
         self.actor.observe_first_batch(observation, first)
 
     def episode(self, index: int, info: Mapping[str, Any] | None = None) -> dict[str, float]:
@@ -147,8 +147,8 @@ class EnvironmentLoop:
         """
         info = info or {}
         metrics = {str(key): float(value) for key, value in info.items() if is_scalar(value)}
-        if self._info_figures:
-            metrics |= self._info_figures.of_episode(index)
+        if self._info_metrics:
+            metrics |= self._info_metrics.of_episode(index)
         for slot, agent in enumerate(self.environments.spaces.agents):
             metrics[f"return/{agent}"] = float(self._returns[index, slot])
         metrics["episode_return"] = float(
@@ -169,14 +169,14 @@ class EnvironmentLoop:
             message = f"{self._where()} the environment called sys.exit({error.code!r}){place}."
             raise EnvironmentExited(f"{message.strip()}\nEnd an episode by returning `terminated`.") from error
 
-    def _not_finite(self, whose: str, nest: Nest) -> RunError:
-        name, leaf = next((name, leaf) for name, leaf in named_leaves(nest).items() if not np.isfinite(leaf).all())
+    def _not_finite(self, whose: str, pytree: Nest) -> RunError:
+        name, leaf = next((name, leaf) for name, leaf in named_leaves(pytree).items() if not np.isfinite(leaf).all())
         value = "NaN" if np.isnan(leaf).any() else "infinite"
         return RunError(f"{self._where()} {whose} {name} is {value}.\nEvery value must be finite in float32.".strip())
 
 
-def _is_finite(nest: Nest) -> bool:
-    for leaf in jax.tree_util.tree_leaves(nest):
+def _is_finite(pytree: Nest) -> bool:
+    for leaf in jax.tree_util.tree_leaves(pytree):
         if leaf.dtype.kind != "f":
             continue
         if leaf.size <= _FEW and math.isfinite(sum(leaf.ravel().tolist())):

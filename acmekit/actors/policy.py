@@ -41,15 +41,15 @@ class PolicyOutput(NamedTuple):
 
 
 def make_notes(size: int, reward_shape: tuple[int, ...]) -> np.ndarray:
-    """An array for the small inputs of a step of `size` environments. Its rows have the shape of a reward."""
+    """One array for a step's counters, reset flags and rewards, so that they reach the device in one transfer."""
     return np.zeros((2 + 2 * size, *reward_shape), np.float32)
 
 
-def notes_of(notes: Array) -> tuple[Array, Array, Array]:
+def unpack_step_inputs(packed: Array) -> tuple[Array, Array, Array]:
     """Views of the run's two counts, of whether each environment starts an episode, and of each one's reward."""
-    size = len(notes) // 2 - 1
-    first_column = notes.reshape(len(notes), -1)[:, 0]
-    return first_column[:2], first_column[2 : 2 + size], notes[2 + size :]
+    size = len(packed) // 2 - 1
+    first_column = packed.reshape(len(packed), -1)[:, 0]
+    return first_column[:2], first_column[2 : 2 + size], packed[2 + size :]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -89,16 +89,15 @@ class Policy:
 
     @functools.cached_property
     def compiled_actor_step(self) -> Callable[..., tuple[Nest, jax.Array, Nest, Nest]]:
-        """`compiled_step` as `(params, state, key, observation, rank, notes) -> (state, key, action, extras)`.
+        """`compiled_step` as `(params, state, key, observation, rank, packed) -> (state, key, action, extras)`.
 
-        Passing a NumPy array costs as much as running a small network, so one array holds all the small inputs.
-        `notes_of` names its parts.
+        Passing a NumPy array costs as much as running a small network, so `packed` holds all the small inputs.
         """
 
         def step(
-            params: Nest, state: Nest, key: jax.Array, observation: Nest, rank: jax.Array, notes: jax.Array
+            params: Nest, state: Nest, key: jax.Array, observation: Nest, rank: jax.Array, packed: jax.Array
         ) -> tuple[Nest, jax.Array, Nest, Nest]:
-            counts, first, reward = notes_of(notes)
+            counts, first, reward = unpack_step_inputs(packed)
             inputs = PolicyInput(observation, reward, rank, counts[0], counts[1])
             output, key = self.compiled_step(params, state, key, first != 0, inputs)
             return output.state, key, output.action, output.extras

@@ -56,7 +56,7 @@ def sequence_policy(
             outputs, memory = networks.unroll.apply(params[part], one_time_step, state["memory"])
         return jax.tree.map(lambda leaf: leaf[0], outputs), memory
 
-    def shown(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
+    def outputs_of(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
         outputs, _ = run_network(params, state, inputs, None)
         return show(params, outputs, inputs) if show else {"network": outputs}
 
@@ -70,4 +70,4 @@ def sequence_policy(
     if networks.is_recurrent:
         core_state = initial_state | {"reward": np.float32(0)}
         extras_spec = extras_spec | {CORE_STATE: jax.tree.map(lambda x: specs.Array(x.shape, x.dtype), core_state)}
-    return Policy(step, initial_state, extras_spec, imputes_reward=True, outputs=shown)
+    return Policy(step, initial_state, extras_spec, imputes_reward=True, outputs=outputs_of)

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from acmekit.errors import UsageError, one_line
-from acmekit.learners.parts import Loss, LossGroup, Part, PartNames  # noqa: F401
+from acmekit.learners.parts import Loss, LossGroup, Part
 from acmekit.networks.state import has_layer_state, with_state_of, without_state
 from acmekit.normalisers import rewards
 from acmekit.types import REWARD_STATISTICS, Batch, LossOutput, Nest, Parameters
@@ -129,9 +129,8 @@ def _checked_loss(loss: Loss, parameters: Parameters, batch: Batch, key: jax.Arr
     if not isinstance(output, LossOutput) or jnp.shape(output.loss):
         raise UsageError("a loss from make_loss must return a LossOutput whose first field is one number.")
     for name, value in output.statistics.items():
-        is_weights = name in parameters.online and jax.tree.structure(value) == jax.tree.structure(
-            parameters.online[name]
-        )
+        weights = parameters.online.get(name)
+        is_weights = weights is not None and jax.tree.structure(value) == jax.tree.structure(weights)
         if not (name in parameters.statistics or is_weights):
             raise UsageError(
                 f"a loss from make_loss returns the statistic {name!r}, which is no part without an optimiser, nor a "

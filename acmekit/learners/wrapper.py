@@ -36,14 +36,14 @@ class LearnerWrapper(acme.Learner):
         """Takes the wrapped learner's weights from another run, and any state that this wrapper saved there.
 
         Args:
-            restore: Fills in a nest from the other run's checkpoint.
+            restore: Fills in a pytree from the other run's checkpoint.
         """
-        own, inner = (jax.tree.structure(acme_compat.AdaptedLearner(each).save()) for each in (self, self.learner))
-        if own == inner:  # This wrapper adds no state.
+        fresh = acme_compat.saved_state(self)
+        if jax.tree.structure(fresh) == jax.tree.structure(acme_compat.saved_state(self.learner)):  # It adds no state.
             acme_compat.warm_start(self.learner, restore)
             return
         try:
-            acme_compat.restore_but_for_progress(self, restore)
+            self.restore(acme_compat.with_fresh_progress(restore(fresh), fresh))
         except UsageError as mismatch:
             try:  # The other run may have had no wrapper.
                 acme_compat.warm_start(self.learner, restore)

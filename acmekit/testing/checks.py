@@ -1,4 +1,4 @@
-"""What `check_builder` demands of the things that a builder makes."""
+"""What `check_builder` requires of the things that a builder makes."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from acmekit import protocols
-from acmekit.acme_compat import AdaptedLearner
+from acmekit.acme_compat import saved_state
 from acmekit.envs import EnvironmentBatch
 from acmekit.errors import AcmekitError
 from acmekit.networks.state import HAIKU_STATE
@@ -28,7 +28,7 @@ class CheckFailed(AcmekitError, AssertionError):
     """A builder breaks its contract. The message starts with the method at fault."""
 
 
-def demand_exact_dtypes(client: ReplayClient) -> None:
+def require_exact_dtypes(client: ReplayClient) -> None:
     """Has a client refuse every cast but that of 64 bits to 32. In training it casts within a kind of number."""
     expect_items = client.expect_items
 
@@ -43,10 +43,10 @@ def demand_exact_dtypes(client: ReplayClient) -> None:
     client.expect_items = strictly  # type: ignore[method-assign]
 
 
-def tables_can_fill(
+def require_tables_can_fill(
     declared: Sequence[TableInfo], before: Mapping[str, TableInfo], after: Mapping[str, TableInfo]
 ) -> None:
-    """Demands that a table which was filled `before` acting, and has gained nothing `after`, holds its minimum."""
+    """Requires that a table which was filled `before` acting, and has gained nothing `after`, holds its minimum."""
     for table in declared:
         count = before[table.name].inserts
         if count == after[table.name].inserts and 0 < count < table.min_size:
@@ -56,13 +56,13 @@ def tables_can_fill(
             )
 
 
-def limiters_agree(
+def require_limiters_agree(
     declared: Sequence[TableInfo],
     written: Mapping[str, TableInfo],
     first: Mapping[str, TableInfo],
     last: Mapping[str, TableInfo],
 ) -> None:
-    """Demands that every table's ratio calls for about the same number of learner steps.
+    """Requires that every table's ratio calls for about the same number of learner steps.
 
     Args:
         declared: The builder's tables.
@@ -93,24 +93,28 @@ def limiters_agree(
         )
 
 
-def _arrays(nest: Nest) -> dict[str, np.ndarray]:
-    return {name: packing.as_array(name, leaf).copy() for name, leaf in named_leaves(nest).items()}
+def _arrays(pytree: Nest) -> dict[str, np.ndarray]:
+    return {name: packing.as_array(name, leaf).copy() for name, leaf in named_leaves(pytree).items()}
 
 
-def weights_of(learner: AdaptedLearner) -> dict[str, np.ndarray]:
+def _policy(learner: protocols.Learner) -> Nest:
+    return learner.get_variables(["policy"])[0]
+
+
+def weights_of(learner: protocols.Learner) -> dict[str, np.ndarray]:
     """A copy of all that the shared learner trains or, of any other learner, of what its actors are sent."""
-    trained = getattr(getattr(learner.save(), "parameters", None), "online", None)
-    return _arrays(learner.policy() if trained is None else trained)
+    trained = getattr(getattr(saved_state(learner), "parameters", None), "online", None)
+    return _arrays(_policy(learner) if trained is None else trained)
 
 
-def learner_learns(before: Mapping[str, np.ndarray], learner: AdaptedLearner) -> None:
-    """Demands that the learner is finite, and that every module has moved from the weights `before`."""
+def require_learning(before: Mapping[str, np.ndarray], learner: protocols.Learner) -> None:
+    """Requires that the learner is finite, and that every module has moved from the weights `before`."""
     after = weights_of(learner)
-    state = _arrays(learner.save())
+    state = _arrays(saved_state(learner))
     for name, leaf in (after | state).items():
         if not np.isfinite(leaf).all():
             raise CheckFailed(f"make_loss or the learner's step: {name or 'the policy'} is not finite after a step.")
-    after = {name: leaf for name, leaf in after.items() if not _is_kept_by_the_learner(name)}
+    after = {name: leaf for name, leaf in after.items() if not _moves_without_gradient(name)}
     moved = {name for name, leaf in after.items() if not np.array_equal(leaf, before.get(name, ()))}
     if not moved:
         raise CheckFailed(f"make_loss or the learner's step: it changes none of {', '.join(after) or 'the weights'}.")
@@ -128,8 +132,8 @@ def learner_learns(before: Mapping[str, np.ndarray], learner: AdaptedLearner) ->
         )
 
 
-def _is_kept_by_the_learner(name: str) -> bool:
-    """Whether a weight is a network's state or a normaliser's statistic, which moves without any gradient."""
+def _moves_without_gradient(name: str) -> bool:
+    """Whether a weight is a network's state or a normaliser's statistic."""
     return name == REWARD_STATISTICS or any(mark in name for mark in (HAIKU_STATE, OBSERVATION_STATISTICS))
 
 
@@ -150,10 +154,10 @@ class CountingSource(acme.VariableSource):
         return self.learner.get_variables(names)
 
 
-def actor_follows(
+def require_actor_follows_weights(
     agent: BoundBuilder, actor: protocols.BatchedActor, source: CountingSource, environments: EnvironmentBatch
 ) -> None:
-    """Demands that the training actor fetches again, and that an evaluating one acts otherwise on other weights."""
+    """Requires that the training actor fetches again, and that an evaluating one acts otherwise on other weights."""
     if not _fetches_again(actor, source):
         raise CheckFailed("make_actor: the actor's update() never calls variable_source.get_variables(['policy']).")
     (weights,) = source.learner.get_variables(["policy"])
@@ -199,15 +203,15 @@ def _first_action(actor: protocols.BatchedActor, observation: Nest, size: int) -
     return jax.tree.leaves(actor.select_action_batch(observation))
 
 
-def restore_through_bytes(state: Nest, twin: AdaptedLearner) -> None:
+def restore_through_bytes(state: Nest, twin: protocols.Learner) -> None:
     """Gives a learner this state, by the way that a checkpoint takes."""
-    twin.original.restore(packing.unpack_into(twin.save(), packing.pack(state)))
+    twin.restore(packing.unpack_into(saved_state(twin), packing.pack(state)))
 
 
-def same_learners(learner: AdaptedLearner, twin: AdaptedLearner, when: str) -> None:
-    """Demands that two learners have the same state and policy. `when` ends the message."""
-    ours = _arrays({"state": learner.save(), "policy": learner.policy()})
-    theirs = _arrays({"state": twin.save(), "policy": twin.policy()})
+def require_same_learners(learner: protocols.Learner, twin: protocols.Learner, when: str) -> None:
+    """Requires that two learners have the same state and policy. `when` ends the message."""
+    ours = _arrays({"state": saved_state(learner), "policy": _policy(learner)})
+    theirs = _arrays({"state": saved_state(twin), "policy": _policy(twin)})
     for name, leaf in ours.items():
         if name not in theirs or not np.allclose(leaf, theirs[name], rtol=1e-5, atol=1e-7):
             raise CheckFailed(f"the learner's save or restore: {name} differs {when}.")

@@ -10,17 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from acme.utils import counting, loggers
 
 from acmekit import acme_compat, protocols, replay
-from acmekit.acme_compat import AdaptedLearner
 from acmekit.actors import EnvironmentLoop
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, make_batch
 from acmekit.envs.factories import batch_of
 from acmekit.errors import AcmekitError, UsageError, one_line
 from acmekit.launch import pickling
 from acmekit.replay.engine import engine_for, open_engine
-from acmekit.replay.limiter import RateLimiter
 from acmekit.replay.memory.client import require_memory_can_run
-from acmekit.replay.spec import Selector, TableSpec
-from acmekit.replay.tables import make_table, spec_of
+from acmekit.replay.tables import spec_of
 from acmekit.system.devices import dispatch_synchronously
 from acmekit.testing import checks, places
 from acmekit.testing.checks import CheckFailed
@@ -59,8 +56,9 @@ def check_builder(
         wrappers: Put around each environment that a factory or a name gives.
     """
     dispatch_synchronously()
+    traits = acme_compat.traits_of(builder)
     with (
-        _environments(environment, num_envs, acme_compat.uses_state(builder), wrappers) as environments,
+        _environments(environment, num_envs, traits.uses_state, wrappers) as environments,
         places.added_to_failures(builder),
     ):
         experiment = Experiment(builder, lambda: environment, network_factory=network_factory)
@@ -73,15 +71,16 @@ def check_builder(
         with _blaming("make_replay_tables"):
             tables = agent.make_tables()
             declared = [spec_of(table) for table in tables]
-            needs_reverb = acme_compat.needs_reverb(builder)
-            engine = engine or engine_for(tables, needs_reverb)
+            engine = engine or engine_for(tables, traits.needs_reverb)
             if engine == "memory":
-                if needs_reverb:
+                if traits.needs_reverb:
                     raise UsageError("the builder says needs_reverb = True, so it cannot run on the memory engine.")
                 require_memory_can_run(declared)
-        with open_engine(engine, [make_table(_never_blocking(spec)) for spec in declared], quiet=True) as client:
-            checks.demand_exact_dtypes(client)
-            with contextlib.closing(_Trial(agent, declared, client, report)) as trial:
+        with open_engine(engine, [_never_blocking(table) for table in tables], quiet=True) as client:
+            checks.require_exact_dtypes(client)
+            with contextlib.closing(
+                _Trial(agent, [replay.describe(table) for table in tables], client, report)
+            ) as trial:
                 trial.run(environments)
 
 
@@ -97,16 +96,11 @@ def _environments(
     return contextlib.closing(make_batch(environment, range(size), with_state, wrappers))
 
 
-def _never_blocking(spec: TableSpec) -> TableSpec:
+def _never_blocking(table: "replay.Table") -> "replay.Table":
     """A table for the same items with no limits, so that a large minimum size costs no time."""
-    return TableSpec(
-        name=spec.name,
-        sampler=Selector("Prioritized", 1.0) if spec.info().uses_priorities else Selector("Uniform"),
-        remover=Selector("Fifo"),
-        max_size=_MAX_ITEMS,
-        limiter=RateLimiter(samples_per_insert=1, min_size_to_sample=1),
-        signature=spec.signature,
-    )
+    if replay.describe(table).uses_priorities:
+        return replay.recipes.prioritized(table.name, _MAX_ITEMS, table.info.signature, exponent=1.0)
+    return replay.recipes.uniform(table.name, _MAX_ITEMS, table.info.signature)
 
 
 @contextlib.contextmanager
@@ -129,12 +123,12 @@ class _Trial:
     def __init__(
         self,
         agent: BoundBuilder,
-        declared: Sequence[TableSpec],
+        declared: Sequence[replay.TableInfo],
         client: replay.ReplayClient,
         report: Callable[[str], None],
     ) -> None:
         self._agent = agent
-        self._declared = [spec.info() for spec in declared]
+        self._declared = declared
         self._client = client
         self._report = report
         self._next_element: replay.ReplaySample | None = None
@@ -151,7 +145,7 @@ class _Trial:
             agent.write_fixed_data(client)
         learner = self._make_learner(seed=0)
         self._learners_datasets = [dataset for dataset in client.datasets if dataset not in opened_before]
-        source = checks.CountingSource(learner.original)
+        source = checks.CountingSource(learner)
         with _blaming("make_actor or make_adder"):
             context, goals = ActorContext(0, 1, environments.size), agent.goals_of(environments)
             actor = agent.make_actor(0, context, source, lambda: agent.make_adder(client), goals)
@@ -166,23 +160,25 @@ class _Trial:
         after_one_step = self._settled_tables()
         for _ in range(_LEARNER_STEPS):
             self._step(learner)
-        while learner.updates and learner.updates < 2 * learner.longest_period:
+        enough = 2 * acme_compat.longest_period_of(learner)
+        while (updates := acme_compat.updates_of(learner)) and updates < enough:
             self._step(learner)
-        checks.tables_can_fill(self._declared, before_acting, after_acting)
-        checks.limiters_agree(self._declared, after_acting, after_one_step, self._settled_tables())
+        checks.require_tables_can_fill(self._declared, before_acting, after_acting)
+        checks.require_limiters_agree(self._declared, after_acting, after_one_step, self._settled_tables())
         self._report("the rate limiters can make progress")
-        checks.learner_learns(first_weights, learner)
+        checks.require_learning(first_weights, learner)
         self._report("the learner stays finite and changes every module")
         with _blaming("make_actor"):
-            checks.actor_follows(agent, actor, source, environments)
+            checks.require_actor_follows_weights(agent, actor, source, environments)
         self._report("the actor receives the weights and acts on them")
         with _blaming("the learner's save or restore"):
             self._report(self._round_trip(learner))
 
-    def _make_learner(self, seed: int) -> AdaptedLearner:
+    def _make_learner(self, seed: int) -> protocols.Learner:
         with _blaming("make_learner"):
             dataset = iter(self._hand_over, None)  # Each `next` calls `_hand_over`, which never returns None.
-            return self._agent.make_learner(seed, dataset, _no_logger, self._client, counting.Counter())
+            learner = self._agent.make_learner(seed, dataset, _no_logger, self._client, counting.Counter())
+        return getattr(learner, "original", learner)
 
     def _hand_over(self) -> replay.ReplaySample:
         element = self._next_element
@@ -218,10 +214,10 @@ class _Trial:
             raise CheckFailed("make_dataset_iterator: it must be endless, but it stopped yielding.")
         return element
 
-    def _step(self, learner: AdaptedLearner, element: replay.ReplaySample | None = None) -> None:
+    def _step(self, learner: protocols.Learner, element: replay.ReplaySample | None = None) -> None:
         self._next_element = self._draw_element() if element is None else copy.deepcopy(element)
         with _blaming("make_loss or the learner's step"):
-            learner.original.step()
+            learner.step()
         if self._next_element is not None:
             raise CheckFailed("make_learner: the learner must take one dataset element in each step, but took none.")
 
@@ -235,17 +231,19 @@ class _Trial:
                 break
         return tables
 
-    def _round_trip(self, learner: AdaptedLearner) -> str:
-        if not learner.can_save():
+    def _round_trip(self, learner: protocols.Learner) -> str:
+        try:
+            state = learner.save()
+        except NotImplementedError:
             return "the learner has no save(), so its runs can be evaluated but not resumed"
         twin = self._make_learner(seed=1)
-        checks.restore_through_bytes(learner.save(), twin)
-        checks.same_learners(learner, twin, "after restore")
+        checks.restore_through_bytes(state, twin)
+        checks.require_same_learners(learner, twin, "after restore")
         if not self._learners_datasets:  # Those would give the two different items.
             element = self._draw_element()
             self._step(learner, element)
             self._step(twin, element)
-            checks.same_learners(learner, twin, "one step after restore, so save leaves something out")
+            checks.require_same_learners(learner, twin, "one step after restore, so save leaves something out")
         return "save and restore round-trip"
 
     def close(self) -> None:

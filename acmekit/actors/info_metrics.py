@@ -12,7 +12,7 @@ from acmekit.system.logs import warn_once
 _log = logging.getLogger(__name__)
 
 
-class InfoFigures:
+class InfoMetrics:
     """The sum, the mean and the maximum of some entries of the info, over the episode under way in each environment.
 
     Args:
@@ -44,16 +44,16 @@ class InfoFigures:
             self._last_keys = list(info)
 
     def of_episode(self, index: int) -> dict[str, float]:
-        """The figures so far. An entry that only earlier episodes had has a sum of 0, and one never seen has none."""
+        """The metrics so far. An entry that only earlier episodes had has a sum of 0, and one never seen has none."""
         if self._unseen:
             message = "the first episode's info has no number named %s to log. Its last step has: %.300s"
             warn_once(
                 _log, message, " or ".join(sorted(self._unseen)), ", ".join(map(str, self._last_keys)) or "nothing"
             )
-        figures = {f"{name}_sum": 0.0 for name in self._names if name not in self._unseen}
+        metrics = {f"{name}_sum": 0.0 for name in self._names if name not in self._unseen}
         for name, (total, count, highest) in self._totals[index].items():
-            figures |= {f"{name}_sum": total, f"{name}_mean": total / count, f"{name}_max": highest}
-        return figures
+            metrics |= {f"{name}_sum": total, f"{name}_mean": total / count, f"{name}_max": highest}
+        return metrics
 
 
 def number_at(info: object, name: str) -> float | None:
