@@ -15,7 +15,7 @@ from workloads import WORKLOADS
 
 from acmekit import protocols, replay, specs
 from acmekit.actors import Policy
-from acmekit.actors.policy import make_notes
+from acmekit.actors.policy import allocate_step_inputs
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, make_batch
 from acmekit.system.devices import dispatch_synchronously
 from acmekit.types import Nest, Sequence
@@ -45,7 +45,7 @@ def bare_actor(policy: Policy, params: Nest, size: int) -> Callable[[np.ndarray]
     state = jax.tree.map(lambda leaf: np.stack([leaf] * size), policy.initial_state)
     key = jax.random.PRNGKey(0)
     rank = jax.device_put(np.zeros(size, np.float32))
-    notes = make_notes(size, ())
+    notes = allocate_step_inputs(size, ())
 
     def act(observations: np.ndarray) -> np.ndarray:
         nonlocal state, key

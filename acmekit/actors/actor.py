@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from acmekit import protocols, specs
-from acmekit.actors.policy import Policy, make_notes, unpack_step_inputs
+from acmekit.actors.policy import Policy, allocate_step_inputs, unpack_step_inputs
 from acmekit.compiling import copied_to_device
 from acmekit.errors import UsageError, one_line
 from acmekit.trees import named_leaves
@@ -65,7 +65,7 @@ class Actor(acme.Actor):
         # A lone environment is in the middle, as neither end of a ladder of epsilons learns by itself.
         rank = np.minimum(1, indices / last_index) if last_index else np.full(size, 0.5)
         self._rank = jax.device_put(rank.astype(np.float32))
-        self._packed_inputs = make_notes(size, self._spec.rewards.shape)
+        self._packed_inputs = allocate_step_inputs(size, self._spec.rewards.shape)
         self._counts, self._first, self._reward = unpack_step_inputs(self._packed_inputs)
         self._first.fill(1)
         self._state = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], size, 0), self.policy.initial_state)

@@ -40,7 +40,7 @@ class PolicyOutput(NamedTuple):
     """Passed to the adder. It must match the policy's `extras_spec`."""
 
 
-def make_notes(size: int, reward_shape: tuple[int, ...]) -> np.ndarray:
+def allocate_step_inputs(size: int, reward_shape: tuple[int, ...]) -> np.ndarray:
     """One array for a step's counters, reset flags and rewards, so that they reach the device in one transfer."""
     return np.zeros((2 + 2 * size, *reward_shape), np.float32)
 

@@ -14,7 +14,7 @@ from types import ModuleType
 from acmekit import privacy, settings
 from acmekit._version import VERSION
 from acmekit.cli import streams
-from acmekit.cli.summaries import COMMANDS
+from acmekit.cli.commands import COMMANDS
 from acmekit.errors import AcmekitError, Interrupted, UsageError, one_line, suggest
 from acmekit.system import compilation_cache, devices
 from acmekit.system.libraries import importing_libraries
