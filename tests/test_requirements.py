@@ -7,7 +7,6 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from helpers import left_to_3_13
 from packaging.requirements import Requirement
 from packaging.version import Version
 
@@ -21,7 +20,7 @@ def declared(monkeypatch):
     return arguments
 
 
-@left_to_3_13
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="only the newest stack has upper bounds")
 @pytest.mark.parametrize("name", ["jax", "dm-haiku", "optax", "chex", "numpy"])
 def test_no_release_after_the_one_that_is_tested_can_be_installed(name, declared):
     """NumPy's patch releases only mend, so they are let in."""

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from awkward import Lamps
 from gymnasium import spaces, wrappers
-from helpers import left_to_3_13, read, rows, tiny, train, wait_until
+from helpers import forks, read, rows, tiny, train, wait_until
 
 import acmekit
 from acmekit import RunError, UsageError
@@ -38,7 +38,6 @@ def recording(draw, seen):
     return Drawing
 
 
-@left_to_3_13
 @pytest.mark.parametrize(
     "draw",
     [
@@ -62,7 +61,7 @@ def test_one_seed_gives_one_stream_which_evaluation_leaves_alone(draw, tmp_path)
     assert (np.random.get_state()[1] == before).all()
 
 
-@left_to_3_13
+@forks
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_the_workers_of_an_asynchronous_vector_have_distinct_seeded_streams():
     class Drawing(gymnasium.Env):
@@ -133,7 +132,7 @@ def test_normalisers_reach_evaluation_checkpoints_and_loaded_policies_and_return
     assert count > counted + 20 and np.abs(environment.reset()[0]).max() < 5 and statistics.count == count
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_actors_normalisers_reach_the_other_processes(tmp_path):
     train(tiny(normalised, 100), tmp_path, launcher="processes")
     assert float(rows(tmp_path, "evaluator")[-1]["count"]) > 100
@@ -293,8 +292,7 @@ def test_an_old_environment_bare_inside_a_vector_is_adapted():
     assert step.last.all() and step.discount.tolist() == [0, 1]
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:.*ERROR")
 def test_an_old_environment_in_another_process_is_refused_with_the_cause(tmp_path):
     def vector():

@@ -7,7 +7,7 @@ import numpy as np
 import pettingzoo
 import pytest
 from awkward import Lamps, MaskByMethod, MaskInInfo
-from helpers import TINY, left_to_3_13, rows, tiny, train
+from helpers import TINY, rows, tiny, train
 
 import acmekit
 from acmekit.builders import DQNBuilder, DQNConfig, IMPALABuilder, MADDPGBuilder, R2D2Builder
@@ -189,8 +189,7 @@ def test_each_agent_of_a_group_with_masks_needs_one():
         masked_steps(lambda: pair, 0)
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("builder", [IMPALABuilder, R2D2Builder])
 def test_the_sequence_agents_obey_them_too(builder):
     class Unforgiving(MaskByMethod):

@@ -9,7 +9,7 @@ import pytest
 from awkward import Lamps
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
-from helpers import left_to_3_13, tiny, train
+from helpers import forks, tiny, train
 
 from acmekit import Experiment, UsageError
 from acmekit.actors import EnvironmentLoop
@@ -63,7 +63,7 @@ def normalised_vector():
         lambda: SyncVectorEnv([scaled] * 2, autoreset_mode="SameStep"),
         lambda: wrappers.vector.RecordEpisodeStatistics(SyncVectorEnv([scaled] * 2, autoreset_mode="NextStep")),
         normalised_vector,
-        pytest.param(lambda: AsyncVectorEnv([scaled] * 2, context="fork"), marks=left_to_3_13),
+        pytest.param(lambda: AsyncVectorEnv([scaled] * 2, context="fork"), marks=forks),
     ],
 )
 def test_returns_are_the_tasks_own(factory):
@@ -126,7 +126,7 @@ def test_a_wrapper_that_no_function_can_stand_for_is_refused(wrap):
         pytest.param(
             tiny(lambda: AsyncVectorEnv([normalised_and_clipped], context="fork")),
             "around the vector",
-            marks=left_to_3_13,
+            marks=forks,
         ),
     ],
 )

@@ -62,9 +62,9 @@ def added_by_agent(command, agent):
 
 
 def public_names():
-    """The import path of each name in a package's `__all__`."""
+    """The names in each package's `__all__`, which are those of docs/api.md."""
     packages = [acmekit, *(importlib.import_module(f"acmekit.{name}") for name in acmekit._PACKAGES)]
-    return [f"{package.__name__}.{name}" for package in packages for name in package.__all__]
+    return {package.__name__: sorted(package.__all__) for package in packages}
 
 
 def keys_in(value, prefix=""):

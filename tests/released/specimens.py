@@ -6,10 +6,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from released.outputs import TASKS, printed
 
 import acmekit
 from acmekit import replay, testing
+from acmekit.data import DataSet
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASES = sorted(FIXTURES.glob("release-*"))
@@ -36,6 +38,18 @@ BUFFER_ITEMS = {
 }
 BUFFER_PRIORITIES = 1.0 + np.arange(12)
 HIGHEST_PRIORITY = 20.0
+
+
+def recorded(name):
+    """The file or folder of this name in each release that has one, as a test's parameters."""
+    return [pytest.param(release / name, id=release.name) for release in RELEASES if (release / name).exists()]
+
+
+def runs_to_test(*names):
+    """These runs as a test's parameters. DQN's stands for the others under `make test`."""
+    needs_reverb = pytest.mark.skipif(not replay.has_reverb(), reason="this stack has no Reverb")
+    marks = {"dqn": []} | dict.fromkeys(REVERB_RUNS, (pytest.mark.long, pytest.mark.stack, needs_reverb))
+    return [pytest.param(name, marks=marks.get(name, pytest.mark.long)) for name in names]
 
 
 def reverb_folder():
@@ -93,3 +107,14 @@ def save_buffer(engine, path):
         buffer.update_priorities(sample.info.key, [HIGHEST_PRIORITY])
         buffer.update_priorities(sample.info.key, BUFFER_PRIORITIES[sample.data["action"]])
         buffer.save(path)
+
+
+def record_data_set(release):
+    """Writes three episodes of the release's SAC run as a data set, and their arrays as JSON."""
+    printed("record", release / "memory/sac", "--episodes", 3, "--out", release / "data-set")
+    (release / "data-set.json").write_text(json.dumps(episodes_in(release / "data-set")) + "\n")
+
+
+def episodes_in(data_set):
+    spec = acmekit.make_environment(TASKS["sac"]).spaces.environment_spec()
+    return [[leaf.tolist() for leaf in jax.tree.leaves(episode)] for episode in DataSet(data_set).episodes(spec)]

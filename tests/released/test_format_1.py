@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import FIXTURES, read, rows
+from released.specimens import runs_to_test
 
 import acmekit
 from acmekit.cli import main
@@ -15,8 +16,7 @@ from acmekit.runs.config import RunConfig
 NORMALISING = FIXTURES.with_name("format-1-normalising")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("agent", ["dqn", "r2d2", "sac", "impala", "maddpg"])
+@pytest.mark.parametrize("agent", runs_to_test("dqn", "r2d2", "sac", "impala", "maddpg"))
 def test_a_run_of_format_1_gives_its_actions_resumes_and_is_reported(agent, tmp_path):
     out, recorded = shutil.copytree(FIXTURES / agent, tmp_path / "déplacé à côté"), read(FIXTURES, "actions")[agent]
     policy = acmekit.load_policy(out)
@@ -43,8 +43,7 @@ def test_a_normalising_run_of_format_1_gives_its_actions_and_outputs(agent, tmp_
     np.testing.assert_allclose([policy(seen) for seen in observations], recorded["actions"], atol=1e-4)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("agent", ["ppo", "sac", "dqn", "rainbow", "r2d2"])
+@pytest.mark.parametrize("agent", runs_to_test("ppo", "sac", "dqn", "rainbow", "r2d2"))
 def test_a_normalising_run_of_format_1_resumes_and_its_checkpoint_keeps_its_format(agent, tmp_path):
     out = shutil.copytree(NORMALISING / agent, tmp_path / agent)
     before, settings = read(out, "summary"), RunConfig.read(RunDirectory(out)).builder.config

@@ -4,15 +4,14 @@ scripts/record-release wrote the records in tests/fixtures/release-*. Never rewr
 """
 
 import importlib
-import re
-from pathlib import Path
+import pkgutil
 
 import pytest
 from helpers import needs_reverb
 from released import outputs, specimens
 from released.specimens import read
 
-from acmekit import builders, replay
+from acmekit import builders, losses, replay
 
 each_release = pytest.mark.parametrize("release", specimens.RELEASES, ids=lambda path: path.name)
 AGENTS = ["DQN", "IMPALA", "MADDPG", "R2D2", "SAC"]
@@ -28,13 +27,17 @@ def test_a_release_is_recorded():
     assert specimens.RELEASES
 
 
-@each_release
-def test_every_documented_name_keeps_its_import_path(release):
-    documented = set(re.findall(r"\w+", (Path(__file__).parents[2] / "docs/api.md").read_text()))
-    for path in read(release / "python.json"):
-        module, _, name = path.rpartition(".")
-        if name in documented:
-            assert hasattr(importlib.import_module(module), name), path
+@pytest.mark.parametrize("recorded", specimens.recorded("names.json"))
+def test_every_documented_name_keeps_its_import_path(recorded):
+    for package, names in read(recorded).items():
+        assert not set(names) - set(importlib.import_module(package).__all__), package
+        for name in names:
+            pkgutil.resolve_name(f"{package}:{name}")
+
+
+@pytest.mark.parametrize("name", ["cql", "distributional", "dqn", "impala", "maddpg", "ppo", "r2d2", "sac"])
+def test_each_agents_terms_are_a_module_of_losses(name):
+    assert importlib.import_module(f"acmekit.losses.{name}") is getattr(losses, name)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -84,9 +87,8 @@ def test_list_and_tables_keep_their_keys(release):
     assert outputs.breaks(read(release / "listings.json"), outputs.listings()) == []
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("name", [*specimens.MEMORY_RUNS, pytest.param("lockstep", marks=needs_reverb)])
+@pytest.mark.parametrize("name", specimens.runs_to_test(*specimens.MEMORY_RUNS, "lockstep"))
 def test_a_new_run_keeps_its_keys_columns_and_builder_reference(name, tmp_path):
     specimens.train(name, tmp_path)
     current = outputs.of_run(tmp_path)

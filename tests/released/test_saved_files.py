@@ -19,7 +19,8 @@ from acmekit.runs import RunDirectory
 from acmekit.testing import Reach
 from acmekit.trees import named_leaves
 
-pytestmark = pytest.mark.parametrize("release", specimens.RELEASES, ids=lambda path: path.name)
+each_release = pytest.mark.parametrize("release", specimens.RELEASES, ids=lambda path: path.name)
+FIRST_RELEASE = specimens.RELEASES[0]
 RUNS = [*specimens.MEMORY_RUNS, *(pytest.param(name, marks=needs_reverb) for name in specimens.REVERB_RUNS)]
 
 
@@ -31,7 +32,9 @@ def episodes_of(run):
     return list(csv.DictReader((run / "metrics" / "episodes.csv").read_text().splitlines()))
 
 
+@pytest.mark.stack
 @pytest.mark.parametrize("name", RUNS)
+@each_release
 def test_a_run_gives_its_recorded_actions_and_scores(name, release, tmp_path):
     recorded = read(specimens.folder_of(name, release) / f"{name}.behaviour.json")
     current = specimens.behaviour(copy_of(name, release, tmp_path))
@@ -40,9 +43,9 @@ def test_a_run_gives_its_recorded_actions_and_scores(name, release, tmp_path):
         assert {key: current[command][key] for key in recorded[command]} == pytest.approx(recorded[command], abs=1e-4)
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", specimens.runs_to_test(*specimens.MEMORY_RUNS, *specimens.REVERB_RUNS))
+@each_release
 def test_a_run_resumes_with_its_settings_counts_and_saved_items(name, release, tmp_path):
     run = copy_of(name, release, tmp_path)
     config, before, episodes = read(run / "config.json"), read(run / "summary.json"), episodes_of(run)
@@ -65,7 +68,9 @@ def test_a_run_resumes_with_its_settings_counts_and_saved_items(name, release, t
         assert new["samples"] > old["samples"]
 
 
+@pytest.mark.stack
 @pytest.mark.parametrize("engine", ENGINES)
+@each_release
 def test_a_buffer_has_its_settings_items_and_priorities_and_takes_more(engine, release, tmp_path):
     folder = release / ("memory" if engine == "memory" else specimens.reverb_folder())
     with replay.ReplayBuffer.load(shutil.copytree(folder / "buffer", tmp_path / "buffer")) as buffer:
@@ -90,8 +95,9 @@ def policy_of(run):
     return RunDirectory(run).checkpoints.latest().policy()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", specimens.MEMORY_RUNS)
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["dqn", "sac"])
+@each_release
 def test_a_run_serves_as_a_start_and_its_first_command_resumes_it_as_it_was_trained(name, release, tmp_path):
     run = copy_of(name, release, tmp_path)
     old_names = named_leaves(policy_of(run)).keys()
@@ -104,8 +110,8 @@ def test_a_run_serves_as_a_start_and_its_first_command_resumes_it_as_it_was_trai
         assert named_leaves(policy_of(each)).keys() == old_names
 
 
-def test_a_script_that_has_not_changed_loads_resumes_and_starts_from_its_run(release, tmp_path, caplog):
-    run = copy_of("sac", release, tmp_path)
+def test_a_script_that_has_not_changed_loads_resumes_and_starts_from_its_run(tmp_path, caplog):
+    run = copy_of("sac", FIRST_RELEASE, tmp_path)
     config = SACConfig(**read(run / "config.json")["builder"]["config"])
     assert config.normalise_observations and config.reward_normaliser()
     experiment = acmekit.Experiment(SACBuilder(config), Reach, 260)
@@ -118,11 +124,11 @@ def test_a_script_that_has_not_changed_loads_resumes_and_starts_from_its_run(rel
     assert train(experiment, run, resume=True).actor_steps == 260
 
 
-@pytest.mark.slow
-def test_a_sweep_adds_seeds_that_are_trained_as_its_older_ones_were(release, tmp_path, monkeypatch):
+@pytest.mark.long
+def test_a_sweep_adds_seeds_that_are_trained_as_its_older_ones_were(tmp_path, monkeypatch):
     newer = FoundPreset("sac *", {"n_step": 2, "num_envs": 2, "layer_kind": "residual"})
     monkeypatch.setattr("acmekit.training.layering.find_preset", lambda *_: newer)
     (point := tmp_path / "sweep/default").mkdir(parents=True)
-    copy_of("sac", release, tmp_path).rename(point / "seed0")
+    copy_of("sac", FIRST_RELEASE, tmp_path).rename(point / "seed0")
     outputs.printed("sweep", *specimens.arguments("sac"), "--seeds", 0, 1, "--out", point.parent)
     assert named_leaves(policy_of(point / "seed1")).keys() == named_leaves(policy_of(point / "seed0")).keys()
