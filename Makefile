@@ -2,27 +2,33 @@
 VERSION ?= 3.11
 VENV = .venv-$(VERSION)
 PEERS = .venv-peers
+PYTEST = $(VENV)/bin/pytest -n 2 --dist worksteal
 TESTS ?=
+MARKS ?= not long
 
 # The tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train train-launchpad test test-quick docs-check lint bench core wheel-check
+.PHONY: train train-launchpad test test-all docs-check lint bench core wheel-check
 
 train: $(VENV)/.core
 	$(VENV)/bin/acmekit train dqn CartPole-v1 $(ARGS)
 
 train-launchpad:
-	$(MAKE) train VERSION=3.10 ARGS="--launcher launchpad --num-actors 2 $(ARGS)"
+	$(MAKE) train VERSION=3.10 ARGS="--launcher launchpad --num-actors 2 --pack-replay $(ARGS)"
 
 test: $(VENV)/.dev
-	$(VENV)/bin/pytest -n 2 --dist worksteal $(TESTS)
+	$(PYTEST) -m '$(MARKS)' $(TESTS)
 
-test-quick: $(VENV)/.dev
-	$(VENV)/bin/pytest -n 2 --dist worksteal -m 'not slow' $(TESTS)
+# What `make test` leaves out: the long runs, the other two stacks, and the manual's snippets.
+test-all:
+	$(MAKE) test VERSION=3.11 MARKS=long
+	$(MAKE) test VERSION=3.10 MARKS=stack
+	$(MAKE) test VERSION=3.13 MARKS=
+	$(MAKE) docs-check VERSION=3.13
 
 docs-check: $(VENV)/.dev
-	$(VENV)/bin/pytest -n 2 --dist worksteal tests/manual $(TESTS)
+	$(PYTEST) tests/manual $(TESTS)
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .
