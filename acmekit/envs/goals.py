@@ -24,7 +24,9 @@ _WAY_OUT = "Use a goal environment, or leave out --hindsight."
 # What compute_reward is judged on: this many real steps, among them a whole episode or a long stretch of one.
 _STEPS_TO_JUDGE = 300
 _LONG_EPISODE = 1_000
-_MOST_DIFFERING = 0.1  # A few rewards may differ by rounding, as goals are stored in float32.
+# Goals are stored in float32, so a step on the very edge of its goal may be judged the other way.
+_DIFFERING_STEPS_ALLOWED = 2
+_DIFFERING_SHARE_ALLOWED = 1e-4
 
 
 def goals_of(batch: EnvironmentBatch) -> list["EnvironmentGoal"]:
@@ -111,7 +113,7 @@ class _RewardAudit:
         """Refuses, once enough steps have been seen, a compute_reward from which relabelled steps would teach wrong."""
         if self.steps < _STEPS_TO_JUDGE:
             return
-        if self.differing > _MOST_DIFFERING * self.steps:
+        if self.differing > _DIFFERING_STEPS_ALLOWED + _DIFFERING_SHARE_ALLOWED * self.steps:
             raise UsageError(
                 f"{self.differing:,} of {self.steps:,} steps were paid something other than compute_reward gives for "
                 "them, so relabelled steps would be paid wrongly.\n"
@@ -209,7 +211,7 @@ class EnvironmentGoal:
         audit.steps += 1
         self._audited_steps += 1
         audit.has_seen_an_episode |= self._audited_steps == self._episode_end
-        if not math.isclose(computed, paid, rel_tol=1e-3, abs_tol=1e-4):
+        if not math.isclose(computed, paid, rel_tol=1e-2, abs_tol=1e-3):
             audit.differing += 1
             warn_once(_log, "a step was paid %g, but compute_reward gives %g for it", paid, computed)
         ends_at_goal = False
