@@ -46,10 +46,10 @@ class CountedVariableSource(VariableSource, Protocol):
 
 
 class Learner(VariableSource, Protocol):
-    """Trains weights on the elements of a dataset."""
+    """Trains weights on the super-batches of a dataset."""
 
     def step(self) -> None:
-        """Takes one dataset element and learns from it."""
+        """Takes one super-batch from its dataset and learns from it."""
 
     def save(self) -> Nest:
         """All the state that a resumed run needs. Acme's base class raises `NotImplementedError`."""
@@ -93,7 +93,7 @@ class Actor(Protocol):
         """The action for one observation."""
 
     def observe(self, action: Nest, next_timestep: dm_env.TimeStep) -> None:
-        """Takes note of what an action led to."""
+        """Is shown what an action led to."""
 
     def update(self) -> None:
         """Fetches new weights from its variable source."""
@@ -109,7 +109,7 @@ class BatchedActor(Protocol):
         """An action for each environment."""
 
     def observe_batch(self, action: Nest, step: BatchStep) -> None:
-        """Takes note of what the actions led to."""
+        """Is shown what the actions led to."""
 
     def update(self) -> None:
         """Fetches new weights from its variable source."""
@@ -131,7 +131,7 @@ class Goal(Protocol):
         """Whether a step that earns this reward terminates its episode."""
 
     def explains(self, achieved: Nest, desired: Nest, info: Mapping[str, Any], reward: float, terminated: bool) -> bool:
-        """Takes note of a real step, and says whether it terminated on account of its goal."""
+        """Is shown a real step, and says whether it terminated on account of its goal."""
 
 
 class Logger(Protocol):
@@ -170,7 +170,7 @@ class Builder(Protocol):
         """Writes an actor's experience to the tables. Older Acme's form, with the client alone, works too."""
 
     def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
-        """The endless iterator from which the learner takes one element in each step."""
+        """The endless iterator from which the learner takes one super-batch in each step."""
 
     def make_policy(self, networks: Any, environment_spec: EnvironmentSpec, evaluation: bool = False) -> Any:
         """What `make_actor` runs."""

@@ -113,7 +113,7 @@ def require_finite_bounds(spec: Array) -> None:
 
 
 def zeros(spec: Nest, *leading: int) -> Nest:
-    """Zeros that match a nest of specs, with the given leading axes."""
+    """Zeros that match a pytree of specs, with the given leading axes."""
     return jax.tree.map(lambda leaf: np.zeros((*leading, *leaf.shape), leaf.dtype), spec)
 
 
@@ -128,7 +128,7 @@ def is_team(observation: Nest) -> bool:
 
 
 def without_masks(nest: Nest) -> Nest:
-    """A nest of values or specs, with the environment's own observation wherever a mask was added beside one."""
+    """A pytree of values or specs, with the environment's own observation wherever a mask was added beside one."""
     if not any(map(is_masked, jax.tree.leaves(nest, is_leaf=is_masked))):
         return nest
     return jax.tree.map(lambda node: node[UNMASKED] if is_masked(node) else node, nest, is_leaf=is_masked)
@@ -153,7 +153,7 @@ def require_same(spec: EnvironmentSpec, expected: EnvironmentSpec, what: str) ->
 
 
 def in_words(spec: Nest) -> dict[str, str]:
-    """A short description of each spec in a nest, such as "float32[4]" or "choices among 2", by its path."""
+    """A short description of each spec in a pytree, such as "float32[4]" or "choices among 2", by its path."""
     words = {}
     for name, leaf in named_leaves(spec).items():
         if hasattr(leaf, "num_values"):

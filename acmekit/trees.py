@@ -1,4 +1,4 @@
-"""Nests of arrays: naming their leaves, and writing their structure as JSON."""
+"""Pytrees of arrays: naming their leaves, and writing their structure as JSON."""
 
 import collections
 import functools
@@ -16,11 +16,11 @@ Nest = Any
 """A pytree: an array, or dictionaries, tuples, lists and named tuples with arrays (or their specs) as leaves."""
 
 JsonNode = dict[str, Any] | None
-"""A nest as `to_json` describes it."""
+"""A pytree as `to_json` describes it."""
 
 
 def named_leaves(nest: Nest) -> dict[str, Any]:
-    """The leaves of a nest in JAX's order, by paths such as `observation/position`."""
+    """The leaves of a pytree in JAX's order, by paths such as `observation/position`."""
     leaves_with_paths, _ = jax.tree_util.tree_flatten_with_path(nest)
     return {_path_name(path): leaf for path, leaf in leaves_with_paths}
 
@@ -34,12 +34,12 @@ def key_suffix(prefix: str, path: Sequence[object]) -> str | None:
     return None
 
 
-def unflattener(nest: Nest) -> Callable[[Sequence[object]], Nest]:
-    """A function that puts a list of leaves, in dm-tree's and Reverb's order, into the structure of `nest`.
+def unflattener(pytree: Nest) -> Callable[[Sequence[object]], Nest]:
+    """A function that puts a list of leaves, in dm-tree's and Reverb's order, into the structure of `pytree`.
 
-    It gives the same as `tree.unflatten_as(nest, leaves)`, several times faster.
+    It gives the same as `tree.unflatten_as(pytree, leaves)`, several times faster.
     """
-    positions = tree.unflatten_as(nest, range(len(tree.flatten(nest))))
+    positions = tree.unflatten_as(pytree, range(len(tree.flatten(pytree))))
     order, structure = jax.tree.flatten(positions)
     return lambda leaves: structure.unflatten([leaves[index] for index in order])
 
@@ -56,33 +56,33 @@ def _entry_name(entry: object) -> str:
     raise RuntimeError(f"cannot name the pytree key {entry!r}")
 
 
-def to_json(nest: Nest, write_leaf: Callable[[Any], object]) -> JsonNode:
-    """A description of a nest in values that JSON can hold, from which `from_json` rebuilds it without pickle.
+def to_json(pytree: Nest, write_leaf: Callable[[Any], object]) -> JsonNode:
+    """A description of a pytree in values that JSON can hold, from which `from_json` rebuilds it without pickle.
 
     Args:
-        nest: Dictionaries, tuples, lists and named tuples. Other containers are refused.
+        pytree: Dictionaries, tuples, lists and named tuples. Other containers are refused.
         write_leaf: Gives the JSON value that stands for a leaf.
     """
-    if nest is None:
+    if pytree is None:
         return None
-    if isinstance(nest, Mapping):
-        return {"dict": [[key, to_json(nest[key], write_leaf)] for key in sorted(nest)]}
-    if isinstance(nest, tuple | list):
-        children = [to_json(child, write_leaf) for child in nest]
-        if hasattr(nest, "_fields"):
-            return {"tuple": children, "name": type(nest).__name__, "fields": list(nest._fields)}
-        kind = "list" if isinstance(nest, list) else "tuple"
+    if isinstance(pytree, Mapping):
+        return {"dict": [[key, to_json(pytree[key], write_leaf)] for key in sorted(pytree)]}
+    if isinstance(pytree, tuple | list):
+        children = [to_json(child, write_leaf) for child in pytree]
+        if hasattr(pytree, "_fields"):
+            return {"tuple": children, "name": type(pytree).__name__, "fields": list(pytree._fields)}
+        kind = "list" if isinstance(pytree, list) else "tuple"
         return {kind: children}
-    if not jax.tree_util.all_leaves([nest]):
+    if not jax.tree_util.all_leaves([pytree]):
         raise UsageError(
-            f"a {type(nest).__name__} cannot be stored without pickling.\n"
+            f"a {type(pytree).__name__} cannot be stored without pickling.\n"
             "Hold the arrays in dictionaries, tuples, lists or named tuples."
         )
-    return {"leaf": write_leaf(nest)}
+    return {"leaf": write_leaf(pytree)}
 
 
 def from_json(node: JsonNode, read_leaf: Callable[[Any], object]) -> Nest:
-    """The nest that `to_json` described. A named tuple comes back as a new class with the same name and fields.
+    """The pytree that `to_json` described. A named tuple comes back as a new class with the same name and fields.
 
     Args:
         node: What `to_json` returned.

@@ -138,9 +138,9 @@ class LossOutput(NamedTuple):
     """New values for entries of `Parameters.statistics` and, for a trained part, weights whose state it takes."""
 
 
-def batch_of_one(nest: Nest) -> Nest:
-    """The nest with a leading axis of length one on every leaf."""
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[None], nest)
+def batch_of_one(pytree: Nest) -> Nest:
+    """The pytree with a leading axis of length one on every leaf."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[None], pytree)
 
 
 def count_true(flags: np.ndarray) -> int:
@@ -148,16 +148,16 @@ def count_true(flags: np.ndarray) -> int:
     return flags.tobytes().count(1)
 
 
-def row(nest: Nest, index: int | np.ndarray) -> Nest:
-    """One row of every leaf or, for an array of indices, those rows."""
-    return jax.tree.map(lambda leaf: leaf[index], nest)
+def row(pytree: Nest, index: int | slice | np.ndarray) -> Nest:
+    """One row of every leaf or, for a slice or an array of indices, those rows."""
+    return jax.tree.map(lambda leaf: leaf[index], pytree)
 
 
-def stack(nests: list[Nest]) -> Nest:
-    """Nests of one structure, joined along a new leading axis."""
-    if isinstance(nests[0], np.ndarray):
-        return np.array(nests)
-    return jax.tree.map(lambda *leaves: np.array(leaves), *nests)
+def stack(pytrees: list[Nest]) -> Nest:
+    """Pytrees of one structure, joined along a new leading axis."""
+    if isinstance(pytrees[0], np.ndarray):
+        return np.array(pytrees)
+    return jax.tree.map(lambda *leaves: np.array(leaves), *pytrees)
 
 
 def where_rows(condition: jax.Array, chosen: ArrayLike, other: jax.Array) -> jax.Array:

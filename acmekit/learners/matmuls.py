@@ -1,4 +1,4 @@
-"""The matrix products of a dense layer and its gradient, in the forms that XLA runs most quickly on a CPU."""
+"""The matmuls of a dense layer and its gradient, in the forms that XLA runs most quickly on a CPU."""
 
 import functools
 import math
@@ -18,7 +18,7 @@ _SHORTEST_FAST_SUM = 4
 
 
 def fast_on_cpu(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
-    """The jaxpr with the products of its dense layers replaced, where that saves time."""
+    """The jaxpr with the matmuls of its dense layers replaced, where that saves time."""
     return jaxprs.replaced(_replacement, jaxpr)
 
 
@@ -42,7 +42,7 @@ def _replacement(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
     if axis == 1 and width >= _WORTH_SWAPPING * math.prod(left.shape[:-1]) and terms >= _VECTOR_LENGTH:
         return functools.partial(_input_gradient, **options)
     if jax.__version_info__ < (0, 5) and terms > 1 and (terms < _SHORTEST_FAST_SUM or width == 1):
-        return functools.partial(_padded_product, axis=axis, **options)
+        return functools.partial(_padded_matmul, axis=axis, **options)
     return None
 
 
@@ -56,19 +56,19 @@ def _weight_gradient(left: jax.Array, right: jax.Array, **options: Any) -> jax.A
     if width == 1:  # JAX 0.4 would multiply by a vector in a plain loop, which reads down the matrix's columns.
         left = jnp.pad(left, ((0, 0), (0, 1)))
     product = jax.lax.dot_general(left, right, (((0,), (0,)), ((), ())), **options)
-    return _pinned(product)[:width] if width < _VECTOR_LENGTH else product
+    return _prevent_transpose_folding(product)[:width] if width < _VECTOR_LENGTH else product
 
 
 def _input_gradient(gradient: jax.Array, weights: jax.Array, **options: Any) -> jax.Array:
     """`gradient @ weights.T`, in a form that transposes the small batch and not the large weights."""
     rows = gradient.reshape(-1, gradient.shape[-1])
     over_columns = (((1,), (1,)), ((), ()))
-    result = _pinned(jax.lax.dot_general(weights, rows, over_columns, **options)).T
+    result = _prevent_transpose_folding(jax.lax.dot_general(weights, rows, over_columns, **options)).T
     return result.reshape(*gradient.shape[:-1], -1)
 
 
-def _padded_product(rows: jax.Array, weights: jax.Array, axis: int, **options: Any) -> jax.Array:
-    """`rows` times `weights`, summed over this axis of the weights, with zeros added to make a product of some size.
+def _padded_matmul(rows: jax.Array, weights: jax.Array, axis: int, **options: Any) -> jax.Array:
+    """`rows` times `weights`, summed over this axis of the weights, with zeros added to reach a size that runs fast.
 
     JAX 0.4 takes several times as long over a sum of two or three terms, and over a result with one column.
     """
@@ -79,9 +79,9 @@ def _padded_product(rows: jax.Array, weights: jax.Array, axis: int, **options: A
     weights = jnp.pad(weights, ((0, more_terms), (0, int(width == 1))))
     padded = jnp.pad(rows.reshape(-1, terms), ((0, 0), (0, more_terms)))
     product = jax.lax.dot_general(padded, weights, (((1,), (0,)), ((), ())), **options)
-    return _pinned(product)[:, :width].reshape(*rows.shape[:-1], width)
+    return _prevent_transpose_folding(product)[:, :width].reshape(*rows.shape[:-1], width)
 
 
-def _pinned(product: jax.Array) -> jax.Array:
-    """The same float32 numbers. XLA would otherwise merge a later transposition into the product, and turn it back."""
+def _prevent_transpose_folding(product: jax.Array) -> jax.Array:
+    """The same float32 numbers. XLA would otherwise merge a later transposition into the matmul, and so undo the edit."""
     return jax.lax.reduce_precision(product, exponent_bits=8, mantissa_bits=23)

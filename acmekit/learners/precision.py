@@ -1,9 +1,9 @@
-"""Mixed precision: a network's products read bfloat16 numbers, and add them up in float32.
+"""Mixed precision: a network's matmuls and convolutions read bfloat16 numbers, and accumulate in float32.
 
-It takes two steps. Before a loss is differentiated, its networks' products are marked. JAX hands that mark on to the
-products of their gradients. After that, every marked product has its operands rounded.
+It takes two steps. Before a loss is differentiated, its networks' matmuls are marked. JAX hands that mark on to the
+matmuls of their gradients. After that, every marked matmul has its operands rounded.
 
-A product belongs to a network when it multiplies weights by data. So nothing depends on how the network was written,
+A matmul belongs to a network when it multiplies weights by data. So nothing depends on how the network was written,
 and a loss's own arithmetic, which multiplies data by data or by constants, stays in float32.
 """
 
@@ -22,9 +22,9 @@ from acmekit.learners.parts import Loss
 from acmekit.settings import spelled
 from acmekit.types import Batch, LossOutput, Nest, Parameters
 
-# JAX also calls this precision "bfloat16". A product that asks for none has None.
+# JAX also calls this precision "bfloat16". A matmul that asks for none has None.
 _MARK = (jax.lax.Precision.DEFAULT, jax.lax.Precision.DEFAULT)
-_PRODUCTS = (primitives.dot_general_p, primitives.conv_general_dilated_p)
+_MATMULS = (primitives.dot_general_p, primitives.conv_general_dilated_p)
 
 
 class Source(enum.IntEnum):
@@ -37,14 +37,14 @@ class Source(enum.IntEnum):
 
 
 class Marked(NamedTuple):
-    """A jaxpr whose products of weights and data are marked, and the source of each of its outputs."""
+    """A jaxpr whose matmuls of weights and data are marked, and the source of each of its outputs."""
 
     jaxpr: jaxprs.AnyJaxpr
     outputs: list[Source]
 
 
 def marked(loss: Loss) -> Loss:
-    """The loss, with a mark on each product of weights and data."""
+    """The loss, with a mark on each matmul of weights and data."""
 
     def marked_loss(parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
         of_parameters = _all_from(Source.CONSTANT, parameters)._replace(
@@ -57,7 +57,7 @@ def marked(loss: Loss) -> Loss:
 
 
 def round_marked(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
-    """The jaxpr in which each marked product reads bfloat16 operands. It is refused if it has none."""
+    """The jaxpr in which each marked matmul reads bfloat16 operands. It is refused if it has none."""
     rounded = jaxprs.replaced(_rounding, jaxpr)
     if rounded is jaxpr:
         raise UsageError(
@@ -68,28 +68,28 @@ def round_marked(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
 
 
 def _rounding(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
-    if not _is_float32_product(equation) or equation.params["precision"] != _MARK:
+    if not _is_float32_matmul(equation) or equation.params["precision"] != _MARK:
         return None
     options = equation.params | {"precision": None, "preferred_element_type": np.dtype(np.float32)}
 
-    def bfloat16_product(left: jax.Array, right: jax.Array) -> jax.Array:
+    def bfloat16_matmul(left: jax.Array, right: jax.Array) -> jax.Array:
         return equation.primitive.bind(left.astype(jnp.bfloat16), right.astype(jnp.bfloat16), **options)
 
-    return bfloat16_product
+    return bfloat16_matmul
 
 
-def _is_float32_product(equation: JaxprEqn) -> bool:
-    if equation.primitive not in _PRODUCTS:
+def _is_float32_matmul(equation: JaxprEqn) -> bool:
+    if equation.primitive not in _MATMULS:
         return False
     return all(each.dtype == np.float32 for each in jaxprs.types_of([*equation.invars, *equation.outvars]))
 
 
-def _all_from(source: Source, nest: Nest) -> Nest:
-    return jax.tree.map(lambda _: source, nest)
+def _all_from(source: Source, pytree: Nest) -> Nest:
+    return jax.tree.map(lambda _: source, pytree)
 
 
 def _mark(jaxpr: jaxprs.AnyJaxpr, inputs: Sequence[Source]) -> Marked:
-    """Follows the sources of a jaxpr's inputs through it, and marks the products of weights and data."""
+    """Follows the sources of a jaxpr's inputs through it, and marks the matmuls of weights and data."""
     known = dict(zip(jaxprs.opened(jaxpr).invars, inputs, strict=True))
 
     def source_of(value: Var | Literal) -> Source:
@@ -105,7 +105,7 @@ def _mark(jaxpr: jaxprs.AnyJaxpr, inputs: Sequence[Source]) -> Marked:
 
 
 def _mark_equation(equation: JaxprEqn, inputs: list[Source]) -> tuple[JaxprEqn, list[Source]]:
-    """The equation with its products of weights and data marked, and the sources of its outputs."""
+    """The equation with its matmuls of weights and data marked, and the sources of its outputs."""
     params = equation.params
     highest = max(inputs, default=Source.CONSTANT)
     if _is_a_layer(equation, inputs):
@@ -128,7 +128,7 @@ def _mark_equation(equation: JaxprEqn, inputs: list[Source]) -> tuple[JaxprEqn, 
             if body.jaxpr is not params[name] and equation.primitive.name.startswith("custom_"):
                 raise UsageError(
                     "mixed precision cannot reach a layer inside jax.custom_jvp or jax.custom_vjp.\n"
-                    f'Give its product precision="highest" to keep it in float32, or leave out '
+                    f'Give its matmul precision="highest" to keep it in float32, or leave out '
                     f"{spelled('mixed_precision')}."
                 )
             return jaxprs.with_inner(equation, **{name: body.jaxpr}), body.outputs
@@ -137,7 +137,7 @@ def _mark_equation(equation: JaxprEqn, inputs: list[Source]) -> tuple[JaxprEqn, 
 
 def _is_a_layer(equation: JaxprEqn, inputs: list[Source]) -> bool:
     """Whether the equation multiplies data by weights of two or more axes, and asks for no precision of its own."""
-    if not _is_float32_product(equation) or equation.params["precision"] is not None:
+    if not _is_float32_matmul(equation) or equation.params["precision"] is not None:
         return False
     if sorted(inputs) != [Source.WEIGHTS, Source.DATA]:
         return False

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import ENGINES, TINY, client_of, drain, left_to_3_13, queue, rows, spec_of, tiny, train
+from helpers import ENGINES, TINY, client_of, drain, queue, rows, spec_of, tiny, train
 
 import acmekit
 from acmekit import UsageError, replay
@@ -361,8 +361,7 @@ class Slide(gymnasium.Env):
         return -float(np.linalg.norm(achieved_goal - desired_goal) > 0.1)
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 def test_with_hindsight_sac_reaches_goals_in_the_plane(tmp_path):
     small = {"hidden_sizes": (64, 64), "batch_size": 64, "samples_per_insert": 64, "min_replay_size": 300}
     config = SACConfig(**small, hindsight=True, discount=0.9, initial_temperature=0.05, learning_rate=3e-3)

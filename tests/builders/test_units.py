@@ -11,8 +11,7 @@ import numpy as np
 import optax
 import pytest
 from acme.types import Transition
-from helpers import TINY, left_to_3_13, needs_reverb, rows, train
-from nodes import not_on_3_10
+from helpers import TINY, rows, train
 from tiny_tasks import CASES, experiment, share_of_the_gap
 from units import InUnits, Picture, Signal, TeamInUnits
 
@@ -31,8 +30,7 @@ def dqn(task, steps=800, builder_class=DQNBuilder, **config):
     return acmekit.Experiment(builder_class(DQNConfig(**LEARNS | config)), task, steps)
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("factor", "shift"), [(1000, 1000), (0.001, 0)])
 @pytest.mark.parametrize("name", ["dqn", "sac", "r2d2", "impala", "maddpg"])
 def test_a_task_in_other_units_is_learned_as_well_as_the_original(name, factor, shift, tmp_path):
@@ -50,7 +48,7 @@ def test_without_normalising_the_same_task_is_not_learned(tmp_path):
     assert share_of_the_gap(train(plain, tmp_path, replay="memory", eval_episodes=40).eval_return, Signal) < 0.3
 
 
-def test_a_wage_that_dwarfs_the_prize_is_taken_off(tmp_path):
+def test_an_alive_bonus_that_dwarfs_the_prize_is_taken_off(tmp_path):
     result = train(dqn(lambda: Signal(wage=1000)), tmp_path, replay="memory", eval_episodes=20)
     assert result.eval_return == 5 * 1000 + Signal.best
     assert float(rows(tmp_path, "learner")[-1]["reward_unit"]) < 2
@@ -63,9 +61,7 @@ def test_a_start_from_other_weights_measures_the_rewards_anew(tmp_path):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize(
-    "launcher", ["single", pytest.param("processes", marks=[pytest.mark.slow, needs_reverb, not_on_3_10])]
-)
+@pytest.mark.parametrize("launcher", ["single", pytest.param("processes", marks=pytest.mark.long)])
 def test_the_statistics_reach_actors_checkpoints_loaded_policies_and_exports(launcher, tmp_path):
     def task():
         return InUnits(Signal(), 1000, 1000)
@@ -184,8 +180,7 @@ def test_a_setting_in_the_rewards_own_units_leaves_them_alone_unless_asked():
     assert [config.reward_normaliser() for config in fixed] == [None] * 4
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     "picture",
     [

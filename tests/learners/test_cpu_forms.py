@@ -1,4 +1,4 @@
-"""The CPU's faster forms of convolutions and products give the numbers of the plain ones, wherever those are nested."""
+"""The CPU's faster forms of convolutions and matmuls give the numbers of the plain ones, wherever those are nested."""
 
 import itertools
 import re
@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import left_to_3_13
 
 from acmekit.compiling import options_for_learning
 from acmekit.learners import Batch, Learner, LossOutput, Parameters, Part, convolutions, jaxprs, matmuls
 from acmekit.replay import ReplaySample, SampleInfo
 from acmekit.system.devices import cpu_flags
+
+pytestmark = pytest.mark.stack
 
 
 def assert_same_when_edited(edit, product, left_shape, right_shape):
@@ -81,7 +82,7 @@ def with_custom_derivative(layer):
     "nest",
     [
         lambda layer: recurrently(jax.checkpoint(jax.jit(with_custom_derivative(layer)))),
-        pytest.param(plainly, marks=left_to_3_13),
+        plainly,
     ],
 )
 def test_a_users_convolution_has_the_fast_order_inside_loops_and_branches_and_learns_the_same(nest):

@@ -1,4 +1,4 @@
-"""Mixed precision rounds the operands of a network's products, forward and backward, and nothing else."""
+"""Mixed precision rounds the operands of a network's matmuls, forward and backward, and nothing else."""
 
 import dataclasses
 import itertools
@@ -21,6 +21,8 @@ from acmekit.replay import ReplaySample, SampleInfo
 from acmekit.settings import setting
 from acmekit.system.logs import fresh_notices
 from acmekit.testing import Corridor
+
+pytestmark = pytest.mark.stack
 
 INPUTS, FIRST, SECOND, MIXING = np.random.default_rng(0).standard_normal((4, 16, 16), np.float32) / 2
 
@@ -67,7 +69,7 @@ def in_a_branch(weights, inputs):
 
 
 @pytest.mark.parametrize("layer", [haiku_layer, convolution, in_a_loop, in_a_branch])
-def test_layers_round_their_operands_both_ways_and_the_losss_own_product_does_not(layer):
+def test_layers_round_their_operands_both_ways_and_the_losss_own_matmul_does_not(layer):
     def loss(weights, inputs):
         hidden = jax.nn.relu(layer(weights[0], inputs))
         return 0.5 * jnp.sum((layer(weights[1], hidden) @ MIXING) ** 2)
@@ -112,7 +114,7 @@ def test_xla_is_asked_for_bfloat16_operands_and_float32_sums():
         lambda weights, inputs: jnp.sum((weights * inputs) @ inputs),
     ],
 )
-def test_it_is_refused_where_no_product_is_a_layers(loss):
+def test_it_is_refused_where_no_matmul_is_a_layers(loss):
     with pytest.raises(UsageError, match="would have no effect"):
         make(FIRST, loss).step()
 

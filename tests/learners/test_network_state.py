@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import TINY, left_to_3_13, tiny, train
+from helpers import TINY, tiny, train
 from tiny_tasks import CASES, experiment
 
 import acmekit
@@ -28,6 +28,7 @@ def with_batch_norm(x, is_training):
     return hk.Linear(1)(hk.BatchNorm(True, True, decay_rate=0.5)(x, is_training))
 
 
+@pytest.mark.stack
 @pytest.mark.parametrize("target", [{"target_period": 1, "target_rate": 0.1}, {"target_period": 100}])
 def test_a_loss_hands_over_the_state_which_no_optimiser_touches_and_actors_and_targets_get(target):
     network = as_network(with_batch_norm)
@@ -78,8 +79,7 @@ def test_batch_renorm_is_batch_norm_at_first_and_then_corrects_towards_its_avera
         np.testing.assert_allclose(outputs, (X - 4) / np.sqrt(3 + 1e-3), atol=1e-5)
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["dqn", "sac", "r2d2", "impala", "maddpg", "maddpg recurrent"])
 def test_every_agent_trains_the_state_of_its_networks_and_acts_without_their_randomness(name, tmp_path, monkeypatch):
     def stateful_encode(*arguments, **options):
@@ -121,6 +121,7 @@ def test_a_network_that_could_not_be_evaluated_is_refused(network, message, tmp_
         )
 
 
+@pytest.mark.stack
 def test_a_flax_networks_batch_statistics_are_state():
     linen = pytest.importorskip("flax.linen")
 

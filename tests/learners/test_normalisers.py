@@ -252,7 +252,7 @@ def test_the_unit_does_not_depend_on_the_sampler(rng, exponent):
     assert unit_of(statistics) == pytest.approx(np.sqrt(np.mean(values**2)), rel=0.1)
 
 
-def test_a_wage_lowers_the_value_of_every_way_to_go_on_by_the_same_amount():
+def test_an_alive_bonus_lowers_the_value_of_every_way_to_go_on_by_the_same_amount():
     statistics = statistics_after([transitions(reward=[1000, 1001])])
     np.testing.assert_allclose(statistics[1:3], [1, 1000], rtol=1e-3)
     # Ending now, or one step later, or after a transition of two steps.
@@ -263,7 +263,7 @@ def test_a_wage_lowers_the_value_of_every_way_to_go_on_by_the_same_amount():
     np.testing.assert_allclose(returns, true_returns - 1000 / (1 - 0.9), rtol=1e-3)
 
 
-def test_a_wage_becomes_a_bonus_for_surviving_once_an_episode_terminates():
+def test_an_alive_bonus_is_kept_once_an_episode_terminates():
     before, ending = transitions(reward=[500, 501] * 2), transitions(reward=[500] * 4, discount=[1, 1, 1, 0])
     assert last_rewards(before) == pytest.approx([0, 1, 0, 1], abs=1e-2)
     assert last_rewards(before, ending, before) == pytest.approx([1] * 4, abs=1e-2)

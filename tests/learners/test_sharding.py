@@ -27,7 +27,8 @@ DEVICES = 4
 SMALL = {"hidden_sizes": (8,), "batch_size": 8}
 
 
-@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.stack
 def test_updates_on_four_devices_equal_those_on_one():
     environment = os.environ | {
         "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count={DEVICES}",

@@ -19,7 +19,7 @@ from acmekit.testing import CheckFailed, Match, Reach, Recall, Relay, check_buil
 @pytest.mark.parametrize(
     ("agent", "task"), [("DQN", Match), ("R2D2", Recall), ("SAC", Reach), ("IMPALA", "CartPole-v1"), ("MADDPG", Relay)]
 )
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_built_in_agent_passes(agent, task):
     config, lines = getattr(builders, f"{agent}Config")(hidden_sizes=(16,), batch_size=8), []
     check_builder(getattr(builders, f"{agent}Builder")(config), task, report=lines.append)
