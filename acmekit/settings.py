@@ -19,7 +19,7 @@ from acmekit.errors import UsageError, suggest
 __all__ = ["Settings", "setting"]
 
 T = TypeVar("T")
-_LARGEST_INTEGER = 2**63 - 1
+LARGEST_INTEGER = 2**63 - 1
 _MOST_UNKNOWN_NAMES = 20  # In one message.
 TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 NOTHING = ("none", "null", "~")
@@ -63,6 +63,9 @@ def setting(
     shapes_weights: bool = False,
     stays_with_weights: bool = False,
     default_networks_only: bool = False,
+    needs: str | None = None,
+    unless: str | tuple[str, ...] = (),
+    metavar: str | None = None,
 ) -> T:
     """A dataclass field with help text and an allowed range. A subclass that changes only the default keeps all this.
 
@@ -78,6 +81,9 @@ def setting(
             cannot be changed for them.
         default_networks_only: Whether only the agent's default networks read it, so that it is refused beside the
             user's own.
+        needs: A setting that must be on, or `name=value`, for this one to have an effect. Otherwise it is refused.
+        unless: Settings, or `name=value`, any of which takes away its effect when it is set.
+        metavar: What stands for the value in `--help`, such as "DIR". By default, a word for its type.
     """
     metadata = {
         "help": help,
@@ -88,6 +94,9 @@ def setting(
         "shapes_weights": shapes_weights or stays_with_weights,
         "stays_with_weights": stays_with_weights,
         "default_networks_only": default_networks_only,
+        "needs": needs,
+        "unless": unless,
+        "metavar": metavar,
     }
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -137,7 +146,7 @@ class Field(NamedTuple):
         try:
             parsed = _convert(value, self.annotation)
         except (ValueError, ArithmeticError):
-            limit = f" (the largest whole number is {_LARGEST_INTEGER:,})" if _is_too_large(value) else ""
+            limit = f" (the largest whole number is {LARGEST_INTEGER:,})" if _is_too_large(value) else ""
             raise self._refusal(_in_words(self.annotation) + limit, value) from None
         minimum = self.metadata.get("minimum")
         above = self.metadata.get("above")
@@ -278,19 +287,19 @@ def _convert(value: object, annotation: object) -> object:
     elif annotation is bool and word in TRUTH:
         return TRUTH[word]
     elif annotation is str and isinstance(value, str):
-        return value
+        return str(value)
     elif annotation is float and math.isfinite(float(word)):
         return float(word)
     elif annotation is int:
         number = decimal.Decimal(word)  # Exact, so that 1e6 is a whole number and 1.5 is not.
-        if abs(number) <= _LARGEST_INTEGER and number == int(number):
+        if abs(number) <= LARGEST_INTEGER and number == int(number):
             return int(number)
     raise ValueError(value)
 
 
 def _is_too_large(value: object) -> bool:
     try:
-        return _LARGEST_INTEGER <= abs(float(str(value))) < math.inf
+        return LARGEST_INTEGER <= abs(float(str(value))) < math.inf
     except ValueError:
         return False
 

@@ -1,10 +1,13 @@
 """Builders by name: the built-in agents, installed plugins, and users' classes."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from importlib import metadata
+from typing import Any
 
 from acmekit import acme_compat, protocols, references, settings, specs
+from acmekit.builders.config import NormalisingConfig
 from acmekit.errors import UsageError, one_line, suggest
 
 ENTRY_POINT_GROUP = "acmekit.builders"
@@ -95,12 +98,42 @@ def build(builder_class: type, values: Mapping[str, object]) -> protocols.Builde
         ) from error
 
 
+def fields_of(builder: protocols.Builder) -> dict[str, settings.Field]:
+    """The settings of the config that a builder holds, which a wrapper does without declaring a `config_class`."""
+    config = acme_compat.config_of(builder)
+    return settings.describe(type(config)) if dataclasses.is_dataclass(config) else {}
+
+
+def settings_of(builder: protocols.Builder) -> dict[str, object]:
+    """The values of a builder's settings, by name."""
+    return {name: getattr(acme_compat.config_of(builder), name) for name in fields_of(builder)}
+
+
+def recorded_settings(builder: protocols.Builder) -> dict[str, object]:
+    """A builder's settings as a run records them, with the value that each one which was left open comes to."""
+    config = acme_compat.config_of(builder)
+    return settings_of(builder) | (config.settled() if isinstance(config, NormalisingConfig) else {})
+
+
+def copy_with_settings(builder: protocols.Builder, changes: Mapping[str, object]) -> protocols.Builder:
+    """A copy of a builder, and of any that it wraps, with a changed config. It keeps what its constructor was given."""
+    if not changes:
+        return builder
+    config: Any = acme_compat.config_of(builder)
+    changed: Any = copy.copy(builder)
+    changed.config = dataclasses.replace(config, **changes)
+    for name, held in vars(builder).items():
+        if acme_compat.is_builder(held) and acme_compat.config_of(held) is config:
+            setattr(changed, name, copy_with_settings(held, changes))
+    return changed
+
+
 def check_fit(builder: protocols.Builder, spec: specs.EnvironmentSpec, action_space: str | None = None) -> None:
     """Refuses an environment that the builder cannot learn, and names the agents that can.
 
     `action_space` is the space as the environment wrote it, for the message.
     """
-    handled = acme_compat.action_kinds_of(builder)
+    handled = acme_compat.traits_of(builder).action_kinds
     kind = specs.MULTI_AGENT if spec.rewards.shape else specs.action_kind(spec.actions)
     if handled is not None and kind not in handled:
         raise UsageError(f"{_mismatch(type(builder).__name__, handled, kind, action_space)}\n{_way_out(kind)}")
@@ -135,6 +168,7 @@ def _action_kinds(name: str) -> tuple[str, ...]:
         builder_class = find(name)
     except UsageError:  # A broken plugin fits nothing.
         return ()
-    if acme_compat.is_offline(builder_class):  # Nor does an agent that would need a data set first.
+    traits = acme_compat.traits_of(builder_class)
+    if traits.offline:  # Nor does an agent that would need a data set first.
         return ()
-    return acme_compat.action_kinds_of(builder_class) or ()
+    return traits.action_kinds or ()

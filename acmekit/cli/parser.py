@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -127,6 +128,8 @@ def _help(field: Field, default: object) -> str:
 def _metavar(field: Field) -> str:
     """What stands for the flag's value in the help."""
     kind = settings.alternatives(field.annotation)[0]
-    choices = [part for part in getattr(kind, "__args__", ()) if isinstance(part, str)]
+    if settings.is_sequence(kind):
+        kind = typing.get_args(kind)[0]
+    choices = [part for part in typing.get_args(kind) if isinstance(part, str)]
     placeholders: dict[object, str] = {float: "X", str: "TEXT"}
-    return "|".join(choices) or placeholders.get(kind, "N")
+    return field.metadata.get("metavar") or "|".join(choices) or placeholders.get(kind, "N")

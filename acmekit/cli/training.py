@@ -1,54 +1,12 @@
-"""What `train`, `resume` and `learn` share."""
+"""Moved to `commands.train`."""
 
-import dataclasses
-import sys
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from acmekit.cli.commands import train as command
+from acmekit.cli.commands.train import train
+from acmekit.config.layers import Layer
 
-from acmekit import settings
-from acmekit.cli.layering import Request, read_request
-from acmekit.cli.parser import Parser
-from acmekit.errors import Interrupted
-from acmekit.launch.runner import carry_out
-from acmekit.launch.stop_message import stop_message
-from acmekit.runs import RunDirectory
-from acmekit.runs.summary import evaluation_lines, how_it_ended
-from acmekit.settings import setting
-from acmekit.training.experiment import Experiment
+__all__ = ["read_training_request", "train"]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Options:
-    overwrite: bool = setting(False, "Replace the run in --out. Your other files there stay.")
-
-
-def read_training_request(parser: Parser, arguments: Sequence[str]) -> Request:
-    """Reads a command line that also takes --out and --resume, and says which preset it uses."""
-    parser.add_argument("--out", metavar="DIR", help="The run directory. [a new one under runs/]")
-    parser.add_argument(
-        "--resume", action="store_true", help="Continue the run in --out, or start it if there is none."
-    )
-    request = read_request(parser, arguments, own=settings.describe(_Options))
-    if request.preset and request.options.get("progress", True):
-        print(f"using the preset {request.preset}", file=sys.stderr)
-    return request._replace(options=dict(request.experiment.options))  # The experiment holds the preset's.
-
-
-def train(
-    experiment: Experiment, out: str | Path | None, resume: bool, options: Mapping[str, object], overwrite: bool = False
-) -> int:
-    """Trains, prints how it ended, and returns the exit status. The arguments are those of `run`."""
-    exit_status = 0
-    try:
-        result = carry_out(experiment, out, resume, overwrite, options)
-    except Interrupted as interrupted:
-        result = interrupted.result
-        exit_status = int(interrupted.code or 1)
-    print(how_it_ended(result, experiment.is_offline))
-    if result.status == "stopped":
-        print(stop_message(RunDirectory(result.out)))
-    else:
-        for line in evaluation_lines(result):
-            print(line)
-    print(f"run: {result.out}")
-    return exit_status
+def read_training_request(parser, arguments):
+    request = command.read_training_request(parser, arguments)
+    return request._replace(resolved=request.resolved._replace(values=Layer()))

@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from acmekit import privacy
+from acmekit.errors import UsageError
+
+FORMAT_VERSION = 2
 
 _NOT_NORMALISED = {"normalise_observations": False, "normalise_rewards": False, "cnn": "nature"}
 # A family of configs, users' subclasses included, is known by settings that all its runs of format 1 recorded.
@@ -37,6 +40,15 @@ _ADDED_SETTINGS: dict[tuple[str, ...], Mapping[str, object]] = {
 _ATARI_SCREEN_WIDTH = 160
 
 
+def require_known_format(content: Mapping[str, object], path: Path) -> None:
+    """Raises `UsageError` if `content`, read from `path`, has a newer format than this acmekit reads."""
+    version = content.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format version {version}, but this acmekit reads up to {FORMAT_VERSION}.\nUpgrade acmekit."
+        )
+
+
 def to_current_format(content: Mapping[str, Any]) -> dict[str, Any]:
     """The content of a config.json as this version would have written it. The argument is left as it is."""
     config = copy.deepcopy(dict(content))
@@ -48,7 +60,15 @@ def to_current_format(content: Mapping[str, Any]) -> dict[str, Any]:
 def _from_format_1(config: dict[str, Any]) -> None:
     """Format 1 gained keys over time, so each step applies only where its key is missing."""
     config["format_version"] = 2
-    absent: dict[str, object] = {"specs": {}, "versions": {}, "changes": [], "offline": False, "wrappers": []}
+    absent: dict[str, object] = {
+        "eval_environment": None,
+        "networks": None,
+        "specs": {},
+        "versions": {},
+        "changes": [],
+        "offline": False,
+        "wrappers": [],
+    }
     for key, value in absent.items():
         config.setdefault(key, value)
     # Nothing says where its settings came from, so its schedules stay as they were recorded.
@@ -61,7 +81,7 @@ def _from_format_1(config: dict[str, Any]) -> None:
     for change in config["changes"]:
         _hide_text(change)
     _complete_builder(config["builder"], config["spaces"])
-    for environment in (config["environment"], config.get("eval_environment")):
+    for environment in (config["environment"], config["eval_environment"]):
         if environment and environment.get("name"):
             _complete_named_environment(environment, config["spaces"])
 

@@ -3,12 +3,12 @@
 import dataclasses
 import re
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from acmekit.errors import UsageError, missing_extra
 from acmekit.replay.engine import EngineName
 from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
-from acmekit.settings import Settings, setting
+from acmekit.settings import setting
 from acmekit.system.libraries import installed_version
 
 MAX_ENVS = 4096
@@ -18,8 +18,11 @@ _OF_ONE_LAUNCH = ("max_hours", "progress")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
-    """A run's options as unchecked values. They may be those of a run that this machine could not carry out."""
+class RunOptions:
+    """The keyword arguments of `run`, which are flags on the command line.
+
+    They are checked when a run starts and not here, as this machine may read a run that it could not carry out.
+    """
 
     name: str | None = setting(None, "A label. A report pools the runs of one name, whatever else differs.")
     launcher: Literal["single", "processes", "launchpad", "ray", "manual"] = setting(
@@ -53,12 +56,12 @@ class Options:
         None, "Save replay with each checkpoint, whatever its size. With none, only when the run ends, up to 1 GB."
     )
     max_hours: float | None = setting(None, "Save and stop after this long. Resuming starts the count again.", above=0)
-    init_from: str | None = setting(None, "A run whose latest weights this one starts from.")
+    init_from: str | None = setting(None, "A run whose latest weights this one starts from.", metavar="DIR")
     listen_all: bool = setting(False, LISTEN_ALL_HELP)
     lockstep: bool = setting(False, "Each actor reads every version of the weights exactly once.")
     max_restarts: int = setting(3, "Restarts of one actor within five minutes, after which the run fails.", minimum=0)
     ray_address: str | None = setting(None, "The Ray cluster to join. With none, a local one is started.")
-    address: str | None = setting(None, "HOST:PORT of replay, for nodes started by hand.")
+    address: str | None = setting(None, "Where replay is, for nodes started by hand.", metavar="HOST:PORT")
     connect_seconds: float | None = setting(
         None, "How long a node waits for another. With none, 600 s, but 30 s for replay at --address.", above=0
     )
@@ -70,7 +73,9 @@ class Options:
         minimum=0,
     )
     log_info: tuple[str, ...] = setting(
-        (), "Entries of each step's info, such as cost or stats/success, to log as an episode's sum, mean and maximum."
+        (),
+        "Entries of each step's info, such as cost or stats/success, to log as an episode's sum, mean and maximum.",
+        metavar="NAME",
     )
     wandb: str | None = setting(None, "Also log to this Weights & Biases project, as PROJECT or ENTITY/PROJECT.")
     callback_every: int = setting(
@@ -78,16 +83,16 @@ class Options:
     )
     progress: bool = setting(True, "Show progress and notices. Warnings are always shown.")
 
+    def lasting(self) -> dict[str, Any]:
+        """The options that a later launch of the run inherits."""
+        return {name: value for name, value in vars(self).items() if name not in _OF_ONE_LAUNCH}
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RunOptions(Options, Settings):
-    """The keyword arguments of `run`, which are flags on the command line.
+    def leaves_reverb(self, given: Mapping[str, object]) -> bool:
+        """Whether a run with these options, resumed with the given ones, moves from Reverb to the memory engine."""
+        return self.replay == "reverb" and (not has_reverb() or given.get("replay") == "memory")
 
-    Options that contradict each other, or that need something which is not installed, are refused.
-    """
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        """Refuses options that contradict each other, or that need something which is not installed."""
         if not self.overlap and self.launcher != "single":
             raise UsageError(
                 f"under the {self.launcher} launcher, acting always overlaps with learning.\n"
@@ -122,20 +127,13 @@ class RunOptions(Options, Settings):
             )
 
 
-def lasting(saved: Options) -> dict[str, object]:
-    """Those of a run's options that outlast a launch."""
-    return {name: value for name, value in dataclasses.asdict(saved).items() if name not in _OF_ONE_LAUNCH}
-
-
-def leaves_reverb(saved: Options, given: Mapping[str, object]) -> bool:
-    """Whether a run on Reverb is resumed on the memory engine. Unless told otherwise, it goes on in one process."""
-    return saved.replay == "reverb" and (not has_reverb() or given.get("replay") == "memory")
+Options = RunOptions
 
 
 def for_resuming(saved: Options, given: Mapping[str, object]) -> dict[str, object]:
     """The given options over the saved ones, without those saved ones that belong to another launcher or engine."""
-    values = lasting(saved)
-    if leaves_reverb(saved, given):
+    values = saved.lasting()
+    if saved.leaves_reverb(given):
         given = {"launcher": "single", "replay": "memory", **given}
     elif saved.launcher == "manual":  # It would wait for nodes that nobody has started.
         given = {"launcher": "single", **given}

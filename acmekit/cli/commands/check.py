@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from acmekit.cli.layering import make_parser, read_request
+from acmekit.cli.request import make_parser, read_request
 from acmekit.system.logs import logging_to
 from acmekit.testing import check_builder
 

@@ -7,8 +7,8 @@ from typing import TypedDict
 
 from acmekit import acme_compat
 from acmekit.builders import registry
-from acmekit.builders.presets import presets_of
 from acmekit.cli.parser import Parser
+from acmekit.config.presets import preset_owners
 from acmekit.errors import UsageError
 
 
@@ -41,13 +41,13 @@ def _describe(name: str, reference: str) -> _Agent:
     except UsageError as error:
         return {"name": name, "reference": reference, "error": " ".join(str(error).splitlines())}
     summary = (vars(cls).get("__doc__") or getattr(inspect.getmodule(cls), "__doc__", "") or "").strip()
-    actions = list(acme_compat.action_kinds_of(cls) or ())
+    actions = list(acme_compat.traits_of(cls).action_kinds or ())
     return {
         "name": name,
         "reference": reference,
         "summary": summary.split("\n")[0],
         "actions": actions,
-        "presets": [preset.pattern for preset in presets_of(cls)],
+        "presets": list(preset_owners(cls)),
     }
 
 

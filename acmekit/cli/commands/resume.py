@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from acmekit.builders.registry import config_fields
-from acmekit.cli.layering import RUN_FLAGS
+from acmekit.builders import registry
+from acmekit.cli.commands.train import train
 from acmekit.cli.parser import Parser
-from acmekit.cli.training import train
+from acmekit.cli.request import RUN_FLAGS
+from acmekit.config.experiment import Experiment, read_sources
+from acmekit.config.resolve import load_saved, resolve
 from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
-from acmekit.runs.options import lasting, leaves_reverb
-from acmekit.training import layering, recording
-from acmekit.training.experiment import Experiment
+from acmekit.runs.record import RunRecord
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -22,19 +21,19 @@ def main(arguments: Sequence[str]) -> int:
         parser.add_settings("run", RUN_FLAGS)
         parser.parse(arguments)
         parser.error("give the run directory first")
+
     directory = RunDirectory(arguments[0])
-    config = RunConfig.read(directory)
-    recorded = recording.rebuild(directory, warn=False)  # `run` warns of changed code.
-    builder_class = type(recorded.builder)
-    saved = lasting(config.options) | {"updates" if config.offline else "steps": config.steps, "seed": config.seed}
-    parser.add_settings("run", RUN_FLAGS, saved)
+    saved = RunRecord.read(directory)
+    builder_class = load_saved(directory, "builder")
+    environment_factory = load_saved(directory, "environment_factory")
+    length = {"updates" if saved.offline else "steps": saved.steps}
+    parser.add_settings("run", RUN_FLAGS, {**saved.options.lasting(), **length, "seed": saved.seed})
     # A field with the name of one of the run's flags stays as it was.
-    agent_fields = {name: field for name, field in config_fields(builder_class).items() if name not in RUN_FLAGS}
-    parser.add_settings(config.builder.name, agent_fields, config.builder.config)
-    given = parser.parse(arguments).given
-    sources = layering.read_sources(builder_class, recorded.environment_factory, given, RUN_FLAGS)
-    resolved = layering.resolve(sources, directory)
-    options = {}
-    if config.options.launcher == "manual" and "launcher" not in given and not leaves_reverb(config.options, given):
-        options["launcher"] = "manual"
-    return train(Experiment(**resolved.fields, resolved=resolved), directory.path, True, options)
+    fields = {name: field for name, field in registry.config_fields(builder_class).items() if name not in RUN_FLAGS}
+    parser.add_settings(saved.builder.name, fields, saved.builder.config)
+    flags = parser.parse(arguments).given
+    if saved.options.launcher == "manual" and not saved.options.leaves_reverb(flags):
+        flags.setdefault("launcher", "manual")  # This command is the run's learner again.
+
+    resolved = resolve(read_sources(builder_class, environment_factory, flags), directory)
+    return train(Experiment(**resolved.fields, resolved=resolved), directory.path, True, {})

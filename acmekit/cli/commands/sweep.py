@@ -9,15 +9,18 @@ import os
 import re
 import shlex
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from acmekit import privacy, settings
 from acmekit.cli import sweep_pool
-from acmekit.cli.layering import environment_argument, make_parser, read_request
+from acmekit.cli.request import Request, make_parser, read_request
+from acmekit.config import recording, resuming
+from acmekit.config.files import environment_argument
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
+from acmekit.runs.record import Aspect, RunRecord
 from acmekit.runs.summary import read_summary
 from acmekit.settings import setting
 from acmekit.training.environments import probe_spaces
@@ -49,7 +52,7 @@ def main(arguments: Sequence[str]) -> int:
         raise UsageError(f"that is {total:,} runs, above the limit of {MAX_RUNS:,}.\nTry fewer values or seeds.")
 
     commands: dict[Path, list[str]] = {}
-    points: dict[Path, sweep_pool.Point] = {}
+    points: dict[Path, Point] = {}
     probed: dict[str, Spaces] = {}
     shared = _without_own_flags(arguments)
     for values in itertools.product(*grid.values()):
@@ -58,7 +61,7 @@ def main(arguments: Sequence[str]) -> int:
         if request.options.get("name") and point and "name" not in point:
             flags.append(f"--name={request.options['name']} {_label(point)}")
         folder = _folder(root, point)
-        if sibling := next(sweep_pool.runs_in(folder), None):  # Presets and defaults may have changed since.
+        if sibling := next(_runs_in(folder), None):  # Presets and defaults may have changed since.
             flags.append(f"--sibling-run={sibling}")
         checked = points[folder] = _checked(flags, probed)
         checked.require_same_runs(folder)
@@ -70,8 +73,54 @@ def main(arguments: Sequence[str]) -> int:
         return _run(commands, points, options.jobs, total, root)
 
 
+class Point:
+    """One point of a grid, as its runs would be recorded. Options that it could not run with are refused."""
+
+    def __init__(self, request: Request, spaces: Spaces) -> None:
+        options = request.resolved.options
+        options.check()
+        self._given = request.experiment.options
+        self._wanted = recording.describe(request.experiment, options, spaces, RunDirectory("."))
+
+    def require_same_runs(self, folder: Path) -> None:
+        """Refuses a folder with a seed that was trained otherwise, since adding to it would mix the two."""
+        for directory in _runs_in(folder):
+            saved, summary = RunRecord.read(directory), read_summary(directory)
+            aspects = (Aspect.AGENT, Aspect.ENVIRONMENT, Aspect.SETTINGS, Aspect.LAUNCH)
+            schedules = set(saved.run_shares) & set(self._wanted.run_shares)  # They differ if the steps do.
+            differences = saved.differences(self._wanted, *aspects)
+            problems = [f"{name} {old}, not {new}" for name, old, new in differences if name not in schedules]
+            if not (summary and summary.status == "failed"):  # The edit may be what mends it.
+                edits = saved.differences(self._wanted, Aspect.CODE)
+                problems += [f"other or since edited code for its {each.name.removesuffix('_code')}" for each in edits]
+            if re.fullmatch(r"seed\d+", directory.path.name) and directory.path.name != f"seed{saved.seed}":
+                problems.append(f"seed {saved.seed}")
+            if problems:
+                raise UsageError(f"{directory} was trained with {problems[0]}.\nDelete it, or use another --out.")
+
+    def was_edited(self, out: Path) -> bool:
+        """Whether the run in `out` has other code than there was when the sweep began."""
+        directory = RunDirectory(out)
+        return directory.holds_run() and bool(RunRecord.read(directory).differences(self._wanted, Aspect.CODE))
+
+    def has_work_left(self, out: Path) -> bool:
+        """Whether `train --resume` would start, continue or rename the run in `out`."""
+        directory = RunDirectory(out)
+        if not directory.holds_run():
+            return True
+        saved = RunRecord.read(directory)
+        wanted = dataclasses.replace(self._wanted, options=dataclasses.replace(saved.options, **self._given))
+        is_renamed = wanted.options.name != saved.options.name
+        return is_renamed or resuming.has_work_left(saved, wanted, read_summary(directory))
+
+
+def _runs_in(folder: Path) -> Iterator[RunDirectory]:
+    """The seeds that one point of a grid already has."""
+    return filter(RunDirectory.holds_run, map(RunDirectory, sorted(folder.glob("seed*"))))
+
+
 def _run(
-    commands: dict[Path, list[str]], points: dict[Path, sweep_pool.Point], at_once: int, total: int, root: RunDirectory
+    commands: dict[Path, list[str]], points: dict[Path, Point], at_once: int, total: int, root: RunDirectory
 ) -> int:
     print(f"{total:,} runs in {root}, of which {total - len(commands):,} are finished", flush=True)
     failures = 0
@@ -151,7 +200,7 @@ def _without_own_flags(arguments: Sequence[str]) -> list[str]:
     return own.parse_known_args(arguments)[1]
 
 
-def _checked(flags: Sequence[str], probed: dict[str, Spaces]) -> sweep_pool.Point:
+def _checked(flags: Sequence[str], probed: dict[str, Spaces]) -> Point:
     """One point of the grid, which is refused now if it is going to be.
 
     `probed` keeps the spaces of each environment that has been built, so that it is built only once.
@@ -160,4 +209,4 @@ def _checked(flags: Sequence[str], probed: dict[str, Spaces]) -> sweep_pool.Poin
     environment = repr((request.experiment.environment_factory, request.experiment.wrappers))
     if environment not in probed:
         probed[environment] = probe_spaces(request.experiment)
-    return sweep_pool.Point(request, probed[environment])
+    return Point(request, probed[environment])

@@ -1,0 +1,204 @@
+"""What to train: a builder, an environment and a number of steps."""
+
+import dataclasses
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from acmekit import acme_compat, protocols, references, settings
+from acmekit.builders import registry
+from acmekit.config import layers, presets, resuming
+from acmekit.config.layers import DEFAULT_STEPS, DEFAULT_UPDATES, OPTION_FIELDS, RUN_FIELDS, Layer
+from acmekit.config.resolve import Resolved, Sources, changed_settings, for_launch, require_own_unit, resolve
+from acmekit.envs import NamedEnvironment
+from acmekit.errors import UsageError
+from acmekit.runs import RunDirectory
+from acmekit.runs.options import RunOptions
+
+_FUNCTIONS = ("environment_factory", "network_factory", "logger_factory", "eval_environment_factory", "on_evaluation")
+_NOT_FLAGS = ("logger_factory", "eval_environment_factory", "on_evaluation", "callbacks")
+# The fields that `resolve` decides, and what a layer calls them.
+_LENGTH_AND_SEED = {"max_num_actor_steps": "steps", "updates": "updates", "seed": "seed"}
+_CODE = ("environment_factory", "wrappers", "network_factory", "eval_environment_factory")
+_FLAG_NAMES = {"max_num_actor_steps": "steps", "wrappers": "wrapper", "network_factory": "network"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment(settings.Settings):
+    """What `run` trains. It says nothing of processes, so the same one runs under every launcher."""
+
+    builder: protocols.Builder
+    environment_factory: Callable[..., object]
+    """`(seed)`, returning a Gymnasium, dm_env or PettingZoo parallel environment."""
+    max_num_actor_steps: int = DEFAULT_STEPS
+    """Environment steps, over all actors and environments."""
+    seed: int = 0
+    network_factory: Callable[..., object] | None = None
+    """`(environment_spec)`, in place of the builder's `make_networks`."""
+    logger_factory: Callable[..., protocols.Logger] | None = None
+    """`(label, steps_key=None, instance=None)`, returning an Acme logger that is given every metric too."""
+    eval_environment_factory: Callable[..., object] | None = None
+    """Builds the environments in which the policy is evaluated, where they differ from those of training."""
+    on_evaluation: Callable[[dict[str, Any]], object] | None = None
+    """Given each evaluation's row, in the learner's process. Returning True finishes the run early."""
+    updates: int | None = None
+    """For an offline agent, gradient updates, in place of steps. With None, 10,000."""
+    _: dataclasses.KW_ONLY
+    wrappers: Sequence[Any] = ()
+    """Put around each environment, innermost first: classes, functions, or text such as "module:Class(key=value)"."""
+    callbacks: Sequence[Callable[[Any], object]] = ()
+    """Each is given a `RunState` every `callback_every` steps and after each evaluation, in the learner's process."""
+    options: Mapping[str, object] = dataclasses.field(default_factory=dict, hash=False)
+    """Keywords for `run`, which that function's own replace."""
+    resolved: Resolved | None = dataclasses.field(default=None, repr=False, compare=False)
+    """How these values were decided, so that a run can decide again those that the user left open."""
+
+    @classmethod
+    def from_preset(
+        cls,
+        agent: str | type,
+        environment: str | Callable[..., object],
+        *,
+        preset: bool = True,
+        config: str | os.PathLike[str] | None = None,
+        **keywords: Any,
+    ) -> "Experiment":
+        """The experiment that `acmekit train AGENT ENV` runs, with a keyword for each of its flags.
+
+        Args:
+            agent: A name such as "dqn" or "file.py:Class", or a builder's class.
+            environment: A name such as "CartPole-v1", or a factory, which has no preset.
+            preset: Whether to use the preset for this agent and environment, if there is one.
+            config: A YAML, TOML or JSON file of settings.
+            **keywords: `steps`, `seed`, the agent's settings and the run's options; `env_arg` as a dictionary,
+                `wrapper` and `network`; and this class's own fields, such as `callbacks`.
+        """
+        builder_class = registry.find(agent) if isinstance(agent, str) else agent
+        if not acme_compat.is_builder_class(builder_class):
+            raise UsageError(f"agent must be a name such as 'dqn' or a builder's class, but it is {agent!r:.80}.")
+        if not (isinstance(environment, str) or callable(environment)):
+            raise UsageError(
+                f"environment must be a name or a function that builds one, but it is {environment!r:.80}."
+            )
+        not_flags = {name: keywords.pop(name) for name in _NOT_FLAGS if name in keywords}
+        flags = {_FLAG_NAMES.get(name, name): value for name, value in keywords.items()}
+        resolved = resolve(read_sources(builder_class, environment, flags, preset, config))
+        return cls(**resolved.fields | not_flags, resolved=resolved)
+
+    def resolve(self, saved: RunDirectory | None, options: Mapping[str, object]) -> tuple["Experiment", RunOptions]:
+        """The experiment and the options of a run that starts now. Raises `UsageError` if they cannot work.
+
+        Args:
+            saved: The run that is resumed, if any.
+            options: The keywords of `run`.
+        """
+        if saved:
+            resuming.require_same_agent(saved, type(self.builder))
+        given_options = settings.parse_all({**self.options, **options}, OPTION_FIELDS, "the run's options")
+        resolved = resolve(self._sources(given_options), saved)
+        fields = for_launch(resolved)
+        if not changed_settings(self.builder, fields["builder"]):
+            fields["builder"] = self.builder
+        return dataclasses.replace(self, **fields, resolved=resolved), resolved.options
+
+    def _sources(self, options: Mapping[str, object]) -> Sources:
+        """What the user has asked for, with these options. A change by `dataclasses.replace` counts as given."""
+        resolved = self.resolved
+        if resolved is None or resolved.sources.by_hand or not self._has_config_of(resolved.fields["builder"]):
+            preset = resolved.sources.preset if resolved else presets.Preset()
+            unit = "updates" if self.is_offline else "max_num_actor_steps"
+            given = self._layer([unit, "seed", "builder", *_CODE]) | Layer(options=options)
+            return Sources(type(self.builder), self.environment_factory, preset, given=given, by_hand=True)
+        edited = [name for name in (*_LENGTH_AND_SEED, *_CODE) if getattr(self, name) != resolved.fields[name]]
+        if self.builder is not resolved.fields["builder"]:
+            edited.append("builder")
+        edits = self._layer(edited) | Layer(agent=changed_settings(resolved.fields["builder"], self.builder))
+        sources = resolved.sources
+        return sources._replace(
+            file=dataclasses.replace(sources.file, options={}),  # The experiment's `options` began with the file's.
+            given=dataclasses.replace(sources.given | edits, options=options),
+        )
+
+    def _has_config_of(self, builder: protocols.Builder) -> bool:
+        return type(acme_compat.config_of(self.builder)) is type(acme_compat.config_of(builder))
+
+    def _layer(self, names: Sequence[str]) -> Layer:
+        return Layer(
+            run={_LENGTH_AND_SEED[name]: getattr(self, name) for name in names if name in _LENGTH_AND_SEED},
+            code={name: getattr(self, name) for name in names if name not in _LENGTH_AND_SEED},
+        )
+
+    def __post_init__(self) -> None:
+        for name, flag_name in _LENGTH_AND_SEED.items():
+            field = RUN_FIELDS[flag_name]._replace(name=name)
+            object.__setattr__(self, name, field.parse(getattr(self, name)))
+        if not acme_compat.is_builder(self.builder):
+            raise UsageError(f"builder must be an instance, such as DQNBuilder(), but it is {self.builder!r:.80}.")
+        for name in _FUNCTIONS:
+            function = getattr(self, name)
+            is_left_out = function is None and name != "environment_factory"
+            if not (callable(function) or is_left_out):
+                raise UsageError(f"{name} must be a function, but it is {function!r:.80}.")
+        if self.network_factory and not references.accepts(self.network_factory, None):
+            network = getattr(self.network_factory, "func", self.network_factory)
+            given = ", ".join(["the environment's spec", *getattr(self.network_factory, "keywords", ())])
+            raise UsageError(
+                f"the network function cannot be called with {given}.\nIts parameters are {inspect.signature(network)}."
+            )
+        object.__setattr__(self, "wrappers", layers.as_wrappers(self.wrappers))
+        object.__setattr__(self, "callbacks", as_callbacks(self.callbacks))
+        changed = [name for name in _LENGTH_AND_SEED if getattr(self, name) != getattr(Experiment, name)]
+        require_own_unit(self.builder, changed, steps_name="max_num_actor_steps")
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the agent learns from fixed data, so that the run is counted in updates and not in steps."""
+        return acme_compat.traits_of(self.builder).offline
+
+    @property
+    def budget(self) -> int:
+        """The length of the run: its environment steps or, if it is offline, its updates."""
+        return (self.updates or DEFAULT_UPDATES) if self.is_offline else self.max_num_actor_steps
+
+    def for_run(self, options: Mapping[str, object], resumed: RunDirectory | None) -> "Experiment":
+        return self.resolve(resumed, options)[0]
+
+    @property
+    def preset_options(self) -> Mapping[str, object]:
+        return self.resolved.sources.preset.settings.options if self.resolved else {}
+
+
+def read_sources(
+    builder_class: type,
+    environment: str | layers.Factory,
+    flags: Mapping[str, object],
+    use_preset: bool = True,
+    config: str | os.PathLike[str] | None = None,
+) -> Sources:
+    """Finds the preset, reads the config file, and checks the name and the type of every value.
+
+    Args:
+        builder_class: The agent.
+        environment: Its name, or else a factory, which has no preset.
+        flags: The values of the flags or keywords, by the flags' names.
+        use_preset: Whether to look for a preset.
+        config: The config file.
+    """
+    has_preset = use_preset and isinstance(environment, str)
+    return Sources(
+        builder_class,
+        NamedEnvironment(environment) if isinstance(environment, str) else environment,
+        preset=presets.find_preset(builder_class, str(environment)) if has_preset else presets.Preset(),
+        file=layers.read_layer(builder_class, config),
+        given=layers.parse_layer(builder_class, flags, "the keywords"),
+    )
+
+
+def as_callbacks(given: Any) -> tuple[Callable[[Any], object], ...]:
+    """Callbacks, given as one or a list of them."""
+    callbacks = tuple(given) if isinstance(given, list | tuple) else (given,)
+    for callback in callbacks:
+        if isinstance(callback, type) or not (callable(callback) and references.accepts(callback, None)):
+            raise UsageError(f"a callback must be a function of one argument, a RunState, but it is {callback!r:.80}.")
+    return callbacks

@@ -1,0 +1,101 @@
+"""Compares the record of a launch that continues a run with the one that the run has saved."""
+
+import dataclasses
+import logging
+
+from acmekit import specs
+from acmekit.envs.team_spaces import spaces_from_json
+from acmekit.errors import UsageError
+from acmekit.runs import RunDirectory, files
+from acmekit.runs.record import Aspect, Change, Difference, RunRecord
+from acmekit.runs.summary import RunResult
+from acmekit.settings import spelled
+from acmekit.types import Counts
+
+_log = logging.getLogger(__name__)
+
+# The launcher and the engine are not among them, as a resume may have to choose others by itself.
+_OPTIONS_OF_A_RESULT = ("num_envs", "init_from", "eval_episodes", "eval_max_steps")
+
+
+def require_same_agent(directory: RunDirectory, builder_class: type) -> None:
+    """Refuses to continue a run as another agent, to which its settings would mean nothing."""
+    saved = RunRecord.read(directory).builder.name
+    if saved != builder_class.__name__:
+        raise _another_run(directory, saved, builder_class.__name__)
+
+
+def require_same_task(saved: RunRecord, new: RunRecord, directory: RunDirectory) -> None:
+    """Refuses to continue a run as another agent, or on another environment or other spaces."""
+    for difference in saved.differences(new, Aspect.AGENT, Aspect.ENVIRONMENT):
+        raise _another_run(directory, difference.old, difference.new)
+    new_spec, saved_spec = (spaces_from_json(record.spaces).environment_spec() for record in (new, saved))
+    specs.require_same(new_spec, saved_spec, "the environment")
+
+
+def _another_run(directory: RunDirectory, saved: object, new: object) -> UsageError:
+    return UsageError(f"{directory} holds a run of {saved}, not of {new}.\nUse another --out.")
+
+
+def has_work_left(saved: RunRecord, new: RunRecord, summary: RunResult | None) -> bool:
+    """Whether a run that ended with this summary must go on, to become the new one."""
+    if summary is None:
+        return True
+    if summary.status == "finished" and summary.counts().position(new.offline) >= new.steps:
+        return False
+    return not summary.stopped_early or bool(saved.differences(new, Aspect.BUDGET))
+
+
+def require_same_result(saved: RunRecord, new: RunRecord, directory: RunDirectory) -> None:
+    """Refuses to give a finished run's result for another run than the one that it was."""
+    differences = saved.differences(new, Aspect.SETTINGS, Aspect.SEED, Aspect.CODE)
+    for name in _OPTIONS_OF_A_RESULT:
+        differences.append(Difference(name, getattr(saved.options, name), getattr(new.options, name)))
+    for name, before, now in differences:
+        if before == now or name in new.run_shares:
+            continue
+        if name.endswith("_code"):
+            what = f"other code for its {name.removesuffix('_code')}"
+        else:
+            what = f"{name} {before}, not {now}"
+        length = spelled("updates" if new.offline else "steps")
+        raise UsageError(
+            f"the run in {directory} has already finished with {what}.\n"
+            f"Raise {length} to go on with the change, overwrite the run, or use another --out."
+        )
+    saved.warn_of_changed_code(new)
+
+
+def with_changes(saved: RunRecord, new: RunRecord, directory: RunDirectory) -> RunRecord:
+    """The new record with the run's history. It warns of the code, the settings and the data that change now."""
+    saved.warn_of_changed_code(new)
+    for name, before, now in saved.differences(new, Aspect.SETTINGS, Aspect.SEED):
+        if name in new.run_shares:
+            _log.info(f"{name} follows the run's length, from {before} to {now}")
+        else:
+            _log.warning(f"{name} changes from {before} to {now}")
+
+    differences = saved.differences(new, Aspect.CODE, Aspect.SETTINGS, Aspect.SEED, Aspect.LAUNCH)
+    for edited in saved.edited_files(new).values():
+        differences += [Difference(path.name, before, now) for path, before, now in edited]
+    changes = saved.changes
+    if differences:
+        checkpoint = directory.checkpoints.latest()
+        position = files.from_json(Counts, checkpoint.progress).position(new.offline) if checkpoint else 0
+        changes = _extended(changes, differences, position)
+    return dataclasses.replace(new, changes=changes, preset=saved.preset, given=sorted({*saved.given, *new.given}))
+
+
+def _extended(history: list[Change], differences: list[Difference], step: int) -> list[Change]:
+    """A history with the differences of a launch that goes on from this step.
+
+    Earlier changes at that step or later have left no trace in the weights, so they merge with these or cancel out.
+    """
+    if not step:
+        return []
+    pending = {change.name: change for change in history if change.actor_steps >= step}
+    for name, old, new in differences:
+        pending[name] = Change(step, name, pending[name].old if name in pending else old, new)
+    lasting = [change for change in history if change.actor_steps < step]
+    merged = [dataclasses.replace(change, actor_steps=step) for change in pending.values()]
+    return lasting + [change for change in merged if change.old != change.new]
