@@ -34,7 +34,7 @@ def resolve(reference: str) -> Any:
 
 
 def module_at(where: str) -> ModuleType:
-    """Imports what a reference has before its colon."""
+    """Imports the part of a reference before its colon: a module's name, or a file's path."""
     try:
         return _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
     except AcmekitError:

@@ -1,82 +1,105 @@
 """Which differences between two programs make them different code."""
 
+import linecache
 import sys
+import types
 
 import gymnasium
 import pytest
 
 from acmekit import references
-from acmekit.runs.code.fingerprint import fingerprint
+from acmekit.runs.code.fingerprint import are_comparable, fingerprint
 
-PRELUDE = "import argparse, collections, dataclasses, functools, gymnasium, jax, optax\nimport numpy as np\n"
+PRELUDE = "import argparse, collections, dataclasses, functools, os, gymnasium, jax, optax\nimport numpy as np\n"
 # Each program defines `thing`, and is loaded once with each of the two values in place of its `?`.
 DIFFERENT = {
     "constant": ("def thing(x): return x * ?", 1, 1.0),
+    "operator": ("thing = [lambda x: x ? 2]", "+", "-"),
     "inner function": ("def thing():\n  def loss(x): return x ? 2\n  return loss", "+", "-"),
     "global": ("SIZES = [?]\ndef thing(): return SIZES", 1, 2),
     "helper": ("@jax.jit\ndef loss(x): return x * ?\nthing = lambda x: [loss(y) for y in x]", 1, 2),
     "closure": ("def make(name): return lambda: gymnasium.make(name)\nthing = make(?)", "'A-v0'", "'B-v0'"),
     "default": ("def thing(seed, width=?): return width", 1, 2),
-    "partial": ("thing = functools.partial(gymnasium.make, 'CartPole-v1', max_episode_steps=?)", 1, 2),
+    "partial": ("thing = functools.partial(gymnasium.make, 'CartPole-v1', max_episode_steps=?)", 1, None),
     "base class": ("class Base:\n  def pay(self): return ?\nclass thing(Base): pass", 1, 2),
     "class attribute": ("class thing:\n  length = ?\n  def reset(self): self.left = self.length", 1, 2),
+    "static method": ("class thing:\n  @staticmethod\n  def pay(): return ?", 1, 2),
+    "class method": ("class thing:\n  @classmethod\n  def pay(cls): return ?", 1, 2),
     "instance": ("class F:\n  def __call__(self, e): e.size = self.size\nthing = F()\nthing.size = ?", 1, 2),
     "argument": ("args = argparse.Namespace(g=?)\ndef thing(env): env.g = args.g", 1, 2),
-    "array": ("MAP = np.arange(5000)\nMAP[2500] = ?\ndef thing(): return MAP", 1, 2),
+    "array": ("MAP = np.arange(5000)\nMAP[2500] = ?\ndef thing(): return MAP.copy()", 1, 2),
     "library closure": ("ADAM = optax.adam(?)\ndef thing(g, s): return ADAM.update(g, s)", 0.1, 0.2),
     "record": ("@dataclasses.dataclass\nclass C:\n  n: int = ?\ndef thing(): return C()", 1, 2),
-    "keyword": ("def thing(f): return f(?=1)", "width", "depth"),
-    "starting value": ("class thing:\n  fuel = ?\n  def step(self): self.fuel -= 1", 1, 2),
-    "namesake of a tally": (
-        "C = argparse.Namespace(fuel=?)\nclass thing:\n  def step(self, c=C): self.fuel -= 1",
-        1,
-        2,
-    ),
-    "config class": ("class C:\n  g = ?\ndef thing(env): env.unwrapped.g = C.g", 1, 2),
-    "other mapping": ("C = collections.UserDict(g=?)\ndef thing(): return dict(**C)", 1, 2),
-    "changed keywords": ("K = {'g': ?}\ndef thing(seed):\n  K['seed'] = seed\n  return dict(**K)", 1, 2),
+    "mapping": ("C = collections.UserDict(g=?)\ndef thing(): return C.get('g')", 1, 2),
     "built beforehand": ("env = gymnasium.make('Pendulum-v1', g=?)\nthing = lambda: env", 1, 2),
-    "gradient": ("thing = jax.custom_vjp(lambda x: x)\nthing.defvjp(lambda x: (x, 0), lambda _, g: g * ?)", 1, 2),
-    "not a seed": ("SEED_COST = ?\ndef thing(): return SEED_COST", 1, 2),
-    "not a place": ("thing = functools.partial(print, output_activation='?')", "tanh", "relu"),
+    "lambdas on one line": ("both = lambda: 'a', lambda: 'b'\nthing = both[?]", 0, 1),
     "after much data": ("BIG = [[0] * 10**5] * 99, np.broadcast_to(0, 10**11)\nthing = BIG, lambda: ?", 1, 2),
     "after a dead proxy": ("import weakref\nthing = weakref.proxy(lambda: 0), ?", 1, 2),
-    "path": ("def thing(): return '/data/?/map.txt'", "a", "b"),
+    "path": ("MAP = '/data/?/map.txt'\ndef thing(): return MAP", "a", "b"),
     "registered": ("gymnasium.register('Own-v0', lambda: ?)\ndef thing(): return gymnasium.make('Own-v0')", 1, 2),
 }
 SAME = {
     "comment": ("?\ndef thing():\n  ?\n  return {1, 'a', 'b'}, 'a' in {'a', 'c'}", "# One.", '"""Two."""\n'),
     "other function": ("def other(): return ?\ndef thing(): return 1", 1, 2),
-    "seed": ("SEED = ?\ndef f(seed): return SEED\nthing = functools.partial(f, seed=?), lambda seed=?: seed", 1, 2),
-    "record's seed": ("@dataclasses.dataclass\nclass C:\n  seed: int = ?\nthing = C()", 1, 2),
-    "other argument": ("args = argparse.Namespace(g=1, out='?')\ndef thing(): return args.g", 1, 2),
-    "other key": ("CONFIG = {'g': 1, 'out': '?'}\ndef thing(): return CONFIG['g']", 1, 2),
-    "get": ("CONFIG = {'g': 1, 'h': ?}\ndef thing(): return CONFIG.get('g')", 1, 2),
-    "positional seed": ("def f(name, seed): pass\nthing = functools.partial(f, 'a', ?)", 1, 2),
-    "output": ("def make(run_name, args): return lambda: (run_name, args)\nthing = make('?', {'out': '?'})", 1, 2),
-    "inner class": ("?\ndef thing():\n  class Net: 'A.'\n  return Net", "", "\n"),
-    "counter": ("calls = ?\ndef thing():\n  global calls\n  calls += 1", 1, 2),
-    "log": ("LOG, N = [?], [?]\ndef thing(x):\n  LOG.append(x)\n  N[0] += 1\n  return len(LOG)", 1, 2),
-    "class state": ("class thing:\n  alive = ?\n  def __init__(self): type(self).alive += 1", 1, 2),
-    "own state": ("class F:\n  def __call__(self): self.calls += 1\nthing = F()\nthing.calls = ?", 1, 2),
-    "shared object": ("class E:\n  def reset(self): self.cue = 0\nenv = E()\nenv.cue = ?\nthing = lambda: env", 1, 2),
-    "shared list": ("class thing:\n  made = [?]\n  def __init__(self): self.made.append(1)", 1, 2),
-    "own folder": ("import os\nHERE = os.path.dirname(__file__)\ndef thing(): return HERE, __file__  # ?", 1, 2),
+    "rest of the line": ("thing = dict(seed=?, make=lambda: 1)['make']", 1, 2),
+    "namesake of a parameter": ("seed = ?\ndef thing(seed): return seed", 1, 2),
+    "own folder": ("HERE = os.path.dirname(__file__)\ndef thing(): return HERE, __file__  # ?", 1, 2),
     "cycle": ("def thing(): return other()\ndef other(): return thing(), LOCK\nLOCK = object()  # ?", 1, 2),
+    "state of an environment": ("env = gymnasium.make('CartPole-v1')\nenv.reset(seed=?)\nthing = lambda: env", 1, 2),
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*Overriding environment")
-@pytest.mark.parametrize("case", [*DIFFERENT, *SAME])
-def test_only_what_the_code_does_changes_its_fingerprint(case, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    program, *values = (DIFFERENT | SAME)[case]
+def load(kind, source, folder, monkeypatch):
+    """The `thing` of a program that is imported, run as a script, or run as a notebook's cell."""
+    folder.mkdir()
+    path = folder / "program.py"
+    if kind == "notebook":
+        monkeypatch.setitem(linecache.cache, str(path), (0, None, source.splitlines(keepends=True), str(path)))
+    else:
+        path.write_text(source)
+    if kind == "module":
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        return references.resolve(f"{path}:thing")
+    module = types.ModuleType("__main__")
+    module.__file__ = str(path)
+    monkeypatch.setitem(sys.modules, "__main__", module)
+    exec(compile(source, path, "exec"), vars(module))
+    return module.thing
+
+
+def count_digests(kind, program, values, tmp_path, monkeypatch):
     digests = set()
     for number, value in enumerate(values):
-        (path := tmp_path / str(number) / "code.py").parent.mkdir()
-        path.write_text(PRELUDE + program.replace("?", str(value)))
-        digests.add(fingerprint(references.resolve(f"{path}:thing")).digest)
-    assert len(digests) == (2 if case in DIFFERENT else 1)
+        source = PRELUDE + program.replace("?", str(value))
+        digests.add(fingerprint(load(kind, source, tmp_path / str(number), monkeypatch)).digest)
+    return len(digests)
+
+
+@pytest.mark.stack
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+@pytest.mark.parametrize("kind", ["module", "script", "notebook"])
+@pytest.mark.parametrize("case", [*DIFFERENT, *SAME])
+def test_only_the_code_and_its_values_change_a_fingerprint(case, kind, tmp_path, monkeypatch):
+    program, *values = (DIFFERENT | SAME)[case]
+    assert count_digests(kind, program, values, tmp_path, monkeypatch) == (2 if case in DIFFERENT else 1)
+
+
+def test_only_the_flags_that_a_scripts_function_reads_count(tmp_path, monkeypatch):
+    program = "args = argparse.Namespace(g=1, seed=?)\ndef thing(): return args.g"
+    assert count_digests("script", program, [1, 2], tmp_path, monkeypatch) == 1
+
+
+def test_what_a_module_keeps_as_it_runs_does_not_count(tmp_path, monkeypatch):
+    thing = load("module", "CACHE = {}\ndef thing(): CACHE[1] = 2", tmp_path / "project", monkeypatch)
+    before = fingerprint(thing)
+    thing()
+    assert fingerprint(thing) == before
+
+
+def test_a_hash_of_bytecode_is_not_compared_with_one_of_syntax():
+    digest = fingerprint(load).digest
+    assert are_comparable(digest, fingerprint(count_digests).digest)
+    assert not are_comparable(digest, f"{sys.version_info.major}.{sys.version_info.minor}:46af4840b4f3a604")
 
 
 def test_the_path_before_a_registered_id_does_not_count(monkeypatch):

@@ -1,19 +1,18 @@
 """A run that is overwritten can be had back until the new one has finished."""
 
 import itertools
+import json
 import shutil
 import signal
 from pathlib import Path
 
 import pytest
-from helpers import FIXTURES, left_to_3_13, tiny, train
+from helpers import FIXTURES, tiny, train
 
 import acmekit
 from acmekit.cli import main
-from acmekit.reports.groups import find_runs
+from acmekit.reports import find_runs
 from acmekit.runs import RunDirectory, overwriting
-
-pytestmark = left_to_3_13
 
 
 def contents(folder):
@@ -80,7 +79,7 @@ def test_a_kill_at_any_move_loses_nothing(out, tmp_path_factory, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises((Killed, ZeroDivisionError)) as ending:
             patch.setattr(Path, "rename", until_killed(rename))
             patch.setattr(shutil, "rmtree", until_killed(remove))
-            with overwriting.replacing_run(RunDirectory(copy)):
+            with overwriting.claim(RunDirectory(copy), resume=False, overwrite=True):
                 raise ZeroDivisionError
         if ending.type is Killed:
             overwriting.restore(copy)
@@ -88,6 +87,19 @@ def test_a_kill_at_any_move_loses_nothing(out, tmp_path_factory, monkeypatch):
         if ending.type is not Killed:
             break
     assert point > 10
+
+
+def test_a_refused_launch_leaves_a_run_as_it_was_and_a_new_one_nowhere(out, tmp_path):
+    before = contents(out)
+    for directory in map(RunDirectory, (out, tmp_path / "new")):
+        with pytest.raises(acmekit.UsageError, match="no"), overwriting.claim(directory, resume=True, overwrite=False):
+            directory.remove("summary")
+            directory.write("config", {"steps": 1})
+            raise acmekit.UsageError("no")
+    assert not (tmp_path / "new").exists()
+    assert {path: json.loads(contents(out)[path]) for path in before if path.suffix == ".json"} == {
+        path: json.loads(content) for path, content in before.items() if path.suffix == ".json"
+    }
 
 
 def test_a_report_finds_runs_inside_a_run_and_at_any_depth(out):

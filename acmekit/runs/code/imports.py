@@ -2,22 +2,36 @@
 
 import ast
 import functools
-import hashlib
 import importlib.util
 import re
 import sys
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from acmekit import references
+from acmekit.runs.code import syntax
 
 MAX_FILES = 500
 
 _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[\w./-]+")
-_IMPORTERS = ("import_module", "__import__")
+_IMPORT_FUNCTIONS = ("import_module", "__import__")
 # Each loaded module's spec, which a reload replaces, and its source when that spec was first seen.
 _FIRST_SEEN: weakref.WeakKeyDictionary[ModuleType, tuple[object, bytes]] = weakref.WeakKeyDictionary()
+
+
+class Imports(NamedTuple):
+    """What some code imports.
+
+    Attributes:
+        modules: Dotted names, from import statements, `import_module("name")` and entry points ("module:Class").
+        has_computed_name: Whether it also imports by a name that it computes as it runs.
+    """
+
+    modules: list[str]
+    has_computed_name: bool
 
 
 def root_of(file: Path, package: str) -> Path:
@@ -30,14 +44,9 @@ def module_name(name: Path) -> str:
     return ".".join(name.with_suffix("").parts).removesuffix(".__init__")
 
 
-def sources_needed(file: Path, package: str) -> dict[str, bytes]:
-    """The source of a file and of all the user's modules that it may load, as this process runs them."""
-    return {name: _as_loaded(name, path) for name, path in _files_needed(file, package, by_text=True).items()}
-
-
-def _as_loaded(name: str, path: Path) -> bytes:
-    """A file's source. A module goes on running what it was loaded from, however its file is edited between runs."""
-    for key in (references.file_module_name(path), module_name(Path(name)), "__main__"):
+def source_as_loaded(path: Path, name: str) -> bytes:
+    """A file's source as this process runs it, however the file has been edited since. `name` is its module's."""
+    for key in (references.file_module_name(path), name, "__main__"):
         module = sys.modules.get(key)
         if module is not None and Path(getattr(module, "__file__", None) or "").resolve() == path.resolve():
             if module not in _FIRST_SEEN or _FIRST_SEEN[module][0] is not module.__spec__:
@@ -46,118 +55,82 @@ def _as_loaded(name: str, path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _files_needed(file: Path, package: str, by_text: bool = False) -> dict[str, Path]:
-    """A file and the user's modules that it imports, directly or not, by their paths under an import root.
-
-    With `by_text`, also those that are imported by a name in a string, as an environment's entry point is.
-    """
+def sources_needed(file: Path, package: str) -> dict[str, bytes]:
+    """The source of a file and of all the user's modules that it may load, by their paths under an import root."""
     root = root_of(file, package)
-
-    def names_in(name: str, path: Path) -> list[str]:
-        source = _as_loaded(name, path) if by_text else path.read_bytes()
-        names = list(_imported_names(source, ".".join(Path(name).parent.parts)))
-        if by_text:
-            named, has_computed_name = _named_in_text(source)
-            names += [*named, *(_loaded_from(root) if has_computed_name else ())]
-        return names
-
     name = file.relative_to(root).as_posix()
-    found = {name: file}
-    waiting = [package, *names_in(name, file)]
-    seen = set()
+    own = source_as_loaded(file, module_name(Path(name)))
+    found = sources_of([package, *_imports_of_file(own, name).modules], root) | {name: own}
+    if any(_imports_of_file(source, name).has_computed_name for name, source in found.items()):
+        found = sources_of(_loaded_from(root), root) | found
+    return found
+
+
+def sources_of(modules: Iterable[str], root: Path | None = None) -> dict[str, bytes]:
+    """The source of those of these modules that are the user's, and of all that they import, directly or not."""
+    found: dict[str, bytes] = {}
+    waiting, seen = list(modules), set()
     while waiting and len(found) < MAX_FILES:
         module = waiting.pop()
         if module in seen:
             continue
         seen.add(module)
-        if "." in module:
-            waiting.append(module.rpartition(".")[0])
-        name, path = _find(module, root)
-        if path and name not in found:
-            found[name] = path
-            waiting += names_in(name, path)
+        waiting.append(module.rpartition(".")[0])
+        if place := _find(module, root):
+            name, path = place
+            found[name] = source_as_loaded(path, module)
+            waiting += _imports_of_file(found[name], name).modules
     return found
 
 
-def _loaded_from(root: Path) -> list[str]:
-    """The loaded modules with files in this folder, any of which a computed name may have stood for."""
-    files = {name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if _is_module(module)}
-    return [name for name, file in files.items() if isinstance(file, str) and file.startswith(f"{root}/")]
-
-
-def _is_module(module: object) -> bool:
-    return type(module) is ModuleType  # A lazy one would be loaded by a look at its attributes.
-
-
-def syntax_hash(module: str) -> str | None:
-    """A hash of one of the user's modules and its imports, which comments and layout do not change. Else None."""
-    name, path = _find(module)
-    if path is None:
-        return None
-    files = _files_needed(path, ".".join(Path(name).parent.parts))
-    dumps = sorted(_hash_of_syntax(file.read_bytes()) for file in files.values())
-    return hashlib.sha256("".join(dumps).encode()).hexdigest()
-
-
-def _find(module: str, root: Path | None = None) -> tuple[str, Path | None]:
-    """Where a module of the user's is, under an import root and on the disk. The latter is None for any other."""
-    top, *rest = module.split(".")
-    if not top or top == "__main__" or top in sys.builtin_module_names:
-        return "", None
-    if top in sys.modules:
-        file = getattr(sys.modules[top], "__file__", None)
-        if file and not references.is_users_file(file):
-            return "", None
-        roots = [Path(file).parents[1 if file.endswith("__init__.py") else 0]] if file else []
-    else:
-        roots = []
-    roots += [Path(folder).absolute() for folder in (root, *sys.path) if folder is not None]
-    stem = "/".join([top, *rest])
-    for folder in roots:
-        for name in (f"{stem}/__init__.py", f"{stem}.py"):
-            if references.is_users_file(folder / name) and (folder / name).is_file():
-                return name, folder / name
-    return "", None
-
-
-@functools.lru_cache(maxsize=MAX_FILES)
-def _hash_of_syntax(source: bytes) -> str:
-    return hashlib.sha256(ast.dump(_parse(source)).encode()).hexdigest()
-
-
-def _parse(source: bytes) -> ast.Module:
-    try:
-        return ast.parse(source)
-    except (SyntaxError, ValueError):  # It is being edited, or is never really imported.
-        return ast.Module([], [])
-
-
-@functools.lru_cache(maxsize=MAX_FILES)
-def _imported_names(source: bytes, package: str) -> tuple[str, ...]:
-    names = []
-    for node in ast.walk(_parse(source)):
+def imports_in(code: Iterable[ast.AST], package: str) -> Imports:
+    """What this code imports, when it is in a module of this package."""
+    modules, has_computed_name = [], False
+    for node in (inner for outer in code for inner in ast.walk(outer)):
         if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
+            modules += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".") if package else ()):
             module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
-    return tuple(names)
-
-
-@functools.lru_cache(maxsize=MAX_FILES)
-def _named_in_text(source: bytes) -> tuple[tuple[str, ...], bool]:
-    """The modules that strings name, as in "module:Class" or `import_module("module")`, and if any name is computed."""
-    names, has_computed_name = [], False
-    for node in ast.walk(_parse(source)):
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            modules += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             if match := _ENTRY_POINT.fullmatch(node.value):
-                names.append(match[1])
-        elif isinstance(node, ast.Call) and node.args and ast.unparse(node.func).endswith(_IMPORTERS):
+                modules.append(match[1])
+        elif isinstance(node, ast.Call) and node.args and ast.unparse(node.func).endswith(_IMPORT_FUNCTIONS):
             name = getattr(node.args[0], "value", None)
             if isinstance(name, str) and not name.startswith("."):
-                names.append(name)
+                modules.append(name)
             else:
                 has_computed_name = True
         elif isinstance(node, ast.keyword) and node.arg == "entry_point" and isinstance(node.value, ast.JoinedStr):
             has_computed_name = True
-    return tuple(names), has_computed_name
+    return Imports(modules, has_computed_name)
+
+
+@functools.lru_cache(maxsize=MAX_FILES)
+def _imports_of_file(source: bytes, name: str) -> Imports:
+    return imports_in([syntax.parse(source)], ".".join(Path(name).parent.parts))
+
+
+def _loaded_from(root: Path) -> list[str]:
+    """The loaded modules with files in this folder, any of which a computed name may have stood for."""
+    # Not `isinstance`, as a lazy module would be loaded by a look at its attributes.
+    modules = {name: module for name, module in list(sys.modules.items()) if type(module) is ModuleType}
+    return [name for name, module in modules.items() if str(vars(module).get("__file__")).startswith(f"{root}/")]
+
+
+def _find(module: str, root: Path | None) -> tuple[str, Path] | None:
+    """The path of a module under its import root, and on the disk. None unless it is the user's."""
+    top = module.partition(".")[0]
+    if not top or top == "__main__" or top in sys.builtin_module_names:
+        return None
+    roots = [Path(folder).absolute() for folder in (root, *sys.path) if folder is not None]
+    if file := getattr(sys.modules.get(top), "__file__", None):
+        if not references.is_users_file(file):
+            return None
+        roots.insert(0, Path(file).parents[1 if file.endswith("__init__.py") else 0])
+    stem = module.replace(".", "/")
+    for folder in roots:
+        for name in (f"{stem}/__init__.py", f"{stem}.py"):
+            if references.is_users_file(folder / name) and (folder / name).is_file():
+                return name, folder / name
+    return None

@@ -1,10 +1,11 @@
-"""Imports the user's code from a run's `code/` folder, apart from the modules that this process has of its own.
+"""Imports the user's code from a run's `code/` folder, without disturbing this process's modules of the same names.
 
-While such code is in use, its modules stand in `sys.modules`, and afterwards the caller's are put back. Their source is
-the run's copy, but their `__file__` is in the user's project, so that they find the data files beside them.
+While that code is in use, its modules replace the caller's in `sys.modules`. Their source is the run's copy, but their
+`__file__` is in the user's project, so that they find the data files beside them.
 """
 
 import contextlib
+import contextvars
 import dataclasses
 import functools
 import importlib.abc
@@ -28,13 +29,7 @@ from acmekit.runs.code.sources import SourceFile
 from acmekit.runs.directory import RunDirectory
 
 _lock = threading.RLock()
-
-
-class _Thread(threading.local):
-    code: "KeptCode | None" = None
-
-
-_thread = _Thread()
+_in_use: contextvars.ContextVar["KeptCode | None"] = contextvars.ContextVar("kept_code", default=None)
 
 
 class KeptFile(NamedTuple):
@@ -55,17 +50,23 @@ Edit = tuple[str, object, object]
 
 def in_use() -> "KeptCode | None":
     """The code inside whose `using` block this thread is."""
-    return _thread.code
+    return _in_use.get()
 
 
 def of_run(directory: RunDirectory, used: Sequence[SourceFile], later_edits: Sequence[Edit]) -> "KeptCode":
-    """The run's copy of these files, as they were before some edits. Raises `UsageError` if one is lost."""
+    """An importer of a run's copy of some files. Raises `UsageError` if one has been edited and has no copy.
+
+    Args:
+        directory: The run.
+        used: The files, as the run's latest launch recorded them.
+        later_edits: The edits that came after the weights that are to be played, and that are to be undone.
+    """
     found = []
     for source in used:
         if not references.is_users_file(source["file"]):
             continue
         copy_root = _copy_before(source, directory, later_edits)
-        path = sources.locate(source, directory, "")
+        path = sources.locate(source, directory)
         if copy_root:
             if path is None or path.is_relative_to(directory.path / "code"):  # Its data files may still be there.
                 path = Path(source["file"])
@@ -77,7 +78,7 @@ def of_run(directory: RunDirectory, used: Sequence[SourceFile], later_edits: Seq
                 f"{path}, or a module that it imports, has changed since this run was trained, and the run has no "
                 f"copy in code/.\nRestore it{commit}. To use it as it is, give the experiment to load_policy."
             )
-    return _of_files(tuple(dict.fromkeys(found)))
+    return _importer_of(tuple(dict.fromkeys(found)))
 
 
 def _copy_before(source: SourceFile, directory: RunDirectory, later_edits: Sequence[Edit]) -> Path | None:
@@ -101,12 +102,12 @@ def _copy_before(source: SourceFile, directory: RunDirectory, later_edits: Seque
 
 
 @functools.lru_cache(maxsize=256)
-def _of_files(files: tuple[KeptFile, ...]) -> "KeptCode":
+def _importer_of(files: tuple[KeptFile, ...]) -> "KeptCode":
     return KeptCode(files)
 
 
 class KeptCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """One version of the user's code, which is imported once."""
+    """An importer of one version of the user's code. Each of its modules is run once, however often it is used."""
 
     def __init__(self, files: Sequence[KeptFile]) -> None:
         self._files = {file.original: file for file in files}
@@ -133,7 +134,7 @@ class KeptCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return source["file"] in self._files
 
     def reference(self, reference: str, source: SourceFile) -> str:
-        """A recorded reference to a file that it has, as it is to be resolved while this code is in use."""
+        """Points a recorded reference at the place in the project under which this importer serves the file."""
         file = self._files[source["file"]]
         if str(file.project_root) not in sys.path:  # For what is not copied, such as an extension module.
             sys.path.append(str(file.project_root))
@@ -163,16 +164,17 @@ class KeptCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     @contextlib.contextmanager
     def using(self) -> Iterator[None]:
-        """The same, and one in which a run's references and Gymnasium's ids name this code too."""
+        """A block in which imports, a run's references and Gymnasium's ids all lead to this code."""
         with self.importing(), self._own_environment_ids() if self._files else contextlib.nullcontext():
-            outer, _thread.code = _thread.code, self
+            token = _in_use.set(self)
             try:
                 yield
             finally:
-                _thread.code = outer
+                _in_use.reset(token)
 
     @contextlib.contextmanager
     def _own_environment_ids(self) -> Iterator[None]:
+        """A block in which Gymnasium's registry has this code's environments in place of the caller's."""
         registry = gymnasium.registry
         callers = dict(registry)
         for name, spec in callers.items():

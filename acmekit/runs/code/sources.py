@@ -23,7 +23,7 @@ class _AnyFile(TypedDict):
 class SourceFile(_AnyFile, total=False):
     """The file that defined a class or function, as it was at a run's latest launch.
 
-    Installed code has only the first three keys, and so have older runs.
+    A file of which the run keeps no copy, such as an installed one, has only `file`, `sha256` and `git_commit`.
     """
 
     relative: str
@@ -89,7 +89,7 @@ def is_current(source: SourceFile, directory: RunDirectory) -> bool:
     """Whether the user's project still holds a recorded file, and its imports, as the run's copy has them."""
     if "files" not in source:
         return True
-    path = locate(source, directory, "")
+    path = locate(source, directory)
     if path is None or path.is_relative_to(directory.path / "code"):
         return False
     needed = imports.sources_needed(path, source["package"])
@@ -113,11 +113,11 @@ def keep_copy(source: SourceFile, directory: RunDirectory) -> None:
                     file.write(content)
 
 
-def locate(source: SourceFile, directory: RunDirectory, name: str) -> Path | None:
+def locate(source: SourceFile, directory: RunDirectory, name: str = "") -> Path | None:
     """Where a recorded file is now, or None if it is nowhere.
 
-    It is looked for at the same place relative to the run, at its original path, by its hash above the run, and last
-    in the run's copy. The first two may have been edited, but count only while they mention `name`.
+    It is looked for at the same place relative to the run, at its original path, by its hash in the folders above the
+    run, and last in the run's copy. The first two may have been edited, but count only while they mention `name`.
     """
     original = Path(source["file"])
     nearby = [Path(os.path.normpath(directory.path.resolve() / source["relative"]))] if "relative" in source else []

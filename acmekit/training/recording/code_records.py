@@ -1,4 +1,4 @@
-"""Writes down a builder or a factory so that another process can load it, and loads it."""
+"""Describes a builder or a factory for a run's record, and loads it again from there."""
 
 import ast
 import contextlib
@@ -9,9 +9,9 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 
@@ -23,16 +23,30 @@ from acmekit.runs import RunDirectory
 from acmekit.runs.code import imports, kept, scripts, sources
 from acmekit.runs.code.fingerprint import fingerprint
 from acmekit.runs.config import BuilderRecord, FactoryRecord
-from acmekit.training.experiment import Experiment
 
 _log = logging.getLogger(__name__)
+
+
+class ExperimentCode(Protocol):
+    """The parts of an `Experiment` that may be the user's code."""
+
+    @property
+    def builder(self) -> protocols.Builder: ...
+    @property
+    def network_factory(self) -> Callable[..., object] | None: ...
+    @property
+    def environment_factory(self) -> Callable[..., object]: ...
+    @property
+    def eval_environment_factory(self) -> Callable[..., object] | None: ...
+    @property
+    def wrappers(self) -> Sequence[Callable[..., object]]: ...
 
 
 def of_builder(builder: protocols.Builder, directory: RunDirectory) -> BuilderRecord:
     """The record of a builder in the run in `directory`."""
     config, values = acme_compat.config_of(builder), _plain_settings(builder)
     other_settings = {name: value for name, value in getattr(config, "__dict__", {}).items() if name not in values}
-    code = fingerprint((builder, type(config), other_settings), leaving_out=config)
+    code = fingerprint((builder, type(config), other_settings), config)  # The plain settings are compared one by one.
     reference = None
     with contextlib.suppress(UsageError):
         reference = _builder_reference(builder)
@@ -78,7 +92,7 @@ def of_wrapper(wrapper: Callable[..., object], directory: RunDirectory) -> Facto
     return record
 
 
-def warn_of_what_cannot_be_loaded(experiment: Experiment) -> None:
+def warn_of_what_cannot_be_loaded(experiment: ExperimentCode) -> None:
     """Says which parts of an experiment only the script that made it will be able to supply, and why."""
     check_environment = functools.partial(_check_environment, builder=experiment.builder)
     parts: list[tuple[str, object, Callable[[Any], object]]] = [
@@ -155,19 +169,23 @@ def _literal_arguments(factory: Callable[..., object]) -> str | None:
 
 
 def _check_environment(factory: Callable[..., object], builder: protocols.Builder) -> None:
-    if not isinstance(factory, NamedEnvironment):
-        where, _, name = _factory_reference(factory).rpartition(":")
-        if references.is_script(inspect.getmodule(_function_of(factory))) and not scripts.registers(Path(where), name):
-            for own in filter(_is_defined_by_the_script, fingerprint(factory).environment_ids):
-                raise UsageError(f"the script registers {own} as it runs, and would need to at its top level.")
+    """Raises `UsageError`, with the reason, if another process could not build this environment."""
+    if isinstance(factory, NamedEnvironment):
+        # The file of the user's own builder is loaded first, and may be what registers the id.
+        is_bare_id = ":" not in factory.name and not references.is_users(type(builder))
+        if is_bare_id and fingerprint(factory.name).has_users_code:
+            raise UsageError(f"only this script registers {factory.name}, so name it as module:{factory.name}.")
+        try:
+            json.dumps(factory.arguments)
+        except (TypeError, ValueError):
+            raise UsageError("it has arguments that JSON cannot hold.") from None
         return
-    # The file of the user's own builder is loaded first, and may be what registers the id.
-    if ":" not in factory.name and fingerprint(factory.name).has_users_code and not references.is_users(type(builder)):
-        raise UsageError(f"only this script registers {factory.name}, so name it as module:{factory.name}.")
-    try:
-        json.dumps(factory.arguments)
-    except (TypeError, ValueError):
-        raise UsageError("it has arguments that JSON cannot hold.") from None
+    where, _, name = _factory_reference(factory).rpartition(":")
+    if not references.is_script(inspect.getmodule(_function_of(factory))):
+        return
+    own_ids = list(filter(_is_defined_by_the_script, fingerprint(factory).environment_ids))
+    if own_ids and not any("register" in ast.unparse(each) for each in scripts.statements_for(Path(where), name)):
+        raise UsageError(f"the script registers {own_ids[0]} as it runs, and would need to at its top level.")
 
 
 def _is_defined_by_the_script(environment_id: str) -> bool:
@@ -183,7 +201,7 @@ def _reference(thing: object) -> str:
         raise UsageError("it is not defined at the top level of a file. Put it in one, and import it.")
     if references.is_script(inspect.getmodule(thing)):
         where, _, name = reference.rpartition(":")
-        scripts.check(Path(where), name)
+        scripts.statements_for(Path(where), name)  # It raises for a definition that it could not load.
     return reference
 
 
@@ -197,7 +215,9 @@ def load(record: BuilderRecord | FactoryRecord, what: str, directory: RunDirecto
         reference = _relocated(record.reference, record.source, directory)
         if record.source and record.source.get("is_script"):
             where, _, name = reference.rpartition(":")
-            found: Any = scripts.load(Path(where), name, record.source["package"])
+            code = kept.in_use()
+            copy = code.copy_of(Path(where)) if code else None
+            found: Any = scripts.load(Path(where), name, record.source["package"], copy)
         else:
             found = references.resolve(reference)
     except UsageError as error:
@@ -210,6 +230,20 @@ def load(record: BuilderRecord | FactoryRecord, what: str, directory: RunDirecto
         arguments, keywords = ast.literal_eval(record.partial)
         return functools.partial(found, *arguments, **keywords)
     return found
+
+
+def require_unedited_networks(record: FactoryRecord, origin: RunDirectory) -> None:
+    """Refuses to put the weights of the run in `origin`, unasked, into a network that has been edited since."""
+    source = record.source
+    if source is None or "files" not in source:
+        return
+    path = sources.locate(source, origin)
+    if path and sources.is_edited(source, path):
+        copy = (sources.copy_root(source, origin) or origin.path) / sources.name_of(source)
+        raise UsageError(
+            f"{path}, or a module that it imports, has changed since it made the networks of {origin}.\n"
+            f"Say which to use with {settings.spelled('network')}: a function of that file, or of its copy {copy}."
+        )
 
 
 def _relocated(reference: str, source: sources.SourceFile | None, directory: RunDirectory) -> str:
