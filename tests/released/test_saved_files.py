@@ -14,7 +14,8 @@ from released.specimens import read
 import acmekit
 from acmekit import replay
 from acmekit.builders import SACBuilder, SACConfig, WrapperBuilder
-from acmekit.builders.presets import FoundPreset
+from acmekit.config.layers import Layer
+from acmekit.config.presets import Preset
 from acmekit.runs import RunDirectory
 from acmekit.testing import Reach
 from acmekit.trees import named_leaves
@@ -126,8 +127,8 @@ def test_a_script_that_has_not_changed_loads_resumes_and_starts_from_its_run(tmp
 
 @pytest.mark.long
 def test_a_sweep_adds_seeds_that_are_trained_as_its_older_ones_were(tmp_path, monkeypatch):
-    newer = FoundPreset("sac *", {"n_step": 2, "num_envs": 2, "layer_kind": "residual"})
-    monkeypatch.setattr("acmekit.training.layering.find_preset", lambda *_: newer)
+    newer = Preset("sac *", Layer(agent={"n_step": 2, "layer_kind": "residual"}, options={"num_envs": 2}))
+    monkeypatch.setattr("acmekit.config.presets.find_preset", lambda *_: newer)
     (point := tmp_path / "sweep/default").mkdir(parents=True)
     copy_of("sac", FIRST_RELEASE, tmp_path).rename(point / "seed0")
     outputs.printed("sweep", *specimens.arguments("sac"), "--seeds", 0, 1, "--out", point.parent)
