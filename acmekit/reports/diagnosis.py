@@ -6,11 +6,11 @@ import time
 from typing import NamedTuple, TypedDict
 
 from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
 from acmekit.runs.nodes import NodeFiles
-from acmekit.runs.options import Options
+from acmekit.runs.options import RunOptions
 from acmekit.runs.overwriting import how_to_restore
-from acmekit.runs.status import ACTING, EVALUATING, LEARNING, STARTING, WAITING, Status
+from acmekit.runs.record import RunRecord
+from acmekit.runs.status import ACTING, EVALUATING, LEARNING, STARTING, WAITING, Progress
 from acmekit.runs.summary import read_summary
 
 LIVE_STATES = ("starting", "running", "silent")
@@ -65,83 +65,83 @@ class _Verdict(NamedTuple):
 
 def diagnose(directory: RunDirectory) -> Diagnosis:
     """Looks at the run in a directory, whether it is going or has ended."""
-    config = RunConfig.read(directory)
+    record = RunRecord.read(directory)
     summary = read_summary(directory)
-    written = Status.read(directory)
-    status = written or Status()
+    written = Progress.read(directory)
+    progress = written or Progress()
     files = NodeFiles(directory)
     state = summary.status if summary else _state_without_summary(files, written)
-    totals = summary or status
+    totals = summary or progress
     if state not in LIVE_STATES:  # The rates over the whole run, in place of the recent ones.
         seconds = max(totals.train_seconds, 1e-9)
-        status = dataclasses.replace(
-            status,
+        progress = dataclasses.replace(
+            progress,
             recent_steps_per_second=totals.actor_steps / seconds,
             recent_updates_per_second=totals.learner_steps / seconds,
         )
-    is_packed = config.options.replay == "reverb" and bool(config.options.pack_replay)
-    verdict = _verdict(state, status, config.options, directory.checkpoints.count() > 0)
+    is_packed = record.options.replay == "reverb" and bool(record.options.pack_replay)
+    verdict = _verdict(state, progress, record.options, directory.checkpoints.count() > 0)
     if way_back := how_to_restore(directory):
         verdict = verdict._replace(advice=f"{verdict.advice} Also, {way_back}")
     return Diagnosis(
         state=state,
         error=summary.error if summary else None,
-        agent=config.builder.label,
-        launcher=config.options.launcher,
-        replay=config.options.replay,
+        agent=record.builder.label,
+        launcher=record.options.launcher,
+        replay=record.options.replay,
         pack_replay=is_packed,
-        steps=config.steps,
+        steps=record.steps,
         actor_steps=totals.actor_steps,
         learner_steps=totals.learner_steps,
         train_seconds=totals.train_seconds,
-        episode_return=status.episode_return,
-        eval_return=status.eval_return,
-        time_shares=_time_shares(status),
-        tables={name: _table(status, name) for name in status.tables},
-        nodes=_nodes(state, status, config.options, files),
+        episode_return=progress.episode_return,
+        eval_return=progress.eval_return,
+        time_shares=_time_shares(progress),
+        tables={name: _table(progress, name) for name in progress.tables},
+        nodes=_nodes(state, progress, record.options, files),
         bottleneck=verdict.bottleneck,
         verdict=verdict.advice,
-        offline=config.offline,
-        on_policy=status.on_policy,
+        offline=record.offline,
+        on_policy=progress.on_policy,
     )
 
 
-def _quiet_seconds(status: Status) -> float:
-    return time.time() - status.time if status.time else 0.0
+def _quiet_seconds(progress: Progress) -> float:
+    return time.time() - progress.time if progress.time else 0.0
 
 
-def _state_without_summary(files: NodeFiles, status: Status | None) -> str:
+def _state_without_summary(files: NodeFiles, progress: Progress | None) -> str:
     owner = files.owner()
     if owner is None or (owner.is_on_this_host and not owner.process.find()):
         return "killed"
-    if status is None:
+    if progress is None:
         return "starting"
-    return "silent" if _quiet_seconds(status) > _SILENCE_SECONDS else "running"
+    return "silent" if _quiet_seconds(progress) > _SILENCE_SECONDS else "running"
 
 
-def _time_shares(status: Status) -> dict[str, float]:
-    spent = {phase: seconds for phase, seconds in status.seconds_spent.items() if phase != STARTING}
+def _time_shares(progress: Progress) -> dict[str, float]:
+    spent = {phase: seconds for phase, seconds in progress.seconds_spent.items() if phase != STARTING}
     total = sum(spent.values())
     return {phase: seconds / total for phase, seconds in spent.items()} if total else {}
 
 
-def _table(status: Status, name: str) -> dict[str, float | None]:
-    counts = status.tables[name]
-    limiter = status.limiters.get(name, {})
+def _table(progress: Progress, name: str) -> dict[str, float | None]:
+    counts = progress.tables[name]
+    limiter = progress.limiters.get(name, {})
     beyond_minimum = counts["inserts"] - limiter.get("min_size", 0)
     measured = counts["samples"] / beyond_minimum if beyond_minimum > 0 else None
     return {**counts, **limiter, "measured_samples_per_insert": measured}
 
 
-def _nodes(state: str, status: Status, options: Options, files: NodeFiles) -> dict[str, NodeView]:
-    learner = NodeView(state=status.doing, updates_per_second=status.recent_updates_per_second)
+def _nodes(state: str, progress: Progress, options: RunOptions, files: NodeFiles) -> dict[str, NodeView]:
+    learner = NodeView(state=progress.doing, updates_per_second=progress.recent_updates_per_second)
     if options.launcher == "single":
-        learner["steps_per_second"] = status.recent_steps_per_second
+        learner["steps_per_second"] = progress.recent_steps_per_second
         nodes = {"process": learner}
     else:
-        learner["waiting_share"] = _time_shares(status).get(WAITING, 0.0)
+        learner["waiting_share"] = _time_shares(progress).get(WAITING, 0.0)
         nodes = {"learner": learner}
-        for name, actor in status.actors.items():
+        for name, actor in progress.actors.items():
             nodes[name] = NodeView(
                 state=actor.state, steps_per_second=actor.steps_per_second, waiting_share=actor.waiting_share
             )
@@ -158,29 +158,29 @@ def _nodes(state: str, status: Status, options: Options, files: NodeFiles) -> di
     return nodes
 
 
-def _verdict(state: str, status: Status, options: Options, has_checkpoint: bool) -> _Verdict:
+def _verdict(state: str, progress: Progress, options: RunOptions, has_checkpoint: bool) -> _Verdict:
     if state == "killed":
         resuming = "continues from its last checkpoint" if has_checkpoint else "starts again, as nothing was saved"
         return _Verdict(None, f"Its process is gone and wrote no summary. `acmekit resume` {resuming}.")
     if state == "silent":
-        advice = f"No word for {_quiet_seconds(status):,.0f} s, since it was {status.doing}. See logs/run.log."
+        advice = f"No word for {_quiet_seconds(progress):,.0f} s, since it was {progress.doing}. See logs/run.log."
         return _Verdict(None, advice)
-    shares = _time_shares(status)
-    if not (status.tables and shares):
+    shares = _time_shares(progress)
+    if not (progress.tables and shares):
         return _Verdict(None, "There are no timings to judge by.")
 
-    name, counts = next(iter(status.tables.items()))
-    min_size = status.limiters.get(name, {}).get("min_size", 0)
+    name, counts = next(iter(progress.tables.items()))
+    min_size = progress.limiters.get(name, {}).get("min_size", 0)
     if not counts["samples"] and counts["size"] < min_size:
         return _Verdict("actors", f"Replay is filling: learning starts at {min_size:,} items (--min-replay-size).")
     evaluating = shares.get(EVALUATING, 0.0)
     if evaluating >= max(_WAITING_SHARE, *shares.values()):
         return _Verdict("evaluation", f"Evaluation takes {evaluating:.0%} of the time. Raise --eval-every.")
-    if status.on_policy or (status.learner_steps and not status.actor_steps):
-        return _verdict_without_a_ratio(shares, bool(status.on_policy))
+    if progress.on_policy or (progress.learner_steps and not progress.actor_steps):
+        return _verdict_without_a_ratio(shares, bool(progress.on_policy))
     if options.launcher == "single":
         return _verdict_on_one_process(shares, options)
-    return _verdict_on_several_processes(shares, status, options)
+    return _verdict_on_several_processes(shares, progress, options)
 
 
 def _verdict_without_a_ratio(shares: dict[str, float], is_on_policy: bool) -> _Verdict:
@@ -193,7 +193,7 @@ def _verdict_without_a_ratio(shares: dict[str, float], is_on_policy: bool) -> _V
     return _Verdict("replay", f"Samples take {1 - learning:.0%} of the time. Raise --num-sgd-steps-per-step.")
 
 
-def _verdict_on_one_process(shares: dict[str, float], options: Options) -> _Verdict:
+def _verdict_on_one_process(shares: dict[str, float], options: RunOptions) -> _Verdict:
     acting, learning, waiting = (shares.get(phase, 0.0) for phase in (ACTING, LEARNING, WAITING))
     if waiting > max(acting, learning):
         return _Verdict("replay", f"It waits for samples {waiting:.0%} of the time. {_quicker_replay(options)}")
@@ -204,9 +204,11 @@ def _verdict_on_one_process(shares: dict[str, float], options: Options) -> _Verd
     return _Verdict("learner", f"Learning takes {learning:.0%} of the time. {_LIGHTER_LEARNER}")
 
 
-def _verdict_on_several_processes(shares: dict[str, float], status: Status, options: Options) -> _Verdict:
+def _verdict_on_several_processes(shares: dict[str, float], progress: Progress, options: RunOptions) -> _Verdict:
     learner_waits = shares.get(WAITING, 0.0)
-    actors_wait = statistics.fmean(actor.waiting_share for actor in status.actors.values()) if status.actors else 0.0
+    actors_wait = (
+        statistics.fmean(actor.waiting_share for actor in progress.actors.values()) if progress.actors else 0.0
+    )
     if learner_waits > _WAITING_SHARE and actors_wait > _WAITING_SHARE:
         finding = f"The learner waits {learner_waits:.0%} of the time and the actors {actors_wait:.0%}."
         return _Verdict("replay", f"{finding} {_quicker_replay(options)}")
@@ -219,7 +221,7 @@ def _verdict_on_several_processes(shares: dict[str, float], status: Status, opti
     return _Verdict(None, "Neither side waits much for the other.")
 
 
-def _quicker_replay(options: Options) -> str:
+def _quicker_replay(options: RunOptions) -> str:
     if options.replay == "reverb" and not options.pack_replay:
         return "Try --pack-replay, or --replay memory."
     return "Store smaller items."

@@ -1,9 +1,10 @@
-"""status.json: how far a run is and what it is doing, written twice a second by the learner's process."""
+"""`Progress`, the one record of how far a run is. The learner's process writes it to status.json twice a second."""
 
 import dataclasses
 from typing import Any
 
 from acmekit.runs import files
+from acmekit.runs.checkpoints import Checkpoint
 from acmekit.runs.directory import RunDirectory
 from acmekit.types import Counts
 
@@ -15,25 +16,7 @@ WAITING = "waiting for samples"
 EVALUATING = "evaluating"
 SAVING = "saving"
 
-
-@dataclasses.dataclass(frozen=True)
-class Progress:
-    """What a checkpoint records besides arrays. A new run starts from the defaults."""
-
-    actor_steps: int = 0
-    learner_steps: int = 0
-    train_seconds: float = 0.0
-    eval_return: float | None = None
-    counter: dict[str, float] = dataclasses.field(default_factory=dict)
-    """The totals of the Acme counter that the learner was given."""
-    max_priorities: dict[str, float] = dataclasses.field(default_factory=dict)
-    """The highest priority that each table was given."""
-    normalisers: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    """The running statistics of the environment's normalising wrappers."""
-
-    def counts(self) -> Counts:
-        """The steps and the updates."""
-        return Counts(self.actor_steps, self.learner_steps)
+_CHECKPOINTED = ("actor_steps", "learner_steps", "train_seconds", "eval_return")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,13 +28,17 @@ class ActorStatus:
     waiting_share: float
 
 
-@dataclasses.dataclass(frozen=True)
-class Status:
-    """The content of status.json."""
+@dataclasses.dataclass
+class Progress:
+    """How far a run is, and what it is doing. A new run starts from the defaults.
+
+    status.json has all of it. Checkpoints and summary.json each keep a few of its fields, under the same names.
+    """
 
     actor_steps: int = 0
     learner_steps: int = 0
     train_seconds: float = 0.0
+    """Over all launches, without the final evaluation."""
     eval_return: float | None = None
     eval_return_sampled: float | None = None
     eval_episodes_cut_off: int = 0
@@ -66,6 +53,7 @@ class Status:
     """Each table's sizes and ratio, and the seconds for which its limiter has held calls back."""
     finished: bool = False
     stopped_early: bool = False
+    """Whether an evaluation or a callback has ended training before its last step."""
     doing: str = STARTING
     seconds_spent: dict[str, float] = dataclasses.field(default_factory=dict)
     """The time in each phase, since this launch began."""
@@ -75,9 +63,22 @@ class Status:
     on_policy: dict[str, int] | None = None
     """In an on-policy run, this launch's `rollouts`, their `fresh_items`, and the `dropped_items` that came late."""
 
+    def counts(self) -> Counts:
+        """The steps and the updates."""
+        return Counts(self.actor_steps, self.learner_steps)
+
+    def for_checkpoint(self) -> dict[str, Any]:
+        """The fields that a resumed run continues from."""
+        return {name: getattr(self, name) for name in _CHECKPOINTED}
+
     @classmethod
-    def read(cls, directory: RunDirectory) -> "Status | None":
-        """The status of the run in a directory, or None while it has written none."""
+    def at(cls, checkpoint: Checkpoint | None) -> "Progress":
+        """How far a run was at a checkpoint. Without one, it is at its start."""
+        return files.from_json(cls, checkpoint.progress) if checkpoint else cls()
+
+    @classmethod
+    def read(cls, directory: RunDirectory) -> "Progress | None":
+        """The directory's status.json, or None while the run has written none."""
         content = directory.read("status")
         if not content:
             return None
@@ -87,3 +88,6 @@ class Status:
     def write(self, directory: RunDirectory) -> None:
         """Replaces the directory's status.json."""
         directory.write("status", dataclasses.asdict(self), durable=False)
+
+
+Status = Progress

@@ -1,15 +1,18 @@
-"""summary.json, which says how a run ended, and the result that Python is given."""
+"""How a run ended: summary.json, the `RunResult` that Python is given, and the same in words."""
 
 import dataclasses
 import functools
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from acmekit.runs import files
 from acmekit.runs.columns import Columns, metrics_files, parse_columns
-from acmekit.runs.config import RunConfig
 from acmekit.runs.directory import RunDirectory
+from acmekit.runs.options import RunOptions
+from acmekit.runs.record import RunRecord
+from acmekit.runs.status import Progress
 from acmekit.types import Counts
 
 _SHOWN_CHECKPOINTS = 10
@@ -29,22 +32,8 @@ class _RunFiles:
         return {name: parse_columns(content) for name, content in self.contents.items()}
 
 
-class _HoldsFiles:
-    """Keeps a `_RunFiles` in a slot, so that `vars(result)` has only the fields of summary.json."""
-
-    __slots__ = ("_held",)
-    _held: _RunFiles
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_held": getattr(self, "_held", None)}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        for name, value in state.items():
-            object.__setattr__(self, name, value)
-
-
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class RunResult(_HoldsFiles, Mapping[str, Any]):
+class RunResult(Mapping[str, Any]):
     """The fields of summary.json, as attributes or by key, and the run's `metrics` and `checkpoints`.
 
     It may stand wherever the run's directory does, as in `load_policy(result)`.
@@ -71,11 +60,6 @@ class RunResult(_HoldsFiles, Mapping[str, Any]):
     eval_episodes_cut_off: int = 0
     """How many of the episodes behind the two returns were ended by `eval_max_steps`."""
 
-    @classmethod
-    def of(cls, values: Mapping[str, object]) -> "RunResult":
-        """The result with these values. Keys that are not its fields are ignored."""
-        return files.from_json(cls, values)
-
     def counts(self) -> Counts:
         """The steps and the updates."""
         return Counts(self.actor_steps, self.learner_steps)
@@ -83,17 +67,21 @@ class RunResult(_HoldsFiles, Mapping[str, Any]):
     @property
     def metrics(self) -> dict[str, Columns]:
         """Each logged table, such as "episodes", as an array for each column. A missing value is NaN."""
-        return self._files().tables
+        return self._files.tables
 
     @property
     def checkpoints(self) -> list[int]:
         """The step of each kept checkpoint or, in an offline run, its updates."""
-        return sorted({counts.position(self._is_offline) for counts in self._files().checkpoints})
+        return sorted({counts.position(self._is_offline) for counts in self._files.checkpoints})
 
+    def read_files(self) -> "RunResult":
+        """Reads the metrics and checkpoints now, so that the result stays true when its run is overwritten."""
+        _ = self._files
+        return self
+
+    @functools.cached_property
     def _files(self) -> _RunFiles:
-        if getattr(self, "_held", None) is None:
-            object.__setattr__(self, "_held", _RunFiles(self.out))
-        return self._held
+        return _RunFiles(self.out)
 
     @property
     def _is_offline(self) -> bool:
@@ -103,20 +91,22 @@ class RunResult(_HoldsFiles, Mapping[str, Any]):
         return self.out
 
     def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
+        if name not in self.__dataclass_fields__:
+            raise KeyError(name)
+        return getattr(self, name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
+        return iter(self.__dataclass_fields__)
 
     def __len__(self) -> int:
-        return len(vars(self))
+        return len(self.__dataclass_fields__)
 
     def __repr__(self) -> str:
         lines = [how_it_ended(self, self._is_offline)]
         if self.error:
             lines.append(f"error: {self.error}")
         lines += evaluation_lines(self)
-        if tables := self._files().contents:
+        if tables := self._files.contents:
             lines.append(f"metrics: {', '.join(tables)}")
         if self.checkpoints:
             steps = [f"{step:,}" for step in self.checkpoints]
@@ -147,18 +137,59 @@ def evaluation_lines(result: RunResult) -> list[str]:
     return lines
 
 
-def read_files_now(result: RunResult) -> RunResult:
-    """The result, once it has read all that it needs. It then stays true when the run is overwritten or deleted."""
-    result._files()
+def stop_message(directory: RunDirectory, in_python: bool = False) -> str:
+    """Says how to go on with a stopped run. One that was frozen, or in the middle of an update, has saved nothing."""
+    command = "give resume=True" if in_python else f"acmekit resume {shlex.quote(str(directory))}"
+    if not directory.checkpoints.count():
+        return f"nothing was saved. To start again from the beginning: {command}"
+    if not directory.checkpoints.has_learner_state():
+        return "only the policy was saved, as the learner has no save(), so the run cannot be resumed"
+    return f"to continue: {command}"
+
+
+def unsaved_work(directory: RunDirectory, result: RunResult, is_offline: bool) -> str | None:
+    """Says how much of a stopped run's work is in no checkpoint, or None if all of it is."""
+    saved = list(directory.checkpoints.counts().values())
+    unit, reached = "update" if is_offline else "step", result.counts().position(is_offline)
+    message = f"the run stopped at {unit} {reached:,} without a checkpoint, so nothing was saved"
+    if not saved:
+        return message if reached else None
+    if result.learner_steps > saved[-1].learner_steps:
+        return f"{message} since {unit} {saved[-1].position(is_offline):,}"
+    return None
+
+
+def write_summary(
+    directory: RunDirectory, options: RunOptions, earlier: Progress, error: str | None = None
+) -> RunResult:
+    """Writes how a launch ended. One that ended before it wrote a status has the `earlier` launch's figures."""
+    progress = Progress.read(directory)
+    if error:
+        status = "failed"
+    elif progress and progress.finished:
+        status = "finished"
+    else:
+        status = "stopped"
+    result = _result_of(progress or earlier, directory, options, status, error)
+    directory.write("summary", dict(result))
     return result
+
+
+def _result_of(
+    progress: Progress, directory: RunDirectory, options: RunOptions, status: str, error: str | None = None
+) -> RunResult:
+    ending = {"status": status, "launcher": options.launcher, "replay": options.replay, "error": error}
+    return files.from_json(RunResult, vars(progress) | ending | {"out": str(directory)})
 
 
 def load_result(out: str | os.PathLike[str]) -> RunResult:
     """The result of the run in a directory. One that is still going, or was killed, has the status `unfinished`."""
     directory = RunDirectory(out)
-    options = RunConfig.read(directory).options
-    so_far = {"status": "unfinished", "launcher": options.launcher, "replay": options.replay, "out": str(directory)}
-    return read_files_now(read_summary(directory) or RunResult.of(directory.read("status") | so_far))
+    options = RunRecord.read(directory).options
+    result = read_summary(directory) or _result_of(
+        Progress.read(directory) or Progress(), directory, options, "unfinished"
+    )
+    return result.read_files()
 
 
 def read_summary(directory: RunDirectory) -> RunResult | None:
@@ -166,7 +197,7 @@ def read_summary(directory: RunDirectory) -> RunResult | None:
     content = directory.read("summary")
     if not content.keys() >= {"status", "launcher", "replay"}:
         return None
-    return RunResult.of(content | {"out": str(directory)})
+    return files.from_json(RunResult, content | {"out": str(directory)})
 
 
 def is_finished(directory: RunDirectory) -> bool:

@@ -1,4 +1,4 @@
-"""Acting, learning, evaluating and saving. Nothing here starts a process, opens a socket or knows an algorithm.
+"""Acting, learning, evaluating and saving. Nothing here starts a process or knows an algorithm.
 
-Start with `loop.py`: it is the one training loop, under every launcher.
+Start with `host_loop.py`, which trains in one process, and `run.py`, which does the bookkeeping for every loop.
 """

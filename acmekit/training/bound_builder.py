@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 import jax
 
 from acmekit import acme_compat, privacy, protocols, replay, specs
+from acmekit.actors.batching import batched_actor
 from acmekit.actors.masks import MaskedActor, explaining_masks
 from acmekit.builders.base import require_precision
+from acmekit.config.experiment import Experiment
 from acmekit.envs import EnvironmentBatch, Spaces
 from acmekit.envs.goals import goals_of
 from acmekit.errors import UsageError
 from acmekit.replay.on_policy import require_queue
 from acmekit.replay.spec import check_settings
-from acmekit.training.experiment import Experiment
 from acmekit.types import ActorContext
 
 
@@ -24,11 +25,12 @@ class BoundBuilder:
         config = acme_compat.config_of(self._builder)
         self.updates_per_element = acme_compat.updates_per_element(config)
         self.variable_update_period = acme_compat.variable_update_period_of(config)
-        self.on_policy = acme_compat.is_on_policy(self._builder)
+        self._traits = acme_compat.traits_of(self._builder)
+        self.on_policy = self._traits.on_policy
         self.is_offline = experiment.is_offline
         self.name = type(self._builder).__name__
         self.spec = spaces.environment_spec()
-        self.has_stochastic_policy = acme_compat.has_stochastic_policy(self._builder, self.spec)
+        self.has_stochastic_policy = self._traits.has_stochastic_policy(self.spec)
         seen_by_networks = specs.without_masks(self.spec)
         if experiment.network_factory:
             self.networks = privacy.resolve_partial(experiment.network_factory)(seen_by_networks)
@@ -68,7 +70,7 @@ class BoundBuilder:
 
     def goals_of(self, environments: EnvironmentBatch) -> Sequence[protocols.Goal]:
         """The goal of each environment, if the builder uses goals."""
-        return goals_of(environments) if acme_compat.uses_goals(self._builder) else ()
+        return goals_of(environments) if self._traits.uses_goals else ()
 
     def make_adder(self, client: replay.ReplayClient) -> protocols.Adder | None:
         """A new adder that writes through this client."""
@@ -85,13 +87,13 @@ class BoundBuilder:
         logger_fn: protocols.LoggerFactory,
         client: replay.ReplayClient,
         counter: protocols.Counter,
-    ) -> acme_compat.AdaptedLearner:
+    ) -> protocols.Learner:
         """A new learner."""
         key = jax.random.PRNGKey(seed)
         with explaining_masks(self.spec):
             learner = self._builder.make_learner(key, self.networks, dataset, logger_fn, self.spec, client, counter)
         require_precision(acme_compat.config_of(self._builder), learner)
-        return acme_compat.AdaptedLearner(learner)
+        return learner
 
     def make_evaluation_policy(self, sample: bool = False) -> object:
         """The policy that does not explore or, with `sample`, the one that draws from the learned distribution."""
@@ -121,5 +123,5 @@ class BoundBuilder:
                 acme_compat.set_goals(adder, goals[number:], seed + number)
             return self._builder.make_actor(key, policy, self.spec, source, adder), adder
 
-        actor = acme_compat.batched_actor(make, context)
+        actor = batched_actor(make, context)
         return MaskedActor(actor, self.spec) if make_adder and specs.is_masked(self.spec.observations) else actor

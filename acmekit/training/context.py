@@ -1,13 +1,21 @@
-"""All that a node needs to know in order to do its part of a run."""
+"""`RunContext`, which is all that a process needs to know in order to do its part of a run."""
 
+import contextlib
 import dataclasses
+import logging
 
 from acmekit import acme_compat
+from acmekit.builders import LearnerConfig
+from acmekit.config.experiment import Experiment
 from acmekit.envs import Spaces
+from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.options import RunOptions
+from acmekit.settings import spelled
+from acmekit.system.logs import logging_to
+from acmekit.system.stopping import Stop, Watchdog
+from acmekit.training import environments, seeds
 from acmekit.training.environments import Prebuilt
-from acmekit.training.experiment import Experiment
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,10 +32,71 @@ class RunContext:
     @property
     def num_envs(self) -> int:
         """The environments that each actor steps together."""
-        return num_envs_of(self.experiment, self.options)
+        return self.options.num_envs or 1
 
 
 def num_envs_of(experiment: Experiment, options: RunOptions) -> int:
     """The environments that each actor steps together. An environment that must be shared cannot have copies."""
-    default = 1 if options.share_environment else acme_compat.default_num_envs_of(experiment.builder)
+    default = 1 if options.share_environment else acme_compat.traits_of(experiment.builder).default_num_envs
     return options.num_envs or default
+
+
+def make_context(
+    experiment: Experiment, options: RunOptions, directory: RunDirectory, saved_spaces: Spaces | None
+) -> RunContext:
+    """Builds a run's first environments, to learn their spaces. It writes nothing. The caller closes `prebuilt`.
+
+    Args:
+        experiment: What to train.
+        options: The run's resolved options.
+        directory: Where the run will be.
+        saved_spaces: Those of the run that it continues, if any.
+    """
+    with logging_to(logging.StreamHandler()):  # Its thread keeps this destination: the run's log does not exist yet.
+        doing = "the environment is being built or reset"
+        watchdog = Watchdog(lambda: None, lambda: doing, options.stall_seconds, Stop())
+    prebuilt = Prebuilt()
+    with contextlib.closing(watchdog), contextlib.ExitStack() as on_refusal:
+        on_refusal.callback(prebuilt.close)
+        start = directory.checkpoints.newest_step() if saved_spaces else 0
+        spaces = _build_environments(experiment, options, saved_spaces, start, prebuilt)
+        if acme_compat.traits_of(experiment.builder).on_policy:
+            if prebuilt.vector_size:  # The size of its rollouts follows this.
+                options = dataclasses.replace(options, num_envs=prebuilt.vector_size)
+            if not start:
+                _require_a_whole_rollout(experiment, options)
+        on_refusal.pop_all()
+    return RunContext(experiment, options, spaces, directory, prebuilt)
+
+
+def _build_environments(
+    experiment: Experiment, options: RunOptions, saved: Spaces | None, start: int, prebuilt: Prebuilt
+) -> Spaces:
+    """Builds the environments that this process will use or, if it uses none, one to look at. Returns their spaces."""
+    size = options.num_envs or 1
+    evaluation_seeds = seeds.derive(experiment.seed, seeds.EVALUATOR, min(size, options.eval_episodes), start)
+    acts_here = options.launcher == "single" and not experiment.is_offline
+    evaluates_here = options.launcher in ("single", "manual") and options.eval_episodes > 0
+    if acts_here:
+        spaces = prebuilt.build("training", experiment, seeds.derive(experiment.seed, 0, size, start), saved).spaces
+        if evaluates_here and not options.share_environment:
+            prebuilt.build_for_evaluation(experiment, evaluation_seeds, spaces)
+        return spaces
+    if evaluates_here and not experiment.eval_environment_factory:
+        batch = prebuilt.build("evaluation", experiment, evaluation_seeds, saved)
+        batch.seed(evaluation_seeds)  # A reset made by now would lack the normalisers' statistics of training.
+        return batch.spaces
+    return environments.probe_spaces(experiment, saved, prebuilt)
+
+
+def _require_a_whole_rollout(experiment: Experiment, options: RunOptions) -> None:
+    """Refuses an on-policy run that would end within its first rollout, as its steps could never be used."""
+    config = acme_compat.config_of(experiment.builder)
+    if not isinstance(config, LearnerConfig):
+        return
+    needed = config.steps_before_learning((options.num_envs or 1) * options.num_actors)
+    if experiment.budget < needed:
+        raise UsageError(
+            f"this run would make no update, as a rollout has {needed:,} steps and the run has {experiment.budget:,}.\n"
+            f"Raise {spelled('max_num_actor_steps')}, or lower {spelled('num_envs')} or {spelled('unroll_length')}."
+        )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from acmekit import acme_compat, specs
 from acmekit.builders import registry
+from acmekit.config.experiment import Experiment
 from acmekit.envs import EnvironmentBatch, Spaces, make_batch
 from acmekit.envs.goals import goals_of
 from acmekit.envs.running_statistics import (
@@ -17,7 +18,6 @@ from acmekit.envs.vector import Vector
 from acmekit.envs.wrappers import copies_of
 from acmekit.errors import FactoryError, UsageError
 from acmekit.training import seeds
-from acmekit.training.experiment import Experiment
 
 _log = logging.getLogger(__name__)
 
@@ -39,34 +39,40 @@ class Prebuilt:
         if batch.size != asked or (asked == 1 and isinstance(batch, Vector)):
             self.vector_size = batch.size
 
-    def keep(self, purpose: str, batch: EnvironmentBatch) -> None:
-        """Holds a batch for "training" or for "evaluation". The two must normalise their observations alike."""
-        self._batches[purpose] = batch
-        if purpose == "evaluation" and "training" in self._batches:
-            _require_same_normalisers(batch, self._normalisers)
-        else:
-            self._normalisers = count_observation_normalisers(batch.originals[0])
-
     def build(
         self,
         purpose: str,
         experiment: Experiment,
-        own_seeds: Sequence[int],
+        env_seeds: Sequence[int],
         saved: Spaces | None,
         seek_masks: bool = True,
     ) -> EnvironmentBatch:
-        """Builds and holds a batch, and settles its spaces. A run that has `saved` spaces seeks no new masks."""
-        batch = make_environments(experiment, own_seeds, saved)
-        self.keep(purpose, batch)
-        self.note_size(batch, len(own_seeds))
+        """Builds and holds a batch for "training" or "evaluation". A run with `saved` spaces seeks no new masks."""
+        batch = make_environments(experiment, env_seeds, saved)
+        self._batches[purpose] = batch
+        self._normalisers = count_observation_normalisers(batch.originals[0])
+        self.note_size(batch, len(env_seeds))
         settle_spaces(experiment, batch, seek_masks and saved is None)
         return batch
 
-    def take(self, purpose: str, own_seeds: Sequence[int]) -> EnvironmentBatch | None:
+    def build_for_evaluation(self, experiment: Experiment, env_seeds: Sequence[int], spaces: Spaces) -> None:
+        """Builds and holds the evaluation environments, while the training environments are open."""
+        try:
+            batch = self._batches["evaluation"] = make_evaluation_environments(experiment, env_seeds, spaces)
+        except FactoryError as error:
+            cause = str(error).split("\n")[0]
+            raise FactoryError(
+                f"evaluation needs an environment of its own, but {cause}\n"
+                "Build a new one on every call. If only one can exist in a process, add --share-environment "
+                "(share_environment=True in Python), which evaluates on the training environment between episodes."
+            ) from error.__cause__
+        _require_same_normalisers(batch, self._normalisers)
+
+    def take(self, purpose: str, env_seeds: Sequence[int]) -> EnvironmentBatch | None:
         """The batch for this purpose with these seeds, if one is still held. The caller closes it."""
         batch = self._batches.pop(purpose, None)
-        if batch and batch.seeds[0] != own_seeds[0]:
-            batch.seed(own_seeds)
+        if batch and batch.seeds[0] != env_seeds[0]:
+            batch.seed(env_seeds)
         return batch
 
     def close(self) -> None:
@@ -77,17 +83,17 @@ class Prebuilt:
 
 
 def make_environments(
-    experiment: Experiment, own_seeds: Sequence[int], spaces: Spaces | None = None, evaluation: bool = False
+    experiment: Experiment, env_seeds: Sequence[int], spaces: Spaces | None = None, evaluation: bool = False
 ) -> EnvironmentBatch:
     """One of the experiment's environments for each seed. Given a run's `spaces`, they are seen as in that run."""
     factory = experiment.environment_factory
     if evaluation and experiment.eval_environment_factory:
         factory = experiment.eval_environment_factory
-    uses_state = acme_compat.uses_state(experiment.builder)
-    batch = make_batch(factory, own_seeds, uses_state, experiment.wrappers)
+    uses_state = acme_compat.traits_of(experiment.builder).uses_state
+    batch = make_batch(factory, env_seeds, uses_state, experiment.wrappers)
     if spaces is not None:
         batch.use_spaces(batch.spaces.like(spaces))
-    if acme_compat.obeys_action_masks(experiment.builder) and batch.spaces.with_masks().has_masks:
+    if acme_compat.traits_of(experiment.builder).obeys_action_masks and batch.spaces.with_masks().has_masks:
         batch.refuse_late_masks()
     return batch
 
@@ -99,11 +105,11 @@ def settle_spaces(experiment: Experiment, batch: EnvironmentBatch, seek_masks: b
     that is resumed keeps what it began with.
     """
     registry.check_fit(experiment.builder, batch.spaces.environment_spec(), batch.spaces.action.description)
-    if acme_compat.uses_goals(experiment.builder):
+    if acme_compat.traits_of(experiment.builder).uses_goals:
         goals_of(batch)
     # Before a reset, whose failure would end an asynchronous vector's processes.
     _refuse_normalisers_beside_data(experiment, batch.originals[0])
-    if seek_masks and acme_compat.obeys_action_masks(experiment.builder) and _offers_masks(batch):
+    if seek_masks and acme_compat.traits_of(experiment.builder).obeys_action_masks and _offers_masks(batch):
         batch.use_spaces(batch.spaces.with_masks())
     if batch.spaces.has_masks:
         _log.info("the environment's action masks are obeyed")
@@ -135,14 +141,14 @@ def _offers_masks(batch: EnvironmentBatch) -> bool:
         return False
 
 
-def probe_spaces(experiment: Experiment, saved: Spaces | None = None, notes: Prebuilt | None = None) -> Spaces:
+def probe_spaces(experiment: Experiment, saved: Spaces | None = None, prebuilt: Prebuilt | None = None) -> Spaces:
     """Builds one environment to settle its spaces, and closes it. `saved` are those of the run that is resumed."""
     seed, evaluation_seed = seeds.derive(experiment.seed, seeds.PROBE, count=2)
     with contextlib.closing(make_environments(experiment, [seed], saved)) as probe:
         normalisers = count_observation_normalisers(probe.originals[0])
         spaces = settle_spaces(experiment, probe, seek_masks=saved is None)
-        if notes:
-            notes.note_size(probe, 1)
+        if prebuilt:
+            prebuilt.note_size(probe, 1)
     if experiment.eval_environment_factory:
         with contextlib.closing(make_evaluation_environments(experiment, [evaluation_seed], spaces)) as evaluation:
             _require_same_normalisers(evaluation, normalisers)
@@ -158,24 +164,11 @@ def _require_same_normalisers(evaluation: EnvironmentBatch, in_training: int) ->
         )
 
 
-def make_evaluation_environments(experiment: Experiment, own_seeds: Sequence[int], spaces: Spaces) -> EnvironmentBatch:
+def make_evaluation_environments(experiment: Experiment, env_seeds: Sequence[int], spaces: Spaces) -> EnvironmentBatch:
     """The environments in which a run with these spaces is evaluated. Refuses those whose spaces differ."""
-    batch = make_environments(experiment, own_seeds, spaces, evaluation=True)
+    batch = make_environments(experiment, env_seeds, spaces, evaluation=True)
     with contextlib.ExitStack() as on_refusal:
         on_refusal.callback(batch.close)
         specs.require_same(batch.spaces.environment_spec(), spaces.environment_spec(), "the evaluation environment")
         on_refusal.pop_all()
     return batch
-
-
-def beside_training(experiment: Experiment, own_seeds: Sequence[int], spaces: Spaces) -> EnvironmentBatch:
-    """The evaluation environments of a process whose training environments are open."""
-    try:
-        return make_evaluation_environments(experiment, own_seeds, spaces)
-    except FactoryError as error:
-        cause = str(error).split("\n")[0]
-        raise FactoryError(
-            f"evaluation needs an environment of its own, but {cause}\n"
-            "Build a new one on every call. If only one can exist in a process, add --share-environment "
-            "(share_environment=True in Python), which evaluates on the training environment between episodes."
-        ) from error.__cause__

@@ -8,8 +8,9 @@ from typing import Any
 import dm_env
 from acme.adders import Adder
 
-from acmekit import acme_compat, protocols, replay, specs
+from acmekit import protocols, replay, specs
 from acmekit.actors import EnvironmentLoop
+from acmekit.actors.batching import restart_adders
 from acmekit.adders import BatchAdder, EpisodeAdder
 from acmekit.adders.base import WindowAdder
 from acmekit.envs.running_statistics import Statistics
@@ -19,6 +20,9 @@ from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
 from acmekit.training.environments import make_environments
 from acmekit.types import ActorContext, Nest
+
+LAST_ITEMS_SECONDS = 0.2
+"""How long an actor waits for a limiter to take the run's last items."""
 
 
 class RolloutWorker:
@@ -108,7 +112,7 @@ class RolloutWorker:
         return any(isinstance(adder, EpisodeAdder) for adder in self._own_adders)
 
     def write_held(self) -> None:
-        """Writes those items."""
+        """Writes the items that the adders hold back."""
         for adder in self._holding_adders:
             adder.write_held()
 
@@ -120,7 +124,7 @@ class RolloutWorker:
         """Whether an adder has still to return from a write, after waiting up to `timeout` seconds for that."""
         return not self._background.wait(timeout)
 
-    def write_the_rest(self) -> None:
+    def write_unfinished_episodes(self) -> None:
         """Writes the steps of unfinished episodes that the adders still hold."""
         for adder in self._own_adders:
             adder.reset()
@@ -136,11 +140,11 @@ class RolloutWorker:
             return
         for adder in adders:
             adder.reset()
-        acme_compat.restart_adders(adders, self._loop.observation, self.environments.size)
+        restart_adders(adders, self._loop.observation, self.environments.size)
 
     def abandon_episodes(self) -> None:
         """Ends the episodes under way, so that someone else may step the environments. The next step resets them."""
-        self.write_the_rest()
+        self.write_unfinished_episodes()
         for adder in self._other_adders:
             adder.reset()
         self._loop.restart()

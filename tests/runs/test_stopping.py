@@ -10,10 +10,10 @@ from helpers import ENGINES, TINY, left_to_3_13, tiny, train
 
 import acmekit
 from acmekit.builders import DQNBuilder, DQNConfig
-from acmekit.launch.stop_message import stop_message
 from acmekit.runs import RunDirectory
+from acmekit.runs.summary import stop_message
 from acmekit.system.stopping import Stopped
-from acmekit.training.run_state import asks_to_finish
+from acmekit.training.callbacks import asks_to_finish
 
 
 @pytest.mark.parametrize("answer", [True, np.True_, jnp.array(2) > 1])
@@ -48,7 +48,7 @@ def test_a_run_that_starts_again_has_no_old_items(tmp_path):
 
 @left_to_3_13
 def test_replay_above_the_limit_is_saved_only_on_request(tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr("acmekit.training.replay_snapshots.MAX_DEFAULT_BYTES", 100)
+    monkeypatch.setattr("acmekit.training.replay_tables.MAX_DEFAULT_BYTES", 100)
     size_after(100, tmp_path)
     assert "above the limit" in capfd.readouterr().err and not RunDirectory(tmp_path).has_snapshot("memory")
     assert size_after(200, tmp_path, save_replay=True) == 100

@@ -10,9 +10,8 @@ import rich.progress
 import rich.text
 
 from acmekit.runs import RunDirectory
-from acmekit.runs.logs import logging_to_run
-from acmekit.runs.status import Status
-from acmekit.system.logs import WARNING_PREFIX
+from acmekit.runs.status import Progress
+from acmekit.system.logs import WARNING_PREFIX, logging_to_file
 from acmekit.system.threads import PeriodicTask
 from acmekit.system.timers import Interval
 
@@ -26,7 +25,8 @@ def showing_progress(
     directory: RunDirectory, total_steps: int, show_progress: bool, is_offline: bool = False
 ) -> Iterator[None]:
     """A block in which notices go to the run's log, and are shown with its progress. Warnings are always shown."""
-    with open(directory.log("run"), "a+", encoding="utf-8", errors="replace") as log, logging_to_run(directory):
+    path = directory.log("run")
+    with open(path, "a+", encoding="utf-8", errors="replace") as log, logging_to_file(path):
         is_terminal = sys.stderr is not None and sys.stderr.isatty()
         display = (_Bar if show_progress and is_terminal else _Lines)(total_steps, is_offline)
 
@@ -35,8 +35,8 @@ def showing_progress(
                 for line in log.read().splitlines():
                     if show_progress or line.startswith(WARNING_PREFIX):
                         display.say(line)
-                if show_progress and (status := Status.read(directory)):
-                    display.update(status, is_last)
+                if show_progress and (progress := Progress.read(directory)):
+                    display.update(progress, is_last)
 
         following = PeriodicTask("progress", _REFRESH_SECONDS, show)
         try:
@@ -55,32 +55,32 @@ class _Lines:
         self._total_steps = total_steps
         self._is_offline = is_offline
         self._interval = Interval(_PLAIN_LINE_SECONDS)
-        self._first: Status | None = None
+        self._first: Progress | None = None
 
     def say(self, line: str) -> None:
         """Shows a notice."""
         print(line, file=sys.stderr, flush=True)
 
-    def update(self, status: Status, is_last: bool) -> None:
-        """Shows the status, if that is due."""
-        text = self._describe(status)
-        if self._position(status) and (is_last or self._interval.is_due()):
+    def update(self, progress: Progress, is_last: bool) -> None:
+        """Shows the progress, if that is due."""
+        text = self._describe(progress)
+        if self._position(progress) and (is_last or self._interval.is_due()):
             self.say(text)
 
-    def _position(self, status: Status) -> int:
-        return status.learner_steps if self._is_offline else status.actor_steps
+    def _position(self, progress: Progress) -> int:
+        return progress.counts().position(self._is_offline)
 
-    def _describe(self, status: Status) -> str:
-        self._first = self._first or status
-        position, unit = self._position(status), "updates" if self._is_offline else "steps"
+    def _describe(self, progress: Progress) -> str:
+        self._first = self._first or progress
+        position, unit = self._position(progress), "updates" if self._is_offline else "steps"
         steps = position - self._position(self._first)
-        seconds = status.train_seconds - self._first.train_seconds
-        speed = steps / seconds if steps > 0 and seconds > 0 else position / max(status.train_seconds, 1e-3)
+        seconds = progress.train_seconds - self._first.train_seconds
+        speed = steps / seconds if steps > 0 and seconds > 0 else position / max(progress.train_seconds, 1e-3)
         parts = [f"{position:,}/{self._total_steps:,} {unit}", f"{speed:,.0f} {unit}/s"]
-        if status.episode_return is not None:
-            parts.append(f"return {status.episode_return:,.2f}")
-        if status.eval_return is not None:
-            parts.append(f"eval {status.eval_return:,.2f}")
+        if progress.episode_return is not None:
+            parts.append(f"return {progress.episode_return:,.2f}")
+        if progress.eval_return is not None:
+            parts.append(f"eval {progress.eval_return:,.2f}")
         if speed and position < self._total_steps:
             left = min((self._total_steps - position) / speed, _LONGEST_ESTIMATE_SECONDS)
             parts.append(f"{datetime.timedelta(seconds=round(left))} left")
@@ -105,9 +105,11 @@ class _Bar(_Lines):
         """Shows a notice above the bar."""
         self._bar.console.print(rich.text.Text(line), soft_wrap=True)
 
-    def update(self, status: Status, is_last: bool) -> None:
+    def update(self, progress: Progress, is_last: bool) -> None:
         """Draws the bar again."""
-        self._bar.update(self._task, completed=self._position(status), description=self._describe(status), refresh=True)
+        self._bar.update(
+            self._task, completed=self._position(progress), description=self._describe(progress), refresh=True
+        )
 
     def close(self) -> None:
         """Leaves the terminal as it was."""

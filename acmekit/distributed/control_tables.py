@@ -1,1 +1,0 @@
-from acmekit.runs.channels import make_control_table  # noqa: F401

@@ -1,0 +1,194 @@
+"""Steps a builder's learner on data that has arrived, either in turns with the actor or while it acts."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+import acme
+import jax
+
+from acmekit import acme_compat, protocols, replay
+from acmekit.actors.masks import explaining_masks
+from acmekit.errors import RunError
+from acmekit.runs import status
+from acmekit.system.threads import Worker
+from acmekit.training.bound_builder import BoundBuilder
+from acmekit.training.run import Run
+from acmekit.types import Counts, Nest
+
+
+class HostLearner(acme.VariableSource):
+    """Steps a learner in the calling thread, and counts its updates. It is the variable source of a local actor.
+
+    Args:
+        run: The run, whose `learner_steps` it counts.
+        agent: Its builder.
+        learner: The builder's learner, already restored.
+        datasets: All that the learner reads in a step, with the builder's own dataset first.
+        counter: The Acme counter that the learner's reports to.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        agent: BoundBuilder,
+        learner: protocols.Learner,
+        datasets: Sequence[replay.Dataset[replay.ReplaySample]],
+        counter: protocols.Counter,
+    ) -> None:
+        self.updates_per_step = agent.updates_per_element
+        """The gradient updates in one `step`."""
+        self.is_mid_update = False
+        """Whether a step has begun and not ended. It stays true after an error in one."""
+        self._run = run
+        self._spec = agent.spec
+        self._learner = learner
+        self._datasets = datasets
+        self._counter = counter
+        self._steps_in_counter = run.progress.actor_steps
+        self._updates_before_step: int | None = None
+        self._updates_in_last_step = self.updates_per_step
+
+    def has_data(self, timeout: float = 0.0) -> bool:
+        """Whether `step` would find its data waiting, after waiting up to `timeout` seconds for each dataset."""
+        return all(dataset.ready(timeout) for dataset in self._datasets)
+
+    def next_batch_size(self) -> int:
+        """The items in the next super-batch, or 0 if the dataset does not say. It needs `has_data`."""
+        try:
+            return acme_compat.element_size(self._datasets[0].peek())
+        except StopIteration:
+            return 0
+
+    def step(self) -> None:
+        """Has the learner take one super-batch."""
+        for dataset in self._datasets:  # A broken dataset raises here, while the state can still be saved.
+            with contextlib.suppress(StopIteration):
+                dataset.peek()
+        self._run.clock.enter(status.LEARNING)
+        self._updates_before_step = acme_compat.updates_of(self._learner)
+        actor_steps = self._run.progress.actor_steps
+        self._counter.increment(actor_steps=actor_steps - self._steps_in_counter)
+        self._steps_in_counter = actor_steps
+        try:
+            with explaining_masks(self._spec):
+                self._step()
+        except StopIteration:
+            raise RunError("the dataset ended.\nmake_dataset_iterator must return an endless iterator.") from None
+        # Only here, as pacing must not notice when a checkpoint has waited for an overlapped step.
+        self.updates_per_step = self._updates_in_last_step
+
+    def _step(self) -> None:
+        self._count_updates_of(self._learner.step)
+
+    def _count_updates_of(self, complete_step: Callable[[], None]) -> None:
+        with self._run.stop.protected():
+            self.is_mid_update = True
+            complete_step()
+            updates = acme_compat.updates_of(self._learner)
+            if updates is not None and self._updates_before_step is not None:
+                self._updates_in_last_step = updates - self._updates_before_step
+            self._run.progress.learner_steps += self._updates_in_last_step
+            self.is_mid_update = False
+
+    def policy(self) -> Nest:
+        """The policy's newest weights."""
+        return self._learner.get_variables(["policy"])[0]
+
+    def save(self) -> Nest:
+        """The learner's state, or None if it has no `save`."""
+        return acme_compat.saved_state(self._learner)
+
+    @property
+    def version(self) -> int:
+        """The updates behind the weights that `get_variables` gives."""
+        return self._run.progress.learner_steps
+
+    def get_variables(self, names: Sequence[str]) -> list[Nest]:
+        """The weights for the actor."""
+        return self._learner.get_variables(names)
+
+    def counts(self) -> Counts:
+        """The run's steps, and the `version` of the actor's weights."""
+        return Counts(self._run.progress.actor_steps, self.version)
+
+    def finish(self) -> None:
+        """Completes the last step. Here, `step` has already done so."""
+
+    def close(self) -> None:
+        """Stops reading the dataset."""
+        self._datasets[0].close()
+
+
+class OverlappedLearner(HostLearner):
+    """Has a second thread compute each step, while the actor goes on with the weights from before that step.
+
+    What the actor and replay see changes only when a step begins. So a seeded run comes out the same however long the
+    steps take, and whenever a checkpoint or an evaluation has to wait for one. The learner must be the shared one or
+    wrap it. Its `step` and `get_variables` are still called in the calling thread.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        agent: BoundBuilder,
+        learner: protocols.Learner,
+        datasets: Sequence[replay.Dataset[replay.ReplaySample]],
+        counter: protocols.Counter,
+    ) -> None:
+        super().__init__(run, agent, learner, datasets, counter)
+        threaded = acme_compat.threaded_learner_in(learner)
+        assert threaded is not None
+        self._threaded = threaded
+        self._is_computing = False
+        self._actors_policy = self.policy()
+        self._actors_version = run.progress.learner_steps
+        self._worker = Worker()
+        # What a block such as `with jax.disable_jit()` sets does not reach another thread.
+        self._has_same_settings = self._worker.submit(lambda: jax.config.values).result() == jax.config.values
+
+    def step(self) -> None:
+        """Waits for the last step, and begins the next."""
+        self._wait_for_step()
+        super().step()
+
+    def _step(self) -> None:
+        with self._run.stop.protected():
+            self.is_mid_update = True
+            self._actors_policy = self.policy()
+            self._actors_version = self._run.progress.learner_steps
+            self._learner.step()
+            self._is_computing = True
+            self.is_mid_update = False
+        # Only now, as the first step traces the user's loss, which belongs in the thread that a debugger reaches.
+        if self._has_same_settings:
+            self._threaded.worker = self._worker
+
+    def _wait_for_step(self) -> None:
+        if self._is_computing:
+            self._is_computing = False
+            self._run.clock.enter(status.LEARNING)
+            self._count_updates_of(self._threaded.finish_step)
+
+    def policy(self) -> Nest:
+        """The policy's newest weights, once the last step is complete. The actor's stay as they are."""
+        self._wait_for_step()
+        return super().policy()
+
+    @property
+    def version(self) -> int:
+        return self._actors_version
+
+    def get_variables(self, names: Sequence[str]) -> list[Nest]:
+        """The policy's weights from before the last step. For any other name, this waits for that step."""
+        return [self._actors_policy if name == "policy" else self._learner.get_variables([name])[0] for name in names]
+
+    def finish(self) -> None:
+        """Completes the last step, and gives replay the priorities that the next would have brought."""
+        self._wait_for_step()
+        self._threaded.send_priorities()
+
+    def close(self) -> None:
+        """Also ends the thread, after any step that it computes."""
+        super().close()
+        self._threaded.worker = None
+        self._worker.close(timeout=None)

@@ -1,1 +1,0 @@
-"""What the learner's process counts, times and logs."""
