@@ -15,11 +15,11 @@ from harness import print_head, print_row, spread
 from acmekit import replay
 from acmekit.actors import EnvironmentLoop
 from acmekit.cli.layering import make_parser, read_request
-from acmekit.distributed.replay_service import storage_of
 from acmekit.envs import make_batch
 from acmekit.replay.engine import open_engine
 from acmekit.replay.tables import packed_tables
 from acmekit.runs.options import Options
+from acmekit.training.replay_tables import storage_of
 
 GAME, EPISODE_STEPS = "ALE/Pong-v5", 1_000
 

@@ -18,9 +18,8 @@ from typing import TYPE_CHECKING
 
 from acmekit.errors import AcmekitError, Interrupted, UsageError
 from acmekit.launch import pickling, placement, processes
-from acmekit.launch.execution import execute
 from acmekit.launch.nodes.process import run_node, tie_to_owner
-from acmekit.launch.preparation import prepare
+from acmekit.launch.runner import execute, prepare
 from acmekit.launch.supervisor import NodeHandle, Supervisor, final_outcome
 from acmekit.runs import RunDirectory
 from acmekit.runs.config import RunConfig

@@ -6,7 +6,7 @@ from helpers import TINY, needs_reverb, read, tiny, train
 
 from acmekit import UsageError, replay
 from acmekit.builders import DQNBuilder, DQNConfig
-from acmekit.launch.preparation import prepare
+from acmekit.launch.runner import prepare
 
 
 class Declaring(DQNBuilder):

@@ -6,7 +6,7 @@ from acmekit import UsageError
 from acmekit.cli.commands.act import HandStartedActor
 from acmekit.cli.layering import make_parser, read_request
 from acmekit.launch.control import messages
-from acmekit.launch.preparation import prepare
+from acmekit.launch.runner import prepare
 from acmekit.runs.identity import Identity
 from acmekit.training import recording
 

@@ -11,7 +11,7 @@ from helpers import read, tiny
 from acmekit import UsageError
 from acmekit.builders import DQNBuilder, SecondTableBuilder
 from acmekit.cli import main
-from acmekit.launch.preparation import prepare
+from acmekit.launch.runner import prepare
 from acmekit.reports import find_runs, group_runs
 from acmekit.runs.config import Change
 from acmekit.testing import Corridor, Match

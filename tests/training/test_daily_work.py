@@ -18,7 +18,7 @@ from acmekit import Experiment, UsageError
 from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.cli import main
 from acmekit.cli.layering import make_parser, read_request
-from acmekit.launch.preparation import prepare
+from acmekit.launch.runner import prepare
 from acmekit.runs import Checkpoints, RunDirectory
 from acmekit.testing import Corridor, Match
 from acmekit.training import recording

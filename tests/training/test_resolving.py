@@ -11,7 +11,7 @@ from acmekit.builders import BCBuilder, DQNBuilder, DQNConfig, WrapperBuilder
 from acmekit.cli import main
 from acmekit.cli.layering import make_parser, read_request
 from acmekit.envs import NamedEnvironment
-from acmekit.launch.preparation import prepare
+from acmekit.launch.runner import prepare
 from acmekit.networks import make_dqn_networks
 from acmekit.testing import Corridor
 from acmekit.training import recording

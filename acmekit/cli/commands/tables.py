@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from acmekit import acme_compat, replay
 from acmekit.cli.layering import make_parser, read_request
-from acmekit.distributed.replay_service import storage_of
 from acmekit.replay.engine import engine_for
 from acmekit.replay.sizing import Estimate
 from acmekit.replay.spec import total_estimate, warn_unless_memory_suffices
@@ -16,6 +15,7 @@ from acmekit.runs.options import Options
 from acmekit.system.logs import logging_to
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.environments import probe_spaces
+from acmekit.training.replay_tables import storage_of
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -11,9 +11,8 @@ from acmekit.cli.request import Request, make_parser, read_request
 from acmekit.config.experiment import Experiment
 from acmekit.errors import Interrupted
 from acmekit.launch.runner import carry_out
-from acmekit.launch.stop_message import stop_message
 from acmekit.runs import RunDirectory
-from acmekit.runs.summary import evaluation_lines, how_it_ended
+from acmekit.runs.summary import evaluation_lines, how_it_ended, stop_message
 from acmekit.settings import setting
 
 

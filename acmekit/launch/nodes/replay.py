@@ -9,12 +9,12 @@ from pathlib import Path
 import psutil
 
 from acmekit import replay
-from acmekit.distributed.replay_service import open_replay
 from acmekit.replay.served.server import MemoryServer
 from acmekit.runs import channels
 from acmekit.runs.nodes import NodeFiles
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
+from acmekit.training.replay_tables import open_replay
 
 _CONTAINER_BRIDGES = ("docker", "br-", "virbr")
 

@@ -1,1 +1,0 @@
-from acmekit.launch.runner import execute  # noqa: F401

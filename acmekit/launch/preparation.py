@@ -1,1 +1,0 @@
-from acmekit.launch.runner import prepare  # noqa: F401

@@ -1,1 +1,0 @@
-from acmekit.runs.summary import stop_message  # noqa: F401
