@@ -8,14 +8,13 @@ from helpers import FIXTURES, read
 
 from acmekit import UsageError
 from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
-from acmekit.runs.identity import Aspect, Identity
+from acmekit.runs.record import Aspect, RunRecord
 
 
 def edited(out, agent="dqn", **entries):
     """The config of a stored run with other entries."""
     (out / "config.json").write_text(json.dumps(read(FIXTURES / agent, "config") | entries))
-    return RunConfig.read(RunDirectory(out))
+    return RunRecord.read(RunDirectory(out))
 
 
 @pytest.mark.parametrize("agent", ["dqn", "r2d2", "sac", "impala", "maddpg"])
@@ -25,7 +24,7 @@ def test_settings_that_came_later_are_as_the_run_was_trained(agent, tmp_path):
     assert (settings["normalise_observations"], settings["normalise_rewards"]) == (False, False)
     assert settings["cnn"] == "nature" and not config.options.overlap and config.run_shares == []
     assert read(tmp_path, "config") == read(FIXTURES / agent, "config")
-    assert RunConfig.from_json(config.to_json()) == config
+    assert RunRecord.from_json(config.to_json()) == config
 
 
 def test_options_that_were_left_open_take_todays_form(tmp_path):
@@ -35,7 +34,7 @@ def test_options_that_were_left_open_take_todays_form(tmp_path):
 
 @pytest.mark.parametrize(("agent", "label"), [("sac", "CrossQ"), ("dqn", "Munchausen"), ("ppo", "PPO")])
 def test_recorded_settings_stay_and_name_the_algorithm(agent, label):
-    builder = RunConfig.read(RunDirectory(FIXTURES.with_name("format-1-normalising") / agent)).builder
+    builder = RunRecord.read(RunDirectory(FIXTURES.with_name("format-1-normalising") / agent)).builder
     assert builder.label == label and builder.config["normalise_observations"]
 
 
@@ -53,11 +52,12 @@ def test_a_game_that_was_trained_on_whole_frames_is_not_preprocessed(shape, prep
 def test_an_environments_file_is_compared_only_if_it_is_the_one_that_is_named(tmp_path):
     def recorded(name):
         source = {"file": "tasks/maze.py", "sha256": "a"}
-        return Identity.of(edited(tmp_path, environment={"name": name, "source": source}))
+        return edited(tmp_path, environment={"name": name, "source": source})
 
     for name, is_compared in {"tasks.maze:make": True, "tasks:make": False}.items():
         saved = recorded(name)
-        now = dataclasses.replace(saved, file_hashes=saved.file_hashes | {"environment": "b"})
+        environment = dataclasses.replace(saved.environment, source={"file": "tasks/maze.py", "sha256": "b"})
+        now = dataclasses.replace(saved, environment=environment)
         assert bool(saved.differences(now, Aspect.CODE)) is is_compared
 
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import TINY_FLAGS, left_to_3_13
+from helpers import TINY_FLAGS
 
 import acmekit
 from acmekit import privacy
@@ -67,7 +67,6 @@ def test_an_error_names_the_argument_that_it_quotes():
     assert privacy.redact("hunter22 is wrong for rgb, not rgb_array") == "<dsn> is wrong for <mode>, not rgb_array"
 
 
-@left_to_3_13
 def test_only_the_private_config_holds_text_and_a_report_tells_runs_apart(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TEST_TOKEN", "from-the-shell")

@@ -1,27 +1,23 @@
-"""What a notebook uses: presets, overwriting, results, kept checkpoints and callbacks."""
+"""What a notebook uses: overwriting, results, kept checkpoints and callbacks."""
 
 import dataclasses
-import functools
 import json
 import pickle
 import shutil
 
-import gymnasium
 import jax
 import numpy as np
 import pandas
 import pytest
-from helpers import FIXTURES, MATCH, TINY, left_to_3_13, read, rows, tiny, train
+from helpers import FIXTURES, MATCH, TINY, read, rows, tiny, train
 
 import acmekit
 from acmekit import Experiment, UsageError
 from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.cli import main
-from acmekit.cli.layering import make_parser, read_request
-from acmekit.launch.runner import prepare
+from acmekit.config import recording
 from acmekit.runs import Checkpoints, RunDirectory
-from acmekit.testing import Corridor, Match
-from acmekit.training import recording
+from acmekit.testing import Corridor
 
 MEMORY = {"replay": "memory", "progress": False}
 
@@ -35,63 +31,11 @@ def same_weights(first, second):
     return jax.tree.all(jax.tree.map(np.array_equal, first, second))
 
 
-def test_keywords_give_the_run_that_flags_do(tmp_path):
-    (tmp_path / "s.yaml").write_text("n_step: 2\nbatch_size: 8\neval_episodes: 3\n")
-    limit = "gymnasium.wrappers:TimeLimit(max_episode_steps=9)"
-    flags = ["dqn", "CartPole", "--config", f"{tmp_path}/s.yaml", "--steps=4e3", "--seed=1", "--batch-size=32"]
-    flags += ["--eval-every=7", "--env-arg", "sutton_barto_reward=true", "--wrapper", limit]
-    request = read_request(make_parser("train"), flags)
-    experiment = Experiment.from_preset(
-        "dqn",
-        "CartPole",
-        config=tmp_path / "s.yaml",
-        steps=4000,
-        seed=1,
-        batch_size=32,
-        eval_every=7,
-        env_arg={"sutton_barto_reward": True},
-        wrapper=functools.partial(gymnasium.wrappers.TimeLimit, max_episode_steps=9),
-    )
-    by_flags = recording.describe(prepare(request.experiment, tmp_path / "run", False, {}))
-    by_keywords = recording.describe(prepare(experiment, tmp_path / "run", False, {}))
-    assert by_flags == by_keywords
-    assert (by_flags.options.num_envs, by_flags.builder.config["learning_rate_decay_updates"]) == (8, 4_000)
-    assert prepare(experiment, tmp_path / "run", False, {"eval_every": 9}).options.eval_every == 9
-    assert not Experiment.from_preset(DQNBuilder, "CartPole-v1", preset=False).preset_options
-
-
-def test_a_presets_options_do_not_replace_those_of_a_resumed_run(tmp_path):
-    experiment = Experiment.from_preset("dqn", "CartPole-v1", eval_episodes=4)
-    started = prepare(experiment, tmp_path, False, {"num_envs": 2, "eval_episodes": 1})
-    started.directory.write("config", recording.describe(started).to_json())
-    options = prepare(experiment, tmp_path, True, {}).options
-    assert (options.num_envs, options.eval_episodes) == (2, 4)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "keywords", "message"),
-    [
-        (("dqm", MATCH), {}, "Did you mean dqn"),
-        ((DQNBuilder(), MATCH), {}, "a builder's class"),
-        (("dqn", Match()), {}, "a function that builds one"),
-        (("dqn", MATCH), {"learnig_rate": 1}, "Did you mean learning_rate"),
-        (("dqn", MATCH), {"gamma": 1}, "Did you mean discount"),
-        (("dqn", Match), {"env_arg": {"wind": 1}}, "does not take wind"),
-        (("dqn", MATCH), {"callbacks": [lambda: None]}, "function of one argument"),
-        (("dqn", MATCH), {"wrapper": 3}, "must be a function"),
-    ],
-)
-def test_a_wrong_argument_of_from_preset_is_named(arguments, keywords, message):
-    with pytest.raises(UsageError, match=message):
-        Experiment.from_preset(*arguments, **keywords)
-
-
 def test_dir_shows_the_public_names_and_no_others():
     assert set(acmekit.__all__) < set(dir(acmekit)) and not {"importlib", "Any"} & set(dir(acmekit))
     assert all(getattr(acmekit, name) for name in dir(acmekit))
 
 
-@left_to_3_13
 def test_overwriting_repeats_a_run_keeps_other_files_and_leaves_earlier_results_true(tmp_path):
     first = train(tiny(), tmp_path, overwrite=True, **MEMORY)
     weights = acmekit.load_policy(tmp_path).params
@@ -180,7 +124,6 @@ def test_interim_checkpoints_displace_no_others_and_go_once_two_are_newer(tmp_pa
     assert (kept[3], kept[8], kept[9]) == ([0, 2, 3], [0, 4, 6, 7, 8], [4, 6, 8, 9])
 
 
-@left_to_3_13
 def test_callbacks_and_kept_checkpoints_have_the_weights_of_their_step_and_change_nothing(tmp_path, caplog, capsys):
     states = []
 
@@ -210,9 +153,10 @@ def test_callbacks_and_kept_checkpoints_have_the_weights_of_their_step_and_chang
     assert main(["eval", str(tmp_path / "a"), "--step", "140", "--best"]) == 2
 
 
-@left_to_3_13
-@pytest.mark.slow
-@pytest.mark.parametrize(("agent", "launcher"), [("dqn", "single"), ("ppo", "single"), ("dqn", "processes")])
+@pytest.mark.parametrize(
+    ("agent", "launcher"),
+    [("dqn", "single"), ("ppo", "single"), pytest.param("dqn", "processes", marks=pytest.mark.long)],
+)
 def test_a_callback_stops_the_run(agent, launcher, tmp_path, capsys):
     settings = TINY if agent == "dqn" else {"unroll_length": 8, "hidden_sizes": (16,)}
     experiment = Experiment.from_preset(
@@ -225,7 +169,6 @@ def test_a_callback_stops_the_run(agent, launcher, tmp_path, capsys):
     assert ("on copies" in capsys.readouterr().err) == (launcher == "processes")
 
 
-@left_to_3_13
 def test_a_fast_run_logs_by_its_steps(tmp_path):
     train(tiny(steps=400), tmp_path, log_every=20, **MEMORY)
     for table in ("learner", "replay"):
@@ -234,7 +177,6 @@ def test_a_fast_run_logs_by_its_steps(tmp_path):
     assert read(tmp_path, "config")["options"]["log_every"] == 20
 
 
-@left_to_3_13
 def test_an_experiment_that_is_not_the_runs_gets_a_warning(tmp_path, caplog):
     limit = "gymnasium.wrappers:TimeLimit(max_episode_steps=2)"
     experiment = dataclasses.replace(tiny(steps=60), wrappers=limit)
@@ -244,5 +186,5 @@ def test_an_experiment_that_is_not_the_runs_gets_a_warning(tmp_path, caplog):
     acmekit.load_policy(result, dataclasses.replace(tiny(n_step=1), network_factory=DQNBuilder().make_networks))
     assert "with n_step 3, but this experiment has 1" in caplog.text and "with network None" in caplog.text
 
-    wider = recording.as_trained(tiny(hidden_sizes=(32,), n_step=1), RunDirectory(result), "shapes_weights")
+    wider = recording.as_trained(tiny(hidden_sizes=(32,), n_step=1), RunDirectory(result))
     assert (wider.builder.config.hidden_sizes, wider.builder.config.n_step) == ((16,), 1)

@@ -8,8 +8,7 @@ from typing import Any
 from acmekit import acme_compat, privacy
 from acmekit.replay import TableInfo
 from acmekit.runs import RunDirectory, files
-from acmekit.runs.config import RunConfig
-from acmekit.runs.identity import wrappers_in_words
+from acmekit.runs.record import Aspect, RunRecord
 from acmekit.training.context import RunContext
 
 _FILE = "replay/snapshot"
@@ -39,8 +38,8 @@ def read(directory: RunDirectory, engine: str) -> SnapshotNote | None:
 
 def write(directory: RunDirectory, engine: str, actor_steps: int | None, tables: Sequence[TableInfo] = ()) -> None:
     """Notes that this engine's snapshot belongs to the checkpoint at `actor_steps`, and to the run's saved settings."""
-    config = RunConfig.read(directory)
-    note = SnapshotNote(actor_steps, _settings(config), _table_settings(config, tables))
+    run = RunRecord.read(directory)
+    note = SnapshotNote(actor_steps, run.values(Aspect.SETTINGS), _table_settings(run, tables))
     directory.write(_FILE, directory.read(_FILE) | {engine: dataclasses.asdict(note)})
 
 
@@ -54,7 +53,7 @@ def write_missing(directory: RunDirectory) -> None:
     """Gives a note to a snapshot that has none. Call it before config.json, its only record, is replaced."""
     for engine in _ENGINES:
         if directory.has_snapshot(engine) and not read(directory, engine):
-            options = RunConfig.read(directory).options
+            options = RunRecord.read(directory).options
             is_current = options.save_replay is not False and options.replay == engine
             write(directory, engine, _latest_steps(directory) if is_current else None)
 
@@ -66,10 +65,10 @@ def changes(context: RunContext, tables: Sequence[TableInfo]) -> str:
         return ""
     if not (context.directory.checkpoints.count() or context.options.save_replay):
         return "the run starts again from its beginning"
-    run = RunConfig.read(context.directory)
+    run = RunRecord.read(context.directory)
     config = acme_compat.config_of(context.experiment.builder)
     names = (*getattr(config, "item_settings", _USUAL_ITEM_SETTINGS), "env_arg", "--wrapper")
-    found = _differences(_shareable(note.settings), _settings(run), names)
+    found = _differences(_without_text(note.settings), run.values(Aspect.SETTINGS), names)
     for change in run.changes:
         if _CODE_OF_THE_TASK.fullmatch(change.name) and change.actor_steps >= (note.actor_steps or 0):
             found.append(f"the code of the {change.name.removesuffix('_code')} has changed")
@@ -83,20 +82,16 @@ def _differences(then: Mapping[str, object], now: Mapping[str, object], names: S
     return [f"{name} was {then[name]} and is now {now[name]}" for name in shared if then[name] != now[name]]
 
 
-def _settings(config: RunConfig) -> dict[str, Any]:
-    task = {"env_arg": config.environment.arguments, "--wrapper": wrappers_in_words(config)}
-    return _shareable(config.builder.config | task)
-
-
-def _shareable(settings: dict[str, Any]) -> dict[str, Any]:
+def _without_text(settings: dict[str, Any]) -> dict[str, Any]:
+    """A note's settings with a tag for each text argument, which the notes of format 1 have in full."""
     return settings | {
         "env_arg": privacy.shareable_arguments(settings.get("env_arg", {})),
         "--wrapper": [privacy.shareable_call(wrapper) for wrapper in settings.get("--wrapper", [])],
     }
 
 
-def _table_settings(config: RunConfig, tables: Sequence[TableInfo]) -> dict[str, Any]:
-    settings: dict[str, Any] = {"pack_replay": config.options.replay == "reverb" and bool(config.options.pack_replay)}
+def _table_settings(run: RunRecord, tables: Sequence[TableInfo]) -> dict[str, Any]:
+    settings: dict[str, Any] = {"pack_replay": run.options.replay == "reverb" and run.options.pack_replay}
     for table in tables:
         for field in dataclasses.fields(table):
             if field.compare and field.name not in ("name", "signature"):

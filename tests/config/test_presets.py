@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from acmekit import Experiment, UsageError, settings
-from acmekit.builders import DQNBuilder, DQNConfig, SACConfig, registry
-from acmekit.builders.presets import presets_of
+from acmekit.builders import DQNBuilder, DQNConfig, SACConfig, WrapperBuilder, registry
+from acmekit.config import presets
 
 
 def config_of(agent, environment, **keywords):
@@ -24,6 +24,29 @@ def test_a_subclass_has_its_parents_preset_whatever_it_overrides(agent, environm
     expected = config_of(parent, environment)
     assert config_of(type("Same", (parent,), hooks), environment) == expected != parent.config_class()
     assert config_of(parent, environment, network=lambda spec: None) == expected
+
+
+@pytest.mark.parametrize("agent", registry.BUILT_IN)
+def test_no_preset_is_hidden_by_an_earlier_pattern(agent, monkeypatch):
+    monkeypatch.setattr(presets.NamedEnvironment, "spec", lambda self: None)  # So that it needs no package.
+    builder_class = registry.find(agent)
+    for pattern in presets.preset_owners(builder_class):
+        name = pattern.replace("*", "x").replace("[0-4]", "4")
+        assert presets.find_preset(builder_class, name).name.endswith(f" {pattern}")
+
+
+def test_a_wrapper_has_the_presets_of_the_agent_that_it_declares():
+    class Undeclared(WrapperBuilder):
+        config_class = DQNConfig
+
+        def __init__(self, config):
+            super().__init__(DQNBuilder(config))
+
+    class Declared(Undeclared):
+        wrapped_class = DQNBuilder
+
+    assert config_of(Declared, "CartPole-v1") == config_of(DQNBuilder, "CartPole-v1")
+    assert config_of(Undeclared, "CartPole-v1") == DQNConfig()
 
 
 def test_a_flag_changes_only_its_own_setting():
@@ -49,10 +72,11 @@ def test_a_changed_default_wins_over_an_inherited_preset_and_not_over_the_subcla
 def test_every_presets_schedules_are_as_written_and_follow_the_steps(agent, monkeypatch):
     builder_class = registry.find(agent)
     fields = registry.config_fields(builder_class)
-    for owner, pattern, written in presets_of(builder_class):
-        name = pattern.replace("*", "x").replace("[0-4]", "4")
-        monkeypatch.setattr("acmekit.training.layering._preset_name", lambda _, name=name: name)  # It needs no package.
+    for pattern, owner in presets.preset_owners(builder_class).items():
+        written, preset = owner.presets[pattern], presets.inherited_preset(builder_class, owner, pattern)
+        monkeypatch.setattr(presets, "find_preset", lambda *_, preset=preset: preset)  # So that it needs no package.
         own = Experiment.from_preset(agent, "CartPole-v1")
+        own.resolved.options.check()
         longer = config_of(agent, "CartPole-v1", steps=3 * own.max_num_actor_steps)
         assert {name for name in written if "decay_" in name or "anneal" in name} <= {
             *settings.marked(fields, "schedule")
