@@ -161,13 +161,6 @@ class Experiment(settings.Settings):
         """The length of the run: its environment steps or, if it is offline, its updates."""
         return (self.updates or DEFAULT_UPDATES) if self.is_offline else self.max_num_actor_steps
 
-    def for_run(self, options: Mapping[str, object], resumed: RunDirectory | None) -> "Experiment":
-        return self.resolve(resumed, options)[0]
-
-    @property
-    def preset_options(self) -> Mapping[str, object]:
-        return self.resolved.sources.preset.settings.options if self.resolved else {}
-
 
 def read_sources(
     builder_class: type,
