@@ -6,6 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from acmekit.config.experiment import Experiment
+from acmekit.config.layers import as_wrappers
 from acmekit.envs import EnvironmentBatch, Spaces
 from acmekit.envs.factories import with_arguments, with_render_mode
 from acmekit.envs.running_statistics import Statistics, normalises_observations
@@ -18,8 +20,6 @@ from acmekit.settings import Settings, setting
 from acmekit.training import seeds
 from acmekit.training.environments import make_evaluation_environments
 from acmekit.training.evaluator import Evaluator
-from acmekit.training.experiment import Experiment
-from acmekit.training.layering import as_wrappers
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from acmekit import acme_compat, specs
 from acmekit.actors import Policy, PolicyInput
+from acmekit.config.experiment import Experiment
 from acmekit.envs import Spaces
 from acmekit.envs.running_statistics import RETURNS, normalises_observations
 from acmekit.envs.task_values import normalising_function
@@ -20,7 +21,6 @@ from acmekit.inference.loading import Trained, using_run
 from acmekit.runs import RunDirectory
 from acmekit.training import seeds
 from acmekit.training.environments import make_evaluation_environments
-from acmekit.training.experiment import Experiment
 from acmekit.types import Nest, row
 
 _NO_ACTION = np.iinfo(np.int32).min

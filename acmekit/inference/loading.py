@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from acmekit.config.experiment import Experiment
 from acmekit.envs import Spaces
 from acmekit.envs.running_statistics import normalises_observations
 from acmekit.errors import UsageError
@@ -19,7 +20,6 @@ from acmekit.system.devices import dispatch_synchronously, share_the_gpu
 from acmekit.training import recording
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.checkpointer import progress_of
-from acmekit.training.experiment import Experiment
 from acmekit.training.weights import HeldVariables
 
 _log = logging.getLogger(__name__)

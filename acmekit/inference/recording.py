@@ -10,6 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from acmekit import privacy
+from acmekit.config.experiment import Experiment
 from acmekit.data import layout, writing
 from acmekit.envs import EnvironmentBatch
 from acmekit.envs.task_values import TaskValues
@@ -23,7 +24,6 @@ from acmekit.settings import setting, spelled
 from acmekit.training import seeds
 from acmekit.training.environments import make_evaluation_environments
 from acmekit.training.evaluator import Evaluator
-from acmekit.training.experiment import Experiment
 from acmekit.training.recording import spaces_of
 
 

@@ -16,6 +16,7 @@ import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from acmekit.config.experiment import Experiment
 from acmekit.errors import AcmekitError, Interrupted, UsageError
 from acmekit.launch import pickling, placement, processes
 from acmekit.launch.nodes.process import run_node, tie_to_owner
@@ -28,7 +29,6 @@ from acmekit.system.processes import ProcessIdentity
 from acmekit.system.stopping import Stop
 from acmekit.training import recording
 from acmekit.training.context import RunContext
-from acmekit.training.experiment import Experiment
 from acmekit.training.recording import code_records
 
 if TYPE_CHECKING:

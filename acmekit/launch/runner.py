@@ -31,10 +31,11 @@ from acmekit.settings import spelled
 from acmekit.system.devices import dispatch_synchronously, share_the_gpu
 from acmekit.system.logs import logging_to, notices_of_one_run
 from acmekit.system.stopping import Stop, Stopped
+from acmekit.training import snapshot_notes
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.callbacks import Callback
 from acmekit.training.context import RunContext, make_context
-from acmekit.training.recording import code_records, snapshot_notes
+from acmekit.training.recording import code_records
 
 _log = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from acme.utils import counting, loggers
 
 from acmekit import acme_compat, protocols, replay
 from acmekit.actors import EnvironmentLoop
+from acmekit.config.experiment import Experiment
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, make_batch
 from acmekit.envs.factories import batch_of
 from acmekit.errors import AcmekitError, UsageError, one_line
@@ -23,7 +24,6 @@ from acmekit.testing import checks, places
 from acmekit.testing.checks import CheckFailed
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.environments import settle_spaces
-from acmekit.training.experiment import Experiment
 from acmekit.types import ActorContext
 
 _MIN_STEPS = 400  # Enough for hindsight to judge a goal environment's rewards.

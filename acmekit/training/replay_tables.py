@@ -22,9 +22,8 @@ from acmekit.runs import channels
 from acmekit.runs.nodes import NodeFiles, SnapshotLockHeld
 from acmekit.runs.options import RunOptions
 from acmekit.system.output import native_output_to
-from acmekit.training import seeds
+from acmekit.training import seeds, snapshot_notes
 from acmekit.training.context import RunContext
-from acmekit.training.recording import snapshot_notes
 
 _log = logging.getLogger(__name__)
 

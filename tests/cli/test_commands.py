@@ -4,11 +4,11 @@ import sys
 
 import imageio
 import pytest
+from acmekit.builders.presets import presets_of
 from helpers import MATCH, TINY_FLAGS, left_to_3_13, read, started, tiny, train
 
 import acmekit
 from acmekit.builders import registry
-from acmekit.builders.presets import presets_of
 from acmekit.cli import main
 from acmekit.cli.layering import make_parser, read_request
 from acmekit.testing import Match
@@ -210,5 +210,5 @@ def test_an_ambiguous_or_oversized_file_is_refused(name, text, message, tmp_path
 def test_every_preset_is_valid(agent, monkeypatch):
     for _, pattern, _ in presets_of(registry.find(agent)):
         name = pattern.replace("*", "x").replace("[0-4]", "4")
-        monkeypatch.setattr("acmekit.training.layering._preset_name", lambda _, name=name: name)  # It needs no package.
+        monkeypatch.setattr("acmekit.config.layers._preset_name", lambda _, name=name: name)  # It needs no package.
         assert request(agent, "CartPole-v1").preset.endswith(f" {pattern}")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from acmekit import settings, specs
 from acmekit.builders.registry import config_fields
 from acmekit.cli.layering import Request, apply_settings, environment_argument, make_parser, read_request
+from acmekit.config.experiment import Experiment
 from acmekit.envs import NamedEnvironment
 from acmekit.launch import joining, manual, placement
 from acmekit.launch.control.addresses import AddressResolver
@@ -20,7 +21,6 @@ from acmekit.system.stopping import Stop
 from acmekit.training import recording, seeds
 from acmekit.training.context import RunContext, num_envs_of
 from acmekit.training.environments import Prebuilt
-from acmekit.training.experiment import Experiment
 
 
 def main(arguments: Sequence[str]) -> int:
