@@ -26,9 +26,8 @@ from acmekit.launch.control.addresses import AddressResolver
 from acmekit.launch.control.connection import while_connected
 from acmekit.launch.nodes import actor
 from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
 from acmekit.runs.metrics import read_rows
-from acmekit.runs.options import RunOptions
+from acmekit.runs.record import RunRecord
 from acmekit.system.stopping import Stop
 
 SETTLE_SECONDS, SECONDS, PROCESSES = 10, 20, 4
@@ -70,7 +69,7 @@ def simulate(out: str, indices: range, step_seconds: float, num_envs: int) -> No
     actor.RolloutWorker = SimulatedRollout
     actor.BoundBuilder = lambda *_: types.SimpleNamespace(on_policy=False, step_seconds=step_seconds, num_envs=num_envs)
     directory = RunDirectory(out)
-    options = RunOptions(**vars(RunConfig.read(directory).options))
+    options = RunRecord.read(directory).options
     context = types.SimpleNamespace(options=options, experiment=None, spaces=None)
 
     def act(index: int) -> None:

@@ -1,28 +1,114 @@
-"""What the learner tells actors of its run, and how an actor that was started by hand matches it."""
+"""How an actor that was started by hand takes on the learner's settings, and is refused if it cannot match them."""
 
+import contextlib
+import dataclasses
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from acmekit import privacy
+from acmekit import acme_compat, privacy, settings, specs
+from acmekit.builders import registry
+from acmekit.config import recording
+from acmekit.config.experiment import Experiment
+from acmekit.envs import NamedEnvironment
 from acmekit.errors import UsageError
-from acmekit.runs.identity import Aspect, Identity
+from acmekit.runs import RunDirectory
+from acmekit.runs.options import RunOptions
+from acmekit.runs.record import Aspect, RunRecord, short_name
+from acmekit.training import seeds
+from acmekit.training.context import RunContext, num_envs_of
+from acmekit.training.environments import Prebuilt
 
 _log = logging.getLogger(__name__)
 
 _SAME_COMMAND = "Give `act` the AGENT and ENV that `learn` was given."
 
 
-def environment_arguments(
-    learners: Mapping[str, object], given: Mapping[str, object], own: Mapping[str, object]
-) -> dict[str, object]:
-    """The arguments of an actor's environment.
+@dataclasses.dataclass(frozen=True)
+class ActorRequest:
+    """What the command line of `acmekit act` asks for.
+
+    Attributes:
+        index: The actor's number.
+        experiment: The agent, with the defaults and presets in place of the settings that were not given.
+        options: The run's options, likewise.
+        given: The names of the settings that were given. The others come from the learner.
+        environment: The environment, with its --env-arg, which must agree with the learner's.
+        own_arguments: Its --own-env-arg, which may differ.
+        run: The directory of --run, or None with --address.
+    """
+
+    index: int
+    experiment: Experiment
+    options: RunOptions
+    given: Collection[str]
+    environment: NamedEnvironment
+    own_arguments: Mapping[str, object]
+    run: RunDirectory | None
+
+    @property
+    def started_run(self) -> RunDirectory | None:
+        """The directory of --run, once a run has started there."""
+        return self.run if self.run and self.run.holds_run() else None
+
+
+def join(request: ActorRequest, learner: RunRecord, start: int = 0) -> RunContext:
+    """The context in which an actor works for a learner. Raises `UsageError` if the two do not match.
 
     Args:
-        learners: Those of the learner's, of which some may be tags in place of text.
-        given: The actor's --env-arg, which must agree with them.
-        own: The actor's --own-env-arg, which may differ.
+        request: What the actor was asked to be.
+        learner: The shareable record that the learner has sent.
+        start: The run's steps so far, from which the environments' seeds are derived.
+
+    Returns:
+        A context that holds the actor's environments, so that they are built only once.
     """
+    _require_same_environment(learner, short_name(request.environment.full_name()))
+    run = request.started_run
+    saved = RunRecord.read(run) if run else None  # Unlike what the learner sends, it has the text arguments.
+    experiment, options = _with_learners_settings(request, learner)
+    arguments = _environment_arguments(request, (saved or learner).environment.arguments)
+    environment = dataclasses.replace(request.environment, arguments=arguments)
+    experiment = dataclasses.replace(experiment, environment_factory=environment)
+    if run and saved:
+        wrappers = experiment.wrappers or recording.saved_wrappers(run)
+        networks = experiment.network_factory or recording.saved_network_factory(run, type(experiment.builder))
+        experiment = dataclasses.replace(experiment, wrappers=wrappers, network_factory=networks)
+        options = dataclasses.replace(options, log_info=options.log_info or saved.options.log_info)
+
+    directory = request.run or RunDirectory(".")
+    saved_spaces = recording.spaces_of(saved) if saved else None
+    own_seeds = seeds.derive(experiment.seed, request.index, num_envs_of(experiment, options), start)
+    learner_has_masks = any(specs.UNMASKED in name for name in learner.specs)
+    prebuilt = Prebuilt()
+    with contextlib.ExitStack() as on_refusal:
+        on_refusal.callback(prebuilt.close)
+        spaces = prebuilt.build("training", experiment, own_seeds, saved_spaces, seek_masks=learner_has_masks).spaces
+        _require_same_run(learner, recording.describe(experiment, options, spaces, directory))
+        on_refusal.pop_all()
+    return RunContext(experiment, options, spaces, directory, prebuilt)
+
+
+def _with_learners_settings(request: ActorRequest, learner: RunRecord) -> tuple[Experiment, RunOptions]:
+    experiment, options = request.experiment, request.options
+    builder_class = type(experiment.builder)
+    if learner.builder.name != builder_class.__name__:  # It will be refused, and the learner's settings do not apply.
+        return experiment, options
+
+    fields = registry.config_fields(builder_class)
+    values = settings.parse_all(learner.builder.config, fields, "the learner's settings")
+    config = acme_compat.config_of(experiment.builder)
+    values |= {name: getattr(config, name) for name in fields if name in request.given}
+    seed = experiment.seed if "seed" in request.given else learner.seed
+    experiment = dataclasses.replace(experiment, builder=registry.build(builder_class, values), seed=seed)
+
+    sizes = {name: getattr(learner.options, name) for name in ("num_actors", "num_envs") if name not in request.given}
+    return experiment, dataclasses.replace(options, lockstep=learner.options.lockstep, **sizes)
+
+
+def _environment_arguments(request: ActorRequest, learners: Mapping[str, object]) -> dict[str, object]:
+    """The actor's arguments over the learner's, of which some may be tags in place of text."""
+    given, own = request.environment.arguments, request.own_arguments
     for name, value in given.items():
         theirs, mine = privacy.shareable(learners.get(name)), privacy.shareable(_as_recorded(value))
         if name in own or (name in learners and theirs == mine):
@@ -49,10 +135,10 @@ def _as_recorded(value: object) -> object:
     return json.loads(json.dumps(value, default=repr))
 
 
-def require_same_environment(learner: Identity, name: str) -> None:
+def _require_same_environment(learner: RunRecord, name: str) -> None:
     """Refuses an actor's environment, given by its short name, if the learner has another."""
-    theirs = learner.environment or learner.environment_function
-    if learner.environment is None:  # One function has several spellings.
+    theirs = learner.environment_name or learner.environment_function
+    if learner.environment_name is None:  # One function has several spellings.
         is_other = theirs is not None and theirs.rpartition(":")[2] != name.rpartition(":")[2]
     else:
         is_other = theirs != name
@@ -60,25 +146,25 @@ def require_same_environment(learner: Identity, name: str) -> None:
         raise UsageError(f"the learner trains on {theirs}, not on {name}.\n{_SAME_COMMAND}")
 
 
-def require_same_run(learner: Identity, actor: Identity) -> None:
+def _require_same_run(learner: RunRecord, actor: RunRecord) -> None:
     """Refuses an actor with another agent, or other specs, wrappers or code, and warns of what cannot be compared."""
     if learner.differences(actor, Aspect.AGENT, Aspect.SPECS):
         raise UsageError(
-            f"the learner trains {learner.agent} on the specs {learner.specs}, which this actor does not.\n"
+            f"the learner trains {learner.builder.name} on the specs {learner.specs}, which this actor does not.\n"
             f"{_SAME_COMMAND}"
         )
-    if actor.wrappers != learner.wrappers:
+    if actor.wrappers_in_words() != learner.wrappers_in_words():
         raise UsageError(
-            f"the learner's environment has the wrappers {learner.wrappers}, but this actor's has "
-            f"{actor.wrappers}.\nGive `act` the same --wrapper flags, or use --run DIR."
+            f"the learner's environment has the wrappers {learner.wrappers_in_words()}, but this actor's has "
+            f"{actor.wrappers_in_words()}.\nGive `act` the same --wrapper flags, or use --run DIR."
         )
     differing = [change.name.removesuffix("_code") for change in learner.differences(actor, Aspect.CODE)]
     for role in differing:
         if role == "eval_environment":
             continue
         # A learner that a script started may have what no command line can name.
-        is_from_python = role == "networks" or learner.environment is None
-        if not is_from_python and learner.file_hashes[role] != actor.file_hashes[role]:
+        is_from_python = role == "networks" or learner.environment_name is None
+        if not is_from_python and learner.code()[role].file_hash != actor.code()[role].file_hash:
             raise UsageError(
                 f"the code of this actor's {role} is not the learner's.\n"
                 "Give both the same files, or start `learn` again after an edit."

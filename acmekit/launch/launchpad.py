@@ -16,6 +16,7 @@ import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from acmekit.config import recording
 from acmekit.config.experiment import Experiment
 from acmekit.errors import AcmekitError, Interrupted, UsageError
 from acmekit.launch import pickling, placement, processes
@@ -23,11 +24,10 @@ from acmekit.launch.nodes.process import run_node, tie_to_owner
 from acmekit.launch.runner import execute, prepare
 from acmekit.launch.supervisor import NodeHandle, Supervisor, final_outcome
 from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
 from acmekit.runs.nodes import NodeFiles, Outcome, Owner
+from acmekit.runs.record import RunRecord
 from acmekit.system.processes import ProcessIdentity
 from acmekit.system.stopping import Stop
-from acmekit.training import recording
 from acmekit.training.context import RunContext
 from acmekit.training.recording import code_records
 
@@ -68,11 +68,12 @@ def make_launchpad_program(
 
     context = prepare(experiment, out, resume, options | {"launcher": "launchpad"}, overwrite)
     code_records.warn_of_what_cannot_be_loaded(experiment)
-    config = recording.describe(context)  # Here, as only this process knows the script that it runs.
+    # Here, as only this process knows the script that it runs.
+    record = recording.describe(context.experiment, context.options, context.spaces, context.directory)
     token = uuid.uuid4().hex
     packed = pickling.pack(context)
     program = _node_program(context, token, packed)
-    supervise = functools.partial(_supervisor_node, token, packed, config, resume, overwrite, ProcessIdentity.of())
+    supervise = functools.partial(_supervisor_node, token, packed, record, resume, overwrite, ProcessIdentity.of())
     program.add_node(launchpad.PyNode(supervise), label="supervisor")
     return program
 
@@ -147,7 +148,7 @@ class _LaunchpadNode:
 
 
 def _supervisor_node(
-    token: str, packed: bytes, config: RunConfig, resume: bool, overwrite: bool, user_process: ProcessIdentity
+    token: str, packed: bytes, record: RunRecord, resume: bool, overwrite: bool, user_process: ProcessIdentity
 ) -> None:
     """The supervisor as one more node, in a program that the user launches."""
     import launchpad
@@ -165,7 +166,7 @@ def _supervisor_node(
         _supervise(supervisor, stop, is_launching=lambda: True)
 
     try:
-        execute(context, config, resume, supervise, stop, overwrite)
+        execute(context, record, resume, supervise, stop, overwrite)
     except Interrupted:
         pass
     except AcmekitError as error:

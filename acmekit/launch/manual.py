@@ -6,13 +6,15 @@
 import contextlib
 import dataclasses
 import logging
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+from acmekit.config import recording
 from acmekit.distributed.nodes import learner
 from acmekit.errors import RunError, UsageError
-from acmekit.launch import control
+from acmekit.launch import control, joining
 from acmekit.launch.control.addresses import AddressResolver
 from acmekit.launch.control.connection import Connection, while_connected
 from acmekit.launch.nodes import actor, replay
@@ -20,10 +22,9 @@ from acmekit.replay.engine import EngineName
 from acmekit.replay.reverb.checkpoints import newest_checkpoint
 from acmekit.replay.served import access
 from acmekit.runs import RunDirectory, channels
-from acmekit.runs.config import RunConfig
-from acmekit.runs.identity import Identity
 from acmekit.runs.nodes import NodeFiles
-from acmekit.runs.options import CONNECT_SECONDS, LISTEN_ALL_HELP, RunOptions, for_resuming
+from acmekit.runs.options import CONNECT_SECONDS, LISTEN_ALL_HELP
+from acmekit.runs.record import RunRecord
 from acmekit.runs.status import Status
 from acmekit.runs.summary import RunResult, is_finished, read_summary
 from acmekit.settings import setting
@@ -31,7 +32,7 @@ from acmekit.system.logs import logging_to
 from acmekit.system.output import native_output_to
 from acmekit.system.stopping import Stop, Stopped
 from acmekit.system.timers import Interval, Patience
-from acmekit.training import recording, replay_snapshots
+from acmekit.training import replay_snapshots
 from acmekit.training.context import RunContext
 
 _log = logging.getLogger(__name__)
@@ -103,14 +104,15 @@ def _snapshot_in(path: Path, engine: str) -> Path:
     raise UsageError(f"{path} has no snapshot of the memory engine.\nGive a run that used it with --save-replay.")
 
 
-def _recorded_context(directory: RunDirectory, listen_all: bool, engine: str | None) -> RunContext:
+def _recorded_context(directory: RunDirectory, listen_all: bool, engine: EngineName | None) -> RunContext:
     """The context that `learn` has recorded or, if this is an earlier launch's, the one that it is about to."""
-    config = RunConfig.read(directory)
-    values = dataclasses.asdict(config.options)
-    values["replay"] = engine or for_resuming(config.options, {"launcher": "manual"})["replay"]
-    values["listen_all"] = listen_all or config.options.listen_all
+    record = RunRecord.read(directory)
+    saved = record.options
+    saved_engine: EngineName = "memory" if saved.leaves_reverb({}) else saved.replay
+    options = dataclasses.replace(saved, replay=engine or saved_engine, listen_all=listen_all or saved.listen_all)
+    options.check()
     experiment = recording.rebuild(directory, needs_environment=False)
-    return RunContext(experiment, RunOptions(**values), recording.spaces_of(config), directory)
+    return RunContext(experiment, options, recording.spaces_of(record), directory)
 
 
 def _wait_for_the_end(directory: RunDirectory, earlier_summary: RunResult | None, stop: Stop) -> None:
@@ -125,14 +127,10 @@ def _wait_for_the_end(directory: RunDirectory, earlier_summary: RunResult | None
         time.sleep(0.2)
 
 
-def act(
-    resolver: AddressResolver,
-    stop: Stop,
-    index: int,
-    make_context: Callable[[Identity, int], RunContext],
-    connect_seconds: float,
-) -> None:
-    """Runs one actor. `make_context` is given the identity of the learner's run, and its steps so far."""
+def act(request: joining.ActorRequest, stop: Stop) -> None:
+    """Runs one actor, which takes from the learner whatever the request leaves open."""
+    resolver = AddressResolver.of(request.options, request.run)
+    connect_seconds = request.options.connect_seconds or CONNECT_SECONDS
 
     def work(connection: Connection) -> None:
         plane = connection.control_plane()
@@ -147,12 +145,14 @@ def act(
         _wait_until(has_status, f"the learner to join replay at {connection.address}", stop, connect_seconds)
         status = plane.receive(control.STATUS)
         if not status.stopped_early:
-            context = make_context(status.identity, status.actor_steps)
-            _log.info(f"actor {index} is acting, with replay at {connection.address}")
-            actor.act(context, connection, index)
+            context = joining.join(request, status.record, status.actor_steps)
+            _log.info(f"actor {request.index} is acting, with replay at {connection.address}")
+            actor.act(context, connection, request.index)
 
     if not resolver.run_is_finished():
-        while_connected(resolver, stop, work)
+        run = request.started_run
+        with native_output_to(run.log(f"actor_{request.index}") if run else os.devnull):
+            while_connected(resolver, stop, work)
     _log.info("the run has all its steps")
 
 

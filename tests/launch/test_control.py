@@ -18,9 +18,8 @@ from acmekit.launch.control.plane import ReverbControlPlane
 from acmekit.replay.served.link import Endpoint
 from acmekit.replay.served.server import MemoryServer
 from acmekit.runs import RunDirectory, channels
-from acmekit.runs.config import RunConfig
-from acmekit.runs.identity import Identity
 from acmekit.runs.options import RunOptions
+from acmekit.runs.record import RunRecord
 from acmekit.system.stopping import Stop
 from acmekit.training.weights import HeldVariables
 from acmekit.types import Counts
@@ -81,8 +80,8 @@ def test_reports_of_both_kinds_arrive_whole_and_in_order(plane):
 
 
 def test_the_status_says_which_run_it_is_and_how_many_steps_are_left(plane):
-    identity = Identity.of(RunConfig.read(RunDirectory(FIXTURES / "dqn")))
-    status = messages.RunStatus(identity, identity.steps - 7, {"a1": 5}, {"priority_table": 2.5}, stopped_early=False)
+    record = RunRecord.read(RunDirectory(FIXTURES / "dqn")).shareable()
+    status = messages.RunStatus(record, record.steps - 7, {"a1": 5}, {"priority_table": 2.5}, stopped_early=False)
     plane.send(control.STATUS, status)
     received = plane.receive(control.STATUS)
     assert received == status

@@ -3,12 +3,12 @@
 import pytest
 
 from acmekit import UsageError
-from acmekit.cli.commands.act import HandStartedActor
-from acmekit.cli.layering import make_parser, read_request
+from acmekit.cli.commands.act import read_actor_request
+from acmekit.cli.request import make_parser, read_request
+from acmekit.config import recording
+from acmekit.launch import joining
 from acmekit.launch.control import messages
 from acmekit.launch.runner import prepare
-from acmekit.runs.identity import Identity
-from acmekit.training import recording
 
 TASKS = """
 from acmekit.testing import Corridor
@@ -31,14 +31,14 @@ def join(tmp_path):
     arguments = ["--env-arg=length=3", "--env-arg=port=1", "--env-arg=api_key=hush"]
     request = read_request(make_parser("learn"), ["dqn", f"{tmp_path}/learner/task.py:make", *arguments])
     context = prepare(request.experiment, tmp_path, False, {"launcher": "manual"})
-    config = recording.describe(context)
-    context.directory.write("config", config.to_json())
-    sent = messages.encode(messages.RunStatus(Identity.of(config), 0, {}, {}, False))
+    record = recording.describe(context.experiment, context.options, context.spaces, context.directory)
+    context.directory.write("config", record.to_json())
+    sent = messages.encode(messages.RunStatus(record.shareable(), 0, {}, {}, False))
     assert b"hush" not in sent
 
     def join(*flags, environment="actor/task.py:make"):
-        actor = HandStartedActor(["dqn", f"{tmp_path}/{environment}", *flags])
-        return actor.join(messages.decode_status(sent).identity).experiment.environment_factory.arguments
+        actor = read_actor_request(["dqn", f"{tmp_path}/{environment}", *flags])
+        return joining.join(actor, messages.decode_status(sent).record).experiment.environment_factory.arguments
 
     return join
 

@@ -20,8 +20,8 @@ from nodes import (
 
 from acmekit import RunError, UsageError, replay
 from acmekit.cli import main
+from acmekit.cli.commands.act import read_actor_request
 from acmekit.launch import manual
-from acmekit.launch.control.addresses import AddressResolver
 from acmekit.replay.served.server import MemoryServer
 from acmekit.runs import RunDirectory, channels
 from acmekit.runs.options import RunOptions
@@ -120,7 +120,8 @@ def test_serve_and_act_give_up_on_a_learner_that_never_comes(tmp_path):
     with pytest.raises(RunError, match=r"waited 0\.2 s for `acmekit learn`"):
         manual.serve(RunDirectory(tmp_path), manual.ServeOptions(connect_seconds=0.2), Stop())
     with server_of() as server, pytest.raises(RunError, match=r"waited 0\.2 s for the learner"):
-        manual.act(AddressResolver(120, (server.endpoint.address,)), Stop(), 0, None, connect_seconds=0.2)
+        flags = ["--address", server.endpoint.address, "--connect-seconds", "0.2"]
+        manual.act(read_actor_request(["dqn", MATCH, *flags]), Stop())
 
 
 def test_a_learner_gives_up_on_a_server_that_never_comes(tmp_path):

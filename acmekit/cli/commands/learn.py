@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from acmekit.cli.layering import make_parser
-from acmekit.cli.training import read_training_request, train
+from acmekit.cli.commands.train import read_training_request, train
+from acmekit.cli.request import make_parser
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -12,5 +12,5 @@ def main(arguments: Sequence[str]) -> int:
     request = read_training_request(parser, arguments)
     if request.arguments.out is None:
         parser.error("give --out, the directory that `acmekit serve` was given")
-    options = request.options | {"launcher": "manual"}
+    options = {"launcher": "manual"}
     return train(request.experiment, request.arguments.out, request.arguments.resume, options, **request.own)

@@ -34,7 +34,7 @@ class AddressResolver:
     """Takes the place of `seconds` once the node has lost a connection, if it is given."""
 
     @classmethod
-    def of(cls, options: RunOptions, directory: RunDirectory) -> "AddressResolver":
+    def of(cls, options: RunOptions, directory: RunDirectory | None) -> "AddressResolver":
         """The resolver for the address in the options or, if they have none, for the directory."""
         if options.address:
             return cls(options.connect_seconds or _FIXED_ADDRESS_SECONDS, (options.address,), directory)

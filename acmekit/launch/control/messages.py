@@ -6,7 +6,7 @@ from typing import Any
 
 from acmekit.envs.running_statistics import Statistics
 from acmekit.runs import files, packing
-from acmekit.runs.identity import Identity
+from acmekit.runs.record import RunRecord
 from acmekit.training.weights import HeldVariables, RolloutRequest
 from acmekit.types import Counts, Nest
 
@@ -18,7 +18,8 @@ IDLE = "waiting for the weights of the next rollout"
 class RunStatus:
     """From the learner to the actors: which run this is, and how far."""
 
-    identity: Identity
+    record: RunRecord
+    """The run's `shareable` record, which has no paths and no text arguments."""
     actor_steps: int
     counted: dict[str, int]
     """How many of its steps are in `actor_steps`, by the id of each actor process."""
@@ -30,7 +31,7 @@ class RunStatus:
     @property
     def steps_left(self) -> int:
         """The environment steps that the run still needs."""
-        return 0 if self.stopped_early else max(0, self.identity.steps - self.actor_steps)
+        return 0 if self.stopped_early else max(0, self.record.steps - self.actor_steps)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,8 +77,9 @@ def encode(message: Message) -> bytes:
     if isinstance(message, EvaluationReport):
         note = _note_of(message.weights) | {"evaluation": message.result}
         return packing.pack_with_structure(message.weights.policy, note)
-    note = vars(message) | {"identity": vars(message.identity)} if isinstance(message, RunStatus) else vars(message)
-    return packing.pack_with_structure(None, note)
+    if isinstance(message, RunStatus):
+        return packing.pack_with_structure(None, vars(message) | {"record": message.record.to_json()})
+    return packing.pack_with_structure(None, vars(message))
 
 
 def _note_of(weights: HeldVariables) -> dict[str, object]:
@@ -98,7 +100,7 @@ def decode_weights(content: bytes) -> HeldVariables:
 def decode_status(content: bytes) -> RunStatus:
     """The learner's status."""
     note = packing.unpack_with_structure(content).note
-    return files.from_json(RunStatus, note | {"identity": files.from_json(Identity, note["identity"])})
+    return files.from_json(RunStatus, note | {"record": RunRecord.from_json(note["record"])})
 
 
 def decode_report(content: bytes) -> Report:
