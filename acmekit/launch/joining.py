@@ -16,7 +16,7 @@ from acmekit.runs import RunDirectory
 from acmekit.runs.options import RunOptions
 from acmekit.runs.record import Aspect, RunRecord, short_name
 from acmekit.training import seeds
-from acmekit.training.context import RunContext, num_envs_of
+from acmekit.training.context import RunContext
 from acmekit.training.environments import Prebuilt
 
 _log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ def join(request: ActorRequest, learner: RunRecord, start: int = 0) -> RunContex
 
     directory = request.run or RunDirectory(".")
     saved_spaces = recording.spaces_of(saved) if saved else None
-    own_seeds = seeds.derive(experiment.seed, request.index, num_envs_of(experiment, options), start)
+    own_seeds = seeds.derive(experiment.seed, request.index, options.num_envs or 1, start)
     learner_has_masks = any(specs.UNMASKED in name for name in learner.specs)
     prebuilt = Prebuilt()
     with contextlib.ExitStack() as on_refusal:

@@ -12,12 +12,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from acmekit.config import recording
-from acmekit.distributed.nodes import learner
 from acmekit.errors import RunError, UsageError
 from acmekit.launch import control, joining
 from acmekit.launch.control.addresses import AddressResolver
 from acmekit.launch.control.connection import Connection, while_connected
-from acmekit.launch.nodes import actor, replay
+from acmekit.launch.nodes import actor, learner, replay
 from acmekit.replay.engine import EngineName
 from acmekit.replay.reverb.checkpoints import newest_checkpoint
 from acmekit.replay.served import access
@@ -25,15 +24,15 @@ from acmekit.runs import RunDirectory, channels
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.options import CONNECT_SECONDS, LISTEN_ALL_HELP
 from acmekit.runs.record import RunRecord
-from acmekit.runs.status import Status
+from acmekit.runs.status import Progress
 from acmekit.runs.summary import RunResult, is_finished, read_summary
 from acmekit.settings import setting
 from acmekit.system.logs import logging_to
 from acmekit.system.output import native_output_to
 from acmekit.system.stopping import Stop, Stopped
 from acmekit.system.timers import Interval, Patience
-from acmekit.training import replay_snapshots
 from acmekit.training.context import RunContext
+from acmekit.training.replay_tables import save_snapshot
 
 _log = logging.getLogger(__name__)
 
@@ -86,8 +85,8 @@ def serve(directory: RunDirectory, options: ServeOptions, stop: Stop) -> None:
             time.sleep(_LINGER_SECONDS)
             if stop:  # Last of all, since the actors write for as long as they can.
                 names = [name for name in client.tables() if not name.startswith(channels.PREFIX)]
-                steps = (Status.read(directory) or Status()).actor_steps
-                replay_snapshots.save(context, client, names, steps, is_last=True)
+                steps = (Progress.read(directory) or Progress()).actor_steps
+                save_snapshot(context, client, names, steps, is_last=True)
         stop.check()
 
 

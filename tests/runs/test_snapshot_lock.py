@@ -1,5 +1,6 @@
 """The wait for another process's replay snapshot has a limit."""
 
+import threading
 import time
 
 import pytest
@@ -29,3 +30,20 @@ def test_nobody_waits_long_for_the_snapshot_of_a_frozen_process(tmp_path, monkey
         with pytest.raises(SnapshotLockHeld), files.saving_replay():
             pass
         assert not files.is_saving_replay()
+
+
+def test_a_second_node_waits_for_a_snapshot_that_is_under_way(tmp_path, monkeypatch):
+    monkeypatch.setattr(nodes, "SNAPSHOT_LOCK_SECONDS", 120)
+    files = NodeFiles(RunDirectory(tmp_path))
+    has_entered = threading.Event()
+
+    def save():
+        with files.saving_replay():
+            has_entered.set()
+
+    second = threading.Thread(target=save)
+    with files.saving_replay():
+        second.start()
+        assert not has_entered.wait(0.3)
+    second.join()
+    assert has_entered.is_set() and not files.is_saving_replay()

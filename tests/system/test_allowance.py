@@ -5,7 +5,7 @@ import os
 import pytest
 from helpers import tiny, train
 
-from acmekit.distributed import placement
+from acmekit.launch import placement
 from acmekit.system import allowance
 
 MIB = 2**20

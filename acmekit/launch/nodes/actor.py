@@ -9,7 +9,7 @@ from acmekit.launch.nodes.actor_link import ActorLink
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
 from acmekit.training.on_policy import OnPolicyActor
-from acmekit.training.rollout import RolloutWorker
+from acmekit.training.rollout import LAST_ITEMS_SECONDS, RolloutWorker
 from acmekit.training.weights import HeldVariables
 
 # A message ends a wait at once. Without any, the actor looks this often at whether it should stop.
@@ -18,7 +18,6 @@ _WRITE_SECONDS = 0.005
 # Items are written in chunks, which stay small so that the actor does not run far ahead of a table's limiter.
 _CHUNK_ITEMS = 32
 _CHUNK_SECONDS = 0.01
-LAST_ITEMS_SECONDS = 0.2
 
 _AWAITING_COUNT = "waiting for the learner to count its steps"
 

@@ -5,7 +5,7 @@ import contextlib
 from acmekit.launch import control
 from acmekit.launch.control.connection import Connection
 from acmekit.launch.control.messages import EvaluationReport
-from acmekit.runs.status import Status
+from acmekit.runs.status import Progress
 from acmekit.training import seeds
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
@@ -18,8 +18,8 @@ def evaluate(context: RunContext, connection: Connection) -> None:
     """Tries the weights that the learner asks it to, skipping those that newer ones replace meanwhile."""
     plane = connection.control_plane()
     agent = BoundBuilder(context.experiment, context.spaces)
-    status = Status.read(context.directory) or Status()
-    with contextlib.closing(Evaluator.of(context, agent, seeds.EVALUATOR, status.actor_steps)) as evaluator:
+    progress = Progress.read(context.directory) or Progress()
+    with contextlib.closing(Evaluator.of(context, agent, seeds.EVALUATOR, progress.actor_steps)) as evaluator:
         while True:
             connection.check()
             for weights in plane.poll([control.EVALUATION], _WAIT_SECONDS).values():

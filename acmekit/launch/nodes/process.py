@@ -10,12 +10,11 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from acmekit import privacy
-from acmekit.distributed.nodes import learner
 from acmekit.errors import AcmekitError, EnvironmentExited, FactoryError, UsageError, one_line
 from acmekit.launch import pickling, placement
 from acmekit.launch.control.addresses import AddressResolver
 from acmekit.launch.control.connection import ServedConnection, while_connected
-from acmekit.launch.nodes import actor, evaluator, replay
+from acmekit.launch.nodes import actor, evaluator, learner, replay
 from acmekit.replay.memory.client import TableNeedsReverb
 from acmekit.replay.tables import table_module
 from acmekit.runs import RunDirectory
@@ -110,7 +109,7 @@ def _learn_beside_replay(context: RunContext, stop: Stop) -> None:
         replay.serving_memory(context, tables) as server,
         contextlib.closing(ServedConnection(server.endpoint, stop)) as connection,
     ):
-        learner.learn(context, connection, stop)
+        learner.learn(context, connection, stop, tables)
 
 
 def _serve(context: RunContext, stop: Stop) -> None:
