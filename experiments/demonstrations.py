@@ -32,6 +32,7 @@ def expert_episodes(environment_spec: Any) -> Iterator[list[tuple[Any, Any]]]:
 
 class DQNFromDemonstrations(SecondTableBuilder):
     config_class = DQNConfig
+    wrapped_class = DQNBuilder
 
     def __init__(self, config: DQNConfig | None = None) -> None:
         super().__init__(DQNBuilder(config), name="demonstrations", demonstrations=expert_episodes, share=0.25)

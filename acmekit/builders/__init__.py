@@ -7,9 +7,9 @@ from acmekit.builders.cql import CQLBuilder, CQLConfig
 from acmekit.builders.dqn import DQNBuilder, DQNConfig
 from acmekit.builders.dqn.munchausen import MunchausenBuilder, MunchausenConfig
 from acmekit.builders.dqn.rainbow import RainbowBuilder, RainbowConfig
-from acmekit.builders.hindsight import counting_copies
 from acmekit.builders.impala import IMPALABuilder, IMPALAConfig
 from acmekit.builders.maddpg import MADDPGBuilder, MADDPGConfig
+from acmekit.builders.off_policy import counting_copies
 from acmekit.builders.offline import OfflineBuilder, OfflineConfig
 from acmekit.builders.ppo import PPOBuilder, PPOConfig
 from acmekit.builders.r2d2 import R2D2Builder, R2D2Config
@@ -24,7 +24,8 @@ from acmekit.builders.sac.variants import (
     TQCBuilder,
     TQCConfig,
 )
-from acmekit.builders.wrappers import SecondTableBuilder, WrapperBuilder
+from acmekit.builders.second_table import SecondTableBuilder
+from acmekit.builders.wrappers import WrapperBuilder
 from acmekit.settings import setting
 
 __all__ = [

@@ -4,17 +4,19 @@ import abc
 import functools
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import jax
 import numpy as np
+import yaml
 
 from acmekit import acme_compat, protocols, replay
 from acmekit.actors import Actor
 from acmekit.builders.config import LearnerConfig, NormalisingConfig
 from acmekit.compiling import split_once
 from acmekit.errors import UsageError, one_line
-from acmekit.learners import Learner, Losses, Minibatcher, Part
+from acmekit.learners import Learner, LearnerCore, Losses, Minibatcher, Part
 from acmekit.settings import spelled
 from acmekit.specs import EnvironmentSpec, without_masks
 from acmekit.types import Nest
@@ -45,7 +47,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
     on_policy: bool = False
     """Whether its data must come from the current weights. Acting and learning then take turns.
 
-    Each element that `make_dataset_iterator` reads from the experience table, which must be a queue, is one rollout.
+    The experience table must be a queue. Each super-batch that `make_dataset_iterator` reads from it is one rollout.
     """
     offline: bool = False
     """Whether it learns only from `write_fixed_data`. No actor then trains, and a run is counted in updates."""
@@ -109,14 +111,14 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
         raise UsageError(f"{type(self).__name__} must define make_parts and make_loss, or else make_learner.")
 
     def make_minibatcher(self, networks: NetworksT, environment_spec: EnvironmentSpec) -> Minibatcher | None:
-        """`(parameters, items, key) -> Minibatches`, which runs once on each dataset element and makes its batches.
+        """`(parameters, items, key) -> Minibatches`, which runs once on each super-batch and makes its batches.
 
-        With None, an element is cut into batches of `batch_size` items.
+        With None, a super-batch is cut into batches of `batch_size` items.
         """
         return None
 
     def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
-        """Elements of `batch_size × num_sgd_steps_per_step` items, on one flat axis."""
+        """Super-batches of `batch_size × num_sgd_steps_per_step` items, on one flat axis."""
         size = self.config.batch_size * acme_compat.updates_per_element(self.config)
         return replay.as_client(replay_client).dataset(self.config.replay_table_name, size)
 
@@ -131,6 +133,32 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
         """The shared actor, which runs a `Policy` on the source's weights. Without an adder, it writes nothing."""
         return Actor(random_key, policy, environment_spec, variable_source, adder)
 
+    def make_learner_core(
+        self, random_key: jax.Array, networks: NetworksT, environment_spec: EnvironmentSpec
+    ) -> LearnerCore:
+        """The learner's pure computation, which trains the parts of `make_parts` on the losses of `make_loss`."""
+        parts_key, learner_key = split_once(random_key, 2)
+        try:
+            parts = self.make_parts(parts_key, networks, environment_spec)
+        except KeyError as error:
+            raise UsageError(f"make_parts raised {one_line(error)}{_known_parts(error)}") from error
+
+        normalise_observations = True
+        if isinstance(self.config, NormalisingConfig):
+            normalise_observations = self.config.normalise_observations
+            if not any(part.reward_normaliser for part in parts.values()):
+                normaliser = self.config.reward_normaliser()
+                parts = {name: part._replace(reward_normaliser=normaliser) for name, part in parts.items()}
+        return LearnerCore(
+            learner_key,
+            parts,
+            self.make_loss(networks, environment_spec),
+            self.config.batch_size,
+            minibatches=self.make_minibatcher(networks, environment_spec),
+            normalise_observations=normalise_observations,
+            mixed_precision=_asks_for_mixed_precision(self.config),
+        )
+
     def make_learner(
         self,
         random_key: jax.Array,
@@ -141,29 +169,13 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
         replay_client: replay.ReplayClient | None = None,
         counter: protocols.Counter | None = None,
     ) -> protocols.Learner:
-        """The shared learner, which trains the parts of `make_parts` on the losses of `make_loss`."""
-        parts_key, learner_key = split_once(random_key, 2)
-        try:
-            parts = self.make_parts(parts_key, networks, environment_spec)
-        except KeyError as error:
-            raise UsageError(f"make_parts raised {one_line(error)}{_parts_at(error)}") from error
-        is_normalising = isinstance(self.config, NormalisingConfig)
-        if is_normalising and not any(part.reward_normaliser for part in parts.values()):
-            parts = {
-                name: part._replace(reward_normaliser=self.config.reward_normaliser()) for name, part in parts.items()
-            }
-        return Learner(
-            learner_key,
-            parts,
-            self.make_loss(networks, environment_spec),
+        """The shared learner, which runs `make_learner_core` on the dataset."""
+        return Learner.from_core(
+            self.make_learner_core(random_key, networks, environment_spec),
             dataset,
-            self.config.batch_size,
             update_priorities=self._priority_updater(replay_client),
             logger=logger_fn("learner") if logger_fn else None,
             counter=counter,
-            mixed_precision=_asks_for_mixed_precision(self.config),
-            minibatches=self.make_minibatcher(networks, environment_spec),
-            normalise_observations=not is_normalising or self.config.normalise_observations,
         )
 
     def _priority_updater(
@@ -183,6 +195,13 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
         return acme_compat.extras_spec_of(policy)
 
 
+def read_presets(path: str) -> dict[str, dict[str, object]]:
+    """A built-in agent's presets, from a YAML file under this folder."""
+    # A base loader leaves every value as text, so that the setting's own type decides what `1e-3` or `no` means.
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    return yaml.load((Path(__file__).parent / path).read_text(encoding="utf-8"), loader)
+
+
 def require_precision(config: object, learner: object) -> None:
     """Refuses `mixed_precision` where a builder's own `make_learner` made a learner that ignores it."""
     if _asks_for_mixed_precision(config) and not getattr(learner, "mixed_precision", False):
@@ -197,8 +216,8 @@ def _asks_for_mixed_precision(config: object) -> bool:
     return isinstance(config, LearnerConfig) and config.mixed_precision is True
 
 
-def _parts_at(error: KeyError) -> str:
-    """A line that lists the parts which the failing function held, as an override holds those of `super()`."""
+def _known_parts(error: KeyError) -> str:
+    """A line that lists the parts among the failing function's local variables, such as those of `super()`."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     for held in frame.f_locals.values():
         if isinstance(held, dict) and any(isinstance(value, Part) for value in held.values()):

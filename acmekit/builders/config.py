@@ -1,4 +1,4 @@
-"""The settings that several agents share. A subclass that changes a default keeps the help and the range."""
+"""The bases of agents' configs. A subclass that changes a default keeps the help, the range and the marks."""
 
 import dataclasses
 from typing import Any, Literal
@@ -7,9 +7,10 @@ import optax
 
 from acmekit.errors import UsageError
 from acmekit.learners import RewardNormaliser, adam
-from acmekit.settings import Settings, setting, spelled
+from acmekit.settings import Settings, describe, setting, spelled
 
-MAX_ITEMS_PER_ELEMENT = 2**20
+MAX_SUPER_BATCH_SIZE = 2**20
+MAX_SEQUENCE_LENGTH = 10_000
 MAX_TABLE_SIZE = 2**31 - 1  # Reverb's limit.
 
 
@@ -50,9 +51,9 @@ class LearnerConfig(Settings):
             raise UsageError(
                 f"replay_table_name is empty.\nGive {spelled('replay_table_name')} a name, or leave it out."
             )
-        if (items := self.batch_size * self.num_sgd_steps_per_step) > MAX_ITEMS_PER_ELEMENT:
+        if (items := self.batch_size * self.num_sgd_steps_per_step) > MAX_SUPER_BATCH_SIZE:
             raise UsageError(
-                f"batch_size × num_sgd_steps_per_step is {items:,}, above the limit of {MAX_ITEMS_PER_ELEMENT:,}.\n"
+                f"batch_size × num_sgd_steps_per_step is {items:,}, above the limit of {MAX_SUPER_BATCH_SIZE:,}.\n"
                 f"Lower {spelled('batch_size')} or {spelled('num_sgd_steps_per_step')}."
             )
 
@@ -85,8 +86,22 @@ class LearnerConfig(Settings):
         return 0
 
     def unused_settings(self) -> dict[str, str]:
-        """The settings that have no effect with the others as they are, each with a phrase such as "without noise"."""
-        return {}
+        """The settings whose `needs` or `unless` leaves them no effect, each with a phrase such as "without noise"."""
+        unused = {}
+        for name, field in describe(type(self)).items():
+            needs, unless = field.metadata.get("needs"), field.metadata.get("unless", ())
+            for condition in [unless] if isinstance(unless, str) else unless:
+                value = self._value_of(condition)
+                if value is not None and value is not False:  # A fixed temperature of 0 is set, too.
+                    unused[name] = f"with {condition}"
+            if needs and not self._value_of(needs):
+                unused[name] = f"without {needs}"
+        return unused
+
+    def _value_of(self, condition: str) -> object:
+        """The value of a setting or, for `name=choice`, whether that is its value."""
+        name, _, choice = condition.partition("=")
+        return getattr(self, name) == choice if choice else getattr(self, name)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -105,11 +120,13 @@ class NormalisingConfig(LearnerConfig):
         "auto", "The default networks' torso for images.", stays_with_weights=True, default_networks_only=True
     )
 
-    def settled(self) -> dict[str, object]:
-        """What each setting that was left open comes to. A run records these, so that its later changes keep them."""
+    def resolved_defaults(self) -> dict[str, object]:
+        """The value of each setting whose default depends on others. A run records them, and resuming keeps them."""
         if self.normalise_rewards is not None:
             return {}
         return {"normalise_rewards": not self.relies_on_reward_units()}
+
+    settled = resolved_defaults
 
     def relies_on_reward_units(self) -> bool:
         """Whether a setting has been given that is in the units of the task's rewards, or that converts them."""
@@ -117,7 +134,7 @@ class NormalisingConfig(LearnerConfig):
 
     def reward_normaliser(self) -> RewardNormaliser | None:
         """What to give the `Part` that predicts values."""
-        is_on = self.settled().get("normalise_rewards", self.normalise_rewards)
+        is_on = self.resolved_defaults().get("normalise_rewards", self.normalise_rewards)
         return RewardNormaliser(self.discount) if is_on else None
 
 
@@ -133,10 +150,16 @@ class ReplayConfig(LearnerConfig):
         32.0, "Items sampled for each one inserted. 0 or none lifts the limit.", minimum=0
     )
     samples_per_insert_tolerance_rate: float = setting(
-        0.1, "The limiter's slack, as a share of min_replay_size × samples_per_insert.", minimum=0
+        0.1,
+        "The limiter's slack, as a share of min_replay_size × samples_per_insert.",
+        minimum=0,
+        needs="samples_per_insert",
+        unless="error_buffer",
     )
     error_buffer: float | tuple[float, float] | None = setting(
-        None, "The limiter's slack in samples, or its two bounds, in place of the tolerance rate."
+        None,
+        "The limiter's slack in samples, or its two bounds, in place of the tolerance rate.",
+        needs="samples_per_insert",
     )
 
     def __post_init__(self) -> None:
@@ -162,54 +185,11 @@ class ReplayConfig(LearnerConfig):
             return 1 / num_envs
         return self.samples_per_insert / (self.batch_size * self.steps_per_item())
 
-    def unused_settings(self) -> dict[str, str]:
-        """The limiter's slack, where there is no limit or another setting gives it."""
-        unused = super().unused_settings()
-        if not self.samples_per_insert:
-            unused["samples_per_insert_tolerance_rate"] = unused["error_buffer"] = "without samples_per_insert"
-        elif self.error_buffer is not None:
-            unused["samples_per_insert_tolerance_rate"] = "with error_buffer"
-        return unused
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class QLearningConfig(ReplayConfig, NormalisingConfig):
-    """The settings of prioritised replay, a target network and epsilon-greedy exploration."""
-
-    n_step: int = setting(3, "Environment steps in each return.", minimum=1, maximum=1_000)
-    target_update_period: int = setting(100, "Gradient updates between target copies.", minimum=1)
-    dueling: bool = setting(
-        True, "Split action values into a state value and advantages.", shapes_weights=True, default_networks_only=True
-    )
-    priority_exponent: float = setting(
-        0.6, "Items are drawn by priority to this power; 0 is uniform.", minimum=0, maximum=4
-    )
-    importance_sampling_exponent: float = setting(
-        0.4, "The importance weights' exponent at the start; 0 turns them off.", minimum=0, maximum=1
-    )
-    importance_sampling_anneal_updates: int = setting(
-        100_000,
-        "Gradient updates over which that exponent rises to 1; 0 keeps it fixed.",
-        minimum=0,
-        schedule="updates",
-    )
-    epsilon_start: float = setting(1.0, "The chance of a random action at the start.", minimum=0, maximum=1)
-    epsilon_end: float = setting(0.05, "The chance of a random action after the decay.", minimum=0, maximum=1)
-    epsilon_decay_steps: int = setting(
-        10_000, "Environment steps, over all actors, of the decay.", minimum=0, schedule="steps"
-    )
-    epsilon_per_actor: bool = setting(
-        False, "End each environment of each actor at its own epsilon, from base to base^(1 + alpha)."
-    )
-    epsilon_base: float = setting(0.4, "The largest epsilon under --epsilon-per-actor.", above=0, maximum=1)
-    epsilon_alpha: float = setting(7.0, "The spread of the epsilons under --epsilon-per-actor.", minimum=0)
-    evaluation_epsilon: float = setting(0.0, "The chance of a random action in evaluation.", minimum=0, maximum=1)
-
-    def unused_settings(self) -> dict[str, str]:
-        """The settings of the way of exploring that is not chosen."""
-        unused = super().unused_settings()
-        if self.epsilon_per_actor:
-            unused["epsilon_end"] = "with epsilon_per_actor"
-        else:
-            unused["epsilon_base"] = unused["epsilon_alpha"] = "without epsilon_per_actor"
-        return unused
+def check_sequence_period(period: int | None, most: int, limit: str) -> None:
+    """Refuses a period between sequences that is above `most`, which the message calls `limit`."""
+    if period is not None and period > most:
+        raise UsageError(
+            f"sequence_period ({period:,}) is larger than {limit} ({most:,}), so some steps would never be learned "
+            f"from.\nLower {spelled('sequence_period')}."
+        )

@@ -3,12 +3,12 @@
 import dataclasses
 import logging
 import os
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from acmekit import data, protocols, replay
 from acmekit.adders import BatchAdder, NStepAdder
 from acmekit.builders.base import Builder, NetworksT, PolicyT
-from acmekit.builders.config import MAX_TABLE_SIZE, LearnerConfig, NormalisingConfig
+from acmekit.builders.config import MAX_TABLE_SIZE, NormalisingConfig
 from acmekit.data.layout import locate
 from acmekit.errors import UsageError
 from acmekit.settings import setting
@@ -19,57 +19,20 @@ _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DatasetConfig(LearnerConfig):
-    """A base for the config of an agent that can read a data set."""
-
-    dataset: str | None = setting(None, "Episodes in Minari's format: a directory, or the id of a downloaded data set.")
-
-    def __post_init__(self) -> None:
-        if isinstance(self.dataset, os.PathLike):
-            object.__setattr__(self, "dataset", os.fspath(self.dataset))
-        super().__post_init__()
-        if self.dataset:  # So that the run can be resumed from any directory.
-            object.__setattr__(self, "dataset", str(locate(self.dataset)))
-
-
-def fixed_table(name: str, size: int, signature: Nest) -> "replay.Table":
-    """A table that is filled once, with up to `size` items, and is sampled uniformly without any limit."""
-    if size > MAX_TABLE_SIZE:
-        raise UsageError(
-            f"the data set makes {size:,} items, above the limit of {MAX_TABLE_SIZE:,}.\nUse a part of it."
-        )
-    return replay.Table(
-        name=name,
-        sampler=replay.selectors.Uniform(),
-        remover=replay.selectors.Fifo(),
-        max_size=size,
-        rate_limiter=replay.rate_limiters.MinSize(1),
-        signature=signature,
-    )
-
-
-def load(name: str, adder: protocols.Adder | None, table: str, spec: EnvironmentSpec, extras_spec: Nest) -> None:
-    """Has an agent's own adder write a data set to a table, in place of whatever that held."""
-    if not isinstance(adder, BatchAdder):
-        raise UsageError(f"a {type(adder).__name__} cannot read a data set.\nUse an adder of acmekit.adders.")
-    episodes = data.DataSet(name)
-    _log.info(f"loading {episodes.num_steps:,} steps in {episodes.num_episodes:,} episodes from {episodes.path}")
-    if adder.client.tables()[table].size:
-        adder.client.reset(table)
-    adder.table, adder.more_tables = table, []
-    data.play_into(adder, episodes.episodes(spec), extras_spec)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class OfflineConfig(DatasetConfig, NormalisingConfig):
+class OfflineConfig(NormalisingConfig):
     """The base of an offline agent's config. An item is a transition."""
 
     item_settings: ClassVar = ("dataset",)
     """The settings that are built into stored items."""
 
+    dataset: str | None = setting(None, "Episodes in Minari's format: a directory, or the id of a downloaded data set.")
     batch_size: int = 256
     num_sgd_steps_per_step: int = 10
     hidden_sizes: tuple[int, ...] = (128, 128)
+
+    def __post_init__(self) -> None:
+        locate_dataset(self)
+        super().__post_init__()
 
 
 class OfflineBuilder(Builder[NetworksT, PolicyT]):
@@ -82,11 +45,7 @@ class OfflineBuilder(Builder[NetworksT, PolicyT]):
         self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None
     ) -> list["replay.Table"]:
         """One table that holds the whole data set."""
-        size = 1
-        if self.config.dataset:
-            episodes = data.DataSet(self.config.dataset)
-            episodes.check(environment_spec)
-            size = episodes.num_steps
+        size = open_dataset(self.config.dataset, environment_spec).num_steps if self.config.dataset else 1
         signature = NStepAdder.signature(environment_spec, self.extras_spec(environment_spec, policy))
         return [fixed_table(self.config.replay_table_name, size, signature)]
 
@@ -106,4 +65,48 @@ class OfflineBuilder(Builder[NetworksT, PolicyT]):
         if self.config.dataset:
             adder = self.make_adder(replay_client, environment_spec, policy)
             extras_spec = self.extras_spec(environment_spec, policy)
-            load(self.config.dataset, adder, self.config.replay_table_name, environment_spec, extras_spec)
+            write_dataset(self.config.dataset, adder, self.config.replay_table_name, environment_spec, extras_spec)
+
+
+def locate_dataset(config: Any) -> None:
+    """Makes a new config's `dataset` an absolute path, so that its run can be resumed from any directory."""
+    if config.dataset and isinstance(config.dataset, str | os.PathLike):
+        object.__setattr__(config, "dataset", str(locate(config.dataset)))
+
+
+def open_dataset(name: str, spec: EnvironmentSpec) -> data.DataSet:
+    """The data set, which is refused if it was recorded with other spaces than the environment's."""
+    episodes = data.DataSet(name)
+    episodes.check(spec)
+    return episodes
+
+
+def fixed_table(name: str, size: int, signature: Nest) -> "replay.Table":
+    """A table that is filled once, with up to `size` items, and is sampled uniformly without any limit."""
+    if size > MAX_TABLE_SIZE:
+        raise UsageError(
+            f"the data set makes {size:,} items, above the limit of {MAX_TABLE_SIZE:,}.\nUse a part of it."
+        )
+    return replay.Table(
+        name=name,
+        sampler=replay.selectors.Uniform(),
+        remover=replay.selectors.Fifo(),
+        max_size=size,
+        rate_limiter=replay.rate_limiters.MinSize(1),
+        signature=signature,
+    )
+
+
+def write_dataset(
+    name: str, adder: protocols.Adder | None, table: str, spec: EnvironmentSpec, extras_spec: Nest
+) -> None:
+    """Has an agent's own adder write a data set to a table, in place of whatever that held."""
+    if not isinstance(adder, BatchAdder):
+        raise UsageError(f"a {type(adder).__name__} cannot read a data set.\nUse an adder of acmekit.adders.")
+    episodes = data.DataSet(name)
+    _log.info(f"loading {episodes.num_steps:,} steps in {episodes.num_episodes:,} episodes from {episodes.path}")
+    if adder.client.tables()[table].size:
+        adder.client.reset(table)
+    adder.table = table
+    adder.more_tables = []
+    data.play_into(adder, episodes.episodes(spec), extras_spec)

@@ -1,57 +1,29 @@
-"""What the agents that learn from sequences share."""
+"""What the agents with a network over time share: R2D2, IMPALA and PPO."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from acmekit import replay
-from acmekit.adders import SequenceAdder
+from acmekit import specs
+from acmekit.actors import Policy, PolicyInput, sequence_policy
 from acmekit.compiling import call_once
 from acmekit.errors import UsageError
 from acmekit.learners import Part
-from acmekit.networks import SequenceNetworks
+from acmekit.networks import SequenceNetworks, action_mask, mask_logits, to_bounds
 from acmekit.networks.base import require_output
+from acmekit.networks.distributions import from_logits, num_logits, parameters_of
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import TYPICAL_REWARD, Nest
 
-MAX_SEQUENCE_LENGTH = 10_000
-
-
-class OverlappingSequences:
-    """A base for the config of an agent whose sequences overlap and start with a burn-in.
-
-    It is no dataclass: each config declares these settings itself, with its own defaults, help and order.
-    """
-
-    burn_in_length: int
-    trace_length: int
-    sequence_period: int | None
-
-    @property
-    def sequence_length(self) -> int:
-        """The rows of a sequence: the burn-in, the trace, and the observation after them."""
-        return self.burn_in_length + self.trace_length + 1
-
-    @property
-    def steps_between_sequences(self) -> int:
-        """`sequence_period`, or without one half the trace."""
-        return _period_of(self)
-
-
-def _period_of(config: OverlappingSequences) -> int:
-    return config.sequence_period or max(1, config.trace_length // 2)
-
-
-def require_period(period: int | None, most: int, limit: str) -> None:
-    """Refuses a period between sequences that is above `most`, which the message calls `limit`."""
-    if period is not None and period > most:
-        raise UsageError(
-            f"sequence_period ({period:,}) is larger than {limit} ({most:,}), so some steps would never be learned "
-            "from.\nLower --sequence-period."
-        )
+_LogitsAndValue = tuple[jax.Array, jax.Array]
 
 
 def initial_weights(
-    key: jax.Array, networks: SequenceNetworks, spec: EnvironmentSpec, outputs: list[tuple[int, ...]]
+    key: jax.Array, networks: SequenceNetworks, spec: EnvironmentSpec, output_shapes: list[tuple[int, ...]]
 ) -> Nest:
     """A sequence network's first weights, once the shapes of its outputs have been checked.
 
@@ -59,17 +31,17 @@ def initial_weights(
         key: The random key of the initialisation.
         networks: The network and its initial memory.
         spec: The environment's spec.
-        outputs: The shape of each output, for one step of one environment.
+        output_shapes: The shape of each output, for one step of one environment.
     """
     if not isinstance(networks, SequenceNetworks):
         raise UsageError(f"the networks must be an acmekit.networks.SequenceNetworks, not {networks!r:.80}.")
     inputs, memory = networks.example(spec)
-    expected = [(1, 2, *shape) for shape in outputs] + [leaf.shape for leaf in jax.tree.leaves(memory)]
+    expected = [(1, 2, *shape) for shape in output_shapes] + [leaf.shape for leaf in jax.tree.leaves(memory)]
     require_output(networks.unroll, "unroll", expected, inputs, memory)
     return call_once(networks.unroll.init, key, inputs, memory)
 
 
-def reward_part(networks: SequenceNetworks) -> dict[str, Part]:
+def typical_reward_part(networks: SequenceNetworks) -> dict[str, Part]:
     """The part that holds the typical reward, by name. A feed-forward network needs none.
 
     A recurrent policy sees the previous reward. The typical one stands in when a loaded policy is given none.
@@ -77,7 +49,47 @@ def reward_part(networks: SequenceNetworks) -> dict[str, Part]:
     return {TYPICAL_REWARD: Part(np.float32(0), acts=True)} if networks.is_recurrent else {}
 
 
-def overlapping_adder(replay_client: replay.ReplayClient, config: OverlappingSequences, table: str) -> SequenceAdder:
-    """An adder of sequences with a burn-in, which by default start half a trace apart."""
-    period = _period_of(config)
-    return SequenceAdder(replay_client, config.sequence_length, period, table, lead=config.burn_in_length)
+def actor_critic_policy(
+    networks: SequenceNetworks,
+    spec: EnvironmentSpec,
+    evaluation: bool,
+    records: Literal["logits", "log_prob"],
+    value_in_own_units: Callable[[Nest, jax.Array], jax.Array | None],
+) -> Policy:
+    """The policy of a network that gives logits and a value, and whose weights are the part "network".
+
+    Args:
+        networks: The network and its initial memory.
+        spec: The environment's spec, whose actions decide the kind of distribution.
+        evaluation: Whether to take the distribution's mode, and not a sample.
+        records: The extra from which the loss takes the behaviour policy's probabilities.
+        value_in_own_units: Given the weights and the network's value, returns the value that a loaded policy shows.
+
+    Returns:
+        The policy. Its other extras are "learner_steps" and, for a Box, "unclipped_action".
+    """
+    actions = spec.actions
+    is_box = specs.action_kind(actions) == "Box"
+
+    def choose(outputs: _LogitsAndValue, inputs: PolicyInput, key: jax.Array) -> tuple[jax.Array, dict[str, Nest]]:
+        logits = mask_logits(outputs[0], action_mask(inputs.observation))
+        distribution = from_logits(actions, logits)
+        sample = distribution.mode() if evaluation else distribution.sample(key)
+        extras = {
+            records: logits if records == "logits" else distribution.log_prob(sample),
+            "learner_steps": jnp.full(len(sample), inputs.learner_steps),
+        }
+        if is_box:
+            return to_bounds(actions, sample), extras | {"unclipped_action": sample}
+        return sample, extras
+
+    def named_outputs(params: Nest, outputs: _LogitsAndValue, inputs: PolicyInput) -> dict[str, Nest]:
+        named = parameters_of(actions, mask_logits(outputs[0], action_mask(inputs.observation)))
+        value = value_in_own_units(params, outputs[1])
+        return named if value is None else named | {"value": value}
+
+    shapes = {records: (num_logits(actions),) if records == "logits" else (), "learner_steps": ()}
+    if is_box:
+        shapes["unclipped_action"] = (math.prod(actions.shape),)
+    extras_spec = {name: specs.Array(shape, np.float32) for name, shape in shapes.items()}
+    return sequence_policy(networks, spec, "network", choose, extras_spec, explores=not evaluation, show=named_outputs)

@@ -1,29 +1,21 @@
-"""Builders around other builders."""
+"""A builder around another builder."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar
 
-import dm_env
 import jax
-import numpy as np
 
-from acmekit import acme_compat, protocols, replay, specs
-from acmekit.adders import BatchAdder
+from acmekit import acme_compat, protocols, replay
 from acmekit.builders.base import Builder, NetworksT, PolicyT
-from acmekit.builders.demonstrations import mixed_in
 from acmekit.errors import UsageError
-from acmekit.learners import Losses, Minibatcher, Part
-from acmekit.replay.limiter import RateLimiter
-from acmekit.replay.spec import Selector
+from acmekit.learners import LearnerCore, Losses, Minibatcher, Part
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
-Demonstrations = Callable[[EnvironmentSpec], Iterable[Iterable[tuple[Nest, dm_env.TimeStep]]]]
-"""A function that returns episodes, each a list of `(action, timestep)` pairs whose first action is None."""
-
-_LEARNERS_HOOKS = ("make_parts", "make_loss", "make_minibatcher")
+_CORE_HOOKS = ("make_parts", "make_loss", "make_minibatcher")
+_SENTINEL = object()
 
 
 class _Forwarded:
@@ -38,7 +30,7 @@ class _Forwarded:
 
 
 @contextlib.contextmanager
-def _with_methods(builder: object, methods: Mapping[str, object]) -> Iterator[None]:
+def _patched(builder: object, methods: Mapping[str, object]) -> Iterator[None]:
     """Within the block, a builder has these methods in place of its own."""
     attributes = vars(builder)
     before = {name: attributes[name] for name in methods if name in attributes}
@@ -53,6 +45,9 @@ def _with_methods(builder: object, methods: Mapping[str, object]) -> Iterator[No
 
 class WrapperBuilder(Builder[NetworksT, PolicyT]):
     """A builder that passes every method on to `builder`, and has its config. Override those that you change."""
+
+    wrapped_class: ClassVar[type | None] = None
+    """The agent that a subclass wraps, whose presets it then inherits."""
 
     action_kinds: Any = _Forwarded()
     default_num_envs: Any = _Forwarded()
@@ -72,13 +67,11 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         self.config = acme_compat.config_of(builder)
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
-        """Runs the wrapped builder's check, if it has one."""
         acme_compat.check_environment(self.builder, environment_spec)
 
     def make_replay_tables(
         self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None
     ) -> list["replay.Table"]:
-        """The wrapped builder's tables."""
         return list(acme_compat.make_replay_tables(self.builder, environment_spec, policy))
 
     def make_adder(
@@ -87,40 +80,32 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         environment_spec: EnvironmentSpec | None = None,
         policy: PolicyT | None = None,
     ) -> protocols.Adder | None:
-        """The wrapped builder's adder."""
         return acme_compat.make_adder(self.builder, replay_client, environment_spec, policy)
 
     def write_fixed_data(
         self, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec, policy: PolicyT
     ) -> None:
-        """Has the wrapped builder write its fixed data, if it has any."""
         acme_compat.write_fixed_data(self.builder, replay_client, environment_spec, policy)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> Any:
-        """The wrapped builder's default networks, or None if it makes none."""
         return acme_compat.make_networks(self.builder, environment_spec)
 
     def make_policy(self, networks: NetworksT, environment_spec: EnvironmentSpec, evaluation: bool = False) -> PolicyT:
-        """The wrapped builder's policy."""
         return self.builder.make_policy(networks, environment_spec, evaluation=evaluation)
 
     def make_parts(
         self, random_key: jax.Array, networks: NetworksT, environment_spec: EnvironmentSpec
     ) -> dict[str, Part]:
-        """The wrapped builder's parts."""
         return self.builder.make_parts(random_key, networks, environment_spec)
 
     def make_loss(self, networks: NetworksT, environment_spec: EnvironmentSpec) -> Losses:
-        """The wrapped builder's loss."""
         return self.builder.make_loss(networks, environment_spec)
 
     def make_minibatcher(self, networks: NetworksT, environment_spec: EnvironmentSpec) -> Minibatcher | None:
-        """The wrapped builder's way of making batches, if it has one."""
         make = getattr(self.builder, "make_minibatcher", None)
         return make(networks, environment_spec) if make else None
 
     def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
-        """The wrapped builder's dataset."""
         return self.builder.make_dataset_iterator(replay_client)
 
     def make_actor(
@@ -131,8 +116,14 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         variable_source: protocols.VariableSource | None = None,
         adder: protocols.Adder | None = None,
     ) -> protocols.Actor:
-        """The wrapped builder's actor."""
         return self.builder.make_actor(random_key, policy, environment_spec, variable_source, adder)
+
+    def make_learner_core(
+        self, random_key: jax.Array, networks: NetworksT, environment_spec: EnvironmentSpec
+    ) -> LearnerCore:
+        """The wrapped builder's core, made from this wrapper's parts and losses."""
+        make = functools.partial(self.builder.make_learner_core, random_key, networks, environment_spec)
+        return self._with_own_hooks(make, _CORE_HOOKS, random_key, networks, environment_spec)
 
     def make_learner(
         self,
@@ -144,33 +135,48 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         replay_client: replay.ReplayClient | None = None,
         counter: protocols.Counter | None = None,
     ) -> protocols.Learner:
-        """The wrapped builder's learner, made from this wrapper's parts and losses."""
-        originals = {name: getattr(self.builder, name, None) for name in _LEARNERS_HOOKS}
+        """The wrapped builder's learner, made from this wrapper's core, parts and losses."""
+        arguments = random_key, networks, dataset, logger_fn, environment_spec, replay_client, counter
+        make = functools.partial(self.builder.make_learner, *arguments)
+        return self._with_own_hooks(make, (*_CORE_HOOKS, "make_learner_core"), random_key, networks, environment_spec)
+
+    def _with_own_hooks(
+        self,
+        make: Callable[[], Any],
+        hooks: tuple[str, ...],
+        key: jax.Array,
+        networks: NetworksT,
+        spec: EnvironmentSpec,
+    ) -> Any:
+        """Calls a method of the wrapped builder, which meanwhile has this wrapper's hooks, as if it were a subclass.
+
+        A hook that changes something and is never called is refused.
+        """
+        originals = {name: getattr(self.builder, name, None) for name in hooks}
         called = set()
 
         def call_own(name: str, *arguments: Any, **keywords: Any) -> Any:
             called.add(name)
-            with _with_methods(self.builder, originals):  # This wrapper's hooks call them.
+            with _patched(self.builder, originals):  # This wrapper's hooks call them.
                 return getattr(self, name)(*arguments, **keywords)
 
-        with _with_methods(self.builder, {name: functools.partial(call_own, name) for name in _LEARNERS_HOOKS}):
-            learner = self.builder.make_learner(
-                random_key, networks, dataset, logger_fn, environment_spec, replay_client, counter
-            )
-        for name in _LEARNERS_HOOKS:
-            key = [random_key] if name == "make_parts" else []
-            if name not in called and not self._passes_on(name, *key, networks, environment_spec):
+        with _patched(self.builder, {name: functools.partial(call_own, name) for name in hooks}):
+            made = make()
+        if made is _SENTINEL or "make_learner_core" in called:  # The core has checked its own hooks.
+            return made
+        for name in hooks:
+            arguments = (key, networks, spec) if name in ("make_parts", "make_learner_core") else (networks, spec)
+            if name not in called and not self._passes_through(name, *arguments):
                 raise UsageError(
                     f"{type(self).__name__}'s {name} would be ignored, as the agent that it wraps makes its own "
                     "learner without it.\nOverride make_learner instead."
                 )
-        return learner
+        return made
 
-    def _passes_on(self, hook: str, *arguments: object) -> bool:
+    def _passes_through(self, hook: str, *arguments: object) -> bool:
         """Whether this wrapper's hook returns just what the wrapped builder's gives it."""
-        given = object()
-        with _with_methods(self.builder, {hook: lambda *arguments, **keywords: given}), contextlib.suppress(Exception):
-            return getattr(type(self), hook)(self, *arguments) is given
+        with _patched(self.builder, {hook: lambda *_, **__: _SENTINEL}), contextlib.suppress(Exception):
+            return getattr(type(self), hook)(self, *arguments) is _SENTINEL
         return False
 
     def extras_spec(self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None) -> Nest:
@@ -178,179 +184,3 @@ class WrapperBuilder(Builder[NetworksT, PolicyT]):
         if policy is None or not hasattr(self.builder, "extras_spec"):
             return super().extras_spec(environment_spec, policy)
         return self.builder.extras_spec(environment_spec, policy)
-
-
-class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
-    """A wrapper that adds a table with the first one's signature, and by default mixes its items into every batch.
-
-    Args:
-        builder: The agent.
-        name: The second table's name.
-        max_size: The items that it holds.
-        sampler: Returns its sampler, by default a uniform one. This and `rate_limiter` are functions, as Reverb's
-            objects cannot be pickled or shared.
-        rate_limiter: Returns its rate limiter, by default `MinSize(1)`.
-        demonstrations: Given the environment's spec, returns the episodes that fill the table, each a list of
-            `(action, timestep)` pairs whose first action is None. Without it, the agent's adder feeds both tables.
-        share: The second table's part of a batch.
-        share_iterator: Whether its items replace that part of the agent's batches. Otherwise it has an iterator of
-            its own, with batches of that size, which `wrap_learner` is given.
-    """
-
-    def __init__(
-        self,
-        builder: protocols.Builder,
-        *,
-        name: str = "second_table",
-        max_size: int = 100_000,
-        sampler: Callable[[], Selector] | None = None,
-        rate_limiter: Callable[[], RateLimiter] | None = None,
-        demonstrations: Demonstrations | None = None,
-        share: float = 0.25,
-        share_iterator: bool = True,
-    ) -> None:
-        super().__init__(builder)
-        functions = {"sampler": sampler, "rate_limiter": rate_limiter, "demonstrations": demonstrations}
-        for argument, function in functions.items():
-            if function is not None and not callable(function):
-                raise UsageError(f"{argument} must be a function that returns it.\nPut `lambda:` before it.")
-        if not 0 < share <= 1:
-            raise UsageError(f"share must be above 0 and at most 1, but it is {share}.")
-        if share_iterator and acme_compat.is_on_policy(builder):
-            raise UsageError(
-                f"{type(builder).__name__} is on-policy, so older items cannot be mixed into its batches.\n"
-                "Give share_iterator=False, and read the second table in wrap_learner."
-            )
-        self.name = name
-        self.max_size = max_size
-        self.sampler = sampler
-        self.rate_limiter = rate_limiter
-        self.demonstrations = demonstrations
-        self.share = share
-        self.share_iterator = share_iterator
-
-    def make_replay_tables(
-        self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None
-    ) -> list["replay.Table"]:
-        """The wrapped builder's tables, then the second table."""
-        tables = super().make_replay_tables(environment_spec, policy)
-        second = replay.Table(
-            name=self.name,
-            sampler=self.sampler() if self.sampler else replay.selectors.Uniform(),
-            remover=replay.selectors.Fifo(),
-            max_size=self.max_size,
-            rate_limiter=self.rate_limiter() if self.rate_limiter else replay.rate_limiters.MinSize(1),
-            signature=tables[0].info.signature,
-        )
-        if self.demonstrations and replay.describe(second).has_ratio:
-            raise UsageError("a fixed set of demonstrations cannot keep a ratio.\nGive it a MinSize rate_limiter.")
-        return [*tables, second]
-
-    def make_adder(
-        self,
-        replay_client: replay.ReplayClient,
-        environment_spec: EnvironmentSpec | None = None,
-        policy: PolicyT | None = None,
-    ) -> protocols.Adder | None:
-        """The wrapped builder's adder, which also feeds the second table unless that holds demonstrations."""
-        adder = super().make_adder(replay_client, environment_spec, policy)
-        if not self.demonstrations:
-            self._require_batch_adder(adder).more_tables.append(self.name)
-        return adder
-
-    def _require_batch_adder(self, adder: protocols.Adder | None) -> BatchAdder:
-        if not isinstance(adder, BatchAdder):
-            raise UsageError(f"a {type(adder).__name__} cannot feed a second table.\nUse an adder of acmekit.adders.")
-        return adder
-
-    def _items_per_update(self) -> int:
-        """The second table's items in each gradient update."""
-        return max(1, round(self.share * self.config.batch_size))
-
-    def make_second_iterator(self, replay_client: replay.ReplayClient | None) -> Iterator[replay.ReplaySample]:
-        """Samples of the second table, each with its share of the batches of one dataset element.
-
-        `replay_client` is None if `make_learner` was given none, which only an override can do without.
-        """
-        if acme_compat.batch_size_of(self.config) is None:
-            raise UsageError(f"the config of {type(self.builder).__name__} needs a batch_size, to share it out.")
-        assert replay_client is not None, "the second table is read through the replay client"
-        size = self._items_per_update() * acme_compat.updates_per_element(self.config)
-        return replay.as_client(replay_client).dataset(self.name, size)
-
-    def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
-        """The wrapped builder's dataset, with the second table's items mixed in if `share_iterator` is on."""
-        first = super().make_dataset_iterator(replay_client)
-        return map(self.combine, first, self.make_second_iterator(replay_client)) if self.share_iterator else first
-
-    def combine(self, first: replay.ReplaySample, second: replay.ReplaySample) -> replay.ReplaySample:
-        """Puts the second table's items at the start of each update's batch, with an average importance weight."""
-        return mixed_in(first, second, self.config.batch_size)
-
-    def wrap_learner(
-        self, learner: protocols.Learner, second_iterator: Iterator[replay.ReplaySample], networks: NetworksT
-    ) -> protocols.Learner:
-        """A learner that steps `learner` and reads the second table's iterator. See `LearnerWrapper`.
-
-        A subclass that turns `share_iterator` off must override this.
-        """
-        raise UsageError(f"nothing reads table {self.name!r}.\nOverride wrap_learner, or leave share_iterator on.")
-
-    def make_learner(
-        self,
-        random_key: jax.Array,
-        networks: NetworksT,
-        dataset: Iterator[replay.ReplaySample],
-        logger_fn: protocols.LoggerFactory | None,
-        environment_spec: EnvironmentSpec,
-        replay_client: replay.ReplayClient | None = None,
-        counter: protocols.Counter | None = None,
-    ) -> protocols.Learner:
-        """Writes any demonstrations, then makes the learner. Without `share_iterator`, `wrap_learner` wraps it."""
-        if self.demonstrations:
-            assert replay_client is not None, "the demonstrations are written through the replay client"
-            self._fill(replay.as_client(replay_client), self.demonstrations, networks, environment_spec)
-        learner = super().make_learner(
-            random_key, networks, dataset, logger_fn, environment_spec, replay_client, counter
-        )
-        if self.share_iterator:
-            return learner
-        return self.wrap_learner(learner, self.make_second_iterator(replay_client), networks)
-
-    def _fill(
-        self, client: replay.ReplayClient, demonstrations: Demonstrations, networks: NetworksT, spec: EnvironmentSpec
-    ) -> None:
-        """Writes the demonstrations through the agent's own adder, so that they become its items, with zero extras."""
-        table = client.tables()[self.name]
-        if table.size or client.written[self.name]:  # Replay has kept them from before a restart.
-            return
-        policy = self.make_policy(networks, spec)
-        adder = self._require_batch_adder(super().make_adder(client, spec, policy))
-        extras = specs.zeros(self.extras_spec(spec, policy))
-        adder.table = self.name
-        adder.more_tables = []
-        for episode in demonstrations(specs.without_masks(spec)):
-            for number, (action, timestep) in enumerate(episode):
-                timestep = timestep._replace(observation=_with_masks(spec.observations, timestep.observation))
-                if number == 0:
-                    adder.add_first(timestep)
-                else:
-                    adder.add(action, timestep, extras)
-        adder.reset()
-        if client.written[self.name] < table.min_size:
-            raise UsageError(
-                f"the demonstrations gave {client.written[self.name]:,} items, but table {self.name!r} needs "
-                f"{table.min_size:,}.\nGive more episodes."
-            )
-
-
-def _with_masks(spec: Nest, observation: Nest) -> Nest:
-    """An observation with a mask wherever the spec has one beside it. Where it has none, every action is legal."""
-
-    def masked(node_spec: Nest, node: Nest) -> Nest:
-        if not specs.is_masked(node_spec) or specs.is_masked(node):
-            return node
-        return {specs.MASK: np.ones(node_spec[specs.MASK].shape, np.int8), specs.UNMASKED: node}
-
-    has_masks = specs.without_masks(spec) is not spec
-    return jax.tree.map(masked, spec, observation, is_leaf=specs.is_masked) if has_masks else observation

@@ -1,18 +1,35 @@
-"""Haiku building blocks, and each agent's default networks."""
+"""The Haiku building blocks that agents share. An agent's own networks are in its folder, and are named here too."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from acmekit.networks.base import Network, action_mask, as_network, mask_logits
 from acmekit.networks.distributions import TanhGaussian, from_bounds, to_bounds
-from acmekit.networks.dqn import DQNNetworks, make_dqn_networks
-from acmekit.networks.impala import make_impala_networks
 from acmekit.networks.layers import batch_renorm, dropout, with_weight_noise
-from acmekit.networks.maddpg import MADDPGNetworks, make_maddpg_networks
-from acmekit.networks.ppo import make_ppo_networks
-from acmekit.networks.r2d2 import make_r2d2_networks
 from acmekit.networks.recurrent import SequenceNetworks, StepInputs, lstm, lstm_memory, over_time
-from acmekit.networks.sac import SACNetworks, make_sac_networks
 from acmekit.networks.state import without_state
 from acmekit.networks.torsos import encode, head, mlp, q_head, renormalised_mlp, residual_mlp
 from acmekit.normalisers.observations import normalised
+
+if TYPE_CHECKING:
+    from acmekit.builders.dqn.networks import DQNNetworks, make_dqn_networks
+    from acmekit.builders.impala.networks import make_impala_networks
+    from acmekit.builders.maddpg.networks import MADDPGNetworks, make_maddpg_networks
+    from acmekit.builders.ppo.networks import make_ppo_networks
+    from acmekit.builders.r2d2.networks import make_r2d2_networks
+    from acmekit.builders.sac.networks import SACNetworks, make_sac_networks
+
+_AGENT_BY_NAME = {
+    "DQNNetworks": "dqn",
+    "MADDPGNetworks": "maddpg",
+    "SACNetworks": "sac",
+    "make_dqn_networks": "dqn",
+    "make_impala_networks": "impala",
+    "make_maddpg_networks": "maddpg",
+    "make_ppo_networks": "ppo",
+    "make_r2d2_networks": "r2d2",
+    "make_sac_networks": "sac",
+}
 
 __all__ = [
     "DQNNetworks",
@@ -48,3 +65,10 @@ __all__ = [
     "with_weight_noise",
     "without_state",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, since the agents import this package.
+    if name not in _AGENT_BY_NAME:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"acmekit.builders.{_AGENT_BY_NAME[name]}.networks"), name)

@@ -149,6 +149,8 @@ def _from_flax(module: Any) -> Network:
 
 
 def _hiding_masks(function: Callable[..., Nest]) -> Callable[..., Nest]:
+    """The function, given its observations without the action masks that were added beside them."""
+
     @functools.wraps(function)
     def call(*arguments: Nest, **options: object) -> Nest:
         return function(*specs.without_masks(arguments), **options)

@@ -59,17 +59,14 @@ class Categoricals(NamedTuple):
         ends = np.cumsum(self.spec.num_values)[:-1]
         return [jax.nn.log_softmax(part) for part in jnp.split(self.logits, ends, axis=-1)]
 
-    def _best(self, scores: list[jax.Array]) -> jax.Array:
-        choices = jnp.stack([jnp.argmax(each, axis=-1) for each in scores], axis=-1)
-        return choices.reshape(self.logits.shape[:-1] + self.spec.shape).astype(jnp.int32)
-
     def sample(self, key: jax.Array) -> jax.Array:
         """A random category for each choice, in the shape of the spec."""
         return self._replace(logits=self.logits + jax.random.gumbel(key, self.logits.shape)).mode()
 
     def mode(self) -> jax.Array:
         """The likeliest category of each choice, in the shape of the spec."""
-        return self._best(self._log_probs())
+        choices = jnp.stack([jnp.argmax(log_probs, axis=-1) for log_probs in self._log_probs()], axis=-1)
+        return choices.reshape(self.logits.shape[:-1] + self.spec.shape).astype(jnp.int32)
 
     def log_prob(self, sample: jax.Array) -> jax.Array:
         """The log-probability of a sample, summed over its choices."""
@@ -146,7 +143,8 @@ def from_logits(spec: specs.Array, logits: jax.Array) -> Categoricals | Gaussian
     if specs.action_kind(spec) != "Box":
         return Categoricals(logits, spec)
     mean, log_std = jnp.split(logits, 2, axis=-1)
-    return Gaussian(mean, 3 * jnp.tanh((log_std + 2) / 3) - 2)  # From −5 to 1. Past a clip it would stay for good.
+    # Squashed into −5 to 1. A clip has no gradient beyond its bounds, so the deviation could never come back.
+    return Gaussian(mean, 3 * jnp.tanh((log_std + 2) / 3) - 2)
 
 
 def parameters_of(spec: specs.Array, logits: jax.Array) -> dict[str, jax.Array]:

@@ -1,4 +1,4 @@
-"""Which observations are images, and the convolutions for them. A CNN takes `[batch, height, width, channels]`."""
+"""The convolutions for observations that are images. A CNN takes `[batch, height, width, channels]`."""
 
 import haiku as hk
 import jax
@@ -9,36 +9,14 @@ from acmekit import specs
 _SMALLEST_IMAGE = 8
 _LARGEST_BOARD = 16
 _SMALLEST_NATURE_IMAGE = 36
-_MOST_PLACES = 256  # In the last feature map. The first hidden layer has weights for each.
-
-
-def image_axes(spec: specs.Array) -> tuple[int, int] | None:
-    """The axes of an observation's height and width, or None if it is no image.
-
-    An image has two axes, or three with the channels at either end, or four with a stack of frames at either end.
-    """
-    shape = spec.shape
-    smallest = _SMALLEST_IMAGE
-    if len(shape) == 2:
-        height = 0
-        if spec.dtype.itemsize > 1:  # A small array of floats is more likely a table, with units for each column.
-            smallest = _SMALLEST_NATURE_IMAGE
-    elif len(shape) == 4 and shape[2] < smallest:
-        height = 0
-    elif len(shape) in (3, 4):
-        first, middle, last = shape[-3:]
-        has_channels_first = first != middle and (middle == last or first < last)
-        height = len(shape) - 2 if has_channels_first else len(shape) - 3
-    else:
-        return None
-    return (height, height + 1) if min(shape[height : height + 2]) >= smallest else None
+_MAX_FEATURE_MAP_AREA = 256  # Of the last one. The first hidden layer has weights for each of its positions.
 
 
 def image_features(spec: specs.Array, leaf: jax.Array, cnn: str) -> jax.Array:
     """A batch of observations after the CNN named `cnn`, or as it is if they are no images."""
     if cnn != "auto":
         return _named_cnn(spec, leaf, cnn)
-    axes = image_axes(spec)
+    axes = specs.image_axes(spec)
     if axes is None:
         return leaf
     image = jnp.moveaxis(leaf, [1 + axis for axis in axes], [1, 2])
@@ -64,7 +42,7 @@ def fitted_cnn(image: jax.Array) -> jax.Array:
         image = jax.nn.relu(hk.Conv2D(16, 3, padding="VALID")(image))
     else:
         image = nature_cnn(image)
-    while image.shape[1] * image.shape[2] > _MOST_PLACES:
+    while image.shape[1] * image.shape[2] > _MAX_FEATURE_MAP_AREA:
         image = jax.nn.relu(hk.Conv2D(max(32, image.shape[3]), 3, 2, padding="SAME")(image))
     return image
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 _MOMENTUM = 0.99
 _EPSILON = 1e-3
 _WARM_UP_BATCHES = 100_000
-_MOST_RATIO = 3.0
-_MOST_SHIFT = 5.0
+_MAX_RATIO = 3.0
+_MAX_SHIFT = 5.0
 
 
 def network_key(key: jax.Array) -> jax.Array:
@@ -77,7 +77,7 @@ class _BatchRenorm(hk.Module):
         hk.set_state("batches", batches + 1)
 
         is_warm = batches >= _WARM_UP_BATCHES
-        ratio = jnp.where(is_warm, jnp.clip(deviation / running_deviation, 1 / _MOST_RATIO, _MOST_RATIO), 1.0)
-        shift = jnp.where(is_warm, jnp.clip((mean - running_mean) / running_deviation, -_MOST_SHIFT, _MOST_SHIFT), 0.0)
+        ratio = jnp.where(is_warm, jnp.clip(deviation / running_deviation, 1 / _MAX_RATIO, _MAX_RATIO), 1.0)
+        shift = jnp.where(is_warm, jnp.clip((mean - running_mean) / running_deviation, -_MAX_SHIFT, _MAX_SHIFT), 0.0)
         ratio, shift = jax.lax.stop_gradient((ratio, shift))
         return centred * (scale * ratio / deviation) + (scale * shift + offset)

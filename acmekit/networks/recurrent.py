@@ -62,13 +62,16 @@ class SequenceNetworks(Networks):
             (outputs, _), params = self.unroll.train(params, key, inputs, memory, *flags)
             return outputs, params
 
-        def step(carried: tuple[Nest, Nest], row: tuple[jax.Array, StepInputs, jax.Array]) -> tuple[Nest, Nest]:
-            (params, memory), (key, seen, is_first) = carried, row
+        def step(carry: tuple[Nest, Nest], time_step: tuple[jax.Array, StepInputs, jax.Array]) -> tuple[Nest, Nest]:
+            params, memory = carry
+            step_key, step_inputs, is_first = time_step
             memory = jax.tree.map(lambda new, old: where_rows(is_first, new, old), self.initial_memory, memory)
-            (outputs, memory), params = self.unroll.train(params, key, jax.tree.map(lambda x: x[None], seen), memory)
+            sequence_of_one = jax.tree.map(lambda leaf: leaf[None], step_inputs)
+            (outputs, memory), params = self.unroll.train(params, step_key, sequence_of_one, memory)
             return (params, memory), jax.tree.map(lambda leaf: leaf[0], outputs)
 
-        (params, _), outputs = jax.lax.scan(step, (params, memory), (jax.random.split(key, len(first)), inputs, first))
+        keys = jax.random.split(key, len(first))
+        (params, _), outputs = jax.lax.scan(step, (params, memory), (keys, inputs, first))
         return outputs, params
 
     def example(self, spec: specs.EnvironmentSpec) -> tuple[StepInputs, Nest]:
@@ -96,8 +99,8 @@ def _over_two_axes(function: Callable[..., Nest], arguments: Nest) -> Nest:
     return jax.tree.map(lambda leaf: leaf.reshape(*leading, *leaf.shape[1:]), outputs)
 
 
-def _swapped(nest: Nest) -> Nest:
-    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), nest)
+def _swapped(tree: Nest) -> Nest:
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), tree)
 
 
 def with_history(spec: specs.Array, features: jax.Array, inputs: StepInputs) -> jax.Array:
@@ -131,8 +134,10 @@ def lstm(
     size = memory.shape[-1] // 2
     weights = hk.get_parameter("lstm", (size, 4 * size), init=hk.initializers.VarianceScaling())
 
-    def step(memory: jax.Array, row: tuple[jax.Array, jax.Array, jax.Array | None]) -> tuple[jax.Array, jax.Array]:
-        from_input, is_active, is_first = row
+    def step(
+        memory: jax.Array, time_step: tuple[jax.Array, jax.Array, jax.Array | None]
+    ) -> tuple[jax.Array, jax.Array]:
+        from_input, is_active, is_first = time_step
         if is_first is not None:
             memory = where_rows(is_first, 0.0, memory)
         hidden, cell = jnp.split(memory, 2, axis=-1)

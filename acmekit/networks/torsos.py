@@ -17,13 +17,13 @@ _RESIDUAL_EXPANSION = 4
 
 
 def encode(spec: Nest, observation: Nest, cnn: str = "nature", normalise: bool = False, path: str = "") -> jax.Array:
-    """Any nest of observations as one float32 vector: categories one-hot, images through a CNN, the rest flat.
+    """Any pytree of observations as one float32 vector: categories one-hot, images through a CNN, the rest flat.
 
     Args:
         spec: The spec of one observation.
         observation: Each leaf `[batch, ...]`.
         cnn: The torso for images: "auto", which suits any size and layout, "nature" or "resnet".
-        normalise: Whether amounts go through `normalised`. Otherwise only bytes are scaled, by their spec's maximum.
+        normalise: Whether Box values go through `normalised`. Otherwise only bytes are scaled, by their maximum.
         path: For `normalised`, where these lie in the environment's observation if they are only a part of it.
 
     Returns:
@@ -48,9 +48,9 @@ def _one_hot(spec: specs.Array, leaf: jax.Array) -> jax.Array:
     if isinstance(spec, specs.DiscreteArray):
         return jax.nn.one_hot(leaf, spec.num_values)
     sizes = spec.num_values.ravel()
-    place = np.repeat(np.arange(sizes.size), sizes)
+    choice = np.repeat(np.arange(sizes.size), sizes)
     value = np.concatenate([np.arange(size) for size in sizes])
-    return (leaf.reshape(len(leaf), -1)[:, place] == value).astype(jnp.float32)
+    return (leaf.reshape(len(leaf), -1)[:, choice] == value).astype(jnp.float32)
 
 
 def mlp(
@@ -73,9 +73,10 @@ def mlp(
         noise_scale: Above 0, the layers are noisy ones with this initial scale. See `with_weight_noise`.
     """
     for size in sizes:
-        bound = features.shape[-1] ** -0.5  # PyTorch's start, for which published learning rates were tuned.
-        start = hk.initializers.RandomUniform(-bound, bound)
-        features = with_weight_noise(features, hk.Linear(size, w_init=start, b_init=start)(features), noise_scale)
+        bound = features.shape[-1] ** -0.5  # PyTorch's initialisation, for which published learning rates were tuned.
+        initializer = hk.initializers.RandomUniform(-bound, bound)
+        outputs = hk.Linear(size, w_init=initializer, b_init=initializer)(features)
+        features = with_weight_noise(features, outputs, noise_scale)
         features = dropout(features, dropout_rate)
         if layer_norm:
             features = _layer_norm(features)
@@ -97,11 +98,11 @@ def renormalised_mlp(features: jax.Array, sizes: Sequence[int], is_training: boo
 
 def residual_mlp(features: jax.Array, width: int, blocks: int) -> jax.Array:
     """SimBa's hidden layers (Lee et al., 2025): a linear layer, pre-norm residual blocks, and a last layer norm."""
-    start = hk.initializers.VarianceScaling(2.0)
+    initializer = hk.initializers.VarianceScaling(2.0)
     features = hk.Linear(width, w_init=hk.initializers.VarianceScaling(1.0, "fan_avg"))(features)
     for _ in range(blocks):
-        inner = jax.nn.relu(hk.Linear(_RESIDUAL_EXPANSION * width, w_init=start)(_layer_norm(features)))
-        features = features + hk.Linear(width, w_init=start)(inner)
+        inner = jax.nn.relu(hk.Linear(_RESIDUAL_EXPANSION * width, w_init=initializer)(_layer_norm(features)))
+        features = features + hk.Linear(width, w_init=initializer)(inner)
     return _layer_norm(features)
 
 

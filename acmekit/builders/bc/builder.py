@@ -63,7 +63,7 @@ class BCBuilder(OfflineBuilder[Network, Policy]):
         def logits(params: Nest, inputs: PolicyInput) -> jax.Array:
             return mask_logits(network.apply(params["policy"], inputs.observation), action_mask(inputs.observation))
 
-        def outputs(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
+        def named_outputs(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
             return parameters_of(spec, logits(params, inputs))
 
         def step(params: Nest, state: Nest, inputs: PolicyInput, key: jax.Array) -> PolicyOutput:
@@ -71,7 +71,7 @@ class BCBuilder(OfflineBuilder[Network, Policy]):
             action = distribution.mode() if evaluation else distribution.sample(key)
             return PolicyOutput(to_bounds(spec, action) if specs.action_kind(spec) == "Box" else action)
 
-        return Policy(step, outputs=outputs)
+        return Policy(step, outputs=named_outputs)
 
     def make_parts(
         self, random_key: jax.Array, networks: Network, environment_spec: EnvironmentSpec
@@ -88,10 +88,10 @@ class BCBuilder(OfflineBuilder[Network, Policy]):
 
         def loss(parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
             observation, action = batch.data.observation, batch.data.action
-            logits, with_new_state = network.train(parameters.online["policy"], key, observation)
+            logits, trained = network.train(parameters.online["policy"], key, observation)
             policy = from_logits(spec, mask_logits(logits, action_mask(observation)))
             log_prob = policy.log_prob(from_bounds(spec, action) if specs.action_kind(spec) == "Box" else action)
             metrics = {"entropy": policy.entropy()}
-            return LossOutput(-log_prob.mean(), metrics, statistics=new_state("policy", with_new_state))
+            return LossOutput(-log_prob.mean(), metrics, statistics=new_state("policy", trained))
 
         return loss

@@ -10,11 +10,12 @@ from acmekit.actors import Policy
 from acmekit.builders.cql.config import CQLConfig
 from acmekit.builders.cql.loss import with_cloning, with_discrete_penalty, with_sampled_penalty
 from acmekit.builders.dqn import DQNBuilder
+from acmekit.builders.dqn.loss import DQNLoss
+from acmekit.builders.dqn.networks import q_network
 from acmekit.builders.offline import OfflineBuilder
 from acmekit.builders.sac import SACBuilder
-from acmekit.learners import Loss, Losses, Part
-from acmekit.learners.parts import PartNames
-from acmekit.networks import as_network
+from acmekit.builders.sac.loss import SACLosses
+from acmekit.learners import Losses, Part
 from acmekit.specs import EnvironmentSpec
 
 
@@ -54,16 +55,14 @@ class CQLBuilder(OfflineBuilder[Any, Policy]):
 
     def make_loss(self, networks: Any, environment_spec: EnvironmentSpec) -> Losses:
         """The online agent's losses, with the penalty added to that of the values and, with a Box, cloning."""
-        agent = self._online_agent(environment_spec)
-        plain: Any = agent.make_loss(networks, environment_spec)
-        if isinstance(agent, DQNBuilder):
-            return with_discrete_penalty(plain, as_network(getattr(networks, "q", networks)), self.config)
+        config, spec = self.config, environment_spec
+        if specs.action_kind(spec.actions) != "Box":
+            network = q_network(networks)
+            return with_discrete_penalty(DQNLoss(network, config.for_dqn()), network, config)
+        soft = SACLosses(networks, config.for_sac(), spec)
         # The penalty sharpens the values and so the policy, whose entropy would then weigh on every target.
-        without_entropy = SACBuilder(dataclasses.replace(agent.config, entropy_coefficient=0.0))
-        hard: Any = without_entropy.make_loss(networks, environment_spec)
-        policy_parts = ("policy", "log_temperature")
-        by_part: dict[PartNames, Loss] = {
-            "critic": with_sampled_penalty(hard["critic"], networks, self.config, environment_spec),
-            policy_parts: with_cloning(plain[policy_parts], networks, self.config, environment_spec),
+        hard = SACLosses(networks, dataclasses.replace(config.for_sac(), entropy_coefficient=0.0), spec)
+        return {
+            "critic": with_sampled_penalty(hard.critic_loss, networks, config, spec),
+            ("policy", "log_temperature"): with_cloning(soft.policy_loss, networks, config, spec),
         }
-        return by_part

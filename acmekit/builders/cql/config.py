@@ -37,16 +37,19 @@ class CQLConfig(OfflineConfig):
         maximum=100,
     )
 
-    def _shared(self) -> dict[str, Any]:
-        shared = {field.name: getattr(self, field.name) for field in dataclasses.fields(NormalisingConfig)}
-        return (
-            shared | self.settled() | {"layer_norm": self.layer_norm, "n_step": 1, "importance_sampling_exponent": 0.0}
-        )
+    def _shared_settings(self) -> dict[str, Any]:
+        """What DQN and SAC both take from these settings. The data set's transitions are of one step, and uniform."""
+        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(NormalisingConfig)}
+        settings.update(self.resolved_defaults())
+        settings.update(layer_norm=self.layer_norm, n_step=1, importance_sampling_exponent=0.0)
+        return settings
 
     def for_dqn(self) -> DQNConfig:
         """The settings of the double Q-learning to which the penalty is added."""
-        return DQNConfig(**self._shared(), target_update_period=self.target_update_period)
+        return DQNConfig(**self._shared_settings(), target_update_period=self.target_update_period)
 
     def for_sac(self) -> SACConfig:
         """The settings of the soft actor-critic to which the penalty is added."""
-        return SACConfig(**self._shared(), tau=self.tau, entropy_coefficient=self.entropy_coefficient, random_steps=0)
+        return SACConfig(
+            **self._shared_settings(), tau=self.tau, entropy_coefficient=self.entropy_coefficient, random_steps=0
+        )

@@ -5,15 +5,15 @@ from typing import Any, ClassVar, Literal
 
 import optax
 
-from acmekit.builders.config import QLearningConfig
-from acmekit.builders.demonstrations import DemonstrationsConfig
-from acmekit.builders.hindsight import HindsightConfig
+from acmekit.adders.hindsight import copies_per_step
+from acmekit.builders.config import NormalisingConfig, ReplayConfig
+from acmekit.builders.offline import locate_dataset
 from acmekit.errors import UsageError
 from acmekit.settings import setting, spelled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DQNConfig(DemonstrationsConfig, HindsightConfig, QLearningConfig):
+class DQNConfig(ReplayConfig, NormalisingConfig):
     """DQN's settings. An item is an n-step transition."""
 
     item_settings: ClassVar = (
@@ -26,40 +26,98 @@ class DQNConfig(DemonstrationsConfig, HindsightConfig, QLearningConfig):
     )
     """The settings that are built into stored items."""
 
+    # Targets
+    n_step: int = setting(3, "Environment steps in each return.", minimum=1, maximum=1_000)
+    max_abs_reward: float | None = setting(None, "Clip each stored reward to this. Scores stay unclipped.", above=0)
+    target_update_period: int = setting(100, "Gradient updates between target copies.", minimum=1)
+    double_q: bool = setting(
+        True, "The online network picks the next action, and the target network values it.", unless="munchausen"
+    )
+
+    # Optimisation
     num_sgd_steps_per_step: int = 8
     max_gradient_norm: float | None = 10.0
-    double_q: bool = setting(True, "The online network picks the next action, and the target network values it.")
+    adam_eps: float = setting(1e-8, "Adam's ε.", above=0)
+    huber_loss_parameter: float = setting(
+        1.0, "The error beyond which the loss is linear.", above=0, unless="value_head=categorical"
+    )
+
+    # Exploration
+    epsilon_start: float = setting(1.0, "The chance of a random action at the start.", minimum=0, maximum=1)
+    epsilon_end: float = setting(
+        0.05, "The chance of a random action after the decay.", minimum=0, maximum=1, unless="epsilon_per_actor"
+    )
+    epsilon_decay_steps: int = setting(
+        10_000, "Environment steps, over all actors, of the decay.", minimum=0, schedule="steps"
+    )
+    epsilon_max_repeat: int = setting(
+        1, "In training, a random action lasts up to this many steps (εz-greedy).", minimum=1, maximum=10_000
+    )
+    evaluation_epsilon: float = setting(0.0, "The chance of a random action in evaluation.", minimum=0, maximum=1)
+
+    # The default network
     layer_norm: bool = setting(
         True, "Normalise the default network's hidden layers.", shapes_weights=True, default_networks_only=True
+    )
+    dueling: bool = setting(
+        True, "Split action values into a state value and advantages.", shapes_weights=True, default_networks_only=True
     )
     dueling_streams: bool = setting(
         False,
         "A dueling head's value and advantages each have their own last layer.",
+        needs="dueling",
         shapes_weights=True,
         default_networks_only=True,
     )
-    adam_eps: float = setting(1e-8, "Adam's ε.", above=0)
-    huber_loss_parameter: float = setting(1.0, "The error beyond which the loss is linear.", above=0)
-    max_abs_reward: float | None = setting(None, "Clip each stored reward to this. Scores stay unclipped.", above=0)
+
+    # Prioritised replay (Schaul et al., 2016)
+    priority_exponent: float = setting(
+        0.6, "Items are drawn by priority to this power; 0 is uniform.", minimum=0, maximum=4
+    )
+    importance_sampling_exponent: float = setting(
+        0.4, "The importance weights' exponent at the start; 0 turns them off.", minimum=0, maximum=1
+    )
+    importance_sampling_anneal_updates: int = setting(
+        100_000,
+        "Gradient updates over which that exponent rises to 1; 0 keeps it fixed.",
+        minimum=0,
+        schedule="updates",
+    )
+
+    # Ape-X (Horgan et al., 2018)
     actor_priorities: bool = setting(False, "Actors give new items their error as priority, not the highest so far.")
+    epsilon_per_actor: bool = setting(
+        False, "End each environment of each actor at its own epsilon, from base to base^(1 + alpha)."
+    )
+    epsilon_base: float = setting(
+        0.4, "The largest epsilon under --epsilon-per-actor.", above=0, maximum=1, needs="epsilon_per_actor"
+    )
+    epsilon_alpha: float = setting(
+        7.0, "The spread of the epsilons under --epsilon-per-actor.", minimum=0, needs="epsilon_per_actor"
+    )
+
+    # C51 (Bellemare et al., 2017) and QR-DQN (Dabney et al., 2018)
     value_head: Literal["mean", "categorical", "quantile"] = setting(
         "mean",
         "What the network predicts of each action's return: its mean, or its distribution as in C51 or QR-DQN.",
         shapes_weights=True,
     )
     num_atoms: int = setting(
-        51, "The atoms or quantiles of that distribution.", minimum=2, maximum=1_000, shapes_weights=True
+        51,
+        "The atoms or quantiles of that distribution.",
+        minimum=2,
+        maximum=1_000,
+        unless="value_head=mean",
+        shapes_weights=True,
     )
     return_bounds: tuple[float, float] | None = setting(
         None,
         "The lowest and highest atom of a categorical head. With none, they suit the normalised rewards.",
+        needs="value_head=categorical",
         shapes_weights=True,
     )
-    munchausen: bool = setting(
-        False, "Learn a soft policy's values, with its log-probability added to the reward.", shapes_weights=True
-    )
-    munchausen_alpha: float = setting(0.9, "The weight of that log-probability.", minimum=0, maximum=1)
-    munchausen_temperature: float = setting(0.03, "That policy's temperature.", above=0)
+
+    # Noisy nets (Fortunato et al., 2018)
     noisy_nets: bool = setting(
         False,
         "The default network's linear layers have learned noise, which explores.",
@@ -67,13 +125,40 @@ class DQNConfig(DemonstrationsConfig, HindsightConfig, QLearningConfig):
         default_networks_only=True,
     )
     initial_noise_scale: float = setting(
-        0.1, "The size of that noise at the start.", above=0, default_networks_only=True
+        0.1, "The size of that noise at the start.", above=0, needs="noisy_nets", default_networks_only=True
     )
-    epsilon_max_repeat: int = setting(
-        1, "In training, a random action lasts up to this many steps (εz-greedy).", minimum=1, maximum=10_000
+
+    # Munchausen (Vieillard et al., 2020)
+    munchausen: bool = setting(
+        False, "Learn a soft policy's values, with its log-probability added to the reward.", shapes_weights=True
+    )
+    munchausen_alpha: float = setting(
+        0.9, "The weight of that log-probability.", minimum=0, maximum=1, needs="munchausen"
+    )
+    munchausen_temperature: float = setting(0.03, "That policy's temperature.", above=0, needs="munchausen")
+
+    # Hindsight experience replay (Andrychowicz et al., 2017)
+    hindsight: bool = setting(False, "On a goal environment, also store each step with goals that were achieved.")
+    hindsight_strategy: Literal["future", "final", "episode"] = setting(
+        "future", "Those goals come from later in the episode, from its end, or from anywhere in it.", needs="hindsight"
+    )
+    hindsight_goals: int = setting(
+        4,
+        "New goals for each step. With final there is one.",
+        minimum=1,
+        maximum=100,
+        needs="hindsight",
+        unless="hindsight_strategy=final",
+    )
+
+    # Demonstrations
+    dataset: str | None = setting(None, "Episodes in Minari's format: a directory, or the id of a downloaded data set.")
+    dataset_share: float = setting(
+        0.25, "The share of each batch that comes from --dataset.", above=0, maximum=1, needs="dataset"
     )
 
     def __post_init__(self) -> None:
+        locate_dataset(self)
         super().__post_init__()
         if self.return_bounds and self.return_bounds[0] >= self.return_bounds[1]:
             raise UsageError(
@@ -81,9 +166,19 @@ class DQNConfig(DemonstrationsConfig, HindsightConfig, QLearningConfig):
                 f"Give {spelled('return_bounds')} the lowest discounted return of the task, then the highest."
             )
 
+    @property
+    def items_per_step(self) -> int:
+        """The items that are stored for each real step. `replay.ratio_limiter` reads it."""
+        return copies_per_step(self.hindsight_strategy, self.hindsight_goals) if self.hindsight else 1
+
     def optimizer(self, learning_rate: float | None = None, **options: Any) -> optax.GradientTransformation:
         """Adam with this config's ε, decay and gradient limit."""
-        return super().optimizer(learning_rate, **{"eps": self.adam_eps, **options})
+        options.setdefault("eps", self.adam_eps)
+        return super().optimizer(learning_rate, **options)
+
+    def relies_on_reward_units(self) -> bool:
+        """Whether rewards are clipped, or the returns' bounds are given."""
+        return self.max_abs_reward is not None or self.return_bounds is not None
 
     def algorithm_name(self) -> str:
         """The published algorithm that these settings make, or those that they mix."""
@@ -96,26 +191,3 @@ class DQNConfig(DemonstrationsConfig, HindsightConfig, QLearningConfig):
             "NoisyNet": self.noisy_nets and not is_rainbow,
         }
         return "+".join(name for name, is_on in chosen.items() if is_on) or "DQN"
-
-    def relies_on_reward_units(self) -> bool:
-        """Whether rewards are clipped, or the returns' bounds are given."""
-        return self.max_abs_reward is not None or self.return_bounds is not None
-
-    def unused_settings(self) -> dict[str, str]:
-        """The settings that have no effect with the others as they are, each with a phrase that says why."""
-        unused = super().unused_settings()
-        if self.value_head == "mean":
-            unused["num_atoms"] = "without a categorical or quantile value_head"
-        if self.value_head != "categorical":
-            unused["return_bounds"] = "without a categorical value_head"
-        if self.value_head == "categorical":
-            unused["huber_loss_parameter"] = "with a categorical value_head"
-        if self.munchausen:
-            unused["double_q"] = "with munchausen"
-        if not self.munchausen:
-            unused |= dict.fromkeys(["munchausen_alpha", "munchausen_temperature"], "without munchausen")
-        if not self.noisy_nets:
-            unused["initial_noise_scale"] = "without noisy_nets"
-        if not self.dueling:
-            unused["dueling_streams"] = "without dueling"
-        return unused

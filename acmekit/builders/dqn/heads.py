@@ -1,4 +1,4 @@
-"""What DQN's network predicts of each action's return, and the loss of each such prediction."""
+"""What DQN's network predicts of each action's return, and the loss of each kind of prediction."""
 
 import functools
 from collections.abc import Callable
@@ -9,24 +9,31 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from acmekit import losses
 from acmekit.builders.dqn.config import DQNConfig
+from acmekit.losses.distributional import categorical_loss, quantile_loss
 
 _PUBLISHED_BOUND = 10.0  # For rewards of ±1 that are rare, as in Atari.
 _WIDEST_BOUND = 100.0
 
-Unscale = Callable[[jax.Array], jax.Array]
+Unnormalise = Callable[[jax.Array], jax.Array]
+"""Gives normalised returns the task's own units."""
 
 
-class Step(NamedTuple):
-    """A batch of transitions, as a head's loss takes them."""
+class Backup(NamedTuple):
+    """A batch of Bellman backups, which move the prediction for `a_tm1` to `r_t + discount_t × policy_t · target_t`."""
 
-    taken_tm1: jax.Array
+    online_tm1: jax.Array
+    """The online network's outputs at the transitions' starts, `[batch, actions, *shape]`."""
+    a_tm1: jax.Array
     """The actions taken, one-hot, `[batch, actions]`."""
     r_t: jax.Array
     discount_t: jax.Array
     policy_t: jax.Array
     """The probability of each next action, `[batch, actions]`."""
+    target_t: jax.Array
+    """The target network's outputs at the transitions' ends, `[batch, actions, *shape]`."""
+    td_errors: jax.Array
+    """The errors of the mean returns, `[batch]`."""
 
 
 class ItemLosses(NamedTuple):
@@ -41,14 +48,14 @@ class Head(Protocol):
 
     shape: tuple[int, ...]
 
-    def values(self, outputs: jax.Array) -> jax.Array:
+    def q_values(self, outputs: jax.Array) -> jax.Array:
         """The mean returns, `[batch, actions]`."""
 
-    def distribution(self, outputs: jax.Array, unscale: Unscale) -> dict[str, jax.Array]:
-        """What a loaded policy shows of the returns' distribution. `unscale` gives returns the task's units."""
+    def distribution(self, outputs: jax.Array, unnormalise: Unnormalise) -> dict[str, jax.Array]:
+        """What a loaded policy shows of the returns' distribution, by name."""
 
-    def item_losses(self, outputs_tm1: jax.Array, outputs_t: jax.Array, step: Step, errors: jax.Array) -> ItemLosses:
-        """The losses of the online outputs against the target's. `errors` are those of the mean returns."""
+    def losses(self, backup: Backup) -> ItemLosses:
+        """The losses of the online network's outputs against the target's."""
 
 
 class MeanHead:
@@ -58,63 +65,57 @@ class MeanHead:
         self.shape: tuple[int, ...] = ()
         self._delta = config.huber_loss_parameter
 
-    def values(self, outputs: jax.Array) -> jax.Array:
-        """The outputs themselves."""
+    def q_values(self, outputs: jax.Array) -> jax.Array:
         return outputs
 
-    def distribution(self, outputs: jax.Array, unscale: Unscale) -> dict[str, jax.Array]:
-        """Nothing."""
+    def distribution(self, outputs: jax.Array, unnormalise: Unnormalise) -> dict[str, jax.Array]:
         return {}
 
-    def item_losses(self, outputs_tm1: jax.Array, outputs_t: jax.Array, step: Step, errors: jax.Array) -> ItemLosses:
-        """The errors' Huber loss. The priority is their size."""
-        return ItemLosses(optax.huber_loss(errors, delta=self._delta), jnp.abs(errors))
+    def losses(self, backup: Backup) -> ItemLosses:
+        return ItemLosses(optax.huber_loss(backup.td_errors, delta=self._delta), jnp.abs(backup.td_errors))
 
 
 class CategoricalHead:
-    """Logits of evenly spaced returns (Bellemare et al., 2017)."""
+    """Logits of evenly spaced returns (Bellemare et al., 2017). The loss is also the priority, as in Rainbow."""
 
     def __init__(self, config: DQNConfig) -> None:
         self.shape: tuple[int, ...] = (config.num_atoms,)
-        self.atoms = np.linspace(*_return_bounds(config), config.num_atoms, dtype=np.float32)
+        self._atoms = np.linspace(*_return_bounds(config), config.num_atoms, dtype=np.float32)
 
-    def values(self, outputs: jax.Array) -> jax.Array:
-        """The mean of each distribution."""
-        return jnp.sum(jax.nn.softmax(outputs) * self.atoms, axis=-1)
+    def q_values(self, outputs: jax.Array) -> jax.Array:
+        return jnp.sum(jax.nn.softmax(outputs) * self._atoms, axis=-1)
 
-    def distribution(self, outputs: jax.Array, unscale: Unscale) -> dict[str, jax.Array]:
-        """The "atoms", `[batch, atoms]`, and each action's "probabilities" of them."""
-        atoms = jnp.broadcast_to(self.atoms, (len(outputs), len(self.atoms)))
-        return {"atoms": unscale(atoms), "probabilities": jax.nn.softmax(outputs)}
+    def distribution(self, outputs: jax.Array, unnormalise: Unnormalise) -> dict[str, jax.Array]:
+        atoms = jnp.broadcast_to(self._atoms, (len(outputs), len(self._atoms)))
+        return {"atoms": unnormalise(atoms), "probabilities": jax.nn.softmax(outputs)}
 
-    def item_losses(self, outputs_tm1: jax.Array, outputs_t: jax.Array, step: Step, errors: jax.Array) -> ItemLosses:
-        """The divergence from the projected target, which is also the priority, as in Rainbow."""
-        logits_tm1 = _over_actions(step.taken_tm1, outputs_tm1)
-        probabilities_t = _over_actions(step.policy_t, jax.nn.softmax(outputs_t))
-        loss = jax.vmap(losses.distributional.categorical_loss, in_axes=(0, None, 0, 0, 0))
-        divergences = loss(logits_tm1, jnp.asarray(self.atoms), step.r_t, step.discount_t, probabilities_t)
+    def losses(self, backup: Backup) -> ItemLosses:
+        logits_tm1 = _average_over_actions(backup.a_tm1, backup.online_tm1)
+        probabilities_t = _average_over_actions(backup.policy_t, jax.nn.softmax(backup.target_t))
+        batched_loss = jax.vmap(categorical_loss, in_axes=(0, None, 0, 0, 0))
+        divergences = batched_loss(logits_tm1, jnp.asarray(self._atoms), backup.r_t, backup.discount_t, probabilities_t)
         return ItemLosses(divergences, jnp.abs(divergences))  # Rounding can leave one just below zero.
 
 
 class QuantileHead:
-    """Quantiles of the return (Dabney et al., 2018)."""
+    """Quantiles of the return, with the quantile Huber loss (Dabney et al., 2018)."""
 
     def __init__(self, config: DQNConfig) -> None:
         self.shape: tuple[int, ...] = (config.num_atoms,)
-        self._loss = functools.partial(losses.distributional.quantile_loss, kappa=config.huber_loss_parameter)
+        self._kappa = config.huber_loss_parameter
 
-    def values(self, outputs: jax.Array) -> jax.Array:
-        """The mean of each action's quantiles."""
+    def q_values(self, outputs: jax.Array) -> jax.Array:
         return outputs.mean(-1)
 
-    def distribution(self, outputs: jax.Array, unscale: Unscale) -> dict[str, jax.Array]:
-        """Each action's "quantiles"."""
-        return {"quantiles": unscale(outputs)}
+    def distribution(self, outputs: jax.Array, unnormalise: Unnormalise) -> dict[str, jax.Array]:
+        return {"quantiles": unnormalise(outputs)}
 
-    def item_losses(self, outputs_tm1: jax.Array, outputs_t: jax.Array, step: Step, errors: jax.Array) -> ItemLosses:
-        """The quantile Huber loss. The priority is the size of the mean's error."""
-        targets = step.r_t[:, None] + step.discount_t[:, None] * _over_actions(step.policy_t, outputs_t)
-        return ItemLosses(jax.vmap(self._loss)(_over_actions(step.taken_tm1, outputs_tm1), targets), jnp.abs(errors))
+    def losses(self, backup: Backup) -> ItemLosses:
+        quantiles_t = _average_over_actions(backup.policy_t, backup.target_t)
+        targets = backup.r_t[:, None] + backup.discount_t[:, None] * quantiles_t
+        quantiles_tm1 = _average_over_actions(backup.a_tm1, backup.online_tm1)
+        batched_loss = jax.vmap(functools.partial(quantile_loss, kappa=self._kappa))
+        return ItemLosses(batched_loss(quantiles_tm1, targets), jnp.abs(backup.td_errors))
 
 
 def make_head(config: DQNConfig) -> Head:
@@ -126,9 +127,9 @@ def make_head(config: DQNConfig) -> Head:
     return MeanHead(config)
 
 
-def _over_actions(weights: jax.Array, outputs: jax.Array) -> jax.Array:
-    """The outputs, `[batch, actions, atoms]`, averaged with these weights, `[batch, actions]`."""
-    return jnp.sum(weights[..., None] * outputs, axis=1)
+def _average_over_actions(probabilities: jax.Array, outputs: jax.Array) -> jax.Array:
+    """The outputs, `[batch, actions, atoms]`, averaged with these probabilities, `[batch, actions]`."""
+    return jnp.sum(probabilities[..., None] * outputs, axis=1)
 
 
 def _return_bounds(config: DQNConfig) -> tuple[float, float]:
@@ -137,5 +138,6 @@ def _return_bounds(config: DQNConfig) -> tuple[float, float]:
         return config.return_bounds
     bound = _PUBLISHED_BOUND
     if config.reward_normaliser():
-        bound = max(bound, 1 / max(1 - config.discount**config.n_step, 1 / _WIDEST_BOUND))
+        horizon = 1 / max(1 - config.discount**config.n_step, 1 / _WIDEST_BOUND)
+        bound = max(bound, horizon)
     return -bound, bound

@@ -2,9 +2,9 @@
 
 import dataclasses
 
+from acmekit.builders.base import read_presets
 from acmekit.builders.dqn.builder import DQNBuilder
 from acmekit.builders.dqn.config import DQNConfig
-from acmekit.builders.preset_files import read_presets
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

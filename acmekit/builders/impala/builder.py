@@ -3,21 +3,19 @@
 from collections.abc import Callable, Sequence
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from acmekit import replay, specs
-from acmekit.actors import Policy, PolicyInput, sequence_policy
+from acmekit import replay
+from acmekit.actors import Policy
 from acmekit.adders import SequenceAdder
-from acmekit.builders.base import Builder
+from acmekit.builders.base import Builder, read_presets
 from acmekit.builders.impala.config import IMPALAConfig
 from acmekit.builders.impala.loss import make_loss
-from acmekit.builders.preset_files import read_presets
-from acmekit.builders.sequences import initial_weights, reward_part
+from acmekit.builders.impala.networks import make_impala_networks
+from acmekit.builders.sequences import actor_critic_policy, initial_weights, typical_reward_part
 from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part
-from acmekit.networks import SequenceNetworks, action_mask, make_impala_networks, mask_logits
-from acmekit.networks.distributions import check_actions, from_logits, num_logits, parameters_of, to_bounds
+from acmekit.networks import SequenceNetworks
+from acmekit.networks.distributions import check_actions, num_logits
 from acmekit.normalisers.rewards import in_own_units
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
@@ -102,32 +100,11 @@ class IMPALABuilder(Builder[SequenceNetworks, Policy]):
         self, networks: SequenceNetworks, environment_spec: EnvironmentSpec, evaluation: bool = False
     ) -> Policy:
         """Samples of the policy or, in evaluation, its mode. It records the logits, which V-trace needs."""
-        spec = environment_spec.actions
-        is_box = specs.action_kind(spec) == "Box"
-        size = num_logits(spec)
 
-        def choose(
-            outputs: tuple[jax.Array, jax.Array], inputs: PolicyInput, key: jax.Array
-        ) -> tuple[jax.Array, dict[str, Nest]]:
-            logits = mask_logits(outputs[0], action_mask(inputs.observation))
-            distribution = from_logits(spec, logits)
-            sample = distribution.mode() if evaluation else distribution.sample(key)
-            extras = {"logits": logits, "learner_steps": jnp.full(len(logits), inputs.learner_steps)}
-            if is_box:
-                return to_bounds(spec, sample), extras | {"unclipped_action": sample}
-            return sample, extras
+        def value_in_own_units(params: Nest, value: jax.Array) -> jax.Array:
+            return in_own_units(params, value / self.config.reward_scale, self.config.discount)
 
-        def show(params: Nest, outputs: tuple[jax.Array, jax.Array], inputs: PolicyInput) -> dict[str, Nest]:
-            logits = mask_logits(outputs[0], action_mask(inputs.observation))
-            value = in_own_units(params, outputs[1] / self.config.reward_scale, self.config.discount)
-            return parameters_of(spec, logits) | {"value": value}
-
-        extras_spec = {"logits": specs.Array((size,), np.float32), "learner_steps": specs.Array((), np.float32)}
-        if is_box:
-            extras_spec["unclipped_action"] = specs.Array((size // 2,), np.float32)
-        return sequence_policy(
-            networks, environment_spec, "network", choose, extras_spec, explores=not evaluation, show=show
-        )
+        return actor_critic_policy(networks, environment_spec, evaluation, "logits", value_in_own_units)
 
     def make_parts(
         self, random_key: jax.Array, networks: SequenceNetworks, environment_spec: EnvironmentSpec
@@ -138,7 +115,7 @@ class IMPALABuilder(Builder[SequenceNetworks, Policy]):
         params = initial_weights(random_key, networks, environment_spec, [logits_shape, ()])
         optimizer = config.optimizer(b1=config.adam_momentum_decay, b2=config.adam_variance_decay, eps=config.adam_eps)
         network = Part(params, optimizer, acts=True, reward_normaliser=config.reward_normaliser())
-        return {"network": network, **reward_part(networks)}
+        return {"network": network, **typical_reward_part(networks)}
 
     def make_loss(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> Losses:
         """V-trace's policy and value losses, less an entropy bonus."""

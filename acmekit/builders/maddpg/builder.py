@@ -8,18 +8,16 @@ import numpy as np
 from acmekit import replay, specs
 from acmekit.actors import Policy
 from acmekit.adders import JointNStepAdder, SequenceAdder
-from acmekit.builders.base import Builder
+from acmekit.builders.base import Builder, read_presets
 from acmekit.builders.maddpg.config import MADDPGConfig
 from acmekit.builders.maddpg.loss import MADDPGLosses
+from acmekit.builders.maddpg.networks import MADDPGNetworks, action_size, critic_view, make_maddpg_networks
 from acmekit.builders.maddpg.policy import fingerprint_size, make_policy
-from acmekit.builders.preset_files import read_presets
-from acmekit.builders.sequences import overlapping_adder
 from acmekit.compiling import call_once
 from acmekit.errors import UsageError
 from acmekit.learners import Losses, Part
-from acmekit.networks import MADDPGNetworks, Network, action_mask, make_maddpg_networks
+from acmekit.networks import Network, action_mask
 from acmekit.networks.base import check_action_mask
-from acmekit.networks.maddpg import action_size, critic_view
 from acmekit.settings import spelled
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import CORE_STATE, Nest
@@ -97,25 +95,24 @@ class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
         config = self.config
         is_recurrent = config.recurrent if policy is None else CORE_STATE in policy.extras_spec
         if is_recurrent:
-            return overlapping_adder(replay_client, config, config.replay_table_name)
+            return SequenceAdder(
+                replay_client,
+                length=config.sequence_length,
+                period=config.steps_between_sequences,
+                table=config.replay_table_name,
+                lead=config.burn_in_length,
+            )
         return JointNStepAdder(replay_client, config.n_step, config.discount, config.replay_table_name)
-
-    def _critic(self, environment_spec: EnvironmentSpec) -> str:
-        """The kind of view that the critics have; see `critic_view`."""
-        if self.config.independent_critics:
-            return "independent"
-        return "state" if self.config.use_state else "joint"
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> MADDPGNetworks:
         """The default policy and critic of each group."""
         config = self.config
-        critic = self._critic(environment_spec)
         lstm_size = config.lstm_size if config.recurrent else None
         return make_maddpg_networks(
             environment_spec,
             config.hidden_sizes,
             lstm_size,
-            critic,
+            config.critic_view,
             config.policy_activation,
             cnn=config.cnn,
             normalise=config.normalise_observations,
@@ -133,7 +130,7 @@ class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
         """The parts "policies" and "critics", each by group and with slowly moving targets."""
         config = self.config
         groups = specs.groups(environment_spec)
-        kind = self._critic(environment_spec)
+        kind = config.critic_view
         num_critics = 2 if config.twin_critics else 1
         joint_action_size = sum(group.size * action_size(group.action) for group in groups.values())
         # The example inputs are one time step of a batch of two.
@@ -183,4 +180,5 @@ class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
 
     def make_loss(self, networks: MADDPGNetworks, environment_spec: EnvironmentSpec) -> Losses:
         """One loss for the critics, then one for the policies."""
-        return MADDPGLosses(networks, self.config, environment_spec, self._critic(environment_spec)).by_part()
+        losses = MADDPGLosses(networks, self.config, environment_spec)
+        return {"critics": losses.critic_loss, "policies": losses.policy_loss}

@@ -3,34 +3,41 @@
 import dataclasses
 from typing import Literal
 
-from acmekit.builders.config import NormalisingConfig, ReplayConfig
-from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH, OverlappingSequences, require_period
+from acmekit.builders.config import MAX_SEQUENCE_LENGTH, NormalisingConfig, ReplayConfig, check_sequence_period
 from acmekit.errors import UsageError
 from acmekit.settings import setting, spelled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MADDPGConfig(ReplayConfig, NormalisingConfig, OverlappingSequences):
+class MADDPGConfig(ReplayConfig, NormalisingConfig):
     """MADDPG's settings. An item holds every agent: one transition or, with recurrent actors, one sequence."""
 
+    # Optimisation
     batch_size: int = 128
     num_sgd_steps_per_step: int = 8
-    learning_rate: float = 3e-3
-    max_gradient_norm: float | None = 1.0
-    discount: float = 0.95
     samples_per_insert: float | None = 16.0
+    learning_rate: float = 3e-3
     policy_learning_rate: float = setting(1e-3, "The policies' learning rate; learning_rate is the critics'.", above=0)
+    max_gradient_norm: float | None = 1.0
+
+    # Targets
+    discount: float = 0.95
     n_step: int = setting(1, "Environment steps in each return.", minimum=1, maximum=1_000)
     tau: float = setting(0.02, "The online weights' share in each target update.", above=0, maximum=1)
     reward_scale: float = setting(1.0, "Multiplies rewards in the loss.", above=0)
+
+    # The policies
     logit_penalty: float = setting(1e-3, "The weight of the policies' squared outputs in their loss.", minimum=0)
+    gumbel_temperature: float = setting(1.0, "The softness of a discrete action's gradient.", above=0)
     policy_activation: Literal["relu", "leaky_relu", "elu", "tanh"] = setting(
         "relu",
         "The default policies' activation. A policy whose ReLUs have all died ignores its observation.",
         shapes_weights=True,
         default_networks_only=True,
     )
-    gumbel_temperature: float = setting(1.0, "The softness of a discrete action's gradient.", above=0)
+    share_weights: bool = setting(False, "Agents of one group share their networks.", shapes_weights=True)
+
+    # Exploration
     exploration_start: float = setting(
         1.0,
         "The first exploration level: the chance of a random choice, or a Box's noise in half ranges.",
@@ -41,19 +48,14 @@ class MADDPGConfig(ReplayConfig, NormalisingConfig, OverlappingSequences):
     exploration_decay_steps: int = setting(
         10_000, "Environment steps, over all actors, of the decay.", minimum=0, schedule="steps"
     )
-    share_weights: bool = setting(False, "Agents of one group share their networks.", shapes_weights=True)
+
+    # What the critics see
     own_agent_first: bool = setting(
         False,
         "A critic sees its own agent before the rest of its group, so what a shared one learns serves them all.",
         shapes_weights=True,
+        unless="independent_critics",
     )
-    twin_critics: bool = setting(
-        False, "Two critics for each agent, with the smaller target value (MATD3).", shapes_weights=True
-    )
-    policy_delay: int = setting(
-        1, "Gradient updates of the critics for each of the policies (MATD3).", minimum=1, maximum=1_000
-    )
-    target_noise: float = setting(0.0, "Noise on the target policies' Box actions, in half ranges (MATD3).", minimum=0)
     independent_critics: bool = setting(
         False, "Each critic sees only its own agent, as a baseline.", shapes_weights=True
     )
@@ -63,9 +65,26 @@ class MADDPGConfig(ReplayConfig, NormalisingConfig, OverlappingSequences):
     fingerprint: bool = setting(
         False, "Store the learner step and exploration level, and show them to the networks.", shapes_weights=True
     )
+
+    # MATD3 (Ackermann et al., 2019)
+    twin_critics: bool = setting(
+        False, "Two critics for each agent, with the smaller target value (MATD3).", shapes_weights=True
+    )
+    policy_delay: int = setting(
+        1, "Gradient updates of the critics for each of the policies (MATD3).", minimum=1, maximum=1_000
+    )
+    target_noise: float = setting(0.0, "Noise on the target policies' Box actions, in half ranges (MATD3).", minimum=0)
+
+    # Memory
     recurrent: bool = setting(False, "Give the default networks an LSTM, and store sequences.", shapes_weights=True)
     lstm_size: int = setting(
-        32, "Units of that LSTM.", minimum=1, maximum=2**14, shapes_weights=True, default_networks_only=True
+        32,
+        "Units of that LSTM.",
+        minimum=1,
+        maximum=2**14,
+        shapes_weights=True,
+        default_networks_only=True,
+        needs="recurrent",
     )
     burn_in_length: int = setting(
         5,
@@ -78,19 +97,36 @@ class MADDPGConfig(ReplayConfig, NormalisingConfig, OverlappingSequences):
     )
     sequence_period: int | None = setting(None, "Steps between sequences. With none, half the trace.", minimum=1)
 
-    @property
-    def item_settings(self) -> tuple[str, ...]:
-        """The settings that are built into stored items."""
-        return ("burn_in_length", "trace_length") if self.recurrent else ("discount", "n_step")
-
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_period(self.sequence_period, self.trace_length, "trace_length")
+        check_sequence_period(self.sequence_period, self.trace_length, "trace_length")
         if self.use_state and self.independent_critics:
             raise UsageError(
                 "independent critics do not see the state.\n"
                 f"Drop {spelled('use_state')} or {spelled('independent_critics')}."
             )
+
+    @property
+    def item_settings(self) -> tuple[str, ...]:
+        """The settings that are built into stored items."""
+        return ("burn_in_length", "trace_length") if self.recurrent else ("discount", "n_step")
+
+    @property
+    def sequence_length(self) -> int:
+        """The time steps of a sequence: the burn-in, the trace, and the observation after them."""
+        return self.burn_in_length + self.trace_length + 1
+
+    @property
+    def steps_between_sequences(self) -> int:
+        """`sequence_period`, or without one half the trace."""
+        return self.sequence_period or max(1, self.trace_length // 2)
+
+    @property
+    def critic_view(self) -> str:
+        """What the critics see: "independent", "state" or "joint". See `networks.critic_view`."""
+        if self.independent_critics:
+            return "independent"
+        return "state" if self.use_state else "joint"
 
     def algorithm_name(self) -> str:
         """The published algorithm that these settings make."""
@@ -103,14 +139,4 @@ class MADDPGConfig(ReplayConfig, NormalisingConfig, OverlappingSequences):
         return self.reward_scale != 1
 
     def steps_per_item(self) -> int:
-        """The environment steps from one item to the next."""
         return self.steps_between_sequences if self.recurrent else 1
-
-    def unused_settings(self) -> dict[str, str]:
-        """The settings that have no effect with the others as they are, each with a phrase that says why."""
-        unused = super().unused_settings()
-        if not self.recurrent:
-            unused["lstm_size"] = "without recurrent"
-        if self.independent_critics:
-            unused["own_agent_first"] = "with independent_critics"
-        return unused

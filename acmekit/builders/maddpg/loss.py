@@ -1,4 +1,4 @@
-"""MADDPG's losses over its networks. Arrays are `[time, batch, agent, ...]`; a transition is one time step."""
+"""MADDPG's losses and their terms. Arrays are `[time, batch, agent, ...]`; a transition is one time step."""
 
 import functools
 from typing import NamedTuple
@@ -7,21 +7,21 @@ import jax
 import jax.numpy as jnp
 from acme.types import Transition
 
-from acmekit import losses, specs
+from acmekit import specs
 from acmekit.builders.maddpg.config import MADDPGConfig
-from acmekit.learners.parts import Loss
-from acmekit.learners.sequences import keep, time_major
-from acmekit.networks.base import sample_or_train
-from acmekit.networks.distributions import from_bounds
-from acmekit.networks.layers import network_key
-from acmekit.networks.maddpg import (
+from acmekit.builders.maddpg.networks import (
     GroupOutputs,
     MADDPGNetworks,
     contexts,
     critic_view,
     group_outputs,
-    with_members_state,
+    with_agents_state,
 )
+from acmekit.losses import masked_mean, n_step_returns
+from acmekit.losses.sequences import time_major, zero_unless
+from acmekit.networks.base import sample_or_train
+from acmekit.networks.distributions import from_bounds
+from acmekit.networks.layers import network_key
 from acmekit.networks.state import new_state
 from acmekit.types import Batch, LossOutput, Nest, Parameters, Sequence
 
@@ -38,12 +38,13 @@ class _NetworkInputs(NamedTuple):
 class _Experience(NamedTuple):
     """A batch of items, in one form for transitions and sequences. `trained` is `acted` outside the burn-in."""
 
-    before: _NetworkInputs
-    after: _NetworkInputs
-    """It may start with further rows, which a recurrent network needs to have seen."""
-    actions: dict[str, jax.Array]
-    reward: jax.Array
-    discount: jax.Array
+    inputs_tm1: _NetworkInputs
+    inputs_t: _NetworkInputs
+    """It may start with further time steps, which a recurrent network needs to have seen."""
+    a_tm1: dict[str, jax.Array]
+    """By group: one-hot, or flat and within ±1."""
+    r_t: jax.Array
+    discount_t: jax.Array
     acted: jax.Array
     trained: jax.Array
 
@@ -55,45 +56,37 @@ class MADDPGLosses:
         networks: Each group's policy and critic.
         config: MADDPG's settings.
         spec: The multi-agent environment's spec.
-        critic: The kind of view that critics have; see `critic_view`.
     """
 
-    def __init__(
-        self, networks: MADDPGNetworks, config: MADDPGConfig, spec: specs.EnvironmentSpec, critic: str
-    ) -> None:
+    def __init__(self, networks: MADDPGNetworks, config: MADDPGConfig, spec: specs.EnvironmentSpec) -> None:
         self._networks = networks
         self._config = config
-        self._critic = critic
         self._groups = specs.groups(spec)
-
-    def by_part(self) -> dict[str, Loss]:
-        """Each loss by the name of the part that it trains, in the order in which they are applied."""
-        return {"critics": self.critic_loss, "policies": self.policy_loss}
 
     def critic_loss(self, parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
         """The squared error of each agent's critics against its n-step return under the target policies."""
         config = self._config
         data = self._experience(batch.data)
-        a_t = self._target_actions(parameters.target["policies"], data.after, key)
+        a_t = self._target_actions(parameters.target["policies"], data.inputs_t, key)
         online_key, target_key = jax.random.split(network_key(key))
-        twin_values, _ = self._values(parameters.target["critics"], target_key, data.after, a_t)
-        v_t = twin_values.min(0)[-len(data.reward) :]
-        returns = functools.partial(losses.n_step_returns, n=config.n_step)
+        twin_values, _ = self._values(parameters.target["critics"], target_key, data.inputs_t, a_t)
+        v_t = twin_values.min(0)[-len(data.r_t) :]
+        returns = functools.partial(n_step_returns, n=config.n_step)
         over_batch = jax.vmap(returns, in_axes=1, out_axes=1)
         over_agents = jax.vmap(over_batch, in_axes=2, out_axes=2)
-        targets = over_agents(config.reward_scale * data.reward, config.discount * data.discount, v_t, data.acted)
-        q_tm1, with_new_state = self._values(
-            parameters.online["critics"], online_key, data.before, data.actions, is_training=True
+        targets = over_agents(config.reward_scale * data.r_t, config.discount * data.discount_t, v_t, data.acted)
+        q_tm1, new_weights = self._values(
+            parameters.online["critics"], online_key, data.inputs_tm1, data.a_tm1, is_training=True
         )
         squared = jnp.where(data.trained, jax.lax.stop_gradient(targets) - q_tm1, 0.0) ** 2
-        loss = losses.masked_mean(0.5 * squared.sum(0), data.trained)
-        metrics = {"q": losses.masked_mean(q_tm1[0], data.trained)}
-        return LossOutput(loss, metrics, statistics=new_state("critics", with_new_state))
+        loss = masked_mean(0.5 * squared.sum(0), data.trained)
+        metrics = {"q": masked_mean(q_tm1[0], data.trained)}
+        return LossOutput(loss, metrics, statistics=new_state("critics", new_weights))
 
     def policy_loss(self, parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
         """The mean of the agents' policy losses."""
-        agent_losses, with_new_state = self.agent_losses(parameters, batch, key)
-        return LossOutput(agent_losses.mean(), statistics=new_state("policies", with_new_state))
+        agent_losses, new_weights = self.agent_losses(parameters, batch, key)
+        return LossOutput(agent_losses.mean(), statistics=new_state("policies", new_weights))
 
     def agent_losses(self, parameters: Parameters, batch: Batch, key: jax.Array) -> tuple[jax.Array, Nest]:
         """Each agent's policy loss, `[agent]`, and the policies' weights with their new state.
@@ -103,41 +96,41 @@ class MADDPGLosses:
         data = self._experience(batch.data)
         fresh = {}
         penalties = []
-        with_new_state = {}
+        new_weights = {}
         for (name, group), subkey in zip(self._groups.items(), jax.random.split(key, len(self._groups)), strict=True):
-            outputs, logits, _, with_new_state[name] = self._outputs(
-                parameters.online["policies"], subkey, data.before, name, is_training=True
+            outputs, logits, _, new_weights[name] = self._outputs(
+                parameters.online["policies"], subkey, data.inputs_tm1, name, is_training=True
             )
             if group.is_discrete:
-                fresh[name] = losses.maddpg.gumbel_softmax(subkey, logits, self._config.gumbel_temperature)
+                fresh[name] = gumbel_softmax(subkey, logits, self._config.gumbel_temperature)
             else:
                 fresh[name] = jnp.tanh(outputs)
             penalties.append(jnp.mean(outputs**2, axis=-1))
         first_critics = {name: twins[:1] for name, twins in parameters.online["critics"].items()}
-        (q,), _ = self._values(first_critics, network_key(key), data.before, data.actions, fresh)
+        (q,), _ = self._values(first_critics, network_key(key), data.inputs_tm1, data.a_tm1, fresh)
         step_losses = self._config.logit_penalty * jnp.concatenate(penalties, axis=-1) - q
         num_agents = q.shape[-1]
-        by_agent = losses.masked_mean(step_losses.reshape(-1, num_agents), data.trained.reshape(-1, num_agents), axis=0)
-        return by_agent, with_new_state
+        by_agent = masked_mean(step_losses.reshape(-1, num_agents), data.trained.reshape(-1, num_agents), axis=0)
+        return by_agent, new_weights
 
     def _experience(self, items: Transition | Sequence) -> _Experience:
         if hasattr(items, "mask"):
-            rows, observed, memory = time_major(Sequence(*items))
-            fingerprint = _fingerprint(rows)
+            sequences, observed, memory = time_major(Sequence(*items))
+            fingerprint = _fingerprint(sequences)
             # The last observation has no extras of its own.
-            fingerprint = jnp.where(rows.mask[..., None], fingerprint, jnp.roll(fingerprint, 1, axis=0))
-            after = self._network_inputs(rows.observation, fingerprint, observed, memory)
-            before = jax.tree.map(lambda leaf: leaf[:-1], after._replace(memory=()))._replace(memory=memory)
-            steps = jax.tree.map(lambda leaf: leaf[:-1], rows)
+            fingerprint = jnp.where(sequences.mask[..., None], fingerprint, jnp.roll(fingerprint, 1, axis=0))
+            inputs_t = self._network_inputs(sequences.observation, fingerprint, observed, memory)
+            inputs_tm1 = jax.tree.map(lambda leaf: leaf[:-1], inputs_t._replace(memory=()))._replace(memory=memory)
+            steps = jax.tree.map(lambda leaf: leaf[:-1], sequences)
             real = steps.mask
             learned = jnp.arange(len(steps.mask)) >= self._config.burn_in_length
         else:
             steps = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], items)
             real = jnp.ones(steps.reward.shape[:2], bool)
             learned = jnp.ones(1, bool)
-            before = self._network_inputs(steps.observation, _fingerprint(steps), real, ())
-            after = self._network_inputs(steps.next_observation, _fingerprint(steps), real, ())
-        acted = real[..., None] & (before.observation["presence"] == specs.ACTING)
+            inputs_tm1 = self._network_inputs(steps.observation, _fingerprint(steps), real, ())
+            inputs_t = self._network_inputs(steps.next_observation, _fingerprint(steps), real, ())
+        acted = real[..., None] & (inputs_tm1.observation["presence"] == specs.ACTING)
         actions = {}
         for name, group in self._groups.items():
             stored = steps.action[name]
@@ -145,13 +138,15 @@ class MADDPGLosses:
                 encoded = jax.nn.one_hot(stored, group.action.num_values)
             else:
                 encoded = from_bounds(group.action, stored)
-            actions[name] = keep(acted[..., group.slots], encoded)
-        reward, discount = keep(acted, (steps.reward, steps.discount))
-        return _Experience(before, after, actions, reward, discount, acted, acted & learned[:, None, None])
+            actions[name] = zero_unless(acted[..., group.slots], encoded)
+        reward, discount = zero_unless(acted, (steps.reward, steps.discount))
+        return _Experience(inputs_tm1, inputs_t, actions, reward, discount, acted, acted & learned[:, None, None])
 
     def _network_inputs(self, joint: Nest, fingerprint: jax.Array, observed: jax.Array, memory: Nest) -> _NetworkInputs:
         present = joint["presence"] != specs.ABSENT
-        agents = {name: keep(present[..., group.slots], joint["agents"][name]) for name, group in self._groups.items()}
+        agents = {
+            name: zero_unless(present[..., group.slots], joint["agents"][name]) for name, group in self._groups.items()
+        }
         return _NetworkInputs({**joint, "agents": agents}, fingerprint, observed, memory)
 
     def _present(self, inputs: _NetworkInputs, name: str) -> jax.Array:
@@ -178,11 +173,11 @@ class MADDPGLosses:
         for (name, group), subkey in zip(self._groups.items(), jax.random.split(key, len(self._groups)), strict=True):
             outputs, logits, *_ = self._outputs(policies, subkey, inputs, name)
             if group.is_discrete:
-                action = losses.maddpg.gumbel_softmax(subkey, logits)
+                action = gumbel_softmax(subkey, logits)
             else:
                 noise = jnp.clip(self._config.target_noise * jax.random.normal(subkey, outputs.shape), -0.5, 0.5)
                 action = jnp.clip(jnp.tanh(outputs) + noise, -1, 1)
-            actions[name] = keep(self._present(inputs, name), action)
+            actions[name] = zero_unless(self._present(inputs, name), action)
         return actions
 
     def _values(
@@ -207,7 +202,7 @@ class MADDPGLosses:
             )
 
         values = []
-        with_new_state: dict[str, list[Nest]] = {name: [] for name in self._groups}
+        new_weights: dict[str, list[Nest]] = {name: [] for name in self._groups}
         for name, group in self._groups.items():
             over_agents = jax.vmap(functools.partial(value, name), (None if shared else 0, 0, 0, 2), out_axes=(2, 0))
             context = contexts(group.size, inputs.fingerprint, shared)
@@ -218,9 +213,9 @@ class MADDPGLosses:
                     params, jax.random.split(twin_key, group.size), jnp.arange(group.size), context
                 )
                 twins.append(twin)
-                with_new_state[name].append(with_members_state(by_agent, params, shared))
+                new_weights[name].append(with_agents_state(by_agent, params, shared))
             values.append(jnp.stack(twins))
-        return jnp.concatenate(values, axis=-1), with_new_state
+        return jnp.concatenate(values, axis=-1), new_weights
 
     def _critic_inputs(
         self,
@@ -232,17 +227,47 @@ class MADDPGLosses:
     ) -> tuple[Nest, jax.Array]:
         """The view and the flat actions that the critic of the agent at `index` of its group is given."""
         if fresh:
-            actions = actions | {name: losses.maddpg.with_own_action(actions[name], fresh[name], index)}
+            actions = actions | {name: with_own_action(actions[name], fresh[name], index)}
         joint = inputs.observation
         own = jax.tree.map(lambda leaf: leaf[:, :, index], joint["agents"][name])
-        if self._config.own_agent_first and self._critic != "independent":
+        if self._config.own_agent_first and self._config.critic_view != "independent":
             order = jnp.argsort(jnp.arange(self._groups[name].size) != index)
             observed, acted = jax.tree.map(lambda leaf: leaf[:, :, order], (joint["agents"][name], actions[name]))
             joint = {**joint, "agents": {**joint["agents"], name: observed}}
             actions = actions | {name: acted}
-        seen = [actions[name][:, :, index]] if self._critic == "independent" else jax.tree.leaves(actions)
+        seen = [actions[name][:, :, index]] if self._config.critic_view == "independent" else jax.tree.leaves(actions)
         flat = jnp.concatenate([each.reshape(*each.shape[:2], -1) for each in seen], axis=-1)
-        return critic_view(joint, own, self._critic), flat
+        return critic_view(joint, own, self._config.critic_view), flat
+
+
+def gumbel_softmax(key: jax.Array, logits: jax.Array, temperature: float = 1.0) -> jax.Array:
+    """A one-hot sample, as replay holds them, with the gradient of the soft one (Jang et al., 2017).
+
+    Args:
+        key: A random key.
+        logits: `[..., actions]`.
+        temperature: The softness of the gradient. It does not affect the sample.
+
+    Returns:
+        One-hot actions, `[..., actions]`.
+    """
+    scores = logits + jax.random.gumbel(key, logits.shape)
+    soft = jax.nn.softmax(scores / temperature)
+    return jax.nn.one_hot(jnp.argmax(scores, -1), logits.shape[-1]) + (soft - jax.lax.stop_gradient(soft))
+
+
+def with_own_action(replayed: jax.Array, fresh: jax.Array, index: jax.Array) -> jax.Array:
+    """The joint action that one agent's policy loss values (Lowe et al., 2017): its own fresh, the others' replayed.
+
+    Args:
+        replayed: The actions from replay, `[..., agent, action]`.
+        fresh: The actions of the current policies, `[..., agent, action]`.
+        index: The agent, `[]`.
+
+    Returns:
+        `replayed`, with that agent's action taken from `fresh`.
+    """
+    return jnp.where((jnp.arange(replayed.shape[-2]) == index)[:, None], fresh, replayed)
 
 
 def _fingerprint(steps: Transition | Sequence) -> jax.Array:

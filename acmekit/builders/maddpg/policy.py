@@ -5,13 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmekit import specs
-from acmekit.actors.exploration import epsilon_greedy
-from acmekit.actors.policy import Policy, PolicyInput, PolicyOutput
+from acmekit.actors import Policy, PolicyInput, PolicyOutput, epsilon_greedy
 from acmekit.builders.maddpg.config import MADDPGConfig
+from acmekit.builders.maddpg.networks import GroupOutputs, MADDPGNetworks, group_outputs
 from acmekit.networks import action_mask
 from acmekit.networks.distributions import to_bounds
 from acmekit.networks.layers import network_key
-from acmekit.networks.maddpg import GroupOutputs, MADDPGNetworks, group_outputs
 from acmekit.types import CORE_STATE, Nest
 
 
@@ -58,7 +57,7 @@ def make_policy(
             key=key,
         )
 
-    def shown(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
+    def named_outputs(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
         _, fingerprint = level_and_fingerprint(inputs)
         by_name: dict[str, dict[str, jax.Array]] = {}
         for name, group in groups.items():
@@ -88,11 +87,11 @@ def make_policy(
 
     example = extras(initial_state, np.zeros(fingerprint_size(config), np.float32))
     extras_spec = jax.tree.map(lambda leaf: specs.Array(leaf.shape, leaf.dtype), example)
-    return Policy(step, initial_state, extras_spec, outputs=shown)
+    return Policy(step, initial_state, extras_spec, outputs=named_outputs)
 
 
-def _repeated(nest: Nest, count: int) -> Nest:
-    return jax.tree.map(lambda leaf: np.stack([leaf] * count), nest)
+def _repeated(tree: Nest, count: int) -> Nest:
+    return jax.tree.map(lambda leaf: np.stack([leaf] * count), tree)
 
 
 def _explore(key: jax.Array, logits: jax.Array, epsilon: jax.Array, legal: jax.Array | None) -> jax.Array:

@@ -4,20 +4,18 @@ import math
 from collections.abc import Iterator
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from acmekit import replay, specs
-from acmekit.actors import Policy, PolicyInput, sequence_policy
+from acmekit import replay
+from acmekit.actors import Policy
 from acmekit.adders import UnrollAdder
-from acmekit.builders.base import Builder
+from acmekit.builders.base import Builder, read_presets
 from acmekit.builders.ppo.config import PPOConfig
-from acmekit.builders.ppo.loss import FIRST_RETURN_STATISTICS, RETURN_STATISTICS, ProximalLoss, as_returns
-from acmekit.builders.preset_files import read_presets
-from acmekit.builders.sequences import initial_weights, reward_part
+from acmekit.builders.ppo.loss import INITIAL_RETURN_STATISTICS, RETURN_STATISTICS, PPOLoss, unnormalise_values
+from acmekit.builders.ppo.networks import make_ppo_networks
+from acmekit.builders.sequences import actor_critic_policy, initial_weights, typical_reward_part
 from acmekit.learners import Losses, Minibatcher, Part
-from acmekit.networks import SequenceNetworks, action_mask, make_ppo_networks, mask_logits
-from acmekit.networks.distributions import check_actions, from_logits, num_logits, parameters_of, to_bounds
+from acmekit.networks import SequenceNetworks
+from acmekit.networks.distributions import check_actions, num_logits
 from acmekit.normalisers.rewards import in_own_units
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import REWARD_STATISTICS, Nest
@@ -60,8 +58,8 @@ class PPOBuilder(Builder[SequenceNetworks, Policy]):
     def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
         """Whole rollouts, with equally many unrolls from each environment."""
         client = replay.as_client(replay_client)
-        each = math.ceil(self.config.num_unrolls / client.num_environments)
-        return client.dataset(self.config.replay_table_name, each * client.num_environments)
+        unrolls_per_environment = math.ceil(self.config.num_unrolls / client.num_environments)
+        return client.dataset(self.config.replay_table_name, unrolls_per_environment * client.num_environments)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> SequenceNetworks:
         """The default network, which gives the logits and the value."""
@@ -79,33 +77,13 @@ class PPOBuilder(Builder[SequenceNetworks, Policy]):
         self, networks: SequenceNetworks, environment_spec: EnvironmentSpec, evaluation: bool = False
     ) -> Policy:
         """Samples of the policy or, in evaluation, its mode. It records each action's log-probability."""
-        spec = environment_spec.actions
-        is_box = specs.action_kind(spec) == "Box"
 
-        def choose(
-            outputs: tuple[jax.Array, jax.Array], inputs: PolicyInput, key: jax.Array
-        ) -> tuple[jax.Array, dict[str, Nest]]:
-            distribution = from_logits(spec, mask_logits(outputs[0], action_mask(inputs.observation)))
-            sample = distribution.mode() if evaluation else distribution.sample(key)
-            version = jnp.full(len(sample), inputs.learner_steps)
-            extras = {"log_prob": distribution.log_prob(sample), "learner_steps": version}
-            if is_box:
-                return to_bounds(spec, sample), extras | {"unclipped_action": sample}
-            return sample, extras
+        def value_in_own_units(params: Nest, value: jax.Array) -> jax.Array | None:
+            if REWARD_STATISTICS in params and RETURN_STATISTICS not in params:
+                return None  # Its scale is not known.
+            return in_own_units(params, unnormalise_values(params.get(RETURN_STATISTICS), value), self.config.discount)
 
-        def show(params: Nest, outputs: tuple[jax.Array, jax.Array], inputs: PolicyInput) -> dict[str, Nest]:
-            shown = parameters_of(spec, mask_logits(outputs[0], action_mask(inputs.observation)))
-            if RETURN_STATISTICS in params or REWARD_STATISTICS not in params:  # Without those, it has no known scale.
-                returns = as_returns(params.get(RETURN_STATISTICS), outputs[1])
-                shown["value"] = in_own_units(params, returns, self.config.discount)
-            return shown
-
-        extras_spec = {"log_prob": specs.Array((), np.float32), "learner_steps": specs.Array((), np.float32)}
-        if is_box:
-            extras_spec["unclipped_action"] = specs.Array((math.prod(spec.shape),), np.float32)
-        return sequence_policy(
-            networks, environment_spec, "network", choose, extras_spec, explores=not evaluation, show=show
-        )
+        return actor_critic_policy(networks, environment_spec, evaluation, "log_prob", value_in_own_units)
 
     def make_parts(
         self, random_key: jax.Array, networks: SequenceNetworks, environment_spec: EnvironmentSpec
@@ -118,13 +96,13 @@ class PPOBuilder(Builder[SequenceNetworks, Policy]):
             "network": Part(params, config.optimizer(eps=config.adam_eps), acts=True, reward_normaliser=normaliser)
         }
         if normaliser:
-            parts[RETURN_STATISTICS] = Part(FIRST_RETURN_STATISTICS, acts=True)
-        return parts | reward_part(networks)
+            parts[RETURN_STATISTICS] = Part(INITIAL_RETURN_STATISTICS, acts=True)
+        return parts | typical_reward_part(networks)
 
     def make_minibatcher(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> Minibatcher:
         """Estimates a rollout's advantages once, and shuffles its steps for each epoch."""
-        return ProximalLoss(networks, self.config, environment_spec).minibatches
+        return PPOLoss(networks, self.config, environment_spec).minibatches
 
     def make_loss(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> Losses:
         """The clipped objective and the values' squared error, less an entropy bonus."""
-        return ProximalLoss(networks, self.config, environment_spec).loss
+        return PPOLoss(networks, self.config, environment_spec)

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import optax
 
-from acmekit.builders.config import NormalisingConfig
-from acmekit.builders.sequences import MAX_SEQUENCE_LENGTH
+from acmekit.builders.config import MAX_SEQUENCE_LENGTH, NormalisingConfig
 from acmekit.errors import UsageError
 from acmekit.settings import setting, spelled
 
@@ -19,15 +18,19 @@ class PPOConfig(NormalisingConfig):
     item_settings: ClassVar = ("unroll_length",)
     """The settings that are built into stored items."""
 
-    batch_size: int = setting(128, "Environment steps in each gradient update.", minimum=1)
-    learning_rate: float = 5e-4
-    max_gradient_norm: float | None = 0.5
+    # Rollouts
     unroll_length: int = setting(
         128, "Consecutive steps of one environment in an unroll.", minimum=1, maximum=MAX_SEQUENCE_LENGTH
     )
     num_unrolls: int = setting(
         8, "Unrolls in a rollout. It is rounded up to a multiple of the run's environments.", minimum=1, maximum=2**16
     )
+
+    # Optimisation
+    batch_size: int = setting(128, "Environment steps in each gradient update.", minimum=1)
+    learning_rate: float = 5e-4
+    max_gradient_norm: float | None = 0.5
+    adam_eps: float = setting(1e-5, "Adam's ε.", above=0)
     num_epochs: int = setting(10, "Passes over each rollout.", minimum=1, maximum=1_000)
     learning_rate_decay_steps: int | None = setting(
         None,
@@ -35,12 +38,18 @@ class PPOConfig(NormalisingConfig):
         minimum=1,
         schedule="steps",
     )
+    sequence_length: int = setting(
+        16, "With memory, the steps that a gradient goes back over. It must divide unroll_length.", minimum=1
+    )
+
+    # The loss
     gae_lambda: float = setting(0.95, "The λ of the advantage estimates.", minimum=0, maximum=1)
     clip_range: float = setting(0.2, "How far from 1 an action's probability ratio can go and still gain.", above=0)
     normalise_advantages: bool = setting(True, "Give each rollout's advantages a mean of 0 and a deviation of 1.")
     baseline_cost: float = setting(0.5, "The weight of the squared error of the values.", minimum=0)
     entropy_cost: float = setting(0.003, "The weight of the entropy bonus.", minimum=0)
-    adam_eps: float = setting(1e-5, "Adam's ε.", above=0)
+
+    # The default network
     activation: Literal["tanh", "relu"] = setting(
         "tanh", "What follows the default network's hidden layers.", shapes_weights=True, default_networks_only=True
     )
@@ -48,10 +57,13 @@ class PPOConfig(NormalisingConfig):
         False, "Give the default network an LSTM.", shapes_weights=True, default_networks_only=True
     )
     lstm_size: int = setting(
-        64, "Units of that LSTM.", minimum=1, maximum=2**14, shapes_weights=True, default_networks_only=True
-    )
-    sequence_length: int = setting(
-        16, "With memory, the steps that a gradient goes back over. It must divide unroll_length.", minimum=1
+        64,
+        "Units of that LSTM.",
+        minimum=1,
+        maximum=2**14,
+        shapes_weights=True,
+        default_networks_only=True,
+        needs="recurrent",
     )
 
     def __post_init__(self) -> None:
@@ -76,10 +88,3 @@ class PPOConfig(NormalisingConfig):
     def steps_before_learning(self, num_envs: int) -> int:
         """The steps of one rollout."""
         return math.ceil(self.num_unrolls / num_envs) * num_envs * self.unroll_length
-
-    def unused_settings(self) -> dict[str, str]:
-        """The settings that have no effect with the others as they are, each with a phrase that says why."""
-        unused = super().unused_settings()
-        if not self.recurrent:
-            unused["lstm_size"] = "without recurrent"
-        return unused

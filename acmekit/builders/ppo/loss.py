@@ -1,16 +1,17 @@
-"""PPO's advantages, minibatches and loss over its network."""
+"""PPO's minibatches and loss, and the terms that they are made of."""
 
 import functools
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmekit import losses
 from acmekit.builders.ppo.config import PPOConfig
 from acmekit.errors import UsageError
 from acmekit.learners import Minibatches, shuffled_epochs
+from acmekit.losses import masked_mean
 from acmekit.networks import SequenceNetworks, StepInputs, action_mask, mask_logits
 from acmekit.networks.distributions import from_logits
 from acmekit.networks.state import new_state
@@ -20,7 +21,7 @@ from acmekit.types import CORE_STATE, TYPICAL_REWARD, Batch, LossOutput, Nest, P
 
 RETURN_STATISTICS = "return_statistics"
 """The part that holds the number of rollouts so far, and the recent mean and variance of their returns."""
-FIRST_RETURN_STATISTICS = np.array([0, 0, 1], np.float32)
+INITIAL_RETURN_STATISTICS = np.array([0, 0, 1], np.float32)
 
 _NEWEST_ROLLOUTS_SHARE = 0.05
 # Normalised rewards are about 1, so returns that vary less than this are noise, as before a task's first reward.
@@ -55,7 +56,7 @@ class Example(NamedTuple):
     mask: jax.Array
 
 
-class ProximalLoss:
+class PPOLoss:
     """PPO's loss (Schulman et al., 2017), and the examples that it makes of a rollout.
 
     Args:
@@ -75,38 +76,70 @@ class ProximalLoss:
                 f"Change {spelled('unroll_length')} or {spelled('sequence_length')}."
             )
 
+    def __call__(self, parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
+        """The clipped objective and the values' squared error, less an entropy bonus, over `Example` items."""
+        config = self._config
+        steps = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), batch.data._replace(memory=()))
+        (logits, values), trained = self._networks.train_across_episodes(
+            parameters.online["network"], key, steps.inputs, batch.data.memory, steps.first
+        )
+        policy = from_logits(self._action_spec, mask_logits(logits, action_mask(steps.inputs.observation)))
+        log_ratio = jnp.where(steps.mask, policy.log_prob(steps.sample) - steps.log_prob, 0.0)
+        log_ratio = jnp.minimum(log_ratio, _LARGEST_LOG_RATIO)
+        ratio = jnp.exp(log_ratio)
+
+        mean = functools.partial(masked_mean, mask=steps.mask)
+        metrics = {
+            "policy_loss": mean(clipped_losses(ratio, steps.advantage, config.clip_range)),
+            "value_loss": mean((values - steps.target) ** 2),
+            "entropy": mean(policy.entropy()),
+            "approximate_kl": mean(ratio - 1 - log_ratio),
+            "clipped_share": mean(jnp.abs(ratio - 1) > config.clip_range),
+        }
+        total = metrics["policy_loss"] + config.baseline_cost * metrics["value_loss"]
+        total -= config.entropy_cost * metrics["entropy"]
+        return LossOutput(total, metrics, statistics=new_state("network", trained))
+
     def minibatches(self, parameters: Parameters, unrolls: Unroll, key: jax.Array) -> Minibatches:
-        """The examples in a rollout, `[unroll, time, ...]`, and those that each update of each epoch takes."""
+        """The examples in a rollout, `[unroll, time, ...]`, and the indices of those that each update takes."""
         config, mask = self._config, unrolls.mask
-        *outputs, log_prob = jax.lax.map(functools.partial(self._evaluated, parameters.online["network"]), unrolls)
+        evaluate = functools.partial(self._evaluate, parameters.online["network"])
+        outputs_tm1, outputs_t, log_prob = jax.lax.map(evaluate, unrolls)
         # The first rollout was made before there were statistics of the observations, and so by another policy.
         log_prob = jnp.where(parameters.updates == 0, log_prob, unrolls.extras["log_prob"])
-        scale = parameters.statistics.get(RETURN_STATISTICS)
-        v_tm1, v_t = (as_returns(scale, each) for each in outputs)
+
+        return_statistics = parameters.statistics.get(RETURN_STATISTICS)
+        v_tm1 = unnormalise_values(return_statistics, outputs_tm1)
+        v_t = unnormalise_values(return_statistics, outputs_t)
+        discount_t = config.discount * unrolls.discount
         goes_on = mask & ~unrolls.last
-        estimate = functools.partial(losses.ppo.advantages, lambda_=config.gae_lambda)
-        discounts = config.discount * unrolls.discount
-        advantages = jax.vmap(estimate)(v_tm1, v_t, unrolls.reward, discounts, goes_on)
-        returns = v_tm1 + advantages
+        gae = jax.vmap(functools.partial(advantages, lambda_=config.gae_lambda))
+        advantage = gae(v_tm1, v_t, unrolls.reward, discount_t, goes_on)
+        returns = v_tm1 + advantage
 
         statistics = {}
-        if scale is not None:
-            usual_rewards = jnp.clip(unrolls.reward, -_LARGEST_USUAL_REWARD, _LARGEST_USUAL_REWARD)
-            usual_returns = v_tm1 + jax.vmap(estimate)(v_tm1, v_t, usual_rewards, discounts, goes_on)
-            statistics[RETURN_STATISTICS] = scale = _with_returns(scale, usual_returns, mask, parameters.updates)
+        if return_statistics is not None:
+            usual_r_t = jnp.clip(unrolls.reward, -_LARGEST_USUAL_REWARD, _LARGEST_USUAL_REWARD)
+            usual_returns = v_tm1 + gae(v_tm1, v_t, usual_r_t, discount_t, goes_on)
+            return_statistics = _update_return_statistics(return_statistics, usual_returns, mask, parameters.updates)
+            statistics[RETURN_STATISTICS] = return_statistics
         if TYPICAL_REWARD in parameters.statistics:
-            statistics[TYPICAL_REWARD] = jnp.nan_to_num(jnp.nanmedian(jnp.where(goes_on, unrolls.reward, jnp.nan)[0]))
-        mean, variance = _moments(advantages, mask)
+            first_unrolls_rewards = jnp.where(goes_on, unrolls.reward, jnp.nan)[0]
+            statistics[TYPICAL_REWARD] = jnp.nan_to_num(jnp.nanmedian(first_unrolls_rewards))
+
+        advantage_mean, advantage_variance = _moments(advantage, mask)
+        _, return_variance = _moments(returns, mask)
         metrics = {
-            "explained_variance": 1 - variance / (_moments(returns, mask)[1] + 1e-8),
-            "policy_lag": losses.masked_mean(parameters.updates - unrolls.extras["learner_steps"], mask),
+            "explained_variance": 1 - advantage_variance / (return_variance + 1e-8),
+            "policy_lag": masked_mean(parameters.updates - unrolls.extras["learner_steps"], mask),
         }
         if config.normalise_advantages:
-            advantages = (advantages - mean) / (jnp.sqrt(variance) + 1e-8)
+            advantage = (advantage - advantage_mean) / (jnp.sqrt(advantage_variance) + 1e-8)
 
-        examples = self._examples(unrolls, log_prob, advantages, _as_outputs(scale, returns), goes_on)
-        rows = shuffled_epochs(key, len(examples.mask), max(1, config.batch_size // self._length), config.num_epochs)
-        return Minibatches(examples, rows, statistics, metrics)
+        examples = self._examples(unrolls, log_prob, advantage, _normalise_values(return_statistics, returns), goes_on)
+        examples_per_batch = max(1, config.batch_size // self._length)
+        indices = shuffled_epochs(key, len(examples.mask), examples_per_batch, config.num_epochs)
+        return Minibatches(examples, indices, statistics, metrics)
 
     def _inputs(self, steps: Unroll) -> tuple[StepInputs, Nest]:
         """What the actor's network saw at each step, and its memory before that."""
@@ -115,7 +148,7 @@ class ProximalLoss:
         state = steps.extras[CORE_STATE]
         return StepInputs(steps.observation, state["action"], state["reward"], steps.mask), state["memory"]
 
-    def _evaluated(self, params: Nest, unroll: Unroll) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def _evaluate(self, params: Nest, unroll: Unroll) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The values before and after each step, and its action's log-probability.
 
         Each step is a sequence of two, from its stored memory.
@@ -127,53 +160,76 @@ class ProximalLoss:
         both = jax.tree.map(lambda *leaves: jnp.stack(leaves), before, after)
         (logits, values), _ = self._networks.unroll.apply(params, both, memory)
         policy = from_logits(self._action_spec, mask_logits(logits[0], action_mask(unroll.observation)))
-        return values[0], values[1], policy.log_prob(_sample_of(unroll))
+        return values[0], values[1], policy.log_prob(_unclipped_action(unroll))
 
     def _examples(
-        self, unrolls: Unroll, log_prob: jax.Array, advantages: jax.Array, targets: jax.Array, goes_on: jax.Array
+        self, unrolls: Unroll, log_prob: jax.Array, advantage: jax.Array, target: jax.Array, goes_on: jax.Array
     ) -> Example:
+        """The unrolls, cut into examples, `[example, time, ...]`."""
         inputs, memory = self._inputs(unrolls)
         first = jnp.pad(~goes_on[:, :-1], [(0, 0), (1, 0)])
-        steps = Example(inputs, first, memory, _sample_of(unrolls), log_prob, advantages, targets, unrolls.mask)
+        steps = Example(inputs, first, memory, _unclipped_action(unrolls), log_prob, advantage, target, unrolls.mask)
         examples = jax.tree.map(lambda leaf: leaf.reshape(-1, self._length, *leaf.shape[2:]), steps)
         return examples._replace(memory=jax.tree.map(lambda leaf: leaf[:, 0], examples.memory))
 
-    def loss(self, parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
-        """The clipped objective and the values' squared error, less an entropy bonus, over `Example` items."""
-        config = self._config
-        steps = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), batch.data._replace(memory=()))
-        (logits, values), with_new_state = self._networks.train_across_episodes(
-            parameters.online["network"], key, steps.inputs, batch.data.memory, steps.first
-        )
-        policy = from_logits(self._action_spec, mask_logits(logits, action_mask(steps.inputs.observation)))
-        log_ratio = jnp.where(steps.mask, policy.log_prob(steps.sample) - steps.log_prob, 0.0)
-        log_ratio = jnp.minimum(log_ratio, _LARGEST_LOG_RATIO)
-        ratio = jnp.exp(log_ratio)
 
-        mean = functools.partial(losses.masked_mean, mask=steps.mask)
-        metrics = {
-            "policy_loss": mean(losses.ppo.clipped_losses(ratio, steps.advantage, config.clip_range)),
-            "value_loss": mean((values - steps.target) ** 2),
-            "entropy": mean(policy.entropy()),
-            "approximate_kl": mean(ratio - 1 - log_ratio),
-            "clipped_share": mean(jnp.abs(ratio - 1) > config.clip_range),
-        }
-        total = metrics["policy_loss"] + config.baseline_cost * metrics["value_loss"]
-        total -= config.entropy_cost * metrics["entropy"]
-        return LossOutput(total, metrics, statistics=new_state("network", with_new_state))
+def advantages(
+    v_tm1: jax.Array, v_t: jax.Array, r_t: jax.Array, discount_t: jax.Array, goes_on: jax.Array, lambda_: float
+) -> jax.Array:
+    """Generalised advantage estimates (Schulman et al., 2016) along steps that may span several episodes.
+
+    Args:
+        v_tm1: The value before each step, `[time]`.
+        v_t: The value of the observation that each step led to, `[time]`. At a time limit that is the final one.
+        r_t: Rewards, `[time]`.
+        discount_t: Discounts, which are 0 only on termination, `[time]`.
+        goes_on: Whether the next step belongs to the same episode, `[time]`.
+        lambda_: The weight of later steps' errors.
+
+    Returns:
+        The advantage of each step, `[time]`.
+    """
+    chex.assert_equal_shape([v_tm1, v_t, r_t, discount_t, goes_on])
+    errors = r_t + discount_t * v_t - v_tm1
+    decays = jnp.where(goes_on, lambda_ * discount_t, 0.0)
+
+    def backwards(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        error, decay = step
+        advantage = error + decay * later
+        return advantage, advantage
+
+    _, estimates = jax.lax.scan(backwards, jnp.zeros_like(errors[0]), (errors, decays), reverse=True)
+    return estimates
 
 
-def _sample_of(steps: Unroll) -> jax.Array:
+def clipped_losses(ratio: jax.Array, advantage: jax.Array, clip_range: float) -> jax.Array:
+    """Minus the clipped surrogate objective of each step (Schulman et al., 2017).
+
+    Args:
+        ratio: The action's probability now, over that with which it was taken.
+        advantage: Its advantage, of the same shape.
+        clip_range: How far from 1 a ratio can go and still gain.
+
+    Returns:
+        The losses, of that shape.
+    """
+    chex.assert_equal_shape([ratio, advantage])
+    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip_range, 1 + clip_range) * advantage)
+
+
+def _unclipped_action(steps: Unroll) -> jax.Array:
     """The actions as the policy drew them, before any clipping to a Box."""
     return steps.extras.get("unclipped_action", steps.action)
 
 
 def _moments(values: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
-    mean = losses.masked_mean(values, mask)
-    return mean, losses.masked_mean((values - mean) ** 2, mask)
+    mean = masked_mean(values, mask)
+    return mean, masked_mean((values - mean) ** 2, mask)
 
 
-def _with_returns(statistics: jax.Array, returns: jax.Array, mask: jax.Array, updates: jax.Array) -> jax.Array:
+def _update_return_statistics(
+    statistics: jax.Array, returns: jax.Array, mask: jax.Array, updates: jax.Array
+) -> jax.Array:
     """The statistics once they have taken in a rollout. A run's first replaces any that --init-from brought."""
     count, mean, variance = statistics
     count = jnp.where(updates == 0, 1, count + 1)
@@ -191,12 +247,12 @@ def _mean_and_deviation(statistics: jax.Array | None) -> tuple[jax.Array | float
     return mean, jnp.maximum(jnp.sqrt(variance), _LEAST_RETURN_DEVIATION)
 
 
-def as_returns(statistics: jax.Array | None, outputs: jax.Array) -> jax.Array:
+def unnormalise_values(statistics: jax.Array | None, outputs: jax.Array) -> jax.Array:
     """The network predicts returns in deviations from their mean, so that its loss has one size on every task."""
     mean, deviation = _mean_and_deviation(statistics)
     return mean + deviation * outputs
 
 
-def _as_outputs(statistics: jax.Array | None, returns: jax.Array) -> jax.Array:
+def _normalise_values(statistics: jax.Array | None, returns: jax.Array) -> jax.Array:
     mean, deviation = _mean_and_deviation(statistics)
     return (returns - mean) / deviation

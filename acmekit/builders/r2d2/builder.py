@@ -5,25 +5,21 @@ import jax
 from acmekit import replay
 from acmekit.actors import Policy, PolicyInput, epsilon_greedy, exploration_rate, sequence_policy
 from acmekit.adders import SequenceAdder
-from acmekit.builders.demonstrations import DemonstratedBuilder
-from acmekit.builders.preset_files import read_presets
+from acmekit.builders.base import read_presets
+from acmekit.builders.off_policy import OffPolicyBuilder
 from acmekit.builders.r2d2.config import R2D2Config
-from acmekit.builders.r2d2.loss import make_loss
-from acmekit.builders.sequences import (
-    initial_weights,
-    overlapping_adder,
-    reward_part,
-)
+from acmekit.builders.r2d2.loss import make_loss, unrescale
+from acmekit.builders.r2d2.networks import make_r2d2_networks
+from acmekit.builders.sequences import initial_weights, typical_reward_part
 from acmekit.learners import Losses, Part
-from acmekit.losses.r2d2 import unrescale
-from acmekit.networks import SequenceNetworks, action_mask, make_r2d2_networks
+from acmekit.networks import SequenceNetworks, action_mask
 from acmekit.networks.base import check_action_mask
 from acmekit.normalisers.rewards import in_own_units
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
 
-class R2D2Builder(DemonstratedBuilder[SequenceNetworks, Policy]):
+class R2D2Builder(OffPolicyBuilder[SequenceNetworks, Policy]):
     """R2D2 (Kapturowski et al., 2019)."""
 
     config: R2D2Config
@@ -59,7 +55,14 @@ class R2D2Builder(DemonstratedBuilder[SequenceNetworks, Policy]):
         policy: Policy | None = None,
     ) -> SequenceAdder:
         """An adder of overlapping sequences that start with a burn-in."""
-        return overlapping_adder(replay_client, self.config, self.config.replay_table_name)
+        config = self.config
+        return SequenceAdder(
+            replay_client,
+            length=config.sequence_length,
+            period=config.steps_between_sequences,
+            table=config.replay_table_name,
+            lead=config.burn_in_length,
+        )
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> SequenceNetworks:
         """The default recurrent Q-network."""
@@ -82,11 +85,11 @@ class R2D2Builder(DemonstratedBuilder[SequenceNetworks, Policy]):
             epsilon = self.config.evaluation_epsilon if evaluation else exploration_rate(self.config, inputs)
             return epsilon_greedy(key, q_values, epsilon, action_mask(inputs.observation)), {}
 
-        def show(params: Nest, q_values: jax.Array, inputs: PolicyInput) -> dict[str, Nest]:
+        def named_outputs(params: Nest, q_values: jax.Array, inputs: PolicyInput) -> dict[str, Nest]:
             values = unrescale(q_values, self.config.rescaling_epsilon)
             return {"q": in_own_units(params, values, self.config.discount)}
 
-        return sequence_policy(networks, environment_spec, "q", choose, {}, explores=not evaluation, show=show)
+        return sequence_policy(networks, environment_spec, "q", choose, {}, explores=not evaluation, show=named_outputs)
 
     def make_parts(
         self, random_key: jax.Array, networks: SequenceNetworks, environment_spec: EnvironmentSpec
@@ -101,7 +104,7 @@ class R2D2Builder(DemonstratedBuilder[SequenceNetworks, Policy]):
             target_period=config.target_update_period,
             reward_normaliser=config.reward_normaliser(),
         )
-        return {"q": q, **reward_part(networks)}
+        return {"q": q, **typical_reward_part(networks)}
 
     def make_loss(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> Losses:
         """The squared n-step errors of the steps after the burn-in, with importance weights."""

@@ -9,21 +9,20 @@ import numpy as np
 from acmekit import replay, specs
 from acmekit.actors import Policy, PolicyInput, PolicyOutput
 from acmekit.adders import BatchAdder, NStepAdder
-from acmekit.builders.demonstrations import DemonstratedBuilder
-from acmekit.builders.hindsight import counting_copies, transition_adder
-from acmekit.builders.preset_files import read_presets
+from acmekit.builders.base import read_presets
+from acmekit.builders.off_policy import OffPolicyBuilder, counting_copies, transition_adder
 from acmekit.builders.sac.config import SACConfig
 from acmekit.builders.sac.loss import SACLosses
+from acmekit.builders.sac.networks import SACNetworks, make_sac_networks
 from acmekit.compiling import call_once, compiled_for_few_calls, split_once
 from acmekit.learners import Losses, Part
-from acmekit.networks import SACNetworks, TanhGaussian, as_network, make_sac_networks
+from acmekit.networks import TanhGaussian, as_network, to_bounds
 from acmekit.networks.base import require_output
-from acmekit.networks.distributions import to_bounds
 from acmekit.specs import EnvironmentSpec
 from acmekit.types import Nest
 
 
-class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
+class SACBuilder(OffPolicyBuilder[SACNetworks, Policy]):
     """Soft actor-critic (Haarnoja et al., 2018)."""
 
     config: SACConfig
@@ -31,11 +30,6 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
     presets = read_presets("sac/presets.yaml")
     stochastic_policy = True
     action_kinds = ("Box",)
-
-    @property
-    def uses_goals(self) -> bool:  # type: ignore[override]
-        """Whether hindsight is on."""
-        return self.config.hindsight
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
         """Refuses unbounded actions, since the policy is scaled to the bounds."""
@@ -45,7 +39,7 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
         self, environment_spec: EnvironmentSpec, policy: Policy | None = None
     ) -> list["replay.Table"]:
         """One uniform table of n-step transitions, with actions in the environment's bounds."""
-        config = counting_copies(self.config)
+        config = counting_copies(self.config)  # Hindsight stores each step several times.
         table = replay.Table(
             name=config.replay_table_name,
             sampler=replay.selectors.Uniform(),
@@ -63,7 +57,7 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
         policy: Policy | None = None,
     ) -> BatchAdder:
         """An adder of n-step transitions."""
-        return transition_adder(replay_client, self.config, self.config.n_step)
+        return transition_adder(replay_client, self.config)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> SACNetworks:
         """The default policy and critic."""
@@ -97,11 +91,11 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
                 action = jnp.where(inputs.actor_steps < random_steps, uniform, sample)
             return PolicyOutput(to_bounds(environment_spec.actions, action))
 
-        def shown(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
+        def named_outputs(params: Nest, state: Nest, inputs: PolicyInput) -> dict[str, Nest]:
             mean, log_std = network.apply(params["policy"], inputs.observation)
             return {"mean": mean, "std": jnp.exp(log_std)}
 
-        return Policy(step, outputs=shown)
+        return Policy(step, outputs=named_outputs)
 
     def make_parts(
         self, random_key: jax.Array, networks: SACNetworks, environment_spec: EnvironmentSpec
@@ -110,29 +104,29 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
         config = self.config
         observation = specs.zeros(environment_spec.observations, 2)
         action = np.zeros((2, math.prod(environment_spec.actions.shape)), np.float32)
+        value_shape = (2, config.critic_quantiles) if config.critic_quantiles else (2,)
         require_output(networks.policy, "policy", [action.shape, action.shape], observation)
-        require_output(
-            networks.critic,
-            "critic",
-            [(2, config.critic_quantiles) if config.critic_quantiles else (2,)],
-            observation,
-            action,
-        )
+        require_output(networks.critic, "critic", [value_shape], observation, action)
+
         num_critics = config.num_critics or (2 if config.twin_critics else 1)
         policy_key, *critic_keys = split_once(random_key, 1 + max(2, num_critics))
-        init = compiled_for_few_calls(networks.critic.init, policy_key, observation, action)
-        critics = tuple(init(key, observation, action) for key in critic_keys[:num_critics])
+        init_critic = compiled_for_few_calls(networks.critic.init, policy_key, observation, action)
+        critics = tuple(init_critic(key, observation, action) for key in critic_keys[:num_critics])
         policy = call_once(networks.policy.init, policy_key, observation)
         log_temperature = np.float32(math.log(config.initial_temperature))
-        options = {"weight_decay": config.adamw_decay} if config.adamw_decay else {}
-        if config.adam_momentum_decay != SACConfig.adam_momentum_decay:  # A config's own optimizer() may take none.
-            options["b1"] = config.adam_momentum_decay
+
+        # Only those that were changed, as a subclass's own `optimizer()` may take no options.
+        adam_options = {}
+        if config.adamw_decay:
+            adam_options["weight_decay"] = config.adamw_decay
+        if config.adam_momentum_decay != SACConfig.adam_momentum_decay:
+            adam_options["b1"] = config.adam_momentum_decay
         period = config.policy_update_period
         return {
-            "policy": Part(policy, config.for_period(period).optimizer(**options), acts=True, period=period),
+            "policy": Part(policy, config.for_period(period).optimizer(**adam_options), acts=True, period=period),
             "critic": Part(
                 critics,
-                config.optimizer(**options),
+                config.optimizer(**adam_options),
                 target_period=1 if config.target_critics else None,
                 target_rate=config.tau,
                 reward_normaliser=config.reward_normaliser(),
@@ -142,4 +136,5 @@ class SACBuilder(DemonstratedBuilder[SACNetworks, Policy]):
 
     def make_loss(self, networks: SACNetworks, environment_spec: EnvironmentSpec) -> Losses:
         """One loss for the critics, then one for the policy and the temperature."""
-        return SACLosses(networks, self.config, environment_spec).by_part()
+        losses = SACLosses(networks, self.config, environment_spec)
+        return {"critic": losses.critic_loss, ("policy", "log_temperature"): losses.policy_loss}

@@ -3,43 +3,86 @@
 import dataclasses
 from typing import ClassVar, Literal
 
-from acmekit.builders.config import NormalisingConfig
-from acmekit.builders.demonstrations import DemonstrationsConfig
-from acmekit.builders.hindsight import HindsightConfig
+from acmekit.adders.hindsight import copies_per_step
+from acmekit.builders.config import NormalisingConfig, ReplayConfig
+from acmekit.builders.offline import locate_dataset
 from acmekit.errors import UsageError
 from acmekit.settings import setting, spelled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
+class SACConfig(ReplayConfig, NormalisingConfig):
     """SAC's settings. An item is an n-step transition."""
 
     item_settings: ClassVar = ("discount", "n_step", "hindsight", "hindsight_strategy", "hindsight_goals")
     """The settings that are built into stored items."""
 
-    batch_size: int = 128
-    num_sgd_steps_per_step: int = 8
-    hidden_sizes: tuple[int, ...] = (128, 128)
+    # Replay
     samples_per_insert: float | None = 128.0
     max_replay_size: int = 1_000_000
-    n_step: int = setting(1, "Environment steps in each return.", minimum=1, maximum=1_000)
-    tau: float = setting(0.005, "The online critics' share in each target update.", above=0, maximum=1)
-    entropy_coefficient: float | None = setting(None, "A fixed temperature. With none it is learned.", minimum=0)
-    initial_temperature: float = setting(1.0, "The learned temperature's start.", above=0)
-    target_entropy: float | None = setting(
-        None, "The entropy aimed at. With none, target_entropy_per_action × the action's size."
-    )
-    reward_scale: float = setting(1.0, "Multiplies rewards in the loss.", above=0)
     random_steps: int | None = setting(
         None, "Environment steps of uniformly random actions at the start. With none, min_replay_size.", minimum=0
-    )
-    layer_norm: bool = setting(
-        False, "Normalise the default critics' hidden layers.", shapes_weights=True, default_networks_only=True
     )
     importance_sampling_exponent: float = setting(
         0.4, "The importance weights' exponent, for a subclass that samples by priority.", minimum=0, maximum=1
     )
-    target_entropy_per_action: float = setting(-1.0, "The entropy aimed at for each element of the action.")
+
+    # Targets
+    n_step: int = setting(1, "Environment steps in each return.", minimum=1, maximum=1_000)
+    reward_scale: float = setting(1.0, "Multiplies rewards in the loss.", above=0)
+    target_critics: bool = setting(
+        True, "Targets come from slow copies of the critics. CrossQ has none.", shapes_weights=True
+    )
+    tau: float = setting(
+        0.005, "The online critics' share in each target update.", above=0, maximum=1, needs="target_critics"
+    )
+
+    # Optimisation
+    batch_size: int = 128
+    num_sgd_steps_per_step: int = 8
+    policy_update_period: int = setting(
+        1, "Gradient updates of the critics for each of the policy and the temperature.", minimum=1, maximum=1_000
+    )
+    adam_momentum_decay: float = setting(0.9, "Adam's β₁.", minimum=0, maximum=0.999)
+    adamw_decay: float = setting(0.0, "AdamW's weight decay of the policy and the critics.", minimum=0)
+
+    # The temperature
+    entropy_coefficient: float | None = setting(None, "A fixed temperature. With none it is learned.", minimum=0)
+    initial_temperature: float = setting(1.0, "The learned temperature's start.", above=0, unless="entropy_coefficient")
+    target_entropy: float | None = setting(
+        None,
+        "The entropy aimed at. With none, target_entropy_per_action × the action's size.",
+        unless="entropy_coefficient",
+    )
+    target_entropy_per_action: float = setting(
+        -1.0, "The entropy aimed at for each element of the action.", unless=("target_entropy", "entropy_coefficient")
+    )
+
+    # The critics
+    twin_critics: bool = setting(
+        True, "Two critics, of which the smaller counts. Otherwise one.", shapes_weights=True, unless="num_critics"
+    )
+    num_critics: int | None = setting(
+        None, "The number of critics. With none, as twin_critics says.", minimum=1, maximum=20, shapes_weights=True
+    )
+    policy_critic: Literal["min", "mean"] = setting(
+        "min",
+        "The policy maximises the smallest critic, or their mean (DroQ). Quantiles are always averaged.",
+        unless="critic_quantiles",
+    )
+    critic_quantiles: int | None = setting(
+        None,
+        "Quantiles of the return that each critic gives (TQC). With none, its mean.",
+        minimum=2,
+        maximum=1_000,
+        shapes_weights=True,
+    )
+    dropped_quantiles: int = setting(
+        2, "The highest of those that a target leaves out, for each critic.", minimum=0, needs="critic_quantiles"
+    )
+
+    # The default networks
+    hidden_sizes: tuple[int, ...] = (128, 128)
     critic_sizes: tuple[int, ...] | None = setting(
         None,
         "Widths of the default critics. With none, they follow hidden_sizes.",
@@ -55,12 +98,16 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
         maximum=64,
         shapes_weights=True,
         default_networks_only=True,
+        unless="critic_sizes",
     )
     layer_kind: Literal["plain", "batch_renorm", "residual"] = setting(
         "plain",
         "The default networks' hidden layers: plain, CrossQ's, or SimBa's, with a block for each width.",
         shapes_weights=True,
         default_networks_only=True,
+    )
+    layer_norm: bool = setting(
+        False, "Normalise the default critics' hidden layers.", shapes_weights=True, default_networks_only=True
     )
     critic_dropout: float = setting(
         0.0,
@@ -70,31 +117,29 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
         shapes_weights=True,
         default_networks_only=True,
     )
-    critic_quantiles: int | None = setting(
-        None,
-        "Quantiles of the return that each critic gives (TQC). With none, its mean.",
-        minimum=2,
-        maximum=1_000,
-        shapes_weights=True,
+
+    # Hindsight experience replay (Andrychowicz et al., 2017)
+    hindsight: bool = setting(False, "On a goal environment, also store each step with goals that were achieved.")
+    hindsight_strategy: Literal["future", "final", "episode"] = setting(
+        "future", "Those goals come from later in the episode, from its end, or from anywhere in it.", needs="hindsight"
     )
-    dropped_quantiles: int = setting(2, "The highest of those that a target leaves out, for each critic.", minimum=0)
-    twin_critics: bool = setting(True, "Two critics, of which the smaller counts. Otherwise one.", shapes_weights=True)
-    num_critics: int | None = setting(
-        None, "The number of critics. With none, as twin_critics says.", minimum=1, maximum=20, shapes_weights=True
+    hindsight_goals: int = setting(
+        4,
+        "New goals for each step. With final there is one.",
+        minimum=1,
+        maximum=100,
+        needs="hindsight",
+        unless="hindsight_strategy=final",
     )
-    policy_critic: Literal["min", "mean"] = setting(
-        "min", "The policy maximises the smallest critic, or their mean (DroQ). Quantiles are always averaged."
+
+    # Demonstrations
+    dataset: str | None = setting(None, "Episodes in Minari's format: a directory, or the id of a downloaded data set.")
+    dataset_share: float = setting(
+        0.25, "The share of each batch that comes from --dataset.", above=0, maximum=1, needs="dataset"
     )
-    target_critics: bool = setting(
-        True, "Targets come from slow copies of the critics. CrossQ has none.", shapes_weights=True
-    )
-    policy_update_period: int = setting(
-        1, "Gradient updates of the critics for each of the policy and the temperature.", minimum=1, maximum=1_000
-    )
-    adam_momentum_decay: float = setting(0.9, "Adam's β₁.", minimum=0, maximum=0.999)
-    adamw_decay: float = setting(0.0, "AdamW's weight decay of the policy and the critics.", minimum=0)
 
     def __post_init__(self) -> None:
+        locate_dataset(self)
         super().__post_init__()
         if self.critic_quantiles and self.dropped_quantiles >= self.critic_quantiles:
             raise UsageError(
@@ -107,13 +152,17 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
                 f"{name} is for plain layers, but layer_kind is {self.layer_kind}.\n"
                 f"Turn {spelled(name)} off, or set {spelled('layer_kind')} to plain."
             )
-        for name in ("hidden_sizes", "critic_sizes") if self.layer_kind == "residual" else ():
-            widths = getattr(self, name)
-            if widths is not None and len(set(widths)) != 1:
+        for name, widths in [("hidden_sizes", self.hidden_sizes), ("critic_sizes", self.critic_sizes)]:
+            if self.layer_kind == "residual" and widths is not None and len(set(widths)) != 1:
                 raise UsageError(
                     f"residual blocks need one width, but {name} is {widths}.\n"
                     f"Give {spelled(name)} the same width once for each block."
                 )
+
+    @property
+    def items_per_step(self) -> int:
+        """The items that are stored for each real step. `replay.ratio_limiter` reads it."""
+        return copies_per_step(self.hindsight_strategy, self.hindsight_goals) if self.hindsight else 1
 
     def algorithm_name(self) -> str:
         """The published algorithm that these settings make, or those that they mix."""
@@ -128,25 +177,3 @@ class SACConfig(DemonstrationsConfig, HindsightConfig, NormalisingConfig):
     def relies_on_reward_units(self) -> bool:
         """Whether the rewards' scale or the temperature is fixed."""
         return self.reward_scale != 1 or self.entropy_coefficient is not None
-
-    def unused_settings(self) -> dict[str, str]:
-        """The settings that have no effect with the others as they are, each with a phrase that says why."""
-        unused = super().unused_settings()
-        if not self.target_critics:
-            unused["tau"] = "without target_critics"
-        if self.critic_quantiles:
-            unused["policy_critic"] = "with critic_quantiles"
-        if not self.critic_quantiles:
-            unused["dropped_quantiles"] = "without critic_quantiles"
-        if self.critic_sizes:
-            unused["critic_width_factor"] = "beside critic_sizes"
-        if self.num_critics:
-            unused["twin_critics"] = "beside num_critics"
-        if self.target_entropy is not None:
-            unused["target_entropy_per_action"] = "beside target_entropy"
-        if self.entropy_coefficient is not None:
-            unused |= dict.fromkeys(
-                ["initial_temperature", "target_entropy", "target_entropy_per_action"],
-                "with a fixed entropy_coefficient",
-            )
-        return unused

@@ -1,11 +1,14 @@
 """Four published descendants of SAC. Each is SAC with other defaults, so their settings can be mixed."""
 
 import dataclasses
-from typing import Literal
+from typing import ClassVar, Literal
 
-from acmekit.builders.preset_files import read_presets, without
+from acmekit.builders.base import read_presets
 from acmekit.builders.sac.builder import SACBuilder
 from acmekit.builders.sac.config import SACConfig
+
+# DroQ takes SAC's presets without these, so that it makes 20 updates for each step on every task.
+_TIED_TO_THE_UPDATE_RATE = ("batch_size", "samples_per_insert", "learning_rate_decay_updates")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,8 +40,10 @@ class DroQBuilder(SACBuilder):
     """DroQ (Hiraoka et al., 2022): SAC whose critics have dropout, and 20 updates for each step."""
 
     config_class = DroQConfig
-    # The updates for each step stay 20, which a schedule that counts updates was not made for.
-    presets = without(SACBuilder.presets, "batch_size", "samples_per_insert", "learning_rate_decay_updates")
+    presets: ClassVar = {
+        pattern: {name: value for name, value in settings.items() if name not in _TIED_TO_THE_UPDATE_RATE}
+        for pattern, settings in SACBuilder.presets.items()
+    }
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

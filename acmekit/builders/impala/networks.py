@@ -1,5 +1,6 @@
 """IMPALA's network."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -36,16 +37,18 @@ def make_impala_networks(
     """
 
     def unroll(inputs: StepInputs, memory: Nest) -> tuple[tuple[jax.Array, jax.Array], Nest]:
-        features = over_time(lambda seen: encode(spec.observations, seen, cnn, normalise), inputs.observation)
+        features = over_time(
+            functools.partial(encode, spec.observations, cnn=cnn, normalise=normalise), inputs.observation
+        )
         sizes = hidden_sizes
         if lstm_size:
             features = mlp(features, sizes[:1], layer_norm=True)
             sizes = sizes[1:]
-            recalled, memory = lstm(with_history(spec.actions, features, inputs), memory, inputs.active)
-            features = jnp.concatenate([recalled, features], axis=-1)
-        for_policy = mlp(features, sizes)
-        for_value = for_policy if shared_torso else mlp(features, sizes)
-        value = head(for_value, 1, "value")[..., 0]
-        return (logits_head(spec.actions, for_policy), value), memory
+            lstm_outputs, memory = lstm(with_history(spec.actions, features, inputs), memory, inputs.active)
+            features = jnp.concatenate([lstm_outputs, features], axis=-1)
+        policy_features = mlp(features, sizes)
+        value_features = policy_features if shared_torso else mlp(features, sizes)
+        value = head(value_features, 1, "value")[..., 0]
+        return (logits_head(spec.actions, policy_features), value), memory
 
     return SequenceNetworks(as_network(unroll), lstm_memory(lstm_size) if lstm_size else ())

@@ -117,10 +117,10 @@ def group_outputs(
     over_agents = jax.vmap(run, in_axes=(None if shared else 0, 0, 2, 2, 2, 1), out_axes=((2, 1), 0))
     (outputs, memory), by_agent = over_agents(params, jnp.arange(active.shape[2]), observation, context, active, memory)
     masked_logits = mask_logits(outputs, action_mask(observation))
-    return GroupOutputs(outputs, masked_logits, memory, with_members_state(by_agent, params, shared))
+    return GroupOutputs(outputs, masked_logits, memory, with_agents_state(by_agent, params, shared))
 
 
-def with_members_state(by_agent: Nest, params: Nest, shared: bool) -> Nest:
+def with_agents_state(by_agent: Nest, params: Nest, shared: bool) -> Nest:
     """A group's weights with the state that each agent's run has left, or its mean if they share their weights."""
     if not has_layer_state(params):
         return params
@@ -152,11 +152,11 @@ def make_maddpg_networks(
     """
     groups = specs.groups(spec)
 
-    def recall(features: jax.Array, active: jax.Array, memory: Nest) -> tuple[jax.Array, Nest]:
+    def with_lstm(features: jax.Array, active: jax.Array, memory: Nest) -> tuple[jax.Array, Nest]:
         if not lstm_size:
             return features, memory
-        recalled, memory = lstm(mlp(features, [lstm_size], layer_norm=True), memory, active)
-        return jnp.concatenate([features, recalled], axis=-1), memory
+        lstm_outputs, memory = lstm(mlp(features, [lstm_size], layer_norm=True), memory, active)
+        return jnp.concatenate([features, lstm_outputs], axis=-1), memory
 
     def encode_agent(name: str, observation: Nest) -> jax.Array:
         return encode(groups[name].observation, observation, cnn, normalise, path=f"agents/{name}")
@@ -173,7 +173,7 @@ def make_maddpg_networks(
     def make_policy(name: str) -> Network:
         def policy(observation: Nest, context: jax.Array, active: jax.Array, memory: Nest) -> tuple[jax.Array, Nest]:
             features = over_time(functools.partial(encode_agent, name), observation)
-            features, memory = recall(features, active, memory)
+            features, memory = with_lstm(features, active, memory)
             features = mlp(jnp.concatenate([features, context], axis=-1), hidden_sizes, activation=policy_activation)
             return head(features, action_size(groups[name].action), "action"), memory
 
@@ -183,7 +183,7 @@ def make_maddpg_networks(
         def value(view: Nest, actions: jax.Array, context: jax.Array, active: jax.Array) -> jax.Array:
             memory = jnp.zeros((active.shape[1], 2 * (lstm_size or 0)))
             features = over_time(functools.partial(encode_view, name), view)
-            features, _ = recall(features, active, memory)
+            features, _ = with_lstm(features, active, memory)
             features = mlp(jnp.concatenate([features, actions, context], axis=-1), hidden_sizes)
             return head(features, 1, "value")[..., 0]
 

@@ -37,8 +37,8 @@ def make_r2d2_networks(
 
     def unroll(inputs: StepInputs, memory: jax.Array) -> tuple[jax.Array, jax.Array]:
         features = over_time(torso, inputs.observation)
-        recalled, memory = lstm(with_history(spec.actions, features, inputs), memory, inputs.active)
-        features = mlp(jnp.concatenate([recalled, features], axis=-1), [lstm_size], layer_norm=True)
+        lstm_outputs, memory = lstm(with_history(spec.actions, features, inputs), memory, inputs.active)
+        features = mlp(jnp.concatenate([lstm_outputs, features], axis=-1), [lstm_size], layer_norm=True)
         return q_head(features, spec.actions.num_values, dueling), memory
 
     return SequenceNetworks(as_network(unroll), lstm_memory(lstm_size))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import jax
 
+from acmekit.errors import UsageError
 from acmekit.networks.base import Network, Networks, as_network
 from acmekit.networks.torsos import encode, mlp, q_head
 from acmekit.specs import EnvironmentSpec
@@ -17,6 +18,14 @@ class DQNNetworks(Networks):
 
     q: Network
     """Observations to action values, `[batch, actions]`, or to logits or quantiles, `[batch, actions, atoms]`."""
+
+
+def q_network(networks: DQNNetworks | Network) -> Network:
+    """The Q-network of what a network factory returned, which is any object that has it as `q`, or itself."""
+    q = getattr(networks, "q", networks)
+    if not (callable(q) or hasattr(q, "apply")):
+        raise UsageError(f"the networks are {networks!r:.80}, with no Q-network.\nReturn DQNNetworks(q).")
+    return as_network(q)
 
 
 def make_dqn_networks(
@@ -46,9 +55,9 @@ def make_dqn_networks(
     """
     num_actions = spec.actions.num_values
 
-    def stream(features: jax.Array, sizes: Sequence[int], rows: int, is_dueling: bool = False) -> jax.Array:
+    def stream(features: jax.Array, sizes: Sequence[int], num_outputs: int, is_dueling: bool = False) -> jax.Array:
         features = mlp(features, sizes, layer_norm, noise_scale=noise_scale)
-        return q_head(features, rows, is_dueling, per_action=per_action, noise_scale=noise_scale)
+        return q_head(features, num_outputs, is_dueling, per_action=per_action, noise_scale=noise_scale)
 
     def q(observation: Nest) -> jax.Array:
         features = encode(spec.observations, observation, cnn, normalise)

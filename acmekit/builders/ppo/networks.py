@@ -1,5 +1,6 @@
 """PPO's network."""
 
+import functools
 from collections.abc import Sequence
 
 import haiku as hk
@@ -42,13 +43,15 @@ def make_ppo_networks(
     def unroll(
         inputs: StepInputs, memory: Nest, first: jax.Array | None = None
     ) -> tuple[tuple[jax.Array, jax.Array], Nest]:
-        features = over_time(lambda seen: encode(spec.observations, seen, cnn, normalise), inputs.observation)
+        features = over_time(
+            functools.partial(encode, spec.observations, cnn=cnn, normalise=normalise), inputs.observation
+        )
         sizes = hidden_sizes
         if lstm_size:
             features = hidden(features, sizes[:1])
             sizes = sizes[1:]
-            recalled, memory = lstm(with_history(spec.actions, features, inputs), memory, inputs.active, first)
-            features = jnp.concatenate([recalled, features], axis=-1)
+            lstm_outputs, memory = lstm(with_history(spec.actions, features, inputs), memory, inputs.active, first)
+            features = jnp.concatenate([lstm_outputs, features], axis=-1)
         value = head(hidden(features, sizes), 1, "value")[..., 0]
         return (logits_head(spec.actions, hidden(features, sizes)), value), memory
 
