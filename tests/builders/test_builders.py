@@ -65,6 +65,7 @@ def test_impala_draws_each_unroll_at_most_once():
 
 
 @needs_reverb
+@pytest.mark.stack
 def test_impala_builds_its_table_extensions():
     class Extension:
         def build_internal_extensions(self, table_name):
@@ -96,9 +97,8 @@ def test_default_networks_take_nested_observations_and_images_stay_uint8(agent):
     task = Team() if agent == "MADDPG" else Sampled(NESTED, spaces.Box(-1, 1) if agent == "SAC" else spaces.Discrete(2))
     builder, spec = make(agent), spec_of(task)
     signature = builder.make_replay_tables(spec)[0].info.signature
-    assert {dtype.name for name, (_, dtype) in declared(builder, task).signature.items() if "image" in name} == {
-        "uint8"
-    }
+    columns = declared(builder, task).signature
+    assert {dtype.name for name, (_, dtype) in columns.items() if "image" in name} == {"uint8"}
 
     def trace_the_losses():
         networks = builder.make_networks(spec)
@@ -156,18 +156,16 @@ def test_evaluation_repeats_nothing():
 
 
 def test_each_actor_can_have_its_own_epsilon():
-    spec, builder = (
-        spec_of(Match()),
-        make("DQN", epsilon_per_actor=True, epsilon_decay_steps=0, epsilon_base=0.8, epsilon_alpha=20),
-    )
+    spec = spec_of(Match())
+    builder = make("DQN", epsilon_per_actor=True, epsilon_decay_steps=0, epsilon_base=0.8, epsilon_alpha=20)
     networks, parameters = parameters_of(builder, spec)
     policy, random_shares = builder.make_policy(networks, spec), []
     for index in (0, 1):
         actor = builder.make_actor(KEY, policy, spec, Weights(parameters))
         actor.set_context(ActorContext(index, 2, 1))
-        random_shares.append(
-            (1 - np.bincount([actor.select_action(np.int32(0)) for _ in range(600)]).max() / 600) / 0.75
-        )
+        actions = [actor.select_action(np.int32(0)) for _ in range(600)]
+        greedy_share = np.bincount(actions).max() / 600
+        random_shares.append((1 - greedy_share) / 0.75)  # A quarter of the random actions are the greedy one.
     assert random_shares == pytest.approx([0.8, 0.8**21], abs=0.08)
 
 
@@ -187,13 +185,12 @@ def test_maddpg_refuses_to_use_a_state_that_the_environment_lacks():
 
 
 @needs_reverb
+@pytest.mark.stack
 def test_the_parts_work_by_hand_with_a_plain_client_and_acmes_loop():
     from acmekit.replay.reverb.loading import load_reverb
 
-    builder, environment = (
-        DQNBuilder(DQNConfig(**TINY | {"samples_per_insert": None})),
-        acmekit.make_environment("CartPole-v1", 0),
-    )
+    builder = DQNBuilder(DQNConfig(**TINY | {"samples_per_insert": None}))
+    environment = acmekit.make_environment("CartPole-v1", 0)
     spec = acme.make_environment_spec(environment)
     networks = builder.make_networks(spec)
     with replay.Server(builder.make_replay_tables(spec)) as server:
@@ -247,11 +244,8 @@ def test_a_discrete_start_is_honoured_in_training_and_by_the_loaded_policy(tmp_p
     "config",
     [{"use_state": True, "twin_critics": True, "policy_delay": 2, "target_noise": 0.2}, {"independent_critics": True}],
 )
-@pytest.mark.slow
 def test_maddpgs_options_train_agents_that_leave(config, tmp_path):
-    result = train(
-        tiny(Leavers, builder=MADDPGBuilder(MADDPGConfig(**TINY, **config))), tmp_path, num_envs=2, replay="memory"
-    )
+    result = train(tiny(Leavers, builder=MADDPGBuilder(MADDPGConfig(**TINY, **config))), tmp_path, num_envs=2)
     assert result.learner_steps > 30 and result.eval_return == (4 + 1 + 2 + 4) / 4
     assert ("observations/state" in acmekit.runs.RunDirectory(tmp_path).config()["specs"]) == ("use_state" in config)
     assert set(acmekit.load_policy(tmp_path)({"walker_2": [0.0, 0.0]})) == {"walker_2"}

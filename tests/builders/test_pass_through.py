@@ -5,7 +5,7 @@ import inspect
 
 import numpy as np
 import pytest
-from helpers import TINY, left_to_3_13, tiny, train
+from helpers import TINY, tiny, train
 
 import acmekit
 from acmekit import UsageError, specs
@@ -14,8 +14,7 @@ from acmekit.adders import NStepAdder
 from acmekit.builders import Builder, DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder, registry
 from acmekit.learners import LearnerWrapper
 from acmekit.runs import RunDirectory
-from acmekit.testing import Match, Reach
-from acmekit.testing.team_tasks import Relay
+from acmekit.testing import Match, Reach, Relay
 
 SMALL = TINY | {
     "batch_size": 8,
@@ -92,9 +91,17 @@ def dataset(tmp_path_factory):
     return str(folder / "set")
 
 
-@left_to_3_13
-@pytest.mark.parametrize("agent", sorted(registry.registered()))
-def test_every_agent_equals_its_subclass_within_a_wrapper(agent, request, tmp_path):
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "dqn",
+        *(
+            pytest.param(agent, marks=pytest.mark.long)
+            for agent in ("sac", "r2d2", "impala", "ppo", "maddpg", "bc", "cql")
+        ),
+    ],
+)
+def test_an_agent_equals_its_subclass_within_a_wrapper(agent, request, tmp_path):
     parent = registry.find(agent)
     fields = registry.config_fields(parent)
     settings = {name: value for name, value in SMALL.items() if name in fields}

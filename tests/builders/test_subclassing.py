@@ -10,12 +10,10 @@ import numpy as np
 import optax
 import pytest
 from helpers import (
-    ENGINES,
     EXPERIMENTS,
     MATCH,
     TINY,
     TINY_FLAGS,
-    left_to_3_13,
     needs_reverb,
     read,
     rows,
@@ -23,15 +21,15 @@ from helpers import (
     tiny,
     train,
 )
-from nodes import HAS_LAUNCHPAD, LAUNCHERS
+from nodes import HAS_LAUNCHPAD
 from scratch import TableBuilder
 
 from acmekit import UsageError, references, replay
 from acmekit.acme_compat import AdaptedLearner
 from acmekit.adders import NStepAdder
 from acmekit.builders import DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder
-from acmekit.builders.presets import find_preset
 from acmekit.cli import main
+from acmekit.config.presets import find_preset
 from acmekit.learners import LearnerWrapper, LossOutput, Part
 from acmekit.replay import recipes
 from acmekit.replay.reverb.loading import load_reverb
@@ -39,15 +37,14 @@ from acmekit.runs import Checkpoints
 from acmekit.testing import Match, Reach, check_builder
 
 LEARNS = TINY | {"learning_rate": 0.02, "discount": 0.0}
-# The stack with Launchpad leaves the other launchers to the default one.
-DISTRIBUTED = LAUNCHERS[HAS_LAUNCHPAD:] if replay.has_reverb() else []
-EVERY_LAUNCHER = ["single", *(pytest.param(launcher, marks=pytest.mark.slow) for launcher in DISTRIBUTED)]
+EVERY_LAUNCHER = ["single", pytest.param("processes", marks=pytest.mark.long)]
+EVERY_ENGINE = ["memory", pytest.param("reverb", marks=[needs_reverb, pytest.mark.long])]
 
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("launcher", EVERY_LAUNCHER)
 def test_a_builder_from_scratch_learns_under_every_launcher_until_it_reaches_a_return(launcher, tmp_path):
-    options = {"launcher": launcher, "num_envs": 2, "eval_episodes": 10, "replay": ENGINES[0]}
+    options = {"launcher": launcher, "num_envs": 2, "eval_episodes": 10}
     periodic = {"eval_every": 200, "stop_at_return": Match.best}
     result = train(experiment := tiny(steps=10**6, builder=TableBuilder()), tmp_path, **options, **periodic)
     assert (result.status, result.stopped_early, result.eval_return) == ("finished", True, Match.best)
@@ -64,7 +61,7 @@ def test_a_new_actor_output_reaches_the_loss_and_the_metrics_under_every_launche
     assert np.log(1 / 4) + 0.1 < float(last["behaviour_log_prob"]) < 0 and float(last["reward_loss"]) < 0.05
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", EVERY_ENGINE)
 def test_overriding_only_the_tables_takes_any_selectors_and_further_tables(engine, tmp_path):
     class Tables(DQNBuilder):
         def make_replay_tables(self, environment_spec):
@@ -92,6 +89,7 @@ class OwnDataset(DQNBuilder):
 
 
 @needs_reverb
+@pytest.mark.stack
 def test_a_dataset_of_reverbs_own_trains_and_the_memory_engine_says_that_it_needs_reverb(tmp_path):
     experiment = tiny(steps=600, builder=OwnDataset(DQNConfig(**LEARNS)))
     undeclared = OwnDataset(DQNConfig(**LEARNS))
@@ -110,6 +108,7 @@ class WithAcmesAdder(DQNBuilder):
         return NStepTransitionAdder(replay_client, 1, 0.0)
 
 
+@pytest.mark.stack
 @pytest.mark.skipif(not HAS_LAUNCHPAD, reason="Acme's adders work on the 3.10 stack alone")
 def test_acmes_own_adder_feeds_a_built_in_agent(tmp_path):
     assert train(tiny(steps=600, builder=WithAcmesAdder(DQNConfig(**LEARNS))), tmp_path).eval_return == Match.best
@@ -121,8 +120,7 @@ def test_acmes_own_adder_is_pointed_to_ours_where_it_cannot_work(tmp_path):
         train(tiny(builder=WithAcmesAdder(DQNConfig(**TINY))), tmp_path)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", EVERY_ENGINE)
 @pytest.mark.parametrize("shares", [True, False])
 def test_a_second_table_is_fed_by_the_same_adder_and_read_either_way(engine, shares, tmp_path):
     class Reading(LearnerWrapper):
@@ -135,10 +133,8 @@ def test_a_second_table_is_fed_by_the_same_adder_and_read_either_way(engine, sha
             (wrapped := Reading(learner)).second = second_iterator
             return wrapped
 
-    sizes, own = (
-        [],
-        {"sampler": lambda: replay.selectors.Lifo(), "rate_limiter": lambda: replay.rate_limiters.MinSize(100)},
-    )
+    sizes = []
+    own = {"sampler": lambda: replay.selectors.Lifo(), "rate_limiter": lambda: replay.rate_limiters.MinSize(100)}
     builder = Second(DQNBuilder(DQNConfig(**LEARNS)), max_size=150, share_iterator=shares, **own)
     result = train(tiny(steps=600, builder=builder), tmp_path, replay=engine)
     second = result.tables["second_table"]
@@ -185,13 +181,35 @@ class Marked(WrapperBuilder):
 
 def test_each_wrappers_loss_is_used_once_through_wrappers_that_make_learners(tmp_path):
     builder = Marked(WrapperBuilder(SecondTableBuilder(Marked(DQNBuilder(DQNConfig(**TINY))))))
-    result = train(tiny(builder=builder), tmp_path, replay="memory")
+    result = train(tiny(builder=builder), tmp_path)
     assert rows(tmp_path, "learner")[-1]["mark"] == "2.0" and result.tables["second_table"]["samples"]
 
 
 def test_a_wrappers_loss_that_the_learner_would_ignore_is_refused(tmp_path):
     with pytest.raises(UsageError, match="Marked's make_loss would be ignored"):
-        train(tiny(builder=Marked(WrapperBuilder(TableBuilder()))), tmp_path, replay="memory")
+        train(tiny(builder=Marked(WrapperBuilder(TableBuilder()))), tmp_path)
+
+
+def test_a_wrappers_core_is_used_once_and_is_refused_where_it_would_be_ignored():
+    class Counting(WrapperBuilder):
+        def make_learner_core(self, *arguments):
+            cores.append(super().make_learner_core(*arguments))
+            return copy.copy(cores[-1])
+
+    def learner_of(builder):
+        spec = spec_of(Match())
+        return builder.make_learner(jax.random.PRNGKey(0), builder.make_networks(spec), iter([]), None, spec)
+
+    cores = []
+    learner = learner_of(WrapperBuilder(Counting(DQNBuilder(DQNConfig(**TINY)))))
+    assert len(cores) == 1 and learner.core is not cores[0]
+
+    class Replacing(WrapperBuilder):
+        def make_learner_core(self, *arguments):
+            return cores[0]
+
+    with pytest.raises(UsageError, match="Replacing's make_learner_core would be ignored"):
+        learner_of(Replacing(TableBuilder()))
 
 
 def test_a_loss_that_is_applied_once_reaches_the_metrics_though_later_steps_skip_it(tmp_path):
@@ -202,7 +220,7 @@ def test_a_loss_that_is_applied_once_reaches_the_metrics_though_later_steps_skip
         def make_loss(self, *arguments):
             return {"q": super().make_loss(*arguments), "rare": lambda weights, *_: LossOutput(weights.online["rare"])}
 
-    result = train(tiny(builder=Rare(DQNConfig(**TINY))), tmp_path, replay="memory", eval_episodes=0)
+    result = train(tiny(builder=Rare(DQNConfig(**TINY))), tmp_path, eval_episodes=0)
     assert 30 < result.learner_steps < 60
     assert [row["rare_loss"] for row in rows(tmp_path, "learner") if row["rare_loss"]] == ["3.0"]
 
@@ -234,8 +252,7 @@ def test_a_wrapped_learner_starts_from_anothers_weights_with_fresh_optimisers_an
     assert inner.updates == 0
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 def test_demonstrations_solve_a_sparse_task_in_fewer_steps_than_chance_needs_for_one_reward():
     example = sys.modules[references.resolve(f"{EXPERIMENTS}/demonstrations.py:make_task").__module__]
     config = DQNConfig(hidden_sizes=(32,), min_replay_size=100, target_update_period=20, learning_rate=3e-3)
@@ -244,7 +261,7 @@ def test_demonstrations_solve_a_sparse_task_in_fewer_steps_than_chance_needs_for
     assert "over" not in example.steps_to_solve(example.DQNFromDemonstrations(config), 3000, 0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_prioritised_sac_gives_its_items_priorities(tmp_path):
     agent = f"{EXPERIMENTS}/prioritised_sac.py:PrioritisedSAC"
     for name, task, flags in [
@@ -259,8 +276,7 @@ def test_prioritised_sac_gives_its_items_priorities(tmp_path):
     assert "priority_table" in json.loads(checkpoint.read_text())["progress"]["max_priorities"]
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_plugin_is_listed_checked_trained_and_resumed_beside_a_broken_one(tmp_path, monkeypatch, capsys):
     entry = re.search(r'(?m)^d4pg = "(.*)"', (EXPERIMENTS / "d4pg/pyproject.toml").read_text())[1]
     (info := tmp_path / "plugins-1.dist-info").mkdir()
@@ -276,7 +292,6 @@ def test_a_plugin_is_listed_checked_trained_and_resumed_beside_a_broken_one(tmp_
 
     run = ["d4pg", "acmekit.testing:Reach", "--hidden-sizes", "32", "--batch-size", "32", "--n-step", "1"]
     run += ["--discount", "0", "--min-return", "-1", "--max-return", "0", "--min-replay-size", "100"]
-    run += ["--replay", "memory"]
     out = str(tmp_path / "run")
     assert main(["check", *run]) == main(["train", *run, "--steps", "300", "--num-envs", "4", "--out", out]) == 0
     assert main(["resume", out, "--steps", "1000"]) == 0 and read(out, "summary")["eval_return"] > Reach.random / 3
@@ -289,12 +304,11 @@ def test_d4pgs_projection_keeps_the_mass_and_the_clipped_mean():
     assert (projected.sum(), projected @ atoms) == pytest.approx((1, mass @ returns.clip(-2, 2)), abs=1e-5)
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_tutorials_td3_passes_the_check_and_learns(tmp_path):
     page = (EXPERIMENTS.parent / "docs/tutorial.md").read_text()
     (tmp_path / "td3.py").write_text("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)))
     run = [f"{tmp_path}/td3.py:TD3Builder", "acmekit.testing:Reach", "--hidden-sizes", "32", "--discount", "0.5"]
-    run += ["--min-replay-size", "200", "--batch-size", "64", "--num-envs", "4", "--replay", "memory"]
+    run += ["--min-replay-size", "200", "--batch-size", "64", "--num-envs", "4"]
     assert main(["check", *run]) == main(["train", *run, "--steps", "1000", "--out", str(tmp_path / "run")]) == 0
     assert read(tmp_path / "run", "summary")["eval_return"] > Reach.random / 4

@@ -8,11 +8,11 @@ from acme.types import Transition
 from gymnasium import spaces
 from helpers import Sampled, parameters_of, spec_of
 
-from acmekit import Experiment, UsageError, settings
+from acmekit import Experiment, UsageError
 from acmekit.actors import PolicyInput
 from acmekit.actors.exploration import Repeat
 from acmekit.builders import registry
-from acmekit.builders.presets import find_preset, presets_of
+from acmekit.config.presets import inherited_preset, preset_owners
 from acmekit.networks import DQNNetworks, Network, SACNetworks
 from acmekit.testing import Reach
 from acmekit.types import Batch
@@ -32,10 +32,9 @@ def make(agent, **values):
 
 
 def under_presets(agent):
-    fields = registry.config_fields(registry.find(agent))
-    for _, pattern, _ in presets_of(registry.find(agent)):
-        preset = find_preset(registry.find(agent), pattern.replace("[0-4]", "4")).settings
-        values = settings.parse_all({name: preset[name] for name in preset if name in fields}, fields, pattern)
+    builder_class = registry.find(agent)
+    for pattern, owner in preset_owners(builder_class).items():
+        values = inherited_preset(builder_class, owner, pattern).settings.agent
         yield pattern, values, make(agent, **values)
 
 
@@ -87,6 +86,8 @@ def test_the_critics_follow_the_hidden_sizes(agent, values, width):
         ("dqn", {"num_atoms": 21}),
         ("r2d2", {"epsilon_end": 0.01}),
         ("ppo", {"lstm_size": 8}),
+        ("sac", {"entropy_coefficient": 0, "target_entropy": -2}),
+        ("dqn", {"hindsight": True, "hindsight_strategy": "final", "hindsight_goals": 2}),
     ],
 )
 def test_a_setting_that_would_have_no_effect_is_refused(agent, values):

@@ -15,7 +15,8 @@ from acmekit.builders import IMPALABuilder, IMPALAConfig, R2D2Builder, R2D2Confi
 from acmekit.networks import Network, SequenceNetworks
 from acmekit.types import Batch, Parameters, Sequence
 
-ROWS, ACTIONS, MEMORY, UPDATES = 9, 3, 4, 30
+KEY = jax.random.PRNGKey(0)
+LENGTH, ACTIONS, MEMORY, UPDATES = 9, 3, 4, 30
 SPEC = acme.specs.EnvironmentSpec(
     specs.Array((2,), np.float32),
     specs.DiscreteArray(ACTIONS),
@@ -40,7 +41,7 @@ def make_weights(random):
 
 
 def make_items(random):
-    shape = (len(LAYOUTS), ROWS)
+    shape = (len(LAYOUTS), LENGTH)
     mask, discount = np.zeros(shape, bool), np.ones(shape, np.float32)
     for index, (steps, terminates) in enumerate(LAYOUTS):
         mask[index, steps] = True
@@ -147,7 +148,7 @@ def test_r2d2_gives_the_loss_and_priorities_of_n_step_double_q_learning(settings
         priorities.append(share * abs(each).max() + (1 - share) * abs(each).mean() if len(each) else 0.0)
 
     loss = jax.jit(R2D2Builder(config).make_loss(make_networks(has_value=False), SPEC))
-    output = loss(Parameters({"q": online}, {"q": target}, {}, UPDATES), Batch(items, probability), None)
+    output = loss(Parameters({"q": online}, {"q": target}, {}, UPDATES), Batch(items, probability), KEY)
     assert output.loss == pytest.approx(total / sum(map(len, errors)), rel=1e-4)
     assert output.metrics["td_error"] == pytest.approx(abs(np.concatenate(errors)).mean(), rel=1e-4)
     np.testing.assert_allclose(output.priorities, priorities, atol=1e-4)
@@ -211,13 +212,13 @@ def impala_terms(config, weights, items, fixed_weights):
     ],
 )
 def test_impala_gives_the_loss_of_vtrace_and_holds_targets_and_advantages_constant(settings):
-    config = IMPALAConfig(sequence_length=ROWS, discount=0.9, recurrent=True, **settings)
+    config = IMPALAConfig(sequence_length=LENGTH, discount=0.9, recurrent=True, **settings)
     random = np.random.default_rng(0)
     weights, direction, items = make_weights(random), make_weights(random), make_items(random)
     loss = IMPALABuilder(config).make_loss(make_networks(has_value=True), SPEC)
 
     def terms(weights):
-        output = loss(Parameters({"network": weights}, {}, {}, UPDATES), Batch(items, np.ones(len(LAYOUTS))), None)
+        output = loss(Parameters({"network": weights}, {}, {}, UPDATES), Batch(items, np.ones(len(LAYOUTS))), KEY)
         return {**output.metrics, "loss": output.loss}
 
     actual, slopes = jax.jit(lambda: jax.jvp(terms, [weights], [direction]))()

@@ -31,7 +31,7 @@ CONFIGS = {
 def case(name):
     builder = MADDPGBuilder(MADDPGConfig(hidden_sizes=(8,), discount=0.5, **CONFIGS[name]))
     networks, parameters = parameters_of(builder, SPEC)
-    losses = MADDPGLosses(networks, builder.config, SPEC, "joint")
+    losses = MADDPGLosses(networks, builder.config, SPEC)
     return builder, networks, parameters, losses, collect(builder, Leavers(), networks, parameters, episodes=2)
 
 
@@ -121,7 +121,7 @@ def test_a_departed_agent_adds_nothing_to_any_loss_or_gradient(name):
         def total(online):
             return sum(
                 loss(parameters._replace(online=online), Batch(items, None), KEY).loss
-                for loss in losses.by_part().values()
+                for loss in (losses.critic_loss, losses.policy_loss)
             )
 
         return jax.value_and_grad(total)(parameters.online)
@@ -150,7 +150,7 @@ def test_a_critic_can_be_shown_its_own_agent_first():
 
     critics = {"chooser": lambda view, actions, *_: 0 * actions[..., 0], "walker": first_walker}
     config = dataclasses.replace(builder.config, own_agent_first=True)
-    losses = MADDPGLosses(dataclasses.replace(networks, critics=critics), config, SPEC, "joint")
+    losses = MADDPGLosses(dataclasses.replace(networks, critics=critics), config, SPEC)
     acted = items.observation["presence"] == specs.ACTING
     own = items.observation["agents"]["walker"].sum(-1) + 2 * (items.action["walker"][..., 0] - 2.5)
     q = losses.critic_loss(parameters, Batch(items, None), KEY).metrics["q"]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import Sampled, Weights, client_of, drain, left_to_3_13, parameters_of, queue, train
+from helpers import Sampled, Weights, client_of, drain, parameters_of, queue, train
 
 import acmekit
 from acmekit.actors import EnvironmentLoop
@@ -61,7 +61,7 @@ def outputs_of_an_episode(networks, params, observations, actions, rewards):
     return [np.asarray(each[:, 0], float) for each in outputs]
 
 
-@pytest.mark.parametrize(("recurrent", "as_vector"), [(False, False), pytest.param(True, True, marks=left_to_3_13)])
+@pytest.mark.parametrize(("recurrent", "as_vector"), [(False, False), (True, True)])
 def test_advantages_and_the_loss_agree_with_plain_loops(recurrent, as_vector):
     config = PPOConfig(**PLAIN, recurrent=recurrent, discount=0.9, gae_lambda=0.8, entropy_cost=0.1, clip_range=0.1)
     builder = PPOBuilder(config)
@@ -105,7 +105,6 @@ def test_advantages_and_the_loss_agree_with_plain_loops(recurrent, as_vector):
         assert output.loss == pytest.approx(np.mean(-objective + 0.5 * (value - target) ** 2 - 0.1 * entropy), abs=1e-4)
 
 
-@left_to_3_13
 @pytest.mark.parametrize(
     ("cls", "action_space", "as_vector"),
     [
@@ -171,8 +170,7 @@ class Forbidding(gymnasium.Env):
         return np.zeros(1, np.float32), -float(missed), True, False, {}
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("task", "steps", "least"), [(Plant, 20_000, -12_000), (Forbidding, 5_000, 0)])
 def test_with_no_settings_ppo_learns_raw_units_and_obeys_masks(task, steps, least, tmp_path):
     """On Plant, the best constant action earns -50,000."""

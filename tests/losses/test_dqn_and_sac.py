@@ -1,4 +1,4 @@
-"""The builders' whole losses, against derivations in NumPy."""
+"""DQN's and SAC's whole losses, against derivations in NumPy."""
 
 import jax
 import numpy as np
@@ -11,9 +11,10 @@ from acmekit.builders import CrossQConfig, DQNBuilder, DQNConfig, SACBuilder, SA
 from acmekit.networks import TanhGaussian
 from acmekit.types import Batch
 
-random, KEY = np.random.default_rng(0), jax.random.PRNGKey(1)
-REWARD, DISCOUNT = np.float32(3 * random.normal(size=8)), np.float32([0.81, 0, 1, 0.9] * 2)
-PROBABILITY = np.float32(random.uniform(0.01, 0.1, 8))
+KEY = jax.random.PRNGKey(1)
+REWARD = np.float32(3 * np.random.default_rng(0).normal(size=8))
+DISCOUNT = np.float32([0.81, 0, 1, 0.9] * 2)
+PROBABILITY = np.float32(np.random.default_rng(0).uniform(0.01, 0.1, 8))
 
 
 @pytest.mark.parametrize("double_q", [True, False])
@@ -24,6 +25,7 @@ def test_dqn_loss_and_priorities_with_masks_and_annealed_weights(double_q):
     networks, parameters = parameters_of(builder, spec)
     parameters = parameters._replace(updates=np.uint32(50))
     legal = np.int8([[1, 1, 0], [0, 1, 1], [1, 0, 1], [1, 1, 1]] * 2)
+    random = np.random.default_rng(1)
     before, after = ({"x": np.float32(random.normal(size=(8, 2))), "action_mask": legal} for _ in range(2))
     action, each = np.int32(random.integers(3, size=8)), np.arange(8)
     batch = Batch(Transition(before, action, REWARD, DISCOUNT, after), PROBABILITY)
@@ -43,6 +45,7 @@ def test_sac_losses_use_the_smaller_twin_fresh_actions_and_unit_bounds():
     spec = spec_of(Sampled(spaces.Box(-1, 1, (3,)), spaces.Box(2, 6, (2,))))
     builder = SACBuilder(SACConfig(discount=0.9, hidden_sizes=(8,)))
     networks, parameters = parameters_of(builder, spec)
+    random = np.random.default_rng(1)
     before, after = np.float32(random.normal(size=(2, 8, 3)))
     action = np.float32(random.uniform(2, 6, (8, 2)))
     batch = Batch(Transition(before, action, REWARD, DISCOUNT, after), np.ones(8, np.float32))
@@ -65,10 +68,8 @@ def test_sac_losses_use_the_smaller_twin_fresh_actions_and_unit_bounds():
 
 
 def test_the_twins_start_apart():
-    spec, builder = (
-        spec_of(Sampled(spaces.Box(-1, 1, (3,)), spaces.Box(2, 6, (2,)))),
-        SACBuilder(SACConfig(hidden_sizes=(8,))),
-    )
+    spec = spec_of(Sampled(spaces.Box(-1, 1, (3,)), spaces.Box(2, 6, (2,))))
+    builder = SACBuilder(SACConfig(hidden_sizes=(8,)))
     first, second = builder.make_parts(KEY, builder.make_networks(spec), spec)["critic"].params
     assert not np.allclose(first["linear"]["w"], second["linear"]["w"])
 
@@ -107,6 +108,7 @@ def test_each_of_dqns_heads_with_double_q_or_munchausens_target(value_head, munc
     builder = DQNBuilder(DQNConfig(**head, munchausen=munchausen, munchausen_temperature=0.5, discount=0.9))
     networks, parameters = parameters_of(builder, spec)
     legal = np.int8([[1, 1, 0], [0, 1, 1], [1, 0, 1], [1, 1, 1]] * 2)
+    random = np.random.default_rng(1)
     before, after = ({"x": np.float32(random.normal(size=(8, 2))), "action_mask": legal} for _ in range(2))
     action = np.int32([0, 1, 2, 0, 1, 2, 0, 1])
     batch = Batch(Transition(before, action, REWARD, DISCOUNT, after), np.ones(8, np.float32))
@@ -146,6 +148,7 @@ def sac_losses(config):
     spec = spec_of(Sampled(spaces.Box(-1, 1, (3,)), spaces.Box(-1, 1, (2,))))
     builder = SACBuilder(config)
     networks, parameters = parameters_of(builder, spec)
+    random = np.random.default_rng(1)
     before, after = np.float32(random.normal(size=(2, 8, 3)))
     items = Transition(before, np.float32(random.uniform(-1, 1, (8, 2))), REWARD, DISCOUNT, after)
     batch = Batch(items, np.ones(8, np.float32))
