@@ -9,8 +9,7 @@ from acmekit.errors import RunError
 from acmekit.launch import control
 from acmekit.launch.control.connection import Connection
 from acmekit.launch.control.messages import IDLE, ActorReport, RunStatus
-from acmekit.runs.config import RunConfig
-from acmekit.runs.identity import Identity
+from acmekit.runs.record import RunRecord
 from acmekit.runs.options import CONNECT_SECONDS
 from acmekit.runs.status import ActorStatus
 from acmekit.system.timers import Interval, Patience
@@ -64,7 +63,7 @@ class LearnerLink:
         self._connection = connection
         self._plane = plane
         self._options = options
-        self._identity = Identity.of(RunConfig.read(run.context.directory))
+        self._shared_record = RunRecord.read(run.context.directory).shareable()
         self._patience = Patience(options.connect_seconds or CONNECT_SECONDS)
 
         self._variable_update_period = variable_update_period
@@ -159,7 +158,7 @@ class LearnerLink:
 
     def _status(self) -> RunStatus:
         return RunStatus(
-            identity=self._identity,
+            record=self._shared_record,
             actor_steps=self._run.progress.actor_steps,
             counted=self.actors.counted_steps(),
             max_priorities=dict(self._driver.client.max_priorities),
