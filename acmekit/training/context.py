@@ -35,12 +35,6 @@ class RunContext:
         return self.options.num_envs or 1
 
 
-def num_envs_of(experiment: Experiment, options: RunOptions) -> int:
-    """The environments that each actor steps together. An environment that must be shared cannot have copies."""
-    default = 1 if options.share_environment else acme_compat.traits_of(experiment.builder).default_num_envs
-    return options.num_envs or default
-
-
 def make_context(
     experiment: Experiment, options: RunOptions, directory: RunDirectory, saved_spaces: Spaces | None
 ) -> RunContext:

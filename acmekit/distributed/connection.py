@@ -1,1 +1,0 @@
-from acmekit.launch.control.connection import *  # noqa: F403

@@ -1,1 +1,0 @@
-from acmekit.launch.control.messages import *  # noqa: F403

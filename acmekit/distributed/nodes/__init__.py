@@ -1,1 +1,0 @@
-"""The work of each kind of node, and the process around it. A launcher starts, watches and stops them."""

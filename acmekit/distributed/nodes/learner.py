@@ -1,1 +1,0 @@
-from acmekit.launch.nodes.learner import learn  # noqa: F401

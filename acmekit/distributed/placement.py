@@ -1,1 +1,0 @@
-from acmekit.launch.placement import *  # noqa: F403
