@@ -112,7 +112,7 @@ def settings_of(builder: protocols.Builder) -> dict[str, object]:
 def recorded_settings(builder: protocols.Builder) -> dict[str, object]:
     """A builder's settings as a run records them, with the value that each one which was left open comes to."""
     config = acme_compat.config_of(builder)
-    return settings_of(builder) | (config.settled() if isinstance(config, NormalisingConfig) else {})
+    return settings_of(builder) | (config.resolved_defaults() if isinstance(config, NormalisingConfig) else {})
 
 
 def copy_with_settings(builder: protocols.Builder, changes: Mapping[str, object]) -> protocols.Builder:

@@ -37,6 +37,10 @@ _ADDED_SETTINGS: dict[tuple[str, ...], Mapping[str, object]] = {
         "adam_eps": 1e-8,
     },
 }
+_MOVED_NETWORKS = {
+    f"acmekit.networks.{agent}:make_{agent}_networks": f"acmekit.builders.{agent}.networks:make_{agent}_networks"
+    for agent in ("dqn", "impala", "maddpg", "ppo", "r2d2", "sac")
+}
 _ATARI_SCREEN_WIDTH = 160
 
 
@@ -54,7 +58,15 @@ def to_current_format(content: Mapping[str, Any]) -> dict[str, Any]:
     config = copy.deepcopy(dict(content))
     if config["format_version"] == 1:
         _from_format_1(config)
+    if networks := config["networks"]:
+        networks["reference"] = _MOVED_NETWORKS.get(networks["reference"], networks["reference"])
     return config
+
+
+def snapshot_note(note: Mapping[str, Any]) -> dict[str, Any]:
+    """An entry of replay/snapshot.json with a tag for each text argument, which the notes of format 1 have in full."""
+    settings = note["settings"]
+    return {**note, "settings": {name: _without_text(name, value) for name, value in settings.items()}}
 
 
 def _from_format_1(config: dict[str, Any]) -> None:
@@ -79,20 +91,21 @@ def _from_format_1(config: dict[str, Any]) -> None:
     if not config["options"].get("save_replay"):  # False was the default, and none is today's.
         config["options"]["save_replay"] = None
     for change in config["changes"]:
-        _hide_text(change)
+        change["old"] = _without_text(change["name"], change["old"])
+        change["new"] = _without_text(change["name"], change["new"])
     _complete_builder(config["builder"], config["spaces"])
     for environment in (config["environment"], config["eval_environment"]):
         if environment and environment.get("name"):
             _complete_named_environment(environment, config["spaces"])
 
 
-def _hide_text(change: dict[str, Any]) -> None:
-    """Reports show a run's changes, so each text argument in them gives way to its tag."""
-    for side in ("old", "new"):
-        if change["name"] == "env_arg":
-            change[side] = privacy.shareable_arguments(change[side])
-        elif change["name"] == "--wrapper":
-            change[side] = [privacy.shareable_call(wrapper) for wrapper in change[side]]
+def _without_text(name: str, value: Any) -> object:
+    """A setting's value as reports and warnings may show it, with a tag for each text argument."""
+    if name == "env_arg":
+        return privacy.shareable_arguments(value)
+    if name == "--wrapper":
+        return [privacy.shareable_call(wrapper) for wrapper in value]
+    return value
 
 
 def _complete_builder(builder: dict[str, Any], spaces: Mapping[str, Any]) -> None:

@@ -130,20 +130,6 @@ class RunOptions:
 Options = RunOptions
 
 
-def for_resuming(saved: Options, given: Mapping[str, object]) -> dict[str, object]:
-    """The given options over the saved ones, without those saved ones that belong to another launcher or engine."""
-    values = saved.lasting()
-    if saved.leaves_reverb(given):
-        given = {"launcher": "single", "replay": "memory", **given}
-    elif saved.launcher == "manual":  # It would wait for nodes that nobody has started.
-        given = {"launcher": "single", **given}
-    if given.get("launcher", saved.launcher) != saved.launcher:
-        values |= {"ray_address": None, "address": None, "overlap": True}
-    if given.get("launcher") == "single":
-        values |= {"num_actors": 1, "lockstep": False}
-    return {**values, **given}
-
-
 def _is_host_and_port(address: str) -> bool:
     match = re.fullmatch(r"(?:[^\s:]+|\[\S+\]):(\d+)", address)
     return match is not None and 0 < int(match[1]) < 2**16

@@ -9,13 +9,14 @@ from helpers import MATCH
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acmekit import UsageError
+from acmekit import UsageError, settings
 from acmekit.cli.request import make_parser, read_request
 from acmekit.config import files
 
 
 def experiment_of(*flags):
-    return read_request(make_parser("train"), ["dqn", MATCH, *map(str, flags)]).experiment
+    with settings.on_the_command_line():
+        return read_request(make_parser("train"), ["dqn", MATCH, *map(str, flags)]).experiment
 
 
 @pytest.fixture

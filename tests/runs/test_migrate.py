@@ -6,8 +6,8 @@ import json
 import pytest
 from helpers import FIXTURES, read
 
-from acmekit import UsageError
-from acmekit.runs import RunDirectory
+from acmekit import UsageError, references
+from acmekit.runs import RunDirectory, migrate
 from acmekit.runs.record import Aspect, RunRecord
 
 
@@ -59,6 +59,22 @@ def test_an_environments_file_is_compared_only_if_it_is_the_one_that_is_named(tm
         environment = dataclasses.replace(saved.environment, source={"file": "tasks/maze.py", "sha256": "b"})
         now = dataclasses.replace(saved, environment=environment)
         assert bool(saved.differences(now, Aspect.CODE)) is is_compared
+
+
+@pytest.mark.parametrize("agent", ["dqn", "impala", "maddpg", "ppo", "r2d2", "sac"])
+def test_default_networks_are_found_where_they_have_moved(agent, tmp_path):
+    record = edited(tmp_path, networks={"reference": f"acmekit.networks.{agent}:make_{agent}_networks"})
+    function = references.resolve(record.networks.reference)
+    assert function.__name__ == f"make_{agent}_networks"
+    assert record.networks.reference == references.reference_to(function)
+
+
+def test_text_in_the_history_and_in_a_snapshots_note_gives_way_to_tags(tmp_path):
+    settings = {"env_arg": {"key": "hush"}, "--wrapper": ["Log(key='hush')"], "n_step": 3}
+    changes = [{"actor_steps": 1, "name": name, "old": value, "new": value} for name, value in settings.items()]
+    history = edited(tmp_path, changes=changes).changes
+    note = migrate.snapshot_note({"actor_steps": 1, "settings": settings})
+    assert "hush" not in repr((history, note)) and note["settings"] == {each.name: each.new for each in history}
 
 
 @pytest.mark.parametrize(
