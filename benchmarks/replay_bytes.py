@@ -17,6 +17,7 @@ from acmekit.actors import EnvironmentLoop
 from acmekit.cli.layering import make_parser, read_request
 from acmekit.envs import make_batch
 from acmekit.replay.engine import open_engine
+from acmekit.replay.sizing import item_estimate
 from acmekit.replay.tables import packed_tables
 from acmekit.runs.options import Options
 from acmekit.training.replay_tables import storage_of
@@ -72,7 +73,7 @@ def bytes_per_step(agent: str, screens: str, engine: str, steps: int) -> tuple[f
             client.flush()
             marks.append(np.array([bytes_in_use(), client.written[table.name]]))
     growth, items = marks[1] - marks[0]
-    return growth / steps, replay.describe(table).estimate(storage).likely / (2 * steps) * items / steps
+    return growth / steps, item_estimate(replay.describe(table).signature, storage).likely * items / steps
 
 
 def in_fresh_process(*arguments: object) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from acmekit.replay.served import access
 from acmekit.replay.served.client import ServedClient
 from acmekit.replay.served.link import Endpoint
 from acmekit.replay.served.server import MemoryServer
-from acmekit.replay.tables import packed_table
+from acmekit.replay.tables import packed_tables
 
 CHUNK = 32  # The most that an actor writes at once.
 STACK, SECONDS = 4, 4.0
@@ -45,7 +45,7 @@ def make_server(library: str, kind: str) -> MemoryServer | replay.Server:
     table = replay.recipes.prioritized("t", TABLE_SIZES[kind], Transition(seen, np.int32(0), 0.0, 0.0, seen))
     if "memory" in library:
         return MemoryServer(replay.MemoryClient([table], compress="compressed" in library))
-    return replay.Server([packed_table(table) if "packed" in library else table])
+    return replay.Server(packed_tables([table]) if "packed" in library else [table])
 
 
 def serve(library: str, kind: str) -> None:

@@ -6,8 +6,10 @@ from acme.types import Transition
 from helpers import wait_until
 
 from acmekit import replay
-from acmekit.replay import declarations, signatures
-from acmekit.replay.samples import concatenate
+from acmekit.replay import declarations
+from acmekit.replay.spec import signatures
+from acmekit.replay.spec.samples import concatenate
+from acmekit.replay.tables import packed_tables
 
 SPEC = {"id": np.int64(0), "payload": np.zeros(2, np.float32)}
 ITEMS = Transition(
@@ -33,6 +35,10 @@ def table(sampler, remover="Fifo", size=100, limiter=("MinSize", 1), times=0, mo
     signature = signatures.build(SPEC) if module is declarations else replay.signature(SPEC)
     limit = getattr(module.rate_limiters, limiter[0])(*limiter[1:])
     return module.Table("t", selector(sampler), selector(remover), size, limit, times, signature=signature)
+
+
+def packed(declared):
+    return packed_tables([declared])[0]
 
 
 def insert(client, priorities):

@@ -1,20 +1,28 @@
-"""Tables, clients and the two engines. Reverb is loaded on first use, and only by `acmekit.replay.reverb`."""
+"""Replay tables, their clients, and the engines that run them.
+
+- `spec` is what all engines agree on, above all `TableInfo`, the record of a table.
+- `tables` and `recipes` declare tables, `engine` starts them, and `client` is what a builder then calls.
+- `memory` holds them in this process, `served` puts that behind a socket, and `reverb` runs them on Reverb.
+- `buffer` is replay without an agent.
+
+Reverb is imported on first use, and only by `acmekit.replay.reverb`.
+"""
 
 from typing import TYPE_CHECKING, Any
 
 from acmekit.replay import recipes
 from acmekit.replay.buffer.buffer import ReplayBuffer
 from acmekit.replay.buffer.episodes import TrajectoryWriter, Windows, windows
+from acmekit.replay.client import ReplayClient
+from acmekit.replay.datasets import Dataset, Prefetcher
 from acmekit.replay.engine import as_client
 from acmekit.replay.memory.client import MemoryClient
-from acmekit.replay.prefetch import Prefetcher
-from acmekit.replay.protocols import Dataset, ReplayClient
 from acmekit.replay.reverb.loading import has_reverb
 from acmekit.replay.reverb.server import Server, client_class
-from acmekit.replay.samples import ReplaySample, SampleInfo
-from acmekit.replay.signatures import FieldSpec
-from acmekit.replay.spec import TableInfo, check_tables
-from acmekit.replay.tables import describe, ratio_limiter, signature, table_module
+from acmekit.replay.spec import TableInfo
+from acmekit.replay.spec.samples import ReplaySample, SampleInfo
+from acmekit.replay.spec.signatures import FieldSpec
+from acmekit.replay.tables import check_tables, describe, ratio_limiter, signature, table_module
 
 if TYPE_CHECKING:  # Where Reverb is installed, the first three are its own, which take the same arguments.
     from acmekit.replay.declarations import Table, rate_limiters, selectors

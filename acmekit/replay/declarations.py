@@ -3,17 +3,16 @@
 The names, the arguments and the checks are Reverb's, so that one builder serves both.
 """
 
+import dataclasses
 import numbers
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
 
 import tree
 
-from acmekit.replay.declared_info import DeclaredInfo
-from acmekit.replay.limiter import RateLimiter
-from acmekit.replay.signatures import FieldSpec
-from acmekit.replay.spec import Selector, TableInfo, TableSpec
+from acmekit.replay.spec import RateLimiter, Selector, TableInfo, signatures
 from acmekit.trees import Nest
 
 # By the limiter's id. Reverb aborts the process when two tables are given the same one.
@@ -118,37 +117,45 @@ class Table:
             raise TypeError(
                 "a table takes instances, as in replay.selectors.Fifo() and replay.rate_limiters.MinSize(1)."
             )
-        _int32("min_size_to_sample", rate_limiter.min_size_to_sample)
         _check_signature(signature)
         self._extensions = list(extensions)
-        self._spec = TableSpec(
+        self._declared = TableInfo(
             name=name,
             sampler=sampler,
             remover=remover,
             max_size=_int32("max_size", max_size),
-            limiter=rate_limiter,
             max_times_sampled=max(0, _int32("max_times_sampled", max_times_sampled)),
-            signature=signature or None,
+            samples_per_insert=rate_limiter.samples_per_insert,
+            min_size=_int32("min_size_to_sample", rate_limiter.min_size_to_sample),
+            min_diff=rate_limiter.min_diff,
+            max_diff=rate_limiter.max_diff,
+            signature=signatures.as_field_specs(signature or None),
             has_extensions=bool(self._extensions),
         )
         if _TABLE_BY_LIMITER.setdefault(id(rate_limiter), self) is not self:
             raise ValueError(f"the rate limiter of table {name!r} belongs to another table. Make one for each.")
         self.name = name
-        self.described = self._spec.info()
-        self.read_counts: Callable[[], TableInfo] = self._spec.info
+        self._rate_limiter = rate_limiter  # Its id must not be used again while this table exists.
+        self.read_counts: Callable[[], TableInfo] | None = None
+        """Set by the memory engine while it runs this table."""
+
+    def _now(self) -> TableInfo:
+        if self.read_counts is None:
+            return self._declared
+        return dataclasses.replace(self._declared, **self.read_counts().counts())  # type: ignore[arg-type]
 
     @property
-    def info(self) -> DeclaredInfo:
-        """The table's settings and counts."""
-        return DeclaredInfo.of(self._spec, self.read_counts())
+    def info(self) -> "InfoView":
+        """The table's settings and counts, under Reverb's names."""
+        return InfoView(self._now())
 
     def can_sample(self, num_samples: int) -> bool:
         """Whether the limiter would allow this many samples now."""
-        return self.read_counts().can_sample(num_samples)
+        return self._now().can_sample(num_samples)
 
     def can_insert(self, num_inserts: int) -> bool:
         """Whether the limiter would allow this many inserts now."""
-        return self.read_counts().can_insert(num_inserts)
+        return self._now().can_insert(num_inserts)
 
     def replace(
         self,
@@ -162,16 +169,16 @@ class Table:
         signature: Nest = None,
     ) -> "Table":
         """An empty table with the settings of this one, but for those given."""
-        spec = self._spec
+        own = self._declared
         return Table(
-            name=spec.name if name is None else name,
-            sampler=sampler or spec.sampler,
-            remover=remover or spec.remover,
-            max_size=spec.max_size if max_size is None else max_size,
-            rate_limiter=rate_limiter or RateLimiter(*spec.limiter),
-            max_times_sampled=spec.max_times_sampled if max_times_sampled is None else max_times_sampled,
+            name=own.name if name is None else name,
+            sampler=sampler or own.sampler,
+            remover=remover or own.remover,
+            max_size=own.max_size if max_size is None else max_size,
+            rate_limiter=rate_limiter or RateLimiter(*own.rate_limiter),
+            max_times_sampled=own.max_times_sampled if max_times_sampled is None else max_times_sampled,
             extensions=self._extensions if extensions is None else extensions,
-            signature=spec.signature if signature is None else signature,
+            signature=own.signature if signature is None else signature,
         )
 
     @classmethod
@@ -190,6 +197,53 @@ class Table:
         return f"Table({self.name!r})"
 
 
+class InfoView:
+    """A `TableInfo`, which is `described`, under the names that `reverb.Table.info` has."""
+
+    def __init__(self, described: TableInfo) -> None:
+        self.described = described
+        self.name = described.name
+        self.sampler_options = _SelectorOptions(described.sampler)
+        self.remover_options = _SelectorOptions(described.remover)
+        self.max_size = described.max_size
+        self.max_times_sampled = described.max_times_sampled
+        self.signature = described.signature
+        self.current_size = described.size
+        self.rate_limiter_info = SimpleNamespace(
+            **described.rate_limiter._asdict(),
+            insert_stats=SimpleNamespace(completed=described.inserts),
+            sample_stats=SimpleNamespace(completed=described.samples),
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, InfoView) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return repr(self.described)
+
+
+class _SelectorOptions:
+    """A selector as Reverb describes it: a protocol buffer in which one of five fields is set."""
+
+    def __init__(self, selector: Selector) -> None:
+        self._field = "heap" if selector.kind.endswith("Heap") else selector.kind.lower()
+        self.fifo = self._field == "fifo"
+        self.lifo = self._field == "lifo"
+        self.uniform = self._field == "uniform"
+        self.prioritized = SimpleNamespace(priority_exponent=selector.exponent or 0.0)
+        self.heap = SimpleNamespace(min_heap=selector.kind == "MinHeap")
+        self.is_deterministic = self._field not in ("uniform", "prioritized")
+
+    def WhichOneof(self, group: str) -> str:
+        return self._field
+
+    def HasField(self, name: str) -> bool:
+        return name == self._field
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _SelectorOptions) and vars(self) == vars(other)
+
+
 def _int32(name: str, value: object) -> int:
     if not isinstance(value, numbers.Integral) or not -(2**31) <= int(value) < 2**31:
         raise TypeError(f"{name} must be an integer below 2**31, but it is {value!r}.")
@@ -198,5 +252,5 @@ def _int32(name: str, value: object) -> int:
 
 def _check_signature(signature: Nest) -> None:
     for leaf in tree.flatten(signature) if signature else ():
-        if not isinstance(leaf, FieldSpec):
+        if not isinstance(leaf, signatures.FieldSpec):
             raise ValueError(f"a table's signature cannot hold {leaf!r:.80}. Make it with replay.signature(spec).")

@@ -3,24 +3,23 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, Protocol, TypeGuard
+from typing import Literal, Protocol, cast
 
 from acmekit.errors import UsageError
-from acmekit.replay.client import BaseClient, ClientView
+from acmekit.replay.client import BaseClient, ClientView, ReplayClient
 from acmekit.replay.declarations import Table
 from acmekit.replay.memory.client import MemoryClient, why_reverb_is_needed
-from acmekit.replay.protocols import ReplayClient
 from acmekit.replay.reverb.loading import quiet_reverb
 from acmekit.replay.reverb.server import Server, connect
-from acmekit.replay.spec import side_tables
-from acmekit.replay.tables import spec_of
+from acmekit.replay.spec.table import main_tables
+from acmekit.replay.tables import describe
 
 EngineName = Literal["reverb", "memory"]
 
 
 def engine_for(tables: Sequence[Table], needs_reverb: bool = False) -> EngineName:
     """The engine for a caller that has chosen none: memory, unless the caller or one of the tables needs Reverb."""
-    return "reverb" if needs_reverb or why_reverb_is_needed([spec_of(table) for table in tables]) else "memory"
+    return "reverb" if needs_reverb or why_reverb_is_needed([describe(table) for table in tables]) else "memory"
 
 
 @contextlib.contextmanager
@@ -46,7 +45,7 @@ def open_engine(
         snapshots: Where the engine saves its tables, and starts from if they are there. For Reverb it is a
             directory, and for the memory engine a file.
         fallback: A snapshot to start from while `snapshots` holds none.
-        start_empty: Passes over both.
+        start_empty: Loads neither.
         port: Where Reverb listens; by default, on a free port.
         listen_all: Opens Reverb to other hosts.
         quiet: Drops Reverb's log lines.
@@ -57,8 +56,7 @@ def open_engine(
         with contextlib.closing(client):
             yield client
     else:
-        names = [table.name for table in tables]
-        if compress and any(side_tables(name, names) for name in names):
+        if compress and main_tables([table.name for table in tables]):
             raise UsageError("Reverb does not compress a table that has side tables.\nUse the memory engine.")
         with quiet_reverb() if quiet else contextlib.nullcontext():
             server = Server(
@@ -83,8 +81,6 @@ class HasServerAddress(Protocol):
 
 def as_client(client: HasServerAddress) -> ReplayClient:
     """An acmekit client for the same server as a plain `reverb.Client`. An acmekit client is returned as it is."""
-    return client if _is_ours(client) else connect(client.server_address)
-
-
-def _is_ours(client: object) -> TypeGuard[ReplayClient]:
-    return isinstance(client, BaseClient | ClientView)
+    if isinstance(client, BaseClient | ClientView):
+        return cast(ReplayClient, client)
+    return connect(client.server_address)

@@ -7,21 +7,18 @@ a queue has no other use for, so no signature changes. The learner's end lets on
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from acmekit.errors import UsageError
-from acmekit.replay.client import ClientView
-from acmekit.replay.memory.datasets import OnDemand
-from acmekit.replay.prefetch import Prefetcher
-from acmekit.replay.protocols import Dataset, ReplayClient
-from acmekit.replay.samples import ReplaySample, concatenate, count_items, rows_of
+from acmekit.replay.client import ClientView, ReplayClient
+from acmekit.replay.datasets import Dataset, Element, LazyDataset, Prefetcher
 from acmekit.replay.spec import TableInfo
+from acmekit.replay.spec.samples import ReplaySample, concatenate, count_items
 from acmekit.trees import Nest
-
-Element = TypeVar("Element")
+from acmekit.types import row
 
 _POLL_SECONDS = 0.002
 _REVERBS_OWN_WRITERS = ("insert", "writer", "trajectory_writer", "structured_writer")
@@ -113,11 +110,10 @@ class FreshClient(ClientView):
                 f"make_dataset_iterator reads table {table!r} twice.\nAn on-policy agent needs one reader."
             )
         self.size = batch_size
-        return OnDemand(self._take_rollout, lambda: f"a rollout of {self.client.explain(table)}", self._collector)
+        return LazyDataset(self._take_rollout, lambda: f"a rollout of {self.client.explain(table)}", self._collector)
 
     def prefetch(self, source: Iterable[Element]) -> Dataset[Element]:
-        """Turns any iterable over this client's datasets into a `Dataset`."""
-        return source if isinstance(source, OnDemand) else Prefetcher(self._read(source))
+        return source if isinstance(source, LazyDataset) else Prefetcher(self._read(source))
 
     def _read(self, source: Iterable[Element]) -> Iterator[Element]:
         self._reader = threading.current_thread()
@@ -148,7 +144,7 @@ class FreshClient(ClientView):
             parts = self.client.draw(self.table, missing)
             for part in parts:
                 is_fresh = part.info.priority == _stamp(version)
-                self._fresh.append(part if is_fresh.all() else rows_of(part, is_fresh))
+                self._fresh.append(part if is_fresh.all() else row(part, is_fresh))
                 self.dropped += int(np.count_nonzero(~is_fresh))
             if not parts:
                 if time.monotonic() >= deadline:

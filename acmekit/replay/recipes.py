@@ -1,5 +1,6 @@
-"""Common tables, and empty copies of others. A `spec` is a nest of specs, or an example item."""
+"""Common tables, and empty copies of others. A `spec` is a pytree of specs, or an example item."""
 
+import contextlib
 import dataclasses
 import math
 from pathlib import Path
@@ -7,12 +8,10 @@ from typing import Any
 
 from acmekit.errors import UsageError
 from acmekit.replay import tables
-from acmekit.replay.declarations import Table
-from acmekit.replay.declared_info import DeclaredInfo
-from acmekit.replay.limiter import RateLimiter
+from acmekit.replay.declarations import InfoView, Table
 from acmekit.replay.reverb import checkpoints
 from acmekit.replay.reverb.server import connect
-from acmekit.replay.spec import Selector, TableSpec
+from acmekit.replay.spec import Selector, TableInfo, signatures
 from acmekit.trees import Nest
 
 __all__ = [
@@ -29,18 +28,15 @@ __all__ = [
 ]
 
 
-def _signature(spec: Nest) -> Nest:
-    return None if spec is None else tables.signature(spec)
-
-
 def _table(
     name: str, sampler: Selector, max_size: int, spec: Nest, min_size: int = 1, max_times_sampled: int = 0
 ) -> Table:
     """A table that drops its oldest item when it is full, and whose limiter has no ratio."""
-    limiter = RateLimiter(samples_per_insert=1.0, min_size_to_sample=min_size)
-    return tables.make_table(
-        TableSpec(name, sampler, Selector("Fifo"), max_size, limiter, max_times_sampled, _signature(spec))
+    signature = None if spec is None else signatures.build(spec)
+    info = TableInfo(
+        name, sampler, Selector("Fifo"), max_size, max_times_sampled, min_size=min_size, signature=signature
     )
+    return tables.make_table(info)
 
 
 def uniform(name: str, max_size: int, spec: Nest = None, min_size: int = 1) -> Table:
@@ -57,7 +53,8 @@ def prioritized(name: str, max_size: int, spec: Nest = None, min_size: int = 1, 
 
 def queue(name: str, max_size: int, spec: Nest = None) -> Table:
     """A table whose items are each read once, in order. Writers wait while it is full."""
-    return tables.table_module().Table.queue(name, max_size, signature=_signature(spec))
+    signature = None if spec is None else tables.signature(spec)
+    return tables.table_module().Table.queue(name, max_size, signature=signature)
 
 
 def evaluation(name: str, max_size: int, spec: Nest = None) -> Table:
@@ -84,30 +81,35 @@ def min_heap(main: Table) -> Table:
 
 
 def _side_table(main: Table, suffix: str, sampler: Selector) -> Table:
-    spec = tables.spec_of(main)
-    if spec.remover.kind != "Fifo" or spec.max_times_sampled:
+    info = tables.describe(main)
+    if info.remover != "Fifo" or info.max_times_sampled:
         raise UsageError(
-            f"a side table cannot tell which items leave table {spec.name!r}.\n"
+            f"a side table cannot tell which items leave table {info.name!r}.\n"
             "Give that table a Fifo remover and no max_times_sampled."
         )
-    return _table(f"{spec.name}/{suffix}", sampler, spec.max_size, spec.signature)
+    return _table(f"{info.name}/{suffix}", sampler, info.max_size, info.signature)
 
 
-def copy_of(table: Table | DeclaredInfo, **changes: Any) -> Table:
-    """An empty copy of a table, or of its `info`. `changes` are fields of `TableInfo`, such as `name`."""
-    if not tables.is_table_or_info(table):
+def copy_of(table: Table | InfoView, **changes: Any) -> Table:
+    """An empty copy of a table, or of its `info`. `changes` are fields of `TableInfo`, such as `min_size`."""
+    if not hasattr(getattr(table, "info", table), "rate_limiter_info"):
         raise UsageError(f"a {type(table).__name__} cannot be copied.\nGive a Table or its .info, or use from_server.")
-    info, signature = tables.info_of(table)
-    return tables.make_table(TableSpec.of(dataclasses.replace(info, **changes), signature))
+    for name in changes.keys() & {"sampler", "remover"}:
+        changes[name] = Selector.parse(changes[name])
+    if changes.get("signature") is not None:
+        changes["signature"] = signatures.build(changes["signature"])
+    return tables.make_table(dataclasses.replace(tables.describe(table), **changes))
 
 
 def from_server(address: str, timeout: float = 30) -> list[Table]:
-    """Empty copies of a running server's tables."""
-    client = connect(address, timeout)
-    specs = [TableSpec.of(info, client.signature(name)) for name, info in sorted(client.tables().items())]
-    return [tables.make_table(spec) for spec in specs]
+    """Empty copies of the tables of a running Reverb server."""
+    with contextlib.closing(connect(address, timeout)) as client:
+        return [
+            tables.make_table(dataclasses.replace(info, signature=client.signature(name)))
+            for name, info in sorted(client.tables().items())
+        ]
 
 
 def from_checkpoint(path: str | Path) -> list[Table]:
     """Empty copies of the tables in a Reverb checkpoint. `Server(tables, fallback=path)` then fills them."""
-    return [tables.make_table(spec) for spec in checkpoints.table_specs(Path(path))]
+    return [tables.make_table(info) for info in checkpoints.describe_tables(Path(path))]

@@ -1,24 +1,43 @@
-"""Estimates of the memory that an item takes once its frames are shared, made before there is any item to look at.
+"""How much memory a table will take in each engine, estimated from its signature before there is any item.
 
-They serve notices and warnings. Nothing is refused for them.
+The estimates serve notices and warnings; nothing is refused for them. Once a table of the memory engine holds items, it
+measures itself. benchmarks/replay_bytes.py sets the estimates beside the growth of a process.
 """
 
+import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import acme.types
 import numpy as np
 import rich.filesize
 
-from acmekit.replay import footprint
-from acmekit.replay.frames import FrameLayout, frame_layout
-from acmekit.replay.signatures import Column
+from acmekit import types
+from acmekit.replay.spec import signatures
+from acmekit.replay.spec.frames import FrameLayout, frame_layout
+from acmekit.replay.spec.signatures import Column, has_fixed_size, num_bytes
+from acmekit.replay.spec.table import TableInfo, main_tables
+from acmekit.system import allowance
+from acmekit.trees import Nest
 
-# Bookkeeping. benchmarks/replay_bytes.py sets the estimate beside the growth of a process.
-MEMORY_BYTES_PER_FRAME = 200
-_REVERB_BYTES_PER_FRAME = 200
+_log = logging.getLogger(__name__)
+
+BYTES_PER_FRAME = 200
+"""The bookkeeping for each distinct frame, which is about the same in both engines."""
+_MEMORY_BYTES_PER_ITEM = 56
 _MEMORY_BYTES_PER_REFERENCE = 4
+# Fitted to a Reverb server's growth over 40,000 five-field items in chunks of 1, 4 and 16 rows.
+_REVERB_BYTES_PER_ITEM = 400
+_REVERB_BYTES_PER_FIELD = 210
+_REVERB_BYTES_PER_CHUNK = 850
 _REVERB_BYTES_PER_REFERENCE = 16
+
+# Longer chunks save that memory, but Reverb decompresses a whole chunk for each item that is sampled from it.
+_MAX_CHUNK_BYTES = 2048
+_MAX_CHUNK_LENGTH = 4
+# Sharing takes time for each item, and a column of its own in a packed table, which smaller images would not repay.
+_MIN_SHARED_BYTES = 4096
 
 _COLOURS = 3
 _DEEPEST_STACK = 16
@@ -38,7 +57,7 @@ class Estimate(NamedTuple):
     """Bytes, before compression."""
 
     likely: int
-    """If images repeat as their shapes suggest."""
+    """If images repeat as the item's type and their shapes suggest."""
     without_repeats: int
 
     def __str__(self) -> str:
@@ -48,55 +67,100 @@ class Estimate(NamedTuple):
         return text
 
 
-def item_estimate(signature: Mapping[str, Column], storage: Storage) -> Estimate:
-    """The memory that each item of a table adds."""
+def warn_unless_memory_suffices(estimate: Estimate) -> None:
+    """Warns if this process cannot have the memory that replay is likely to need."""
+    needed, free = estimate.likely, allowance.available_memory()
+    if needed > free:
+        _log.warning(
+            f"when full, replay needs about {needed / 2**30:,.1f} GiB, but {free / 2**30:,.1f} GiB of memory is "
+            "free. Lower --max-replay-size, unless the run is too short to fill it or the observations compress well."
+        )
+
+
+def total_estimate(tables: Sequence[TableInfo], storage: Storage) -> Estimate:
+    """The memory of all these tables when they are full. Side tables hold no items of their own."""
+    sides = main_tables([table.name for table in tables])
+    estimates = [table_estimate(table, storage) for table in tables if table.name not in sides]
+    without_repeats = sum(each.without_repeats for each in estimates)
+    if sides and storage.engine == "reverb":  # Their writer shares no frames.
+        return Estimate(without_repeats, without_repeats)
+    return Estimate(sum(each.likely for each in estimates), without_repeats)
+
+
+def table_estimate(table: TableInfo, storage: Storage) -> Estimate:
+    """The memory of one table when it is full."""
+    item = item_estimate(table.signature, storage)
+    return Estimate(table.max_size * item.likely, table.max_size * item.without_repeats)
+
+
+def item_estimate(signature: Nest, storage: Storage) -> Estimate:
+    """The memory that each item with this signature adds to a table."""
+    columns = _columns(signature)
+    # A next observation is another item's observation, so its frames are stored already.
+    is_transition = isinstance(signature, acme.types.Transition | types.Unroll)
+    new_columns = _columns(signature._replace(next_observation=())) if is_transition else columns
+
+    if storage.engine == "reverb" and not (storage.is_packed and has_fixed_size(columns)):
+        whole = _reverb_item_bytes(columns)
+        repeated = _columns(signature.next_observation) if is_transition else []
+        return Estimate(whole - num_bytes(filter(reverb_frame_layout, repeated)), whole)
+
+    layout_of = frame_layout if storage.engine == "memory" else reverb_frame_layout
+    record_bytes = num_bytes(column for column in columns if not layout_of(column))
     if storage.engine == "memory":
-        layouts = {name: layout for name, column in signature.items() if (layout := frame_layout(column))}
-        per_frame, per_reference = MEMORY_BYTES_PER_FRAME, _MEMORY_BYTES_PER_REFERENCE
+        fixed, per_reference = record_bytes + _MEMORY_BYTES_PER_ITEM, _MEMORY_BYTES_PER_REFERENCE
     else:
-        names = list(signature)
-        layouts = {names[place]: each for place, each in footprint.packed_frame_layouts([*signature.values()]).items()}
-        per_frame, per_reference = _REVERB_BYTES_PER_FRAME, _REVERB_BYTES_PER_REFERENCE
-        if not storage.is_packed or not footprint.has_fixed_size(signature.values()):
-            whole = footprint.stored_bytes(signature.values(), "reverb")
-            repeated = [signature[name] for name in layouts if _is_next_observation(name, signature)]
-            return Estimate(whole - footprint.data_bytes(repeated), whole)
+        fixed, per_reference = _reverb_item_bytes([((record_bytes,), np.dtype(np.uint8))]), _REVERB_BYTES_PER_REFERENCE
 
-    others = [column for name, column in signature.items() if name not in layouts]
-    record: Column = ((footprint.data_bytes(others),), np.dtype(np.uint8))
-    likely = without_repeats = footprint.stored_bytes([record], storage.engine)
-    for name, layout in layouts.items():
-        num_frames = footprint.data_bytes([signature[name]]) // layout.frame_bytes
-        num_new = _num_new_frames(name, layout, signature, storage.sequence_period)
-        likely += num_frames * per_reference + num_new * (layout.frame_bytes + per_frame)
-        without_repeats += num_frames * (per_reference + layout.frame_bytes + per_frame)
-    return Estimate(likely, without_repeats)
+    all_frames = new_frames = 0
+    for column in columns:
+        if layout := layout_of(column):
+            count = num_bytes([column]) // layout.frame_bytes
+            fixed += count * per_reference
+            all_frames += count * (layout.frame_bytes + BYTES_PER_FRAME)
+    has_time_axis = isinstance(signature, types.Sequence | types.Unroll)
+    for column in new_columns:
+        if layout := layout_of(column):
+            count = _num_new_frames(column, layout, has_time_axis, storage.sequence_period)
+            new_frames += count * (layout.frame_bytes + BYTES_PER_FRAME)
+    return Estimate(fixed + new_frames, fixed + all_frames)
 
 
-def _is_next_observation(name: str, signature: Mapping[str, Column]) -> bool:
-    """Whether a field is part of a `Transition`'s next observation, which a later item has as its observation."""
-    field, separator, part = name.partition("/")
-    return field == "next_observation" and signature.get(f"observation{separator}{part}") == signature[name]
+def _columns(signature: Nest) -> list[Column]:
+    return [] if signature is None else list(signatures.columns(signature).values())
 
 
-def _holds_sequences(signature: Mapping[str, Column], length: int | None) -> bool:
-    """Whether an item has a reward or the like for each of `length` steps, and is no transition."""
-    has_number_per_step = any(shape == (length,) for shape, _ in signature.values())
-    return has_number_per_step and not any(_is_next_observation(name, signature) for name in signature)
-
-
-def _num_new_frames(name: str, layout: FrameLayout, signature: Mapping[str, Column], period: int | None) -> int:
+def _num_new_frames(column: Column, layout: FrameLayout, has_time_axis: bool, period: int | None) -> int:
     """How many of a field's frames no earlier item is likely to have."""
-    if _is_next_observation(name, signature):
-        return 0
-    shape, _ = signature[name]
-    axes = [size or 1 for size in layout.outer_shape(shape)]
-    steps = 1
-    if axes and _holds_sequences(signature, shape[0]):
-        steps, *axes = axes
-    per_step = math.prod(axes)  # A stack of colour images, a stack of grey ones, or too many channels for a stack.
-    if per_step % _COLOURS == 0 and per_step <= _COLOURS * _DEEPEST_STACK:
-        per_step = _COLOURS
-    elif per_step <= _DEEPEST_STACK:
-        per_step = 1
-    return min(steps, period or steps) * per_step
+    axes = [size or 1 for size in layout.outer_shape(column[0])]
+    steps = axes.pop(0) if has_time_axis and axes else 1
+    channels = math.prod(axes)
+    if channels % _COLOURS == 0 and channels <= _COLOURS * _DEEPEST_STACK:
+        new_per_step = _COLOURS  # A stack of colour images.
+    elif channels <= _DEEPEST_STACK:
+        new_per_step = 1  # A stack of grey ones.
+    else:
+        new_per_step = channels
+    return min(steps, period or steps) * new_per_step
+
+
+def _reverb_item_bytes(columns: Collection[Column]) -> int:
+    overhead = _REVERB_BYTES_PER_ITEM
+    for column in columns:
+        overhead += _REVERB_BYTES_PER_FIELD + _REVERB_BYTES_PER_CHUNK // reverb_chunk_length(column)
+    return num_bytes(columns) + overhead
+
+
+# The two choices of the Reverb engine's writers that the estimate depends on.
+
+
+def reverb_chunk_length(column: Column) -> int:
+    """How many items share one of Reverb's chunks of this field. Rows whose size varies cannot share one."""
+    if not has_fixed_size([column]):
+        return 1
+    return max(1, min(_MAX_CHUNK_LENGTH, _MAX_CHUNK_BYTES // max(1, num_bytes([column]))))
+
+
+def reverb_frame_layout(column: Column) -> FrameLayout | None:
+    """How a field splits into frames, or None unless its images are large enough for items on Reverb to share."""
+    return frame_layout(column) if num_bytes([column]) >= _MIN_SHARED_BYTES else None

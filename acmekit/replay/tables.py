@@ -1,6 +1,7 @@
-"""The boundary between the tables that builders declare and the neutral `TableSpec`.
+"""Declaring tables, and converting between a declared `Table` and its `TableInfo`.
 
-A declared table is a `reverb.Table` where Reverb is installed, and a `declarations.Table` elsewhere.
+A `Table` is `reverb.Table` where Reverb is installed, and `declarations.Table` elsewhere. No other module needs to know
+which.
 """
 
 import contextlib
@@ -10,29 +11,83 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from acmekit.errors import UsageError
-from acmekit.replay import declarations, signatures
-from acmekit.replay.declarations import Table
-from acmekit.replay.declared_info import DeclaredInfo
-from acmekit.replay.limiter import RateLimiter
-from acmekit.replay.reverb import conversion, packed
-from acmekit.replay.reverb.loading import has_reverb, load_reverb
-from acmekit.replay.spec import TableInfo, TableSpec, side_tables
+from acmekit.replay import declarations, sizing
+from acmekit.replay.declarations import InfoView, Table
+from acmekit.replay.reverb import packed
+from acmekit.replay.reverb import tables as reverb_tables
+from acmekit.replay.reverb.loading import has_reverb
+from acmekit.replay.spec import RateLimiter, TableInfo, signatures
+from acmekit.replay.spec.table import main_tables
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)
 
 
 def table_module() -> ModuleType:
-    """The module from which `Table`, `selectors` and `rate_limiters` come."""
-    if not has_reverb():
-        return declarations
-    reverb = load_reverb()
-    if not hasattr(reverb.Table, "replace"):
-        from acmekit.replay.reverb import table_methods
+    """The module from which `Table`, `selectors` and `rate_limiters` come. The first call imports Reverb."""
+    return reverb_tables.patched_reverb() if has_reverb() else declarations
 
-        reverb.Table.replace = table_methods.replace
-        reverb.rate_limiters.RateLimiter.__init__ = table_methods.init_rate_limiter
-    return reverb
+
+def signature(spec: Nest) -> Nest:
+    """A table's signature, as `Table(signature=...)` takes it.
+
+    Args:
+        spec: A pytree of specs or example arrays for one item. A Python float means float32.
+
+    Returns:
+        The same pytree of `tf.TensorSpec`s or, where Reverb is not installed, of `FieldSpec`s.
+    """
+    return _as_declared(signatures.build(spec))
+
+
+def _as_declared(field_specs: Nest) -> Nest:
+    return reverb_tables.tensor_specs(field_specs) if has_reverb() else field_specs
+
+
+def describe(table: Table | InfoView) -> TableInfo:
+    """The settings and counts of a `Table`, or of its `info`.
+
+    On Reverb 0.7 this is unsafe while other threads use the table, so during a run ask the client's `tables()`.
+    """
+    if isinstance(table, Table):
+        return table.info.described
+    if isinstance(table, InfoView):
+        return table.described
+    return reverb_tables.describe(table)
+
+
+def make_table(info: TableInfo) -> Table:
+    """An empty `Table` with these settings, without extensions."""
+    module = table_module()
+    return module.Table(
+        name=info.name,
+        sampler=info.sampler.make(module.selectors),
+        remover=info.remover.make(module.selectors),
+        max_size=info.max_size,
+        rate_limiter=_make_limiter(info.rate_limiter, module.rate_limiters),
+        max_times_sampled=info.max_times_sampled,
+        signature=_as_declared(info.signature),
+    )
+
+
+def _make_limiter(limiter: RateLimiter, rate_limiters: Any) -> RateLimiter:
+    ratio, min_size, min_diff, max_diff = limiter
+    if not limiter.has_ratio:
+        return rate_limiters.MinSize(min_size)
+    if (ratio, min_size, min_diff) == (1, 1, 0) and float(max_diff).is_integer():
+        return rate_limiters.Queue(int(max_diff))
+    return rate_limiters.SampleToInsertRatio(ratio, min_size, (min_diff, max_diff))
+
+
+def packed_tables(tables: Sequence[Table]) -> list[Table]:
+    """Copies of empty tables for Reverb to hold packed. A table whose items may vary in size is returned as it is."""
+    # The writer for a table with side tables cannot share frames.
+    shares_frames = not main_tables([table.name for table in tables])
+    copies = []
+    for table in tables:
+        info = describe(table)
+        copies.append(make_table(packed.packed_copy(info, shares_frames)) if packed.can_pack(info) else table)
+    return copies
 
 
 @contextlib.contextmanager
@@ -43,80 +98,34 @@ def counted_by(table: Table, read_counts: Callable[[], TableInfo]) -> Iterator[N
         try:
             yield
         finally:
-            table.read_counts = spec_of(table).info
-        return
-    from acmekit.replay.reverb import table_methods
-
-    with table_methods.counted_by(table, read_counts):
-        yield
+            table.read_counts = None
+    else:
+        with reverb_tables.counted_by(table, read_counts):
+            yield
 
 
-def signature(spec: Nest) -> Nest:
-    """The `tf.TensorSpec`s for a nest of specs or example arrays, as `Table(signature=...)` takes them.
-
-    Where Reverb is not installed they are `FieldSpec`s.
-    """
-    return conversion.tensor_specs(spec) if has_reverb() else signatures.build(spec)
+def check_tables(tables: Sequence[TableInfo], engine: str = "reverb") -> None:
+    """Refuses tables that could never be sampled, and warns of those that would not fit in memory."""
+    check_settings(tables)
+    sizing.warn_unless_memory_suffices(sizing.total_estimate(tables, sizing.Storage(engine)))
 
 
-def spec_of(table: Table) -> TableSpec:
-    """What a table declares."""
-    return table.info.spec if isinstance(table, Table) else conversion.spec_of_table(table)
-
-
-def is_table_or_info(thing: object) -> bool:
-    """Whether this is a table or a table's `info`, of either kind."""
-    info = getattr(thing, "info", thing)
-    return isinstance(info, DeclaredInfo) or conversion.is_reverb_info(info)
-
-
-def info_of(table_or_info: Table | DeclaredInfo) -> tuple[TableInfo, Nest]:
-    """The settings and counts of a table, or of its `info`, and its signature."""
-    info: Any = getattr(table_or_info, "info", table_or_info)
-    if isinstance(info, DeclaredInfo):
-        return info.described, info.signature
-    return conversion.table_info(info, info.signature), info.signature
-
-
-def describe(table: Table) -> TableInfo:
-    """Reads a `Table`. On Reverb 0.7 this is unsafe while other threads run, so ask a `Client` during a run."""
-    return info_of(table)[0]
-
-
-def make_table(spec: TableSpec) -> Table:
-    """An empty table with this spec, without extensions."""
-    return table_module().Table(
-        name=spec.name,
-        sampler=spec.sampler.make(table_module().selectors),
-        remover=spec.remover.make(table_module().selectors),
-        max_size=spec.max_size,
-        rate_limiter=_make_limiter(spec.limiter),
-        max_times_sampled=spec.max_times_sampled,
-        signature=signatures.with_text_keys(spec.signature) if has_reverb() else spec.signature,
-    )
-
-
-def _make_limiter(limiter: RateLimiter) -> RateLimiter:
-    limiters = table_module().rate_limiters
-    ratio, min_size, min_diff, max_diff = limiter
-    if not limiter.has_ratio:
-        return limiters.MinSize(min_size)
-    if (ratio, min_size, min_diff) == (1, 1, 0) and float(max_diff).is_integer():
-        return limiters.Queue(int(max_diff))
-    return limiters.SampleToInsertRatio(ratio, min_size, (min_diff, max_diff))
-
-
-def packed_table(table: Table, keeps_frames_apart: bool = True) -> Table:
-    """A copy of an empty table that packs its items, or the table itself if its items vary in size."""
-    spec = spec_of(table)
-    return make_table(packed.packed_spec(spec, keeps_frames_apart)) if packed.can_pack(spec) else table
-
-
-def packed_tables(tables: Sequence[Table]) -> list[Table]:
-    """`packed_table` of each. The writer for side tables shares no frames, so with those the items stay whole."""
+def check_settings(tables: Sequence[TableInfo]) -> None:
+    """Refuses tables that could never be sampled."""
     names = [table.name for table in tables]
-    has_side_tables = any(side_tables(name, names) for name in names)
-    return [packed_table(table, keeps_frames_apart=not has_side_tables) for table in tables]
+    if not names or len(set(names)) < len(names):
+        raise UsageError(f"make_replay_tables must return one or more tables with distinct names, not {names}.")
+    for table in tables:
+        if table.min_size > table.max_size:
+            raise UsageError(
+                f"table {table.name!r} may be sampled from {table.min_size:,} items on but holds at most "
+                f"{table.max_size:,}, so learning could never start.\nRaise its max_size or lower its minimum size."
+            )
+        if 0 < table.max_times_sampled < table.samples_per_insert:
+            _log.warning(
+                f"table {table.name!r} asks for {table.samples_per_insert:g} samples per insert but drops an item "
+                f"after {table.max_times_sampled}, which will be the real ratio"
+            )
 
 
 class RatioConfig(Protocol):
@@ -163,15 +172,18 @@ def ratio_limiter(config: RatioConfig) -> RateLimiter:
             f"nor min_replay_size × samples_per_insert ({centre:,g}).\nChange --error-buffer."
         )
 
-    # Room for one dataset element and one insert, and never less than Reverb itself demands.
-    element = config.batch_size * getattr(config, "num_sgd_steps_per_step", 1)
-    needed = max(element + ratio, 2 * max(1.0, ratio))
+    # Room for one super-batch and one insert, and never less than Reverb itself demands.
+    super_batch = config.batch_size * getattr(config, "num_sgd_steps_per_step", 1)
+    needed = max(super_batch + ratio, 2 * max(1.0, ratio))
     if high - low < needed:
         _log.info(
             f"widening the rate limiter's range from {high - low:,g} to {needed:,g} samples, "
-            f"so that {element:,} can be drawn at once"
+            f"so that {super_batch:,} can be drawn at once"
         )
         if not isinstance(buffer, tuple):
             low = centre - needed / 2
         high = low + needed * (1 + 1e-9)  # Rounding must not leave the range under Reverb's minimum.
     return limiters.SampleToInsertRatio(ratio, min_size, (low, high))
+
+
+spec_of = describe  # Transitional.

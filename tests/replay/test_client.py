@@ -10,11 +10,10 @@ import psutil
 import pytest
 from acme.types import Transition
 from helpers import drain, needs_reverb, queue, wait_until
-from tables import ITEMS
+from tables import ITEMS, packed
 
 from acmekit import RunError, UsageError, replay
 from acmekit.replay.reverb import loading
-from acmekit.replay.tables import packed_table
 
 pytestmark = needs_reverb
 
@@ -25,7 +24,7 @@ def prioritised(size=10, limiter=None):
     )
 
 
-@pytest.mark.parametrize("storage", [lambda table: table, packed_table])
+@pytest.mark.parametrize("storage", [lambda table: table, packed])
 def test_nested_items_come_back_as_they_went_in(storage):
     with replay.Server(
         [storage(queue(signature=replay.signature(jax.tree.map(lambda leaf: leaf[0], ITEMS))))]
@@ -54,7 +53,7 @@ def test_a_blocked_insert_reports_the_address_the_size_and_the_limiter(monkeypat
         if caplog.text:
             raise TimeoutError
 
-    monkeypatch.setattr("acmekit.replay.reverb.client.STALL_SECONDS", 0.1)
+    monkeypatch.setattr("acmekit.replay.client.STALL_SECONDS", 0.1)
     with replay.Server([replay.Table.queue("t", 2)]) as server:
         own = server.client()
         own.on_wait = give_up

@@ -291,7 +291,7 @@ def test_a_ratio_holds_between_a_writer_and_a_reader_though_a_batch_exceeds_its_
         for _ in range(23):
             next(dataset)
             info = client.tables()["t"]
-            assert info.min_diff <= info.diff <= info.max_diff
+            assert info.min_diff <= info.rate_limiter.diff(info.inserts, info.samples) <= info.max_diff
         writing.result(20)
         assert client.tables()["t"].inserts == 300 and not dataset.ready(0.2)
 

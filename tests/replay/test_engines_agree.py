@@ -12,7 +12,7 @@ from tables import LIMITERS, ORDERED, SPEC, draw, insert, table
 
 from acmekit import AcmekitError, replay
 from acmekit.replay import ReplayBuffer, declarations, recipes
-from acmekit.replay.samples import concatenate
+from acmekit.replay.spec.samples import concatenate
 
 ANY_PRIORITY = st.sampled_from([0.01, 7.0, 0.0, -2.0, 1.0, np.inf])
 BUFFER_OPERATIONS = st.lists(

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from acmekit.replay.frames import frame_layout
+from acmekit.replay.spec.frames import frame_layout
 
 UINT8 = np.dtype(np.uint8)
 

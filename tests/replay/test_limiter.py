@@ -3,7 +3,7 @@
 import hypothesis
 import hypothesis.strategies as st
 
-from acmekit.replay.limiter import RateLimiter
+from acmekit.replay.spec.limiter import RateLimiter
 
 
 @st.composite

@@ -37,8 +37,8 @@ def rows(items, chosen):
 
 
 def stores_of(buffer):
-    table = buffer.client._tables[buffer.name]
-    table.settle()
+    table = buffer.client.table(buffer.name)
+    table.store_staged()
     return list(table.images.stores.values())
 
 
@@ -94,7 +94,7 @@ def test_a_frame_leaves_with_its_last_item_in_whatever_order_items_leave(remover
             sample = buffer.sample(1, table.name)
             assert_exact(sample.data, rows(items, sample.data["number"]))
         buffer.client.mutate_priorities("t", deletes=sample.info.key[: turn % 2])
-        held = [number for part in buffer.client._tables["t"].export() for number in part[3]]
+        held = [number for part in buffer.client.table("t").export() for number in part[3]]
         assert num_frames(buffer) == len({number + ENVS * age for number in held for age in range(span)})
     assert len(stores_of(buffer)[0]._hashes) <= 2 * 9 * span  # Freed rows were used again.
 

@@ -7,10 +7,11 @@ import jax
 import numpy as np
 import pytest
 from helpers import needs_reverb
+from tables import packed
 
 from acmekit import replay
-from acmekit.replay.samples import concatenate
-from acmekit.replay.tables import packed_table, packed_tables
+from acmekit.replay.spec.samples import concatenate
+from acmekit.replay.tables import packed_tables
 
 pytestmark = needs_reverb
 
@@ -86,7 +87,7 @@ def assert_among(sampled, items):
 
 @pytest.mark.parametrize(
     ("name", "storage"),
-    [*((name, packed_table) for name in MAKERS), ("six steps", as_declared), ("two cameras", as_declared)],
+    [*((name, packed) for name in MAKERS), ("six steps", as_declared), ("two cameras", as_declared)],
 )
 def test_samples_are_what_two_actors_inserted(name, storage):
     different = interleaved_items(MAKERS[name], num_envs=2, length=48)
@@ -104,7 +105,7 @@ def test_samples_are_what_two_actors_inserted(name, storage):
 def test_a_packed_queue_of_images_keeps_its_order_with_more_environments_than_lanes():
     items = interleaved_items(MAKERS["one step"], num_envs=260, length=3)
     queue = replay.Table.queue("t", 1_000, signature=table_for(items).info.signature)
-    with replay.Server([packed_table(queue)]) as server:
+    with replay.Server([packed(queue)]) as server:
         client = server.client()
         add(client, items, 260)
         back = next(client.dataset("t", len(items["number"]))).data
@@ -116,8 +117,8 @@ def test_a_packed_queue_of_images_keeps_its_order_with_more_environments_than_la
     ("name", "storage", "copies"),
     [
         ("one step", as_declared, 4),
-        ("six steps", packed_table, 1),
-        ("sequences, channels last", packed_table, 1),
+        ("six steps", packed, 1),
+        ("sequences, channels last", packed, 1),
     ],
 )
 def test_a_snapshot_holds_each_frame_or_stack_once_and_loads(name, storage, copies, tmp_path):
@@ -153,7 +154,7 @@ def test_packed_images_reach_a_side_table():
         assert_among(next(client.dataset("t/max_heap", 3)).data, items)
 
 
-@pytest.mark.parametrize("storage", [as_declared, packed_table])
+@pytest.mark.parametrize("storage", [as_declared, packed])
 def test_a_writer_takes_on_new_environments_while_it_sends(storage):
     """Each opens a column, and Reverb segfaults if its thread is sending an item just then."""
     items = interleaved_items(lambda observations: transitions(observations[:, -1], 1), num_envs=200, length=2)
@@ -167,7 +168,7 @@ def test_a_writer_takes_on_new_environments_while_it_sends(storage):
 def test_a_writer_takes_on_new_environments_while_the_limiter_blocks():
     items = interleaved_items(MAKERS["one step"], num_envs=4, length=3)
     queue = replay.Table.queue("t", 1, signature=table_for(items).info.signature)
-    with replay.Server([packed_table(queue)]) as server:
+    with replay.Server([packed(queue)]) as server:
         client = server.client()
         client.blocking = False
         add(client, items, 4)
@@ -176,7 +177,7 @@ def test_a_writer_takes_on_new_environments_while_the_limiter_blocks():
     assert_among(back, items)
 
 
-@pytest.mark.parametrize("declare", [as_declared, packed_table])
+@pytest.mark.parametrize("declare", [as_declared, packed])
 def test_a_batch_that_a_pause_interrupts_comes_with_its_last_item(declare):
     stacks = np.random.default_rng(0).integers(256, size=(8, 4, 32, 32), dtype=np.uint8)
     stacks[1] = stacks[1, 0]  # Items differ in their number of frames.

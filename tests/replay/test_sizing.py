@@ -9,9 +9,10 @@ from helpers import ENGINES, client_of, queue, tiny, train
 from acmekit import specs
 from acmekit.adders import NStepAdder, SequenceAdder
 from acmekit.cli import main
-from acmekit.replay import ReplayBuffer, signatures
+from acmekit.replay import ReplayBuffer
 from acmekit.replay.memory import table
 from acmekit.replay.sizing import Storage, item_estimate
+from acmekit.replay.spec import signatures
 from acmekit.system import allowance
 
 FRAME = 84 * 84
@@ -22,7 +23,7 @@ def frames_in(adder, observation, storage, **arguments):
     """The likely and the largest size of an item, in frames."""
     number = specs.Array((), np.float32)
     spec = specs.EnvironmentSpec(observation, specs.Array((4,), np.float32), number, number)
-    estimate = item_estimate(signatures.columns(adder.signature(spec, **arguments)), storage)
+    estimate = item_estimate(signatures.as_field_specs(adder.signature(spec, **arguments)), storage)
     return [size / FRAME for size in estimate]
 
 

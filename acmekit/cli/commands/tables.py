@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from acmekit import acme_compat, replay
 from acmekit.cli.layering import make_parser, read_request
 from acmekit.replay.engine import engine_for
-from acmekit.replay.sizing import Estimate
-from acmekit.replay.spec import total_estimate, warn_unless_memory_suffices
+from acmekit.replay.sizing import Estimate, table_estimate, total_estimate, warn_unless_memory_suffices
 from acmekit.runs.options import Options
 from acmekit.system.logs import logging_to
 from acmekit.training.bound_builder import BoundBuilder
@@ -27,19 +26,19 @@ def main(arguments: Sequence[str]) -> int:
         agent = BoundBuilder(request.experiment, probe_spaces(request.experiment))
         builder, declared = request.experiment.builder, agent.make_tables()
         tables = [replay.describe(table) for table in declared]
-        needs_reverb = acme_compat.needs_reverb(builder) or request.options.get("launcher") == "launchpad"
+        needs_reverb = acme_compat.traits_of(builder).needs_reverb or request.options.get("launcher") == "launchpad"
         storage = storage_of(builder, Options(**{"replay": engine_for(declared, needs_reverb), **request.options}))
         warn_unless_memory_suffices(total_estimate(tables, storage))
     if request.arguments.json:
-        print(json.dumps([_as_json(table, table.estimate(storage)) for table in tables], indent=1))
+        print(json.dumps([_as_json(table, table_estimate(table, storage)) for table in tables], indent=1))
     else:
-        print("\n\n".join(_as_text(table, table.estimate(storage)) for table in tables))
+        print("\n\n".join(_as_text(table, table_estimate(table, storage)) for table in tables))
     return 0
 
 
 def _as_json(table: replay.TableInfo, memory: Estimate) -> dict[str, object]:
     ratio = {"samples_per_insert": table.samples_per_insert, "min_diff": table.min_diff, "max_diff": table.max_diff}
-    fields = {name: {"shape": shape, "dtype": dtype.name} for name, (shape, dtype) in (table.signature or {}).items()}
+    fields = {name: {"shape": shape, "dtype": dtype.name} for name, (shape, dtype) in table.columns.items()}
     return {
         "name": table.name,
         "sampler": table.sampler,
@@ -68,8 +67,8 @@ def _as_text(table: replay.TableInfo, memory: Estimate) -> str:
         f"  remover    {table.remover}, beyond {table.max_size:,} items",
         f"  limiter    {table.limiter}",
         f"  memory     when full, {memory}",
-        "  signature" if table.signature else "  signature  that of its first item",
+        "  signature" if table.columns else "  signature  that of its first item",
     ]
-    for name, (shape, dtype) in (table.signature or {}).items():
+    for name, (shape, dtype) in table.columns.items():
         lines.append(f"    {name}  {dtype}{list(shape)}")
     return "\n".join(lines)

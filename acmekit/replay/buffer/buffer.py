@@ -1,11 +1,12 @@
 """Replay without an agent."""
 
 import contextlib
+import dataclasses
 import functools
 import operator
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,34 +16,45 @@ import numpy.typing as npt
 import tree
 
 from acmekit.errors import RunError, UsageError
-from acmekit.replay.buffer import batches, episodes, saving, table_choice
-from acmekit.replay.buffer.conversion import Converter
-from acmekit.replay.buffer.lifetime import Lifetime, reconnect
+from acmekit.replay import recipes
+from acmekit.replay.buffer import episodes, saving, sharing
+from acmekit.replay.client import ReplayClient
+from acmekit.replay.datasets import Prefetcher
 from acmekit.replay.declarations import Table
 from acmekit.replay.engine import EngineName, engine_for, open_engine
 from acmekit.replay.memory.client import MemoryClient
-from acmekit.replay.prefetch import Prefetcher
-from acmekit.replay.protocols import ReplayClient
 from acmekit.replay.reverb.loading import quiet_reverb
 from acmekit.replay.reverb.server import connect
-from acmekit.replay.samples import ReplaySample, concatenate, count_items, split
-from acmekit.replay.spec import TableInfo, check_tables, side_tables
-from acmekit.replay.tables import describe, signature
+from acmekit.replay.spec import signatures
+from acmekit.replay.spec.samples import ReplaySample, concatenate, count_items, split
+from acmekit.replay.spec.table import TableInfo, main_tables, side_tables
+from acmekit.replay.tables import check_tables, describe, make_table
 from acmekit.trees import Nest
 from acmekit.types import row
 
 _CHANGEABLE_ON_LOADING = ("min_size", "seed", "timeout", "listen_all", "compress")
-_LEAST_ARRIVAL_SECONDS = 30.0
+_MIN_ARRIVAL_SECONDS = 30.0
+_PLAIN_LEAVES = (np.ndarray, np.number, np.bool_, bool, int, float)
 
 
 class ReplayBuffer:
-    """One table, in this process or on the server at `address`.
+    """A replay table with `add` and `sample`, in this process or on a server. Threads may share it.
 
-    `spec` is a nest of specs or an example item. The table is uniform, or prioritised when `priority_exponent` is
-    given; for any other, pass `tables`, with the main one first. `sample` needs `min_size` items, by default one
-    batch. With `variable_length`, `spec` describes one step, and an item is an episode of any length. With `compress`,
-    the memory engine compresses images, as Reverb always does. Threads may share a buffer. For other processes to
-    reach it, give `engine="reverb"`, which opens a port to every user of the machine.
+    Args:
+        spec: A pytree of specs, or an example item. With None, the first item decides.
+        max_size: The most items that it holds. The oldest leave first.
+        priority_exponent: Makes sampling prioritised, and not uniform.
+        min_size: The items that `sample` needs; by default, one batch.
+        variable_length: An item is then an episode of any length, and `spec` describes one step.
+        tables: Any other tables, in place of `max_size` and `priority_exponent`, with the main one first.
+        address: HOST:PORT of a Reverb server whose table to use, in place of one in this process.
+        name: The main table's name.
+        engine: By default "memory", unless a table needs Reverb. Other processes can reach only "reverb", which opens
+            a port to every user of the machine.
+        seed: Seeds the memory engine's sampling, and `sample_windows`.
+        timeout: Seconds to wait for the server, or for a limiter that blocks.
+        listen_all: Opens Reverb to other hosts.
+        compress: Has the memory engine compress images, as Reverb always does.
     """
 
     def __init__(
@@ -70,19 +82,19 @@ class ReplayBuffer:
         self._timeout = timeout
         self._compress = compress
         self._random = np.random.default_rng(seed)
-        self._converter = Converter()
+        self._converter = _Converter()
         self._varying: dict[str, bool] = {}
         self._partial_batches: dict[str, list[ReplaySample]] = {}
         self._readers: list[Prefetcher[object]] = []
 
         if spec is not None:
-            spec = table_choice.over_time(signature(spec)) if variable_length else signature(spec)
+            spec = _over_time(signatures.build(spec)) if variable_length else signatures.build(spec)
         if tables and variable_length:
-            tables = [table_choice.table_over_time(table) for table in tables]
+            tables = [_table_over_time(table) for table in tables]
         elif not tables and not address:
-            name = name or "priority_table"
-            tables = [table_choice.default_table(name, max_size, spec, min_size or 1, priority_exponent)]
-        self.engine = engine or engine_for(tables or (), needs_reverb=is_shared)
+            tables = [_default_table(name or "priority_table", max_size, spec, min_size or 1, priority_exponent)]
+        tables = tables or []
+        self.engine = engine or engine_for(tables, needs_reverb=is_shared)
 
         with contextlib.ExitStack() as stack:
             stack.callback(_end_readers, self._readers)
@@ -92,10 +104,10 @@ class ReplayBuffer:
                 stack.enter_context(quiet_reverb())
                 self.client = stack.enter_context(contextlib.closing(connect(address, timeout)))
             else:
-                check_tables([describe(table) for table in tables or ()], self.engine)
+                check_tables([describe(table) for table in tables], self.engine)
                 opened = open_engine(
                     self.engine,
-                    tables or (),
+                    tables,
                     seed=seed,
                     fallback=_saved,
                     listen_all=listen_all,
@@ -104,13 +116,13 @@ class ReplayBuffer:
                 )
                 self.client = stack.enter_context(opened)
             self.client.blocking = False
-            self.name: str = name or (tables[0].name if tables else table_choice.only_main_table(self.client.tables()))
+            self.name: str = name or (tables[0].name if tables else _only_main_table(self.client.tables()))
             if spec is not None:
                 self.client.expect_items(self.name, spec)
             self.client.signature(self.name)  # Refuses a name that no table has.
             self._has_ratio = self.client.tables()[self.name].has_ratio
             stack.callback(self.client.push, 1.0)
-            self._lifetime = Lifetime(stack.pop_all())
+            self._lifetime = sharing.Lifetime(stack.pop_all())
 
     @property
     def address(self) -> str:
@@ -119,14 +131,14 @@ class ReplayBuffer:
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         arguments = {"address": self.address, "name": self.name, "min_size": self._min_size, "timeout": self._timeout}
-        return reconnect, (ReplayBuffer, arguments)
+        return sharing.reconnect, (ReplayBuffer, arguments)
 
     def info(self, table: str | None = None) -> TableInfo:
         """The table's settings and counts, once it has all that was added here and that its limiter lets in."""
         with self._lifetime:
             self.client.flush()
-            deadline = time.monotonic() + max(self._timeout, _LEAST_ARRIVAL_SECONDS)
-            while not self.client.push(batches.POLL_SECONDS) and self.client.tables()[self.name].can_insert():
+            deadline = time.monotonic() + max(self._timeout, _MIN_ARRIVAL_SECONDS)
+            while not self.client.push(sharing.POLL_SECONDS) and self.client.tables()[self.name].can_insert():
                 if time.monotonic() > deadline:
                     raise RunError(f"added items did not reach {self.client.explain(self.name)}, within the timeout.")
             self.client.signature(table or self.name)  # Refuses a name that no table has.
@@ -159,7 +171,7 @@ class ReplayBuffer:
         """Items that the limiter refused would wait unseen, and be lost on saving, so none is sent before its turn."""
         total = max(len(leaf) if leaf.ndim else 1 for leaf in tree.flatten(items))
         checked = None if priorities is None else self.client.checked_priorities(self.name, priorities, total)
-        deadline = time.monotonic() + batches.patience(self.client, self._timeout)
+        deadline = time.monotonic() + sharing.wait_limit(self.client, self._timeout)
         added = 0
         while added < total:
             with self._lifetime:
@@ -175,7 +187,7 @@ class ReplayBuffer:
                     f"only the first {added:,} of {total:,} items were added to {self.client.explain(self.name)}.\n"
                     "Sample from it, then add the rest."
                 )
-            time.sleep(batches.POLL_SECONDS)
+            time.sleep(sharing.POLL_SECONDS)
 
     def trajectory_writer(self, length: int | None = None, period: int | None = None) -> episodes.TrajectoryWriter:
         """A writer that takes steps, and adds a chunk of `length` every `period` of them, or else whole episodes."""
@@ -211,7 +223,7 @@ class ReplayBuffer:
                 raise UsageError(
                     f"table {table!r} has no signature, so its items cannot be read.\nGive the buffer a spec."
                 )
-            self._varying[table] = any(None in tuple(leaf.shape) for leaf in tree.flatten(declared))
+            self._varying[table] = any(None in field.shape for field in tree.flatten(declared))
         return self._varying[table]
 
     def _require_stackable(self, batch_size: int, table: str) -> None:
@@ -237,7 +249,7 @@ class ReplayBuffer:
                 episode = row(part.data, index)
                 last_start = max(0, episodes.num_steps(episode) - length)
                 cuts.append(episodes.cut(episode, self._random.integers(last_start + 1, size=1), length))
-        return ReplaySample(_joined([part.info for part in parts]), _joined(cuts))
+        return ReplaySample(concatenate([part.info for part in parts]), concatenate(cuts))
 
     def drain(self, batch_size: int = 1) -> Iterator[ReplaySample]:
         """One deterministic pass, which empties a `recipes.queue` or `recipes.evaluation` table in order."""
@@ -264,11 +276,18 @@ class ReplayBuffer:
         self,
         batch_size: int,
         *,
-        transform: batches.Transform | None = None,
+        transform: sharing.Transform | None = None,
         readers: int = 1,
         prefetch: int = 2,
     ) -> Iterator[Any]:
-        """Endless batches. On Reverb, each reader transforms its own and keeps `prefetch` of them ready."""
+        """Endless batches.
+
+        Args:
+            batch_size: The items in each.
+            transform: Turns each `ReplaySample` into what the iterator yields.
+            readers: On Reverb, the threads that read and transform.
+            prefetch: On Reverb, the batches that each reader keeps ready.
+        """
         if min(batch_size, readers, prefetch) < 1:
             raise UsageError("batch_size, readers and prefetch must each be at least 1.")
         transform = transform or _unchanged
@@ -277,13 +296,13 @@ class ReplayBuffer:
             self.info()
             if self.client.is_local:
                 dataset = self.client.dataset(self.name, batch_size)
-                seconds = functools.partial(batches.patience, self.client, self._timeout)
-                return batches.Batches(batches.on_demand(dataset, transform, seconds), [dataset], self)
+                seconds = functools.partial(sharing.wait_limit, self.client, self._timeout)
+                return sharing.Batches(sharing.lazy_reader(dataset, transform, seconds), [dataset], self)
             datasets = [self.client.dataset(self.name, batch_size) for _ in range(readers)]
             explain = functools.partial(self.client.explain, self.name)
             transformed = [Prefetcher(map(transform, dataset), explain, prefetch) for dataset in datasets]
             self._readers[:] = [*(reader for reader in self._readers if not reader.has_ended), *transformed]
-            return batches.Batches(batches.in_turn(transformed), [*transformed, *datasets], self)
+            return sharing.Batches(sharing.round_robin(transformed), [*transformed, *datasets], self)
 
     def update_priorities(self, keys: np.ndarray, priorities: npt.ArrayLike) -> None:
         """Gives items new priorities. `keys` are a sample's `info.key`; items that have left the table are skipped."""
@@ -305,17 +324,17 @@ class ReplayBuffer:
         """Writes every table, with its settings, into a directory. It replaces only an earlier saved buffer."""
         with self._lifetime:
             self.info()
-            note = saving.BufferNote(self.name, self._min_size, self.client.max_priorities, self._compress)
-            saving.save(self.client, Path(path), note)
+            settings = saving.BufferSettings(self.name, self._min_size, self.client.max_priorities, self._compress)
+            saving.save(self.client, Path(path), settings)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **options: Any) -> "ReplayBuffer":
         """A new buffer with what `save` wrote, on the engine that wrote it."""
         saved = saving.read(Path(path))
         arguments: dict[str, Any] = {
-            "name": saved.note.name,
-            "min_size": saved.note.min_size,
-            "compress": saved.note.compress,
+            "name": saved.settings.name,
+            "min_size": saved.settings.min_size,
+            "compress": saved.settings.compress,
             "engine": saved.engine,
             "tables": saved.tables,
             "_saved": saved.snapshot,
@@ -324,7 +343,7 @@ class ReplayBuffer:
             if name not in _CHANGEABLE_ON_LOADING and value != arguments.get(name):
                 raise UsageError(f"a saved buffer keeps its {name}.\nLeave it out; to change it, fill a new buffer.")
         buffer = cls(**arguments | options)
-        buffer.client.max_priorities.update(saved.note.max_priorities)
+        buffer.client.max_priorities.update(saved.settings.max_priorities)
         return buffer
 
     def close(self) -> None:
@@ -338,10 +357,6 @@ class ReplayBuffer:
         self.close()
 
 
-def _joined(parts: list[Nest]) -> Nest:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
-
-
 def _unchanged(sample: ReplaySample) -> ReplaySample:
     return sample
 
@@ -350,3 +365,58 @@ def _end_readers(readers: list[Prefetcher[object]]) -> None:
     for reader in readers:
         reader.close()
         reader.join()
+
+
+def _default_table(name: str, max_size: int, spec: Nest, min_size: int, priority_exponent: float | None) -> Table:
+    if priority_exponent is None:
+        return recipes.uniform(name, max_size, spec, min_size)
+    return recipes.prioritized(name, max_size, spec, min_size, priority_exponent)
+
+
+def _over_time(step: Nest) -> Nest:
+    """The signature of an episode of any length, from that of one step."""
+    if step is None:
+        raise UsageError("variable_length needs the spec of one step.\nGive it to the table's recipe.")
+    return tree.map_structure(lambda field: dataclasses.replace(field, shape=(None, *field.shape)), step)
+
+
+def _table_over_time(table: Table) -> Table:
+    info = describe(table)
+    return make_table(dataclasses.replace(info, signature=_over_time(info.signature)))
+
+
+def _only_main_table(names: Collection[str]) -> str:
+    """The one among a server's tables that is no side table."""
+    mains = sorted(set(names) - main_tables(names).keys())
+    if len(mains) > 1:
+        raise UsageError(f"the server has the tables {', '.join(mains)}.\nChoose one with name=.")
+    return mains[0]
+
+
+class _Converter:
+    """`signatures.as_arrays` for one table, with a fast path for items of a kind that needed nothing but `asarray`."""
+
+    def __init__(self) -> None:
+        self._plain_kind: object = None
+
+    def as_batch(self, items: Nest, declared: Nest, add_axis: bool = False) -> Nest:
+        """A batch as arrays that fit the `declared` signature. With `add_axis`, `items` is a single item."""
+        leaves, structure = jax.tree_util.tree_flatten(items, is_leaf=lambda node: isinstance(node, list))
+        if not all(isinstance(leaf, _PLAIN_LEAVES) for leaf in leaves):
+            return _convert(items, declared, add_axis)
+        arrays = [np.asarray(leaf)[None] if add_axis else np.asarray(leaf) for leaf in leaves]
+        batch = structure.unflatten(arrays)
+        kind = structure, [array.dtype for array in arrays]
+        if kind == self._plain_kind:
+            return batch
+        converted = _convert(items, declared, add_axis)
+        # The client narrows numbers within their kind itself, but does not make signed ones unsigned.
+        pairs = zip(tree.flatten(batch), tree.flatten(converted), strict=True)
+        if declared is not None and all(np.can_cast(given.dtype, made.dtype, "same_kind") for given, made in pairs):
+            self._plain_kind = kind
+        return converted
+
+
+def _convert(items: Nest, declared: Nest, add_axis: bool) -> Nest:
+    arrays = signatures.as_arrays(items, declared)
+    return tree.map_structure(lambda leaf: leaf[None], arrays) if add_axis else arrays

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from acmekit.errors import UsageError
-from acmekit.replay import signatures
+from acmekit.replay.spec import signatures
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)
@@ -40,7 +40,16 @@ def cut(episode: Nest, starts: np.ndarray, length: int) -> Windows:
 
 
 def windows(episode: Nest, length: int, period: int | None = None) -> Windows:
-    """Windows that start every `period` steps, by default back to back, until they cover the episode."""
+    """Cuts an episode into windows that cover it from its start to its end.
+
+    Args:
+        episode: A pytree with leaves `[time, ...]`.
+        length: The steps in a window.
+        period: The steps between the starts of two windows. By default they lie back to back.
+
+    Returns:
+        Their data, `[window, length, ...]`, and a mask that is false on the last one's padding.
+    """
     period = _checked_period(length, period)
     steps_after_first_window = max(0, num_steps(episode) - length)
     starts = np.arange(0, steps_after_first_window + period, period)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import lz4.block
 import numpy as np
 
-from acmekit.replay.frames import frame_digest
+from acmekit.replay.spec.frames import frame_hash
 
 FRAME_NUMBER = np.dtype(np.int32)
 
@@ -22,8 +22,8 @@ _HUGE_PAGE_BYTES = 2**21
 _EXPORT_BYTES = 2**22
 
 
-class KeptFrames(NamedTuple):
-    """Some frames in the form in which a store keeps them, which may be much the smaller."""
+class StoredFrames(NamedTuple):
+    """Frames as a store holds them, which may be compressed."""
 
     data: np.ndarray
     """A row of bytes for each frame, or their LZ4 blocks one after another."""
@@ -68,8 +68,8 @@ class FrameStore(abc.ABC):
         """A new array with a row for the frame of each number."""
 
     @abc.abstractmethod
-    def read_as_kept(self, numbers: np.ndarray) -> KeptFrames:
-        """The frames of these numbers, still compressed if they are kept so."""
+    def read_as_stored(self, numbers: np.ndarray) -> StoredFrames:
+        """The frames of these numbers, still compressed if the store compresses."""
 
     @abc.abstractmethod
     def _write(self, number: int, frame: np.ndarray) -> None:
@@ -89,7 +89,7 @@ class FrameStore(abc.ABC):
         np.add.at(self._references, numbers, 1)
         return numbers
 
-    def add_numbered(self, frames: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def add_deduplicated(self, frames: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """As `add` of `frames[rows]`, but it looks at each frame only once. The numbers have the shape of `rows`."""
         used = list(set(rows.ravel().tolist()))
         number_of_row = np.empty(len(frames), FRAME_NUMBER)
@@ -101,24 +101,24 @@ class FrameStore(abc.ABC):
     def _find_or_put(self, frames: Iterable[np.ndarray]) -> np.ndarray:
         found = []
         for frame in frames:
-            frame_hash = frame_digest(frame)
-            number = self._numbers.get(frame_hash)
+            digest = frame_hash(frame)
+            number = self._numbers.get(digest)
             if number is None:
                 number = self._free.pop() if self._free else len(self._hashes)
-                self._put(number, frame_hash, frame)
+                self._put(number, digest, frame)
             found.append(number)
         return np.array(found, FRAME_NUMBER)
 
-    def _put(self, number: int, frame_hash: int, frame: np.ndarray) -> None:
+    def _put(self, number: int, digest: int, frame: np.ndarray) -> None:
         if number >= len(self._references):
             capacity = _FIRST_CAPACITY + int(_GROWTH * number)
             self._reserve(capacity)
             self._references = np.pad(self._references, (0, capacity - len(self._references)))
         if number == len(self._hashes):
-            self._hashes.append(frame_hash)
+            self._hashes.append(digest)
         self._write(number, frame)
-        self._hashes[number] = frame_hash
-        self._numbers[frame_hash] = number
+        self._hashes[number] = digest
+        self._numbers[digest] = number
 
     def release(self, numbers: np.ndarray) -> None:
         """Takes away one reference for each of the numbers, and frees the frames that have none left."""
@@ -145,7 +145,7 @@ class FrameStore(abc.ABC):
             unused = range(len(self._hashes), number)
             self._free += unused
             self._hashes += [0] * len(unused)
-            self._put(number, frame_digest(frame), frame)
+            self._put(number, frame_hash(frame), frame)
         self._references[numbers] = references
 
 
@@ -158,16 +158,13 @@ class PlainFrames(FrameStore):
 
     @property
     def data_bytes(self) -> int:
-        """The memory that the frames themselves take."""
         return len(self) * self.frame_bytes
 
     def read(self, numbers: np.ndarray) -> np.ndarray:
-        """A new array with a row for the frame of each number."""
         return self._as_array().take(numbers, 0)
 
-    def read_as_kept(self, numbers: np.ndarray) -> KeptFrames:
-        """The frames of these numbers, as rows."""
-        return KeptFrames(self.read(numbers), np.zeros(0, np.int64))
+    def read_as_stored(self, numbers: np.ndarray) -> StoredFrames:
+        return StoredFrames(self.read(numbers), np.zeros(0, np.int64))
 
     def _as_array(self) -> np.ndarray:
         """A view that must not be kept, as the memory cannot be enlarged while there is one."""
@@ -179,7 +176,7 @@ class PlainFrames(FrameStore):
         self._memory[start : start + self.frame_bytes] = frame.data
 
     def _erase(self, number: int) -> None:
-        """Its row waits for the next new frame."""
+        """Nothing to free: the next new frame overwrites its row."""
 
     def _reserve(self, capacity: int) -> None:
         size = math.ceil(capacity * self.frame_bytes / _HUGE_PAGE_BYTES) * _HUGE_PAGE_BYTES
@@ -202,20 +199,17 @@ class CompressedFrames(FrameStore):
 
     @property
     def data_bytes(self) -> int:
-        """The memory that the frames themselves take."""
         return sum(map(len, self._blocks))
 
     def read(self, numbers: np.ndarray) -> np.ndarray:
-        """A new array with a row for the frame of each number. A frame that repeats is unpacked once."""
         wanted = numbers.tolist()
-        unpacked = {number: lz4.block.decompress(self._blocks[number]) for number in set(wanted)}
-        joined = bytearray().join([unpacked[number] for number in wanted])
+        decompressed = {number: lz4.block.decompress(self._blocks[number]) for number in set(wanted)}
+        joined = bytearray().join([decompressed[number] for number in wanted])
         return np.frombuffer(joined, np.uint8).reshape(len(wanted), self.frame_bytes)
 
-    def read_as_kept(self, numbers: np.ndarray) -> KeptFrames:
-        """The frames of these numbers, as their blocks."""
+    def read_as_stored(self, numbers: np.ndarray) -> StoredFrames:
         blocks = [self._blocks[number] for number in numbers.tolist()]
-        return KeptFrames(np.frombuffer(b"".join(blocks), np.uint8), np.fromiter(map(len, blocks), np.int64))
+        return StoredFrames(np.frombuffer(b"".join(blocks), np.uint8), np.fromiter(map(len, blocks), np.int64))
 
     def _write(self, number: int, frame: np.ndarray) -> None:
         self._blocks[number] = lz4.block.compress(frame)

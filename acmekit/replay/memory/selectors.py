@@ -3,18 +3,18 @@
 import numpy as np
 
 from acmekit.replay.memory.items import Items
-from acmekit.replay.spec import Selector as SelectorSpec
+from acmekit.replay.spec import Selector
 
 # Wide, shallow trees, since each level costs a few NumPy calls whatever its width.
 _FAN_OUT = 16
 _TOP_WIDTH = 4096
-_MAX_BACKLOG = 64
+_MAX_STALE_BATCHES = 64
 # Beyond this many tries for each item, rejection sampling is slower than a descent of the tree.
-_MOST_TRIES = 16
+_MAX_TRIES = 16
 
 
-class Selector:
-    """Picks slots of a table's items. This one is uniform, and it is the base of the others."""
+class Uniform:
+    """Picks the slots of a table's items with equal probability. It is the base of the other selectors."""
 
     is_ordered = False
     """Whether `pick` gives distinct slots, best first, rather than random ones."""
@@ -35,7 +35,7 @@ class Selector:
         return self._items.slots[self._random.integers(self._items.size, size=count)]
 
     def weights(self, slots: np.ndarray) -> np.ndarray | None:
-        """These items' unnormalised chances, or None while every item is equally likely."""
+        """These items' unnormalised probabilities, or None while every item is equally likely."""
         return None
 
     def total(self) -> float:
@@ -43,16 +43,15 @@ class Selector:
         return 0.0
 
 
-class UniformOnce(Selector):
+class UniformWithoutReplacement(Uniform):
     """The uniform sampler of a table whose items leave at their first draw."""
 
     def pick(self, count: int) -> np.ndarray:
-        """Draws without replacement."""
         size = self._items.size
         return self._items.slots[self._random.choice(size, min(count, size), replace=False)]
 
 
-class ByAge(Selector):
+class ByAge(Uniform):
     """Fifo and Lifo: a log of keys, from which those that have left are dropped when they are met."""
 
     is_ordered = True
@@ -93,7 +92,7 @@ class ByAge(Selector):
         return self._items.slots_of(keys[:count])
 
 
-class _Tree(Selector):
+class _Tree(Uniform):
     """A tree in which each node combines its children, and `_levels[0]` has a leaf for each slot.
 
     The levels above the leaves are brought up to date only when they are needed.
@@ -106,24 +105,25 @@ class _Tree(Selector):
             widths.append(-(-widths[-1] // _FAN_OUT))
         widths = [width * _FAN_OUT for width in widths[1:]] + widths[-1:]
         self._levels = [np.full(width, empty) if empty else np.zeros(width) for width in widths]
-        self._families = [level.reshape(-1, _FAN_OUT) for level in self._levels[:-1]]
-        self._backlog: list[np.ndarray] = []
+        self._children = [level.reshape(-1, _FAN_OUT) for level in self._levels[:-1]]
+        """Each level but the top, with a row for the children of each node above it."""
+        self._stale_leaves: list[np.ndarray] = []
 
     def _set(self, slots: np.ndarray, values: np.ndarray) -> None:
         self._levels[0][slots] = values
-        self._backlog.append(slots)
-        if len(self._backlog) > _MAX_BACKLOG:
-            self._settle()
+        self._stale_leaves.append(slots)
+        if len(self._stale_leaves) > _MAX_STALE_BATCHES:
+            self._update_levels()
 
-    def _settle(self) -> None:
-        if self._backlog:
-            nodes = np.concatenate(self._backlog)
-            self._backlog = []
-            for families, above in zip(self._families, self._levels[1:], strict=True):
+    def _update_levels(self) -> None:
+        if self._stale_leaves:
+            nodes = np.concatenate(self._stale_leaves)
+            self._stale_leaves = []
+            for children, above in zip(self._children, self._levels[1:], strict=True):
                 nodes = nodes // _FAN_OUT
-                above[nodes] = self._combine(families.take(nodes, 0))
+                above[nodes] = self._combine(children.take(nodes, 0))
 
-    def _combine(self, families: np.ndarray) -> np.ndarray:
+    def _combine(self, children: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
 
@@ -134,7 +134,7 @@ class Prioritized(_Tree):
         super().__init__(items, random, 0.0, _TOP_WIDTH)
         self._exponent = exponent
         self._total: float | None = None
-        self._bound = 0.0
+        self._max_weight = 0.0
         """The highest weight that any item has had."""
 
     def changed(self, slots: np.ndarray) -> None:
@@ -142,21 +142,19 @@ class Prioritized(_Tree):
         priorities = self._items.priorities[slots]
         weights = priorities**self._exponent if self._exponent else np.sign(priorities)
         self._set(slots, weights)
-        self._bound = float(weights.max(initial=self._bound))
+        self._max_weight = float(weights.max(initial=self._max_weight))
         self._total = None
 
-    def _combine(self, families: np.ndarray) -> np.ndarray:
-        return np.einsum("ij->i", families)  # Several times faster than `sum` on short rows.
+    def _combine(self, children: np.ndarray) -> np.ndarray:
+        return np.einsum("ij->i", children)  # Several times faster than `sum` on short rows.
 
     def total(self) -> float:
-        """The sum of every item's weight."""
         if self._total is None:
-            self._settle()
+            self._update_levels()
             self._total = float(self._levels[-1].sum())
         return self._total
 
     def weights(self, slots: np.ndarray) -> np.ndarray | None:
-        """These items' weights, or None while every weight is 0."""
         return self._levels[0][slots] if self.total() else None
 
     def pick(self, count: int) -> np.ndarray:
@@ -164,28 +162,30 @@ class Prioritized(_Tree):
         total = self.total()
         if not total:
             return super().pick(count)
-        tries_per_item = self._items.ever_used * self._bound / total
-        return self._by_rejection(count, tries_per_item) if tries_per_item <= _MOST_TRIES else self._by_descent(count)
+        tries_per_item = self._items.ever_used * self._max_weight / total
+        if tries_per_item <= _MAX_TRIES:
+            return self._by_rejection(count, tries_per_item)
+        return self._by_descent(count)
 
     def _by_rejection(self, count: int, tries_per_item: float) -> np.ndarray:
         """Tries slots uniformly, and keeps each with a chance in proportion to its weight."""
         tries = int((count + 3 * count**0.5) * tries_per_item)  # Nearly always enough.
         places, heights = self._random.random((2, tries))
         slots = (places * self._items.ever_used).astype(np.intp)
-        kept = slots[heights * self._bound < self._levels[0][slots]]
+        kept = slots[heights * self._max_weight < self._levels[0][slots]]
         if len(kept) >= count:
             return kept[:count]
         return np.concatenate([kept, self._by_rejection(count - len(kept), tries_per_item)])
 
     def _by_descent(self, count: int) -> np.ndarray:
         # A fresh number at each level, so that no rounding error can lead to an item of weight 0.
-        shares = self._random.random((len(self._levels), count))
+        fractions = self._random.random((len(self._levels), count))
         top = self._levels[-1].cumsum()
-        nodes = top.searchsorted(shares[0] * top[-1], side="right")
-        for families, share in zip(self._families[::-1], shares[1:], strict=True):
-            sums = families.take(nodes, 0)
+        nodes = top.searchsorted(fractions[0] * top[-1], side="right")
+        for children, fraction in zip(self._children[::-1], fractions[1:], strict=True):
+            sums = children.take(nodes, 0)
             sums.cumsum(1, out=sums)
-            nodes = nodes * _FAN_OUT + (sums > (share * sums[:, -1])[:, None]).argmax(1)
+            nodes = nodes * _FAN_OUT + (sums > (fraction * sums[:, -1])[:, None]).argmax(1)
         return nodes
 
 
@@ -209,12 +209,12 @@ class Heap(_Tree):
         ranks = self._sign * self._items.priorities[slots] + 1j * times
         self._set(slots, np.where(self._items.keys[slots] != 0, ranks, np.inf))
 
-    def _combine(self, families: np.ndarray) -> np.ndarray:
-        return families.min(1)
+    def _combine(self, children: np.ndarray) -> np.ndarray:
+        return children.min(1)
 
     def pick(self, count: int) -> np.ndarray:
         """The slots of the best items, best first."""
-        self._settle()
+        self._update_levels()
         nodes = np.arange(len(self._levels[-1]))
         for depth, level in enumerate(self._levels[::-1]):  # The best leaves lie under the best nodes.
             if depth:
@@ -224,12 +224,12 @@ class Heap(_Tree):
         return nodes
 
 
-def make_selector(spec: SelectorSpec, items: Items, random: np.random.Generator, draws_once: bool = False) -> Selector:
+def make_selector(selector: Selector, items: Items, random: np.random.Generator, draws_once: bool = False) -> Uniform:
     """The selector that a table declares, over its items. With `draws_once`, an item leaves when it is sampled."""
-    if spec.kind in ("Fifo", "Lifo"):
-        return ByAge(items, random, newest_first=spec.kind == "Lifo")
-    if spec.kind in ("MinHeap", "MaxHeap"):
-        return Heap(items, random, sign=1 if spec.kind == "MinHeap" else -1)
-    if spec.exponent is not None:
-        return Prioritized(items, random, spec.exponent)
-    return UniformOnce(items, random) if draws_once else Selector(items, random)
+    if selector.kind in ("Fifo", "Lifo"):
+        return ByAge(items, random, newest_first=selector.kind == "Lifo")
+    if selector.kind in ("MinHeap", "MaxHeap"):
+        return Heap(items, random, sign=1 if selector.kind == "MinHeap" else -1)
+    if selector.exponent is not None:
+        return Prioritized(items, random, selector.exponent)
+    return UniformWithoutReplacement(items, random) if draws_once else Uniform(items, random)

@@ -1,25 +1,23 @@
 """The memory engine's tables in one zip file: `tables.json`, and each table's items as numbered .npy arrays.
 
-From format 2 on, the frames of images are saved once each, and the items hold their numbers. A change in how
-`replay/frames.py` splits a field therefore needs a new format.
+In format 1 the items hold whole images. In format 2 each frame is saved once, and the items hold the frames' numbers,
+so a change in how `spec/frames.py` splits a field needs a new format.
 """
 
-import dataclasses
+import contextlib
 import json
-import os
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from acmekit.errors import UsageError
-from acmekit.replay import signatures
 from acmekit.replay.memory.frame_stores import FrameStore
 from acmekit.replay.memory.table import MemoryTable
-from acmekit.replay.spec import TableInfo, differences
-from acmekit.replay.tables import signature as make_signature
+from acmekit.replay.spec.table import TableInfo, differences
+from acmekit.system.files import atomic_write
 from acmekit.trees import Nest
 
 _INDEX = "tables.json"
@@ -32,39 +30,27 @@ class UnusableSnapshot(UsageError):
     """A snapshot that is damaged, or holds other tables. The message's first line is the cause."""
 
 
-class SavedTable(NamedTuple):
-    """One table's entry in a snapshot."""
+class _SavedTable(NamedTuple):
+    """One table's entry in the index."""
 
     info: TableInfo
-    signature: Nest
     parts: int
     """The number of files over which its items are spread."""
-    frame_parts: Sequence[int]
-    """The same for each of its stores of frames. There are none in format 1, whose items hold whole images."""
+    frame_parts: list[int] | None
+    """The same for each of its frame stores, or None if the items hold whole images."""
 
 
-def save(path: Path, tables: Mapping[str, MemoryTable], declared: Mapping[str, Nest]) -> None:
-    """Writes the tables, with their `declared` signatures. A kill leaves either the old file or the new one."""
-    partial = path.with_name(f".{path.name}.partial")
+def save(path: Path, tables: Iterable[MemoryTable]) -> None:
+    """Writes the tables. A kill leaves either the old file or the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with open(partial, "wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                entries = []
-                for number, (name, table) in enumerate(tables.items()):
-                    entries.append(_write_table(archive, number, table, declared.get(name)))
-                archive.writestr(_INDEX, json.dumps({"format_version": _FORMAT_VERSION, "tables": entries}))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_write(path, sole_writer=True) as file, zipfile.ZipFile(file, "w") as archive:
+        entries = [_write_table(archive, number, table) for number, table in enumerate(tables)]
+        archive.writestr(_INDEX, json.dumps({"format_version": _FORMAT_VERSION, "tables": entries}))
 
 
-def _write_table(archive: zipfile.ZipFile, number: int, table: MemoryTable, signature: Nest) -> dict[str, object]:
+def _write_table(archive: zipfile.ZipFile, number: int, table: MemoryTable) -> dict[str, object]:
     """Returns the table's entry in the index."""
-    entry = dataclasses.asdict(table.info())
-    entry["signature"] = signatures.to_json(signature)
+    entry = table.info().to_json()
     entry["parts"] = _write_parts(archive, str(number), table.export())
     entry["frame_parts"] = [
         _write_parts(archive, _frames_folder(number, store), store.export()) for store in table.own_frame_stores()
@@ -87,53 +73,64 @@ def _write_parts(archive: zipfile.ZipFile, folder: str, parts: Iterable[list[np.
     return count
 
 
-def contents(path: Path) -> list[SavedTable]:
-    """The tables in a snapshot, without their items."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            index = json.loads(archive.read(_INDEX))
-        if index["format_version"] > _FORMAT_VERSION:
-            raise ValueError("a newer acmekit wrote it")
-        return [_saved_table(**entry) for entry in index["tables"]]
-    except _DAMAGE as error:
-        raise _unreadable(path, error) from None
+def describe_tables(path: Path) -> list[TableInfo]:
+    """The settings and counts of the tables in a snapshot."""
+    return [saved.info for saved in _read_index(path)]
 
 
-def _saved_table(signature: object, parts: int, frame_parts: Sequence[int] = (), **fields: Any) -> SavedTable:
-    if signature is None:
-        return SavedTable(TableInfo(signature=None, **fields), None, parts, frame_parts)
-    nest = make_signature(signatures.from_json(signature))
-    return SavedTable(TableInfo(signature=signatures.columns(nest), **fields), nest, parts, frame_parts)
-
-
-def load(path: Path, tables: Mapping[str, MemoryTable], declare: Callable[[str, Nest], None]) -> None:
-    """Fills empty tables from a snapshot. `declare(name, signature)` is called for a table that has no signature."""
-    for number, saved in enumerate(contents(path)):
+def load(path: Path, tables: Mapping[str, MemoryTable], set_signature: Callable[[str, Nest], None]) -> None:
+    """Fills empty tables from a snapshot. `set_signature(name, signature)` is called for a table that has none."""
+    for number, saved in enumerate(_read_index(path)):
         name = saved.info.name
         if name not in tables:
             raise _other_settings(path, name, "it is no longer declared")
         table = tables[name]
-        if table.settings.signature is None and saved.signature is not None:
-            declare(name, saved.signature)
-        if changes := differences(saved.info, table.settings):
+        if table.declared.signature is None and saved.info.signature is not None:
+            set_signature(name, saved.info.signature)
+        if changes := differences(saved.info, table.declared):
             raise _other_settings(path, name, changes)
-        _read_items(path, number, saved, table)
-        table.inserts = saved.info.inserts
-        table.samples = saved.info.samples
+        with _opened(path) as archive:
+            _read_table(archive, number, saved, table)
 
 
-def _read_items(path: Path, number: int, saved: SavedTable, table: MemoryTable) -> None:
-    arrays_per_part = 2 + len(saved.info.signature or ())  # The priorities and the times sampled come first.
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    """The open archive, in a block that turns any sign of damage into `UnusableSnapshot`."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if saved.frame_parts:
-                for store, count in zip(table.own_frame_stores(), saved.frame_parts, strict=True):
-                    for part in _read_parts(archive, _frames_folder(number, store), count, _ARRAYS_PER_FRAME_PART):
-                        store.restore(part)
-            for part in _read_parts(archive, str(number), saved.parts, arrays_per_part):
-                table.restore(part, has_whole_images=not saved.frame_parts)
+            yield archive
     except _DAMAGE as error:
-        raise _unreadable(path, error) from None
+        message = f"the replay snapshot {path} does not load: {error}\nTo start with empty tables, delete it."
+        raise UnusableSnapshot(message) from None
+
+
+def _read_index(path: Path) -> list[_SavedTable]:
+    """The snapshot's entries. Only this function looks at its format's version."""
+    with _opened(path) as archive:
+        index = json.loads(archive.read(_INDEX))
+        version = index["format_version"]
+        if version > _FORMAT_VERSION:
+            raise ValueError("a newer acmekit wrote it")
+        saved = []
+        for entry in map(dict, index["tables"]):
+            parts = entry.pop("parts")
+            frame_parts = None if version == 1 else entry.pop("frame_parts")
+            saved.append(_SavedTable(TableInfo.from_json(entry), parts, frame_parts))
+        return saved
+
+
+def _read_table(archive: zipfile.ZipFile, number: int, saved: _SavedTable, table: MemoryTable) -> None:
+    if saved.frame_parts is not None:
+        for store, count in zip(table.own_frame_stores(), saved.frame_parts, strict=True):
+            for part in _read_parts(archive, _frames_folder(number, store), count, _ARRAYS_PER_FRAME_PART):
+                store.restore(part)
+    arrays_per_part = 2 + len(saved.info.columns)
+    for priorities, times_sampled, *rows in _read_parts(archive, str(number), saved.parts, arrays_per_part):
+        if saved.frame_parts is None:
+            rows = table.images.add(rows)
+        table.restore([priorities, times_sampled, *rows])
+    table.inserts = saved.info.inserts
+    table.samples = saved.info.samples
 
 
 def _read_parts(archive: zipfile.ZipFile, folder: str, count: int, arrays_per_part: int) -> Iterator[list[np.ndarray]]:
@@ -146,10 +143,4 @@ def _other_settings(path: Path, name: str, changes: str) -> UnusableSnapshot:
     return UnusableSnapshot(
         f"table {name!r} has other settings in the replay snapshot: {changes}.\n"
         f"Go back to those settings. To start with empty tables, delete {path}."
-    )
-
-
-def _unreadable(path: Path, error: Exception) -> UnusableSnapshot:
-    return UnusableSnapshot(
-        f"the replay snapshot {path} does not load: {error}\nTo start with empty tables, delete it."
     )

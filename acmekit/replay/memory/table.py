@@ -9,90 +9,100 @@ from collections.abc import Iterator
 import numpy as np
 
 from acmekit.errors import UsageError
-from acmekit.replay.footprint import data_bytes
 from acmekit.replay.memory.frame_stores import FrameStore
-from acmekit.replay.memory.images import Images, NewRows, Rows
+from acmekit.replay.memory.images import ImageStore, NewRows, Rows
 from acmekit.replay.memory.items import Items
 from acmekit.replay.memory.selectors import make_selector
-from acmekit.replay.samples import SampleInfo
-from acmekit.replay.signatures import Column
-from acmekit.replay.spec import TableInfo, TableSpec
+from acmekit.replay.spec import TableInfo
+from acmekit.replay.spec.samples import SampleInfo
+from acmekit.replay.spec.signatures import Column, has_fixed_size, num_bytes
 from acmekit.system import allowance
+from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)
 
 # As in Reverb, the remover acts after the insert and may take the new item, so a table has some spare slots.
 _SPARE_SLOTS = 1024
-_BATCH_BYTES = 2**16
-_BATCH_IMAGE_BYTES = 2**22
+# Small inserts are staged and then stored together, up to this many bytes of rows or of images.
+_STAGED_BYTES = 2**16
+_STAGED_IMAGE_BYTES = 2**22
 _EXPORT_BYTES = 2**25
 # Items with this much data show how well a table's images repeat and compress.
 _FORECAST_BYTES = 2**28
 
 
 class MemoryTable:
-    """A table whose items lie in one NumPy array for each field. It never blocks: refused items wait in a queue.
+    """A table whose items lie in one NumPy array for each field. It never blocks.
 
-    From the moment that an item is let in, its images are in `images`, and its rows hold the numbers of their frames.
+    An item passes three stages. It is *waiting* while the limiter refuses it. Once let in it is *staged*: it counts as
+    held, and its images are in `images`. Staged items are *stored* in the arrays together, when there are many or the
+    table is read.
+
+    Attributes:
+        declared: The table's settings. Its counts stay 0; `info` has the current ones.
+        images: The frames to which the items refer.
+        waiting: Batches of items, with their priorities, that the limiter has not let in.
     """
 
-    def __init__(self, spec: TableSpec, random: np.random.Generator, compress: bool = False) -> None:
-        self.settings = spec.info()
-        self.images = Images(compress)
-        self._limiter = spec.limiter
-        # Reverb's keys are random, so a priority sent to the wrong table is skipped. This makes that so here too.
-        self._salt = zlib.crc32(spec.name.encode()) << 31
-        self.inserts = self.samples = 0
+    def __init__(self, declared: TableInfo, random: np.random.Generator, compress: bool = False) -> None:
+        self.declared = declared
+        self.images = ImageStore(compress)
         self.waiting: collections.deque[tuple[NewRows, np.ndarray]] = collections.deque()
-        """Items, with their priorities, that the limiter has not let in."""
-        # Items that the limiter has let in. They are stored together, when there are many or the table is read.
-        self._admitted: list[Rows] = []
-        self._num_admitted = self._most_admitted = 0
-        self._spare = min(spec.max_size, _SPARE_SLOTS)
+        self.inserts = self.samples = 0
+        self._limiter = declared.rate_limiter
+        # Reverb's keys are random, so a priority sent to the wrong table is skipped. The salt does the same here.
+        self._salt = zlib.crc32(declared.name.encode()) << 31
+        self._staged: list[Rows] = []
+        self._num_staged = self._max_staged = 0
+        self._spare = min(declared.max_size, _SPARE_SLOTS)
         self._columns: Rows = []
-        self._stored_columns: list[Column] = []
         self._forecast_size: int | None = None
         """The size at which the table, once, works out whether its images will fit."""
         try:
-            self._items = Items(spec.max_size + self._spare)
+            self._items = Items(declared.max_size + self._spare)
             self._times_sampled = np.zeros(self._items.capacity, np.int32)
-            self._sampler = make_selector(spec.sampler, self._items, random, draws_once=spec.max_times_sampled == 1)
-            self._remover = make_selector(spec.remover, self._items, random)
+            self._sampler = make_selector(declared.sampler, self._items, random, declared.max_times_sampled == 1)
+            self._remover = make_selector(declared.remover, self._items, random)
         except MemoryError:
             raise self._too_large() from None
         self._selectors = [self._sampler, self._remover]
 
-    def allocate(self, columns: dict[str, Column]) -> None:
-        """Reserves the arrays for these fields. The system commits the memory only as it is filled."""
-        self.settings = dataclasses.replace(self.settings, signature=columns)
-        self._stored_columns = self.images.declare(columns.values())
+    def allocate(self, signature: Nest) -> None:
+        """Reserves the arrays for items with this signature. The system commits the memory only as it is filled."""
+        self.declared = dataclasses.replace(self.declared, signature=signature)
+        columns, item_bytes = self.declared.columns.values(), self.declared.item_bytes
+        self.images.allocate(columns)
         if self.images.stores:
-            self._forecast_size = 1 + _FORECAST_BYTES // self.settings.item_bytes
-        if not any(None in shape for shape, _ in columns.values()):
-            self._most_admitted = min(
+            self._forecast_size = 1 + _FORECAST_BYTES // item_bytes
+        if has_fixed_size(columns):
+            self._max_staged = min(
                 self._spare,
-                _BATCH_BYTES // max(1, data_bytes(self._stored_columns)),
-                _BATCH_IMAGE_BYTES // max(1, self.settings.item_bytes),
+                _STAGED_BYTES // max(1, self._row_bytes()),
+                _STAGED_IMAGE_BYTES // max(1, item_bytes),
             )
         try:
-            self._columns[:] = [_empty_column(self._items.capacity, column) for column in self._stored_columns]
+            self._columns[:] = [_empty_column(self._items.capacity, column) for column in self.images.columns.numbered]
         except MemoryError:
             raise self._too_large() from None
 
+    def _row_bytes(self) -> int:
+        """The size of an item in the arrays, where an image is the numbers of its frames."""
+        return num_bytes(self.images.columns.numbered)
+
     def _too_large(self) -> UsageError:
         return UsageError(
-            f"table {self.settings.name!r}, with {self.settings.max_size:,} items, is larger than this machine's "
+            f"table {self.declared.name!r}, with {self.declared.max_size:,} items, is larger than this machine's "
             "memory.\nLower its max_size (--max-replay-size)."
         )
 
     @property
     def size(self) -> int:
         """The number of items that the table holds."""
-        return min(self.settings.max_size, self._items.size + self._num_admitted)
+        return min(self.declared.max_size, self._items.size + self._num_staged)
 
     def info(self) -> TableInfo:
         """The table's settings and counts."""
-        return dataclasses.replace(self.settings, size=self.size, inserts=self.inserts, samples=self.samples)
+        return dataclasses.replace(self.declared, size=self.size, inserts=self.inserts, samples=self.samples)
 
     def insert(self, rows: NewRows, priorities: np.ndarray) -> None:
         """Stores the items that the limiter lets in, and queues the rest."""
@@ -101,19 +111,19 @@ class MemoryTable:
             self.waiting.append(([column[count:].copy() for column in rows], priorities[count:].copy()))
 
     def _admit(self, rows: NewRows, priorities: np.ndarray) -> int:
-        """Stores as many as the limiter lets in, and returns how many."""
+        """Stages or stores as many items as the limiter lets in, and returns how many."""
         count = self._limiter.inserts_allowed(len(priorities), self.size, self.inserts, self.samples)
         if self._forecast_size and self.size >= self._forecast_size:
             self._forecast_size = None
             self._warn_unless_images_fit()
         self.inserts += count
-        if self._num_admitted + count <= self._most_admitted:
+        if self._num_staged + count <= self._max_staged:
             if count:
                 stored = self.images.add([column[:count] for column in rows])
-                self._admitted.append([column.copy() for column in (priorities[:count], *stored)])
-            self._num_admitted += count
+                self._staged.append([column.copy() for column in (priorities[:count], *stored)])
+            self._num_staged += count
             return count
-        self.settle()
+        self.store_staged()
         for start in range(0, count, self._spare):
             part = slice(start, min(count, start + self._spare))
             self._store(self.images.add([column[part] for column in rows]), priorities[part])
@@ -122,25 +132,25 @@ class MemoryTable:
     def bytes_held(self) -> int:
         """The size of its items, with each frame once and as it is stored."""
         ragged = [item for column in self._columns if column.dtype.hasobject for item in column if item is not None]
-        rows = self.size * data_bytes(self._stored_columns) + sum(item.nbytes for item in ragged)
+        rows = self.size * self._row_bytes() + sum(item.nbytes for item in ragged)
         return rows + self.images.bytes_in_use()
 
     def _warn_unless_images_fit(self) -> None:
-        per_item = self.images.bytes_in_use() // self.size + data_bytes(self._stored_columns)
-        needed, free = per_item * (self.settings.max_size - self.size), allowance.available_memory()
+        per_item = self.images.bytes_in_use() // self.size + self._row_bytes()
+        needed, free = per_item * (self.declared.max_size - self.size), allowance.available_memory()
         if needed > free:
             _log.warning(
-                f"table {self.settings.name!r} takes {per_item:,} bytes for each item so far, so it needs "
+                f"table {self.declared.name!r} takes {per_item:,} bytes for each item so far, so it needs "
                 f"{needed / 2**30:,.1f} GiB more to fill, but {free / 2**30:,.1f} GiB of memory is free. "
                 "Lower its max_size (--max-replay-size)."
             )
 
-    def settle(self) -> None:
-        """Moves the items that the limiter has let in to the columns."""
-        if self._admitted:
-            priorities, *rows = map(np.concatenate, zip(*self._admitted, strict=True))
-            self._admitted = []
-            self._num_admitted = 0
+    def store_staged(self) -> None:
+        """Moves the staged items to the arrays."""
+        if self._staged:
+            priorities, *rows = map(np.concatenate, zip(*self._staged, strict=True))
+            self._staged = []
+            self._num_staged = 0
             self._store(rows, priorities)
 
     def _admit_waiting(self) -> None:
@@ -153,17 +163,18 @@ class MemoryTable:
     def _store(self, rows: Rows, priorities: np.ndarray, times_sampled: np.ndarray | int = 0) -> None:
         slots = self._items.add(priorities)
         for index, (stored, column) in enumerate(zip(self._columns, rows, strict=True)):
-            stored[slots] = self._boxed(index, column) if stored.dtype.hasobject else column
-        if self.settings.max_times_sampled:
+            stored[slots] = self._as_objects(index, column) if stored.dtype.hasobject else column
+        if self.declared.max_times_sampled:
             self._times_sampled[slots] = times_sampled
         for selector in self._selectors:
             selector.added(slots)
-        while (excess := self._items.size - self.settings.max_size) > 0:
+        while (excess := self._items.size - self.declared.max_size) > 0:
             chosen = self._remover.pick(excess)
             self._remove(chosen if self._remover.is_ordered else np.unique(chosen))
 
-    def _boxed(self, index: int, column: np.ndarray) -> np.ndarray:
-        _, dtype = self._stored_columns[index]
+    def _as_objects(self, index: int, column: np.ndarray) -> np.ndarray:
+        """The rows of a field whose size varies, each as an array of its own."""
+        _, dtype = self.images.columns.numbered[index]
         return np.fromiter(column.astype(dtype), object)
 
     def _remove(self, slots: np.ndarray) -> None:
@@ -175,24 +186,28 @@ class MemoryTable:
         for selector in self._selectors:
             selector.changed(slots)
 
+    def can_insert(self) -> bool:
+        """Whether the limiter would let in one more item now."""
+        return self._limiter.can_insert(1, self.size, self.inserts, self.samples)
+
     def samples_allowed(self) -> int:
         """How many items are sure to be drawn with no further insert."""
-        return self._limiter.samples_allowed(self.size, self.inserts, self.samples, self.settings.max_times_sampled > 0)
+        return self._limiter.samples_allowed(self.size, self.inserts, self.samples, self.declared.max_times_sampled > 0)
 
-    def sample(self, wanted: int, packed: bool = False) -> Iterator[tuple[SampleInfo, Rows]]:
-        """Draws, in parts, as many of the wanted items as the limiter allows. `packed` asks for `Images.pack`."""
+    def sample(self, wanted: int, deduplicate: bool = False) -> Iterator[tuple[SampleInfo, Rows]]:
+        """Samples, in parts, as many of the wanted items as the limiter allows."""
         while wanted > 0 and (count := min(wanted, self.samples_allowed())):
-            self.settle()
-            info, rows = self._draw(count, packed)
+            self.store_staged()
+            info, rows = self._draw(count, deduplicate)
             self.samples += len(info.key)
             wanted -= len(info.key)
             self._admit_waiting()
             yield info, rows
 
-    def _draw(self, count: int, packed: bool) -> tuple[SampleInfo, Rows]:
+    def _draw(self, count: int, deduplicate: bool) -> tuple[SampleInfo, Rows]:
         """At least one item and at most `count`, each as if it had been drawn after the one before."""
         items, sampler = self._items, self._sampler
-        limit = self.settings.max_times_sampled
+        limit = self.declared.max_times_sampled
         slots = self._candidates(count)
         table_sizes = np.full(len(slots), items.size)
         total_weight: float | np.ndarray = sampler.total()
@@ -205,7 +220,8 @@ class MemoryTable:
         keys = items.keys[slots] ^ self._salt
         priorities = items.priorities[slots]
         weights = sampler.weights(slots)
-        rows = self.images.pack(self._rows(slots)) if packed else self.images.read(self._rows(slots))
+        stored = self._rows(slots)
+        rows = self.images.read_deduplicated(stored) if deduplicate else self.images.read(stored)
         if limit:
             np.add.at(self._times_sampled, slots, 1)
             self._remove(slots[is_last_draw])
@@ -224,7 +240,7 @@ class MemoryTable:
         """The slots of `count` draws. An ordered sampler repeats its best item until that leaves."""
         if not self._sampler.is_ordered:
             return self._sampler.pick(count)
-        limit = self.settings.max_times_sampled
+        limit = self.declared.max_times_sampled
         if not limit:
             return self._sampler.pick(1).repeat(count)
         best = self._sampler.pick(count)
@@ -236,7 +252,7 @@ class MemoryTable:
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         """Gives items new priorities, and skips the keys of those that have left."""
-        self.settle()
+        self.store_staged()
         keys = keys.view(np.int64) ^ self._salt
         is_held = self._items.holds(keys)
         slots = self._items.slots_of(keys[is_held])
@@ -245,14 +261,14 @@ class MemoryTable:
 
     def delete(self, keys: np.ndarray) -> None:
         """Removes items, and skips the keys of those that have left."""
-        self.settle()
+        self.store_staged()
         keys = np.unique(keys).view(np.int64) ^ self._salt
         self._remove(self._items.slots_of(keys[self._items.holds(keys)]))
         self._admit_waiting()
 
     def reset(self) -> None:
         """Removes every item, and restarts the limiter."""
-        self.settle()
+        self.store_staged()
         self._remove(self._items.slots[: self._items.size].copy())
         self.inserts = self.samples = 0
         self._admit_waiting()
@@ -262,18 +278,18 @@ class MemoryTable:
         items = self._items
         slots = items.slots_of(np.sort(items.keys[items.slots[: items.size]]))
         varies = any(column.dtype.hasobject for column in self._columns)
-        step = 1 if varies else max(1, min(self._spare, _EXPORT_BYTES // max(1, data_bytes(self._stored_columns))))
+        step = 1 if varies else max(1, min(self._spare, _EXPORT_BYTES // max(1, self._row_bytes())))
         for start in range(0, len(slots), step):
             part = slots[start : start + step]
             yield [items.priorities[part], self._times_sampled[part], *self._rows(part)]
-        # Not by settling them: when a snapshot is taken must not decide which slots items get, and so what is drawn.
-        for priorities, *rows in self._admitted:
+        # They stay staged: the time of a snapshot must not decide which slots items get, and so what is sampled.
+        for priorities, *rows in self._staged:
             yield [priorities, np.zeros(len(priorities), np.int32), *rows]
 
-    def restore(self, part: Rows, has_whole_images: bool) -> None:
-        """Stores one of the parts that `export` gave. Unless it has whole images, its frames must be here already."""
+    def restore(self, part: Rows) -> None:
+        """Stores one of the parts that `export` gave. Its frames must be in `images` already."""
         priorities, times_sampled, *rows = part
-        self._store(self.images.add(rows) if has_whole_images else rows, priorities, times_sampled)
+        self._store(rows, priorities, times_sampled)
 
     def own_frame_stores(self) -> list[FrameStore]:
         """The frames that belong with what `export` gives."""
@@ -281,51 +297,43 @@ class MemoryTable:
 
 
 class SideTable(MemoryTable):
-    """Another sampler over the items of `main`, with no storage of its own."""
+    """Another sampler over the items of `main`, which stores and exports them."""
 
-    def __init__(self, spec: TableSpec, random: np.random.Generator, main: MemoryTable) -> None:
-        super().__init__(dataclasses.replace(spec, max_size=1), random)
-        self.settings = spec.info()
+    def __init__(self, declared: TableInfo, random: np.random.Generator, main: MemoryTable) -> None:
+        super().__init__(dataclasses.replace(declared, max_size=1), random)
+        self.declared = declared
         self._main = main
         self._items = main._items
         self._columns = main._columns
         self.images = main.images
         self._salt = main._salt
         self._selectors = main._selectors
-        self._sampler = make_selector(spec.sampler, self._items, random)
+        self._sampler = make_selector(declared.sampler, self._items, random)
         self._selectors.append(self._sampler)
 
-    def allocate(self, columns: dict[str, Column]) -> None:
-        """Takes note of the fields, whose arrays are the main table's."""
-        self.settings = dataclasses.replace(self.settings, signature=columns)
+    def allocate(self, signature: Nest) -> None:
+        self.declared = dataclasses.replace(self.declared, signature=signature)
 
     def bytes_held(self) -> int:
-        """Nothing: the items are the main table's."""
         return 0
 
     def info(self) -> TableInfo:
-        """Its own settings and samples, with the main table's size and inserts."""
         return dataclasses.replace(super().info(), inserts=self._main.inserts)
 
     @property
     def size(self) -> int:
-        """The main table's size."""
         return self._main.size
 
-    def settle(self) -> None:
-        """Settles the main table."""
-        self._main.settle()
+    def store_staged(self) -> None:
+        self._main.store_staged()
 
     def insert(self, rows: NewRows, priorities: np.ndarray) -> None:
-        """Refuses the items, which belong in the main table."""
-        raise UsageError(f"table {self.settings.name!r} follows another.\nInsert into {self._main.settings.name!r}.")
+        raise UsageError(f"table {self.declared.name!r} follows another.\nInsert into {self._main.declared.name!r}.")
 
     def export(self) -> Iterator[Rows]:
-        """Nothing, as the main table exports the items."""
         return iter(())
 
     def own_frame_stores(self) -> list[FrameStore]:
-        """None, as they are the main table's."""
         return []
 
 

@@ -1,6 +1,5 @@
 """The Reverb engine: all the code that touches Reverb or TensorFlow.
 
-`client`, `reader`, `table_methods` and the writers (`writer`, `frame_writers`, `frame_pool`, `shared_keys`) import them
-at once, so may be imported only after `loading.load_reverb()`. The other modules load them on first use, and import
-safely where they are not installed.
+`client`, `reader`, `writer` and `side_tables` import them at once, so may be imported only after
+`loading.load_reverb()`. The other modules load them on first use, and import safely where they are not installed.
 """

@@ -5,7 +5,7 @@ import functools
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,22 +16,21 @@ from reverb import pybind
 from reverb.cc import schema_pb2
 
 from acmekit.errors import RunError, UsageError
-from acmekit.replay import footprint, signatures
 from acmekit.replay.addresses import SILENCE_SECONDS, ServerGone, engine_at, is_listening, unreachable
 from acmekit.replay.client import BaseClient, unknown_table
-from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
-from acmekit.replay.protocols import Element
-from acmekit.replay.reverb import conversion, packed, snapshots
-from acmekit.replay.reverb.frame_writers import PackedFramesWriter, SharedFieldsWriter
+from acmekit.replay.datasets import Prefetcher
+from acmekit.replay.reverb import checkpoints
 from acmekit.replay.reverb.loading import GRPC_GUARD
-from acmekit.replay.reverb.reader import Draw, ItemFormat, read_batches
-from acmekit.replay.reverb.shared_keys import SharedKeyWriter
-from acmekit.replay.reverb.writer import Writer
-from acmekit.replay.samples import ReplaySample, concatenate, count_items, split
+from acmekit.replay.reverb.packed import PackedFormat, packed_format_of
+from acmekit.replay.reverb.reader import ExactRead, ItemFormat, read_batches
+from acmekit.replay.reverb.side_tables import SideTablesWriter
+from acmekit.replay.reverb.tables import read_info
+from acmekit.replay.reverb.writer import Writer, open_writer
 from acmekit.replay.sizing import Storage, item_estimate
-from acmekit.replay.spec import TableInfo, side_tables
+from acmekit.replay.spec import signatures
+from acmekit.replay.spec.samples import ReplaySample, concatenate, count_items, split
+from acmekit.replay.spec.table import TableInfo, side_tables
 from acmekit.system.threads import Worker
-from acmekit.system.timers import Interval
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ Answer = TypeVar("Answer")
 
 
 class Client(BaseClient, reverb.Client):
-    """A connection to a replay server, which must answer within `timeout` seconds."""
+    """A `ReplayClient` that is also a `reverb.Client`. The server must answer within `timeout` seconds."""
 
     def __init__(self, server_address: str, timeout: float = 30, *, _target: str | None = None) -> None:
         self._target = _target or server_address
@@ -58,11 +57,11 @@ class Client(BaseClient, reverb.Client):
         BaseClient.__init__(self)
         self.timeout = timeout
         self.datasets: list[Prefetcher[ReplaySample]] = []
-        self._packings: dict[str, packed.Packing] = {}
+        self._packed_formats: dict[str, PackedFormat] = {}
         """How each packed table really stores its items."""
-        self._writers: dict[str, Writer | SharedKeyWriter] = {}
+        self._writers: dict[str, Writer | SideTablesWriter] = {}
         self._columns: dict[str, list[signatures.Column]] = {}
-        self._draws: dict[str, Draw] = {}
+        self._exact_reads: dict[str, ExactRead] = {}
         self._table_names: list[str] = []
         self._worker = Worker()
         """Makes the calls that Reverb gives no timeout."""
@@ -83,34 +82,27 @@ class Client(BaseClient, reverb.Client):
         return Client, (self.server_address, self.timeout)
 
     def tables(self) -> dict[str, TableInfo]:
-        """Each table's settings and counts. Signatures are left out, as decoding them is slow; see `signature`."""
         infos = [schema_pb2.TableInfo.FromString(raw) for raw in self._ask(self._client.ServerInfo)]
         self._table_names = [info.name for info in infos]
-        return {info.name: conversion.table_info(info) for info in infos}
+        return {info.name: read_info(info) for info in infos}
 
     def signature(self, table: str) -> Nest:
-        """The table's signature; without one, that of the first item written here; until then, None."""
         if table not in self._signatures:
             infos = self._ask(self.server_info)
             if table not in infos:
                 raise unknown_table(table, infos)
-            stored = infos[table].signature
-            if packing := packed.packing_of(stored):
-                self._packings[table] = packing
-            self._signatures.setdefault(table, packing.signature if packing else signatures.with_own_types(stored))
+            stored = signatures.as_field_specs(infos[table].signature)
+            if packed := packed_format_of(stored):
+                self._packed_formats[table] = packed
+            self._signatures.setdefault(table, packed.signature if packed else stored)
         return self._signatures[table]
-
-    def _make_signature(self, spec: Nest) -> Nest:
-        return conversion.tensor_specs(spec)
 
     def bytes_held(self, table: str) -> int:
         """An estimate of the size of a table's items, before compression. Reverb does not say."""
-        signature = self.signature(table)
-        columns = {} if signature is None else signatures.columns(signature)
-        return self.tables()[table].size * item_estimate(columns, Storage("memory")).likely
+        item = item_estimate(self.signature(table), Storage("memory"))
+        return self.tables()[table].size * item.likely
 
     def explain(self, table: str) -> str:
-        """Where a table is, what it holds and what its limiter allows, for a message about a wait."""
         return f"replay at {self.server_address}, where {self.tables()[table]}"
 
     def _ask(self, question: Callable[[int], Answer], on_wait: Callable[[], None] | None = None) -> Answer:
@@ -125,7 +117,6 @@ class Client(BaseClient, reverb.Client):
         raise unreachable(self.server_address, self.timeout)
 
     def add_batch(self, table: str, items: Nest, priorities: npt.ArrayLike | None = None) -> None:
-        """Inserts one item for each row of `items`. Unless `blocking` is off, it waits while the limiter blocks."""
         GRPC_GUARD.check()
         super().add_batch(table, items, priorities)
         if self.blocking and table in self._writers:
@@ -135,38 +126,30 @@ class Client(BaseClient, reverb.Client):
         with self._lock:
             if table not in self._writers:
                 self._writers[table] = self._open_writer(table)
-            packing = self._packings.get(table)
-            if packing and not packing.frame_counts:
-                leaves = [packing.records(leaves)]
+            packed = self._packed_formats.get(table)
+            if packed and not packed.frame_counts:
+                leaves = [packed.records(leaves)]
             else:
                 pairs = zip(leaves, self._columns[table], strict=True)
                 leaves = [leaf.astype(dtype, copy=False) for leaf, (_, dtype) in pairs]
             self._writers[table].write(leaves, priorities.tolist())
 
-    def _open_writer(self, table: str) -> Writer | SharedKeyWriter:
+    def _open_writer(self, table: str) -> Writer | SideTablesWriter:
         columns = self._columns[table] = list(signatures.columns(self.signature(table)).values())
-        packing = self._packings.get(table)
-        if sides := self._side_tables(table):
-            if packing and packing.frame_counts:
-                raise UsageError(f"table {table!r} was packed without side tables.\nDelete its snapshot to add them.")
-            if any(dtype.kind not in "biufc" for _, dtype in columns):
-                raise UsageError(f"table {table!r} has side tables, so it can hold only numbers.\nStore text as uint8.")
-            return SharedKeyWriter(self.server_address, table, sides)
-        is_queue = self.tables()[table].max_times_sampled > 0
-        if packing and packing.frame_counts:
-            return PackedFramesWriter(self, table, packing, is_queue)
-        chunk_lengths = [1 if is_queue else footprint.chunk_rows(column) for column in columns]
-        if packing:
-            return Writer(self, table, [min(chunk_lengths)])
-        if not is_queue and footprint.has_fixed_size(columns) and footprint.alike_image_fields(columns):
-            return SharedFieldsWriter(self, table, columns)
-        return Writer(self, table, chunk_lengths)
+        packed = self._packed_formats.get(table)
+        sides = self._side_tables(table)
+        if not sides:
+            return open_writer(self, table, columns, packed, is_queue=self.tables()[table].max_times_sampled > 0)
+        if packed and packed.frame_counts:
+            raise UsageError(f"table {table!r} was packed without side tables.\nDelete its snapshot to add them.")
+        if not signatures.are_numbers(columns):
+            raise UsageError(f"table {table!r} has side tables, so it can hold only numbers.\nStore text as uint8.")
+        return SideTablesWriter(self.server_address, table, sides)
 
     def _side_tables(self, table: str) -> list[str]:
         return side_tables(table, self._table_names or self.tables())
 
     def push(self, seconds: float = 0.0) -> bool:
-        """Sends the items that wait for their chunk to fill. True if all have arrived within `seconds`."""
         GRPC_GUARD.check()
         have_all_arrived = True
         for writer in list(self._writers.values()):
@@ -178,31 +161,22 @@ class Client(BaseClient, reverb.Client):
         return have_all_arrived
 
     def flush(self) -> None:
-        """Waits until the server has every priority and, unless `blocking` is off, every item so far."""
         self._wait_for_worker()
         if self.blocking:
             for writer in list(self._writers.values()):
                 self._wait_for_writer(writer, 0)
 
-    def _wait_for_writer(self, writer: Writer | SharedKeyWriter, unconfirmed: int) -> None:
+    def _wait_for_writer(self, writer: Writer | SideTablesWriter, unconfirmed: int) -> None:
+        GRPC_GUARD.check()
         self._wait(lambda: writer.wait(unconfirmed, _WAIT_SECONDS), lambda: f"insert into {self.explain(writer.table)}")
 
     def _wait_for_worker(self) -> None:
+        GRPC_GUARD.check()
         self._wait(lambda: self._worker.wait(_WAIT_SECONDS), lambda: f"hear from replay at {self.server_address}")
 
-    def _wait(self, is_done: Callable[[], bool], purpose: Callable[[], str]) -> None:
-        GRPC_GUARD.check()
-        report = Interval(STALL_SECONDS)
-        while not is_done():
-            self.on_wait()
-            if report.is_due():
-                self.tables()  # Raises when the server is gone.
-                _log.warning(f"still waiting to {purpose()}")
-
     def update_priorities(self, table: str, keys: np.ndarray, priorities: npt.ArrayLike) -> None:
-        """Gives sampled items new priorities, in the background. Items that have left the table are skipped."""
         GRPC_GUARD.check()
-        keys, priorities = self._note_priorities(table, keys, priorities)
+        keys, priorities = self._checked_update(table, keys, priorities)
         # Not `_wait`, whose `on_wait` may raise: that would end a learner's step halfway, with nothing saved.
         if not self._worker.wait(_PRIORITY_SECONDS):
             _log.warning(f"replay at {self.server_address} is slow to answer, so one batch keeps its old priorities")
@@ -243,7 +217,7 @@ class Client(BaseClient, reverb.Client):
             except (RuntimeError, ValueError) as error:
                 self._require_listening()
                 raise RunError(f"Reverb could not save its tables: {error}") from None
-        return str(snapshots.keep(Path(path.result())))
+        return str(checkpoints.keep(Path(path.result())))
 
     def _require_listening(self) -> None:
         if not is_listening(self.server_address):
@@ -287,10 +261,10 @@ class Client(BaseClient, reverb.Client):
 
     def _read_columns(self, table: str, batch_size: int, closed: threading.Event) -> Iterator[ReplaySample]:
         """Reads without a signature, which Reverb's own dataset cannot."""
-        with contextlib.closing(Draw()) as draw:
+        with contextlib.closing(ExactRead()) as read:
             held: list[ReplaySample] = []
             while not closed.is_set():
-                parts = self._draw_with(draw, table, ItemFormat(None), batch_size - count_items(held))
+                parts = self._draw_with(read, table, ItemFormat(None), batch_size - count_items(held))
                 held += parts
                 if count_items(held) >= batch_size:
                     batch, held = split(held, batch_size)
@@ -298,37 +272,31 @@ class Client(BaseClient, reverb.Client):
                 elif not parts:
                     closed.wait(_WAIT_SECONDS)
 
-    def prefetch(self, source: Iterable[Element]) -> Prefetcher[Element]:
-        """Reads any iterable over this client's datasets ahead in a thread."""
-        return source if isinstance(source, Prefetcher) else Prefetcher(source)
-
     def draw(self, table: str, count: int) -> list[ReplaySample]:
-        """Up to `count` items, in parts, without waiting for the limiter and without reading ahead."""
         item_format = self._format(table)
-        return self._draw_with(self._draws.setdefault(table, Draw()), table, item_format, count)
+        return self._draw_with(self._exact_reads.setdefault(table, ExactRead()), table, item_format, count)
 
-    def _draw_with(self, draw: Draw, table: str, item_format: ItemFormat, count: int) -> list[ReplaySample]:
+    def _draw_with(self, read: ExactRead, table: str, item_format: ItemFormat, count: int) -> list[ReplaySample]:
         count = min(count, self.tables()[table].samples_allowed)
-        if draw.is_idle() and count:
-            draw.start(self._client, table, item_format, count)
-        parts = draw.collect()
-        while not parts and not draw.is_idle() and self.tables()[table].samples_allowed:  # The read is merely slow.
+        if read.is_idle() and count:
+            read.start(self._client, table, item_format, count)
+        parts = read.collect()
+        while not parts and not read.is_idle() and self.tables()[table].samples_allowed:  # The read is merely slow.
             self.on_wait()
-            parts = draw.collect()
+            parts = read.collect()
         return parts
 
     def _format(self, table: str) -> ItemFormat:
         signature = self.signature(table)  # First, as it finds out whether the table is packed.
-        return ItemFormat(signature, self._packings.get(table))
+        return ItemFormat(signature, self._packed_formats.get(table))
 
     def discard(self, table: str, count: int) -> None:
-        """Draws items that nobody will read, so that a rate-limited table takes inserts again."""
         for _ in self.sample(table, count, emit_timesteps=False):
             pass
 
     def has_ended(self) -> bool:
         """Whether it is closed, and none of its calls still waits for the server."""
-        readers: list[Draw | Prefetcher[ReplaySample]] = [*self._draws.values(), *self.datasets]
+        readers: list[ExactRead | Prefetcher[ReplaySample]] = [*self._exact_reads.values(), *self.datasets]
         return self._is_closed and self._worker.has_ended and all(reader.has_ended for reader in readers)
 
     def close(self) -> None:
@@ -337,8 +305,8 @@ class Client(BaseClient, reverb.Client):
             return
         self._is_closed = True
         self._worker.close()
-        for draw in self._draws.values():
-            draw.close()
+        for read in self._exact_reads.values():
+            read.close()
         for dataset in self.datasets:
             dataset.close()
         with self._lock:

@@ -7,11 +7,12 @@ import gc
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from types import ModuleType
 
 from acmekit.errors import UsageError
-from acmekit.replay.forks import LibraryGuard
+from acmekit.system.forks import forked_error
 from acmekit.system.libraries import installed_version
 from acmekit.system.output import cpp_log_silenced, native_output_to
 
@@ -22,8 +23,25 @@ _TENSORFLOW_FOR_REVERB = {"0.7": "2.8", "0.14": "2.15"}
 _EAGER_KERAS_IMPORTS = ["keras.src.optimizers", "keras.api._v2.keras"]  # In TensorFlow 2.15, and in 2.8.
 _LOADING = threading.Lock()  # Runs may start in several threads, and loading changes what the whole process shares.
 
-GRPC_GUARD = LibraryGuard("Reverb, which the parent process has started,")
-"""Knows every client and server. In a process that is forked while one exists, any call to Reverb would hang."""
+
+class _GrpcGuard:
+    """Knows every client and server. In a process that is forked while one exists, any call to Reverb would hang."""
+
+    def __init__(self) -> None:
+        self.users: weakref.WeakSet[object] = weakref.WeakSet()
+        self.is_forked = False
+        os.register_at_fork(after_in_child=self._note_fork)
+
+    def _note_fork(self) -> None:
+        self.is_forked = self.is_forked or bool(self.users)
+
+    def check(self) -> None:
+        """Raises `UsageError` in such a process."""
+        if self.is_forked:
+            raise forked_error("Reverb, which the parent process has started,")
+
+
+GRPC_GUARD = _GrpcGuard()
 
 
 @functools.cache
@@ -58,7 +76,7 @@ def load_reverb() -> ModuleType:
     # gRPC would send even a connection to localhost through http_proxy, and then retry for ever.
     os.environ.setdefault("grpc_proxy", "")
     try:
-        with _LOADING, native_output_to(os.devnull), _keras_left_for_later(), _collector_paused():
+        with _LOADING, native_output_to(os.devnull), _keras_deferred(), _gc_paused():
             import reverb
             import tensorflow as tf
 
@@ -70,7 +88,7 @@ def load_reverb() -> ModuleType:
 
 
 @contextlib.contextmanager
-def _keras_left_for_later() -> Iterator[None]:
+def _keras_deferred() -> Iterator[None]:
     """A block in which TensorFlow does not load Keras, a quarter of its start. `tf.keras` loads on first use."""
     # TensorFlow carries on if this import fails, and Python fails it at once if the module is None.
     hidden = [] if "keras" in sys.modules else _EAGER_KERAS_IMPORTS
@@ -83,7 +101,7 @@ def _keras_left_for_later() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """A block without garbage collection, which would take a quarter of TensorFlow's start and find little."""
     was_enabled = gc.isenabled()
     # A process that has frozen its other libraries, as acmekit's command does, spares later collections these too.

@@ -15,23 +15,22 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from acmekit.errors import UsageError
-from acmekit.replay import footprint, signatures
-from acmekit.replay.frames import FrameLayout
-from acmekit.replay.reverb import conversion
-from acmekit.replay.reverb.loading import load_tensorflow
-from acmekit.replay.spec import TableSpec
+from acmekit.replay.sizing import reverb_frame_layout
+from acmekit.replay.spec import TableInfo, signatures
+from acmekit.replay.spec.frames import FrameLayout
+from acmekit.replay.spec.signatures import FieldSpec
 from acmekit.trees import Nest, unflattener
 
 _MARK = "acmekit-packed:"
 _FRAMES_MARK = "acmekit-packed-frames:"
-MOST_FRAMES_IN_CHUNK = 8
+MAX_FRAMES_IN_CHUNK = 8
 
 
-class Packing:
-    """How the items of one signature are packed. `layouts` has the fields of images, by their place among all."""
+class PackedFormat:
+    """How the items of one signature are packed. `layouts` has the fields of images, by their index."""
 
     def __init__(self, signature: Nest, layouts: Mapping[int, FrameLayout]) -> None:
-        self.signature = signatures.with_own_types(signature)
+        self.signature = signature
         self._unflatten = unflattener(self.signature)
         self._layouts = layouts
         columns = list(signatures.columns(signature).values())
@@ -40,7 +39,7 @@ class Packing:
 
         self.frame_counts: dict[int, int] = {}
         """How many frames an item has, by their size in bytes."""
-        self._places: list[slice] = []
+        self._slices: list[slice] = []
         """Where each field is: among the record's bytes, or among the item's frames of its size."""
         self._fields_bytes = 0
         for field, shape in enumerate(self._shapes):
@@ -51,28 +50,28 @@ class Packing:
             else:
                 start = self._fields_bytes
                 end = self._fields_bytes = start + size
-            self._places.append(slice(start, end))
+            self._slices.append(slice(start, end))
 
         num_frames = sum(self.frame_counts.values())
-        self._index_dtype = np.min_scalar_type(num_frames * MOST_FRAMES_IN_CHUNK)
+        self._index_dtype = np.min_scalar_type(num_frames * MAX_FRAMES_IN_CHUNK)
         self.record_bytes = self._fields_bytes + num_frames * self._index_dtype.itemsize
 
     def stored_signature(self) -> Nest:
         """The signature that Reverb is given."""
-        spec = load_tensorflow().TensorSpec
+        byte = np.dtype(np.uint8)
         declared = signatures.to_json(self.signature)
         if not self._layouts:
-            return spec([self.record_bytes], np.uint8, _MARK + json.dumps(declared))
+            return FieldSpec((self.record_bytes,), byte, _MARK + json.dumps(declared))
         layouts = [[field, layout.frame_shape, layout.channels] for field, layout in self._layouts.items()]
-        record = spec([self.record_bytes], np.uint8, _FRAMES_MARK + json.dumps([declared, layouts]))
-        return record, *(spec([None, size], np.uint8) for size in self.frame_counts)
+        record = FieldSpec((self.record_bytes,), byte, _FRAMES_MARK + json.dumps([declared, layouts]))
+        return record, *(FieldSpec((None, size), byte) for size in self.frame_counts)
 
     def records(self, leaves: Sequence[np.ndarray]) -> np.ndarray:
         """A batch's records, `[item, byte]`, in which the indices of frames are still to be set."""
         records = np.empty((len(leaves[0]), self.record_bytes), np.uint8)
         for field, leaf in enumerate(leaves):
             if field not in self._layouts:
-                records[:, self._places[field]] = self._as_bytes(field, leaf)
+                records[:, self._slices[field]] = self._as_bytes(field, leaf)
         return records
 
     def frame_indices(self, records: np.ndarray) -> list[np.ndarray]:
@@ -98,12 +97,12 @@ class Packing:
         indices = dict(zip(frames, self.frame_indices(records), strict=True)) if frames else {}
         items = np.arange(len(records))[:, None]
         leaves = []
-        for field, (place, shape, dtype) in enumerate(zip(self._places, self._shapes, self._dtypes, strict=True)):
+        for field, (span, shape, dtype) in enumerate(zip(self._slices, self._shapes, self._dtypes, strict=True)):
             if layout := self._layouts.get(field):
-                own_frames = frames[layout.frame_bytes][items, indices[layout.frame_bytes][:, place]]
+                own_frames = frames[layout.frame_bytes][items, indices[layout.frame_bytes][:, span]]
                 leaves.append(_joined(own_frames.view(dtype), layout, (len(records), *shape)))
             else:
-                leaves.append(np.ascontiguousarray(records[:, place]).view(dtype).reshape(len(records), *shape))
+                leaves.append(np.ascontiguousarray(records[:, span]).view(dtype).reshape(len(records), *shape))
         return self._unflatten(leaves)
 
 
@@ -117,33 +116,34 @@ def _joined(frames: np.ndarray, layout: FrameLayout, shape: tuple[int, ...]) -> 
     return np.stack(list(by_channel.swapaxes(0, 1)), axis=-1).reshape(shape)
 
 
-def can_pack(spec: TableSpec) -> bool:
+def can_pack(table: TableInfo) -> bool:
     """Whether a table's items are known to have one fixed size."""
-    columns = spec.info().signature
-    return footprint.has_fixed_size(columns.values()) if columns else False
+    return bool(table.columns) and signatures.has_fixed_size(table.columns.values())
 
 
-def packed_spec(spec: TableSpec, keeps_frames_apart: bool) -> TableSpec:
-    """The spec of a table's packed copy."""
-    if spec.has_extensions:
-        raise UsageError(f"table {spec.name!r} has extensions, which a packed copy would lose.\nDrop --pack-replay.")
-    columns = list(signatures.columns(spec.signature).values())
-    layouts = footprint.packed_frame_layouts(columns) if keeps_frames_apart else {}
-    return dataclasses.replace(spec, signature=Packing(spec.signature, layouts).stored_signature())
+def packed_copy(table: TableInfo, shares_frames: bool) -> TableInfo:
+    """The same table with packed items. Without `shares_frames`, images stay in the record."""
+    if table.has_extensions:
+        raise UsageError(f"table {table.name!r} has extensions, which a packed copy would lose.\nDrop --pack-replay.")
+    layouts = {}
+    for field, column in enumerate(table.columns.values()):
+        if shares_frames and (layout := reverb_frame_layout(column)):
+            layouts[field] = layout
+    return dataclasses.replace(table, signature=PackedFormat(table.signature, layouts).stored_signature())
 
 
-def packing_of(stored: Nest) -> Packing | None:
-    """How the table with this signature is packed, or None if it is not."""
+def packed_format_of(stored: Nest) -> PackedFormat | None:
+    """How the table that Reverb holds with this signature is packed, or None if it is not."""
     record = stored[0] if isinstance(stored, tuple) and stored else stored
     name = getattr(record, "name", None)
     if not (isinstance(name, str) and name.startswith((_MARK, _FRAMES_MARK))):
         return None
     content = json.loads(name.partition(":")[2])
     declared, saved_layouts = content if name.startswith(_FRAMES_MARK) else (content, [])
-    signature = conversion.tensor_specs(signatures.from_json(declared))
+    signature = signatures.from_json(declared)
     dtypes = [dtype for _, dtype in signatures.columns(signature).values()]
     layouts = {
         field: FrameLayout(tuple(frame_shape), tuple(channels), dtypes[field])
         for field, frame_shape, channels in saved_layouts
     }
-    return Packing(signature, layouts)
+    return PackedFormat(signature, layouts)

@@ -12,38 +12,39 @@ import tree
 from reverb import pybind
 
 from acmekit.errors import UsageError
-from acmekit.replay.reverb.packed import Packing
-from acmekit.replay.samples import ReplaySample, SampleInfo
+from acmekit.replay.reverb.packed import PackedFormat
+from acmekit.replay.reverb.tables import tensor_specs
+from acmekit.replay.spec.samples import ReplaySample, SampleInfo
 from acmekit.system.threads import Worker
 from acmekit.trees import Nest, unflattener
 
 # A read that waits for the limiter cannot be cancelled, so it gives up this often to see whether it should go on.
-_PATIENCE_MS = 250
+_LIMITER_TIMEOUT_MS = 250
 _DRAW_SECONDS = 1.0
-_MOST_IN_FLIGHT = 512
+_MAX_IN_FLIGHT = 512
 # A packed item is read so quickly that waking Reverb's threads for each 512 would show.
-_MOST_PACKED_IN_FLIGHT = 4096
+_MAX_PACKED_IN_FLIGHT = 4096
 
 
 class ItemFormat(NamedTuple):
     """How a table's columns turn into items. With no signature, an item is the list of its columns."""
 
     signature: Nest
-    packing: Packing | None = None
+    packed: PackedFormat | None = None
 
     @property
-    def has_frames_apart(self) -> bool:
-        """Whether some columns have as many rows as the item has different frames."""
-        return bool(self.packing and self.packing.frame_counts)
+    def shares_frames(self) -> bool:
+        """Whether some columns have a row for each of the item's distinct frames, so that items differ in shape."""
+        return bool(self.packed and self.packed.frame_counts)
 
 
 def read_batches(
     address: str, table: str, item_format: ItemFormat, batch_size: int, closed: threading.Event
 ) -> Iterator[ReplaySample]:
     """Yields batches until `closed` is set."""
-    signature, packing = item_format
-    specs = tree.flatten(packing.stored_signature() if packing else signature)
-    to_items = packing.unpack if packing else unflattener(signature)
+    signature, packed = item_format
+    specs = tree.flatten(tensor_specs(packed.stored_signature() if packed else signature))
+    to_items = packed.unpack if packed else unflattener(signature)
     options = tf.data.Options()
     options.autotune.enabled = False  # It would add a read-ahead of its own choosing.
     items = reverb.TrajectoryDataset(
@@ -51,14 +52,14 @@ def read_batches(
         table,
         dtypes=tuple(spec.dtype for spec in specs),
         shapes=tuple(spec.shape for spec in specs),
-        max_in_flight_samples_per_worker=min(batch_size, _MOST_PACKED_IN_FLIGHT if packing else _MOST_IN_FLIGHT),
+        max_in_flight_samples_per_worker=min(batch_size, _MAX_PACKED_IN_FLIGHT if packed else _MAX_IN_FLIGHT),
         num_workers_per_iterator=1,  # One worker keeps a queue's order.
-        rate_limiter_timeout_ms=_PATIENCE_MS,
+        rate_limiter_timeout_ms=_LIMITER_TIMEOUT_MS,
     )
     short_batch = None  # A timeout ends the iterator with one, whose items the next iterator reads first.
     while not closed.is_set():
         source = items if short_batch is None else tf.data.Dataset.from_tensor_slices(short_batch).concatenate(items)
-        batches = source.padded_batch(batch_size) if item_format.has_frames_apart else source.batch(batch_size)
+        batches = source.padded_batch(batch_size) if item_format.shares_frames else source.batch(batch_size)
         short_batch = None
         for sample in batches.with_options(options).as_numpy_iterator():
             if len(sample.info.key) < batch_size:
@@ -76,7 +77,7 @@ def _sample_info(columns: Sequence[np.ndarray]) -> SampleInfo:
     return SampleInfo(key, probability, table_size, priority)
 
 
-class Draw:
+class ExactRead:
     """A read of an exact number of items, with no read-ahead.
 
     If another client takes them first, the read goes on in the background, and a later `collect` has the rest.
@@ -96,7 +97,7 @@ class Draw:
 
         def read() -> None:
             # The C++ sampler beneath `Client.sample`, which would make a round trip for each item.
-            sampler = native_client.NewSampler(table, count, min(count, _MOST_IN_FLIGHT))
+            sampler = native_client.NewSampler(table, count, min(count, _MAX_IN_FLIGHT))
             for _ in range(count):
                 self._rows.append(sampler.GetNextTrajectory())
 
@@ -111,7 +112,7 @@ class Draw:
         if not self._rows:
             return []
         rows = [self._rows.popleft() for _ in range(len(self._rows))]
-        if self._format.has_frames_apart:
+        if self._format.shares_frames:
             return [self._stacked([row]) for row in rows]
         return [self._stacked(rows)]
 
@@ -122,9 +123,9 @@ class Draw:
             raise UsageError("the table's items differ in shape, so they do not stack.\nRead one at a time.") from None
         # Each row starts with Reverb's sample info, whose length depends on its version, and ends with the data.
         data = columns[len(reverb.SampleInfo._fields) :]
-        signature, packing = self._format
-        if packing:
-            data = packing.unpack(data)
+        signature, packed = self._format
+        if packed:
+            data = packed.unpack(data)
         elif signature is not None:
             data = tree.unflatten_as(signature, data)
         return ReplaySample(_sample_info(columns), data)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from acmekit.errors import RunError, UsageError
 from acmekit.replay.declarations import Table
+from acmekit.replay.reverb.checkpoints import newest_in, staging
 from acmekit.replay.reverb.loading import GRPC_GUARD, load_reverb
-from acmekit.replay.reverb.snapshots import newest, staging
 from acmekit.system.output import native_output_to
 
 if TYPE_CHECKING:
@@ -19,10 +19,15 @@ if TYPE_CHECKING:
 
 
 class Server:
-    """Serves tables until `stop`, or the end of a `with` block.
+    """Reverb in this process. It serves until `stop`, or the end of a `with` block.
 
-    With `snapshots`, it starts from the newest Reverb checkpoint in that directory, which a client's `snapshot`
-    replaces. `fallback` is one checkpoint, to start from while there is none. `start_empty` passes over both.
+    Args:
+        tables: The tables.
+        port: Where to listen; by default, on a free port.
+        snapshots: A directory. It starts from the newest checkpoint there, which a client's `snapshot` replaces.
+        fallback: One checkpoint, to start from while `snapshots` has none.
+        listen_all: Opens it to other hosts.
+        start_empty: Loads neither `snapshots` nor `fallback`.
     """
 
     def __init__(
@@ -44,7 +49,7 @@ class Server:
         with contextlib.ExitStack() as stack, native_output_to(os.devnull):
             folder = Path(snapshots or stack.enter_context(tempfile.TemporaryDirectory(prefix="acmekit-replay-")))
             destination = stack.enter_context(staging(folder))
-            source = None if start_empty else newest(folder.resolve()) or fallback
+            source = None if start_empty else newest_in(folder.resolve()) or fallback
             checkpointer = reverb.checkpointers.DefaultCheckpointer(
                 destination, fallback_checkpoint_path=source and str(source)
             )

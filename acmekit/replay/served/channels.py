@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from acmekit.errors import UsageError
-from acmekit.replay.served.requests import Request
+from acmekit.replay.served.wire import Request
 
 
 class ChannelSpec(NamedTuple):

@@ -1,6 +1,8 @@
 """A client of the served memory engine."""
 
+import collections
 import contextlib
+import itertools
 import logging
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,29 +11,30 @@ from typing import NoReturn
 import numpy as np
 import numpy.typing as npt
 
-from acmekit.errors import RunError
-from acmekit.replay import signatures
+from acmekit.errors import AcmekitError, RunError
 from acmekit.replay.addresses import ServerGone
 from acmekit.replay.client import BaseClient
+from acmekit.replay.datasets import Prefetcher
 from acmekit.replay.memory.client import refuse_attribute, require_numbers
-from acmekit.replay.prefetch import STALL_SECONDS, Prefetcher
-from acmekit.replay.protocols import Element
-from acmekit.replay.samples import ReplaySample
+from acmekit.replay.served import wire
+from acmekit.replay.served.batches import BatchFormat
 from acmekit.replay.served.link import WAIT_SECONDS, Endpoint, Link
-from acmekit.replay.served.reader import SampleFormat, read_batches
-from acmekit.replay.served.wire import Message
-from acmekit.replay.served.writer import Writer
-from acmekit.replay.spec import TableInfo
-from acmekit.system.timers import Interval
+from acmekit.replay.spec import TableInfo, signatures
+from acmekit.replay.spec.samples import ReplaySample, concatenate
 from acmekit.trees import Nest
 
 _log = logging.getLogger(__name__)
 
 _PRIORITY_SECONDS = 3.0
+_CANCEL_SECONDS = 1.0
+# As on Reverb. An actor goes on with its next chunk while one travels, but does not run far ahead of a limiter.
+_WINDOW = 32
+_WIDEST_WINDOW = 256
+_WINDOW_BYTES = 2**24
 
 
 class ServedClient(BaseClient):
-    """A connection to a `MemoryServer`. Once that is lost, calls raise `ServerGone`.
+    """A `ReplayClient` of a `MemoryServer`. Once that is lost, calls raise `ServerGone`.
 
     Each table's writer and each dataset has a link of its own, so that a thread which waits holds up no other.
     """
@@ -41,11 +44,12 @@ class ServedClient(BaseClient):
         self.address = endpoint.address
         self.datasets: list[Prefetcher[ReplaySample]] = []
         self.own_signatures: Mapping[str, Nest] = {}
-        """Those that this process has declared. One from the server has only dictionaries, tuples and lists."""
+        """The signatures that this process has declared. The server's have only dictionaries, tuples and lists."""
         self._endpoint = endpoint
+        self._deduplicate = endpoint.is_remote  # Within a process, samples are handed over without a copy.
         self._link = Link(endpoint)
-        self._writers: dict[str, Writer] = {}
-        self._formats: dict[str, SampleFormat] = {}
+        self._writers: dict[str, _Writer] = {}
+        self._formats: dict[str, BatchFormat] = {}
         self._unconfirmed_update: int | None = None
         self._lock = threading.RLock()
         self._is_closed = False
@@ -53,23 +57,18 @@ class ServedClient(BaseClient):
     def __getattr__(self, name: str) -> NoReturn:
         refuse_attribute(name)
 
-    def _ask(self, kind: str, arrays: Sequence[np.ndarray] = (), **fields: object) -> Message:
+    def _ask(self, kind: str, arrays: Sequence[np.ndarray] = (), **fields: object) -> wire.Message:
         return self._link.reply_to(self._link.post(kind, arrays, **fields), self.on_wait)
 
     def tables(self) -> dict[str, TableInfo]:
-        """Each table's settings and counts. Signatures are left out, as on Reverb; see `signature`."""
-        return {fields["name"]: TableInfo(**fields) for fields in self._ask("tables").fields["tables"]}
+        return {fields["name"]: TableInfo.from_json(fields) for fields in self._ask("tables").fields["tables"]}
 
     def signature(self, table: str) -> Nest:
-        """The table's signature; without one, that of the first item that anyone wrote; until then, None."""
         if table not in self._signatures:
-            self._declare(table, None)
+            self._set_signature(table, None)
         return self._signatures.get(table)
 
-    def _make_signature(self, spec: Nest) -> Nest:
-        return signatures.build(spec)
-
-    def _declare(self, table: str, signature: Nest) -> None:
+    def _set_signature(self, table: str, signature: Nest) -> None:
         """Proposes a signature, and takes the one that the table has. Another client's may have come first."""
         if signature is not None:
             require_numbers(table, signatures.columns(signature))
@@ -79,37 +78,34 @@ class ServedClient(BaseClient):
             return
         own = self.own_signatures.get(table)
         if own is not None and list(signatures.columns(own).items()) == list(signatures.columns(declared).items()):
-            declared = signatures.with_own_types(own)
-        self._formats[table] = SampleFormat(declared, is_packed=self._endpoint.is_remote)
+            declared = signatures.as_field_specs(own)
+        self._formats[table] = BatchFormat(declared)
         self._signatures[table] = declared
 
     def bytes_held(self, table: str) -> int:
-        """The size of a table's items, as they are stored."""
         return self._ask("bytes_held", table=table).fields["bytes"]
 
     def explain(self, table: str) -> str:
-        """Where a table is, what it holds and what its limiter allows, for a message about a wait."""
         info = self.tables()[table]
         # The server leaves items in the table until a whole batch may be drawn.
         how_many = f", but only {info.samples_allowed:,} more" if info.has_ratio and info.can_sample() else ""
         return f"replay at {self.address}, where {info}{how_many}"
 
     def add_batch(self, table: str, items: Nest, priorities: npt.ArrayLike | None = None) -> None:
-        """Inserts one item for each row of `items`. Unless `blocking` is off, it waits while the limiter blocks."""
         super().add_batch(table, items, priorities)
         if table not in self._writers:
             return
+        writer = self._writers[table]
         if self.blocking:
-            self._wait_for(self._writers[table], self._writers[table].window)
+            self._wait_for(writer, writer.window)
         else:
-            self._writers[table].wait(0, 0.0)
+            writer.wait(0, 0.0)  # Takes in the answers that have come.
 
     def _write(self, table: str, leaves: list[np.ndarray], priorities: np.ndarray) -> None:
         with self._lock:
             if table not in self._writers:
-                columns = signatures.columns(self._signatures[table]).values()
-                can_block = self.tables()[table].has_ratio
-                self._writers[table] = Writer(self._new_link(), table, columns, can_block)
+                info = self.tables()[table]
+                self._writers[table] = _Writer(self._new_link(), info, self._formats[table])
         self._writers[table].write(leaves, priorities)
 
     def _new_link(self) -> Link:
@@ -117,31 +113,23 @@ class ServedClient(BaseClient):
             raise RunError("the connection to replay is closed")
         return Link(self._endpoint)
 
-    def _wait_for(self, writer: Writer, unconfirmed: int) -> None:
+    def _wait_for(self, writer: "_Writer", unconfirmed: int) -> None:
         if writer.wait(unconfirmed, 0.0):
             return
-        report = Interval(STALL_SECONDS)
-        while True:
-            self.on_wait()
-            if writer.wait(unconfirmed, WAIT_SECONDS):
-                return
-            if report.is_due():
-                _log.warning(f"still waiting to insert into {self.explain(writer.table)}")
+        self.on_wait()
+        self._wait(lambda: writer.wait(unconfirmed, WAIT_SECONDS), lambda: f"insert into {self.explain(writer.table)}")
 
     def push(self, seconds: float = 0.0) -> bool:
-        """True if every item has arrived within `seconds`. None waits in the client."""
         return all(writer.wait(0, seconds) for writer in list(self._writers.values()))
 
     def flush(self) -> None:
-        """Waits until the server has every priority and, unless `blocking` is off, every item so far."""
         self.tables()  # It is answered after the priorities, which went the same way.
         if self.blocking:
             for writer in list(self._writers.values()):
                 self._wait_for(writer, 0)
 
     def update_priorities(self, table: str, keys: np.ndarray, priorities: npt.ArrayLike) -> None:
-        """Gives sampled items new priorities, in the background. Items that have left the table are skipped."""
-        keys, priorities = self._note_priorities(table, keys, priorities)
+        keys, priorities = self._checked_update(table, keys, priorities)
         # Neither `on_wait` nor a lost server may raise here: that would end a learner's step halfway, unsaved.
         with self._lock, contextlib.suppress(ServerGone):
             self.signature(table)
@@ -167,7 +155,6 @@ class ServedClient(BaseClient):
         self._ask("mutate", [np.fromiter(updates, np.uint64), priorities, deleted], table=table)
 
     def reset(self, table: str) -> None:
-        """Empties a table and restarts its limiter."""
         self._ask("reset", table=table)
 
     def snapshot(self) -> None:
@@ -178,19 +165,16 @@ class ServedClient(BaseClient):
             raise OSError(fields["errno"], fields["strerror"], fields["filename"])
 
     def draw(self, table: str, count: int) -> list[ReplaySample]:
-        """Up to `count` items, in parts, without waiting for the limiter and without reading ahead."""
         if self.signature(table) is None or count < 1:
             return []
-        sample_format = self._formats[table]
-        count = min(count, sample_format.most_items)
-        return sample_format.parts_in(self._ask("draw", table=table, count=count, packed=sample_format.is_packed))
+        batch_format = self._formats[table]
+        reply = self._ask("draw", table=table, count=min(count, batch_format.max_items), deduplicate=self._deduplicate)
+        return batch_format.decode_samples(reply, self._deduplicate)
 
     def discard(self, table: str, count: int) -> None:
-        """Draws items that nobody will read, so that a rate-limited table takes inserts again."""
         self.draw(table, count)
 
     def dataset(self, table: str, batch_size: int) -> Prefetcher[ReplaySample]:
-        """Endless samples of `batch_size` items each, as NumPy arrays, read one ahead in a thread."""
         self.signature(table)
         closed = threading.Event()
         with self._lock:
@@ -206,11 +190,35 @@ class ServedClient(BaseClient):
                     return
             # Reading ahead hides the network's delay, but would make the items of a queue older.
             reads_ahead = self._endpoint.is_remote and not self.tables()[table].max_times_sampled
-            yield from read_batches(link, table, self._formats[table], batch_size, reads_ahead, closed)
+            try:
+                yield from self._read_batches(link, table, batch_size, reads_ahead, closed)
+            finally:
+                with contextlib.suppress(AcmekitError):
+                    link.wait([link.post("cancel")], _CANCEL_SECONDS)
 
-    def prefetch(self, source: Iterable[Element]) -> Prefetcher[Element]:
-        """Reads any iterable over this client's datasets ahead in a thread."""
-        return source if isinstance(source, Prefetcher) else Prefetcher(source)
+    def _read_batches(
+        self, link: Link, table: str, batch_size: int, reads_ahead: bool, closed: threading.Event
+    ) -> Iterator[ReplaySample]:
+        """Batches, until `closed` is set. With `reads_ahead`, the server samples the next while one is on its way."""
+        batch_format = self._formats[table]
+        # A batch that is too large for one reply takes several requests.
+        step = batch_format.max_items
+        counts = [min(step, batch_size - start) for start in range(0, batch_size, step)]
+        requests = (
+            link.post("sample", table=table, count=count, deduplicate=self._deduplicate)
+            for count in itertools.cycle(counts)
+        )
+        in_flight = collections.deque([next(requests)] if reads_ahead else [])
+        while True:
+            parts = []
+            for _ in counts:
+                in_flight.append(next(requests))
+                request = in_flight.popleft()
+                while not (replies := link.wait([request], WAIT_SECONDS)):
+                    if closed.is_set():
+                        return
+                parts += batch_format.decode_samples(replies[request], self._deduplicate)
+            yield concatenate(parts)
 
     def close(self) -> None:
         """Ends the datasets and writers. Items that have reached the server are let in when its limiter allows."""
@@ -222,4 +230,52 @@ class ServedClient(BaseClient):
             writer.close()
         for dataset in self.datasets:
             dataset.join()
+        self._link.close()
+
+
+class _Writer:
+    """Sends one table's items over a link of its own, and counts those that the limiter has not let in.
+
+    Attributes:
+        window: How many items may be unconfirmed before their writer should wait.
+    """
+
+    def __init__(self, link: Link, table: TableInfo, batch_format: BatchFormat) -> None:
+        self.table = table.name
+        affordable = _WINDOW_BYTES // batch_format.item_bytes
+        self.window = _WINDOW if table.has_ratio else max(_WINDOW, min(_WIDEST_WINDOW, affordable))
+        self._link = link
+        self._format = batch_format
+        self._requests: collections.deque[tuple[int, int]] = collections.deque()
+        """The id and the number of items of each insert that has no answer yet, oldest first."""
+        self._unconfirmed = 0
+        self._lock = threading.Lock()
+
+    def write(self, leaves: Sequence[np.ndarray], priorities: np.ndarray) -> None:
+        """Sends a batch as one message, or as several if it is larger than one may be."""
+        leaves = [leaf.astype(dtype, copy=False) for leaf, dtype in zip(leaves, self._format.dtypes, strict=True)]
+        item_bytes = wire.sample_bytes(sum(leaf.nbytes for leaf in leaves) // len(priorities))
+        wire.require_within_limit(item_bytes, f"one item of table {self.table!r}")
+        step = max(1, wire.MAX_MESSAGE_BYTES // 2 // item_bytes)  # With room to spare for the frames' numbers.
+        with self._lock:
+            for start in range(0, len(priorities), step):
+                part = slice(start, start + step)
+                arrays = [priorities[part], *self._format.encode_insert([leaf[part] for leaf in leaves])]
+                self._requests.append((self._link.post("insert", arrays, table=self.table), len(arrays[0])))
+                self._unconfirmed += len(arrays[0])
+
+    def wait(self, unconfirmed: int, seconds: float) -> bool:
+        """Whether at most this many items are still to be let in, after waiting up to `seconds` for each answer."""
+        with self._lock:
+            while self._unconfirmed > unconfirmed:
+                request, count = self._requests[0]
+                replies = self._link.replies([request], seconds)
+                if not replies:
+                    return False
+                self._requests.popleft()
+                self._unconfirmed -= count
+                wire.raise_if_refused(replies[request])
+        return True
+
+    def close(self) -> None:
         self._link.close()

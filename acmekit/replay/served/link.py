@@ -15,10 +15,10 @@ from zmq.utils.monitor import recv_monitor_message
 
 from acmekit.errors import AcmekitError, RunError
 from acmekit.replay.addresses import SILENCE_SECONDS, ServerGone, numeric
-from acmekit.replay.forks import ForkGuard
-from acmekit.replay.prefetch import STALL_SECONDS
+from acmekit.replay.datasets import STALL_SECONDS
 from acmekit.replay.served import access, wire
 from acmekit.replay.served.wire import Message
+from acmekit.system.forks import ForkGuard
 from acmekit.system.timers import Interval
 
 _log = logging.getLogger(__name__)

@@ -13,16 +13,16 @@ import zmq
 from acmekit._version import VERSION
 from acmekit.errors import AcmekitError, RunError, UsageError
 
-PROTOCOL = f"acmekit {VERSION}, protocol 2"
+PROTOCOL = f"acmekit {VERSION}, protocol 3"
 """Both ends must agree on this. Raise the number with any change to a request, a reply or a control message."""
 MAX_MESSAGE_BYTES = 2**29
 """The most that the arrays of one message may hold."""
 MAX_HEADER_BYTES = 2**22
 
 _INFO_BYTES = 32
-# Small arrays go into the header, since each frame costs a turn at the interpreter's lock.
-_MOST_INLINE_BYTES = 2**16
-_MOST_INLINE_TOTAL = MAX_HEADER_BYTES // 4
+# Small arrays go into the header, since each frame costs a turn at the GIL.
+_MAX_INLINE_BYTES = 2**16
+_MAX_INLINE_TOTAL = MAX_HEADER_BYTES // 4
 _LAST = int(zmq.NOBLOCK)
 _MORE_TO_COME = int(zmq.NOBLOCK | zmq.SNDMORE)
 
@@ -32,6 +32,37 @@ class Message(NamedTuple):
 
     fields: dict[str, Any]
     arrays: Sequence[np.ndarray] = ()
+
+
+class Request:
+    """What a client has asked, and the way back to it.
+
+    Attributes:
+        peer: Identifies the client's link.
+        fields: The request's values, among them its `kind` and `id`.
+        arrays: Its arrays.
+    """
+
+    def __init__(self, socket: zmq.Socket, peer: bytes) -> None:
+        self._socket = socket
+        self.peer = peer
+        self.fields: dict[str, Any] = {}
+        self.arrays: Sequence[np.ndarray] = ()
+
+    def answer(self, fields: Mapping[str, object] | None = None, arrays: Sequence[np.ndarray] = ()) -> bool:
+        """Replies, and returns False if the client has gone. The arrays are not copied, so they must not change."""
+        frames = to_frames({"id": self.fields.get("id"), **(fields or {})}, arrays)
+        try:
+            send(self._socket, [self.peer, *frames], copy=False)
+        except zmq.ZMQError as error:
+            if error.errno != zmq.EHOSTUNREACH:
+                raise
+            return False
+        return True
+
+    def refuse(self, error: Exception) -> None:
+        """Replies with an error, which the client raises."""
+        self.answer(_refusal(error))
 
 
 def send(socket: zmq.Socket, frames: Sequence[Any], copy: bool) -> None:
@@ -53,7 +84,7 @@ def to_frames(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -
     """The frames of a message. They share the arrays' memory where they can."""
     described: list[tuple[object, ...]] = []
     frames = []
-    room = _MOST_INLINE_TOTAL
+    room = _MAX_INLINE_TOTAL
     for array in arrays:
         axes = None
         if not array.flags.c_contiguous:
@@ -61,7 +92,7 @@ def to_frames(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -
             order = np.argsort(np.negative(array.strides), kind="stable")
             axes = order.argsort().tolist()
             array = np.ascontiguousarray(array.transpose(order))
-        if array.nbytes < min(_MOST_INLINE_BYTES, room):
+        if array.nbytes < min(_MAX_INLINE_BYTES, room):
             described.append((array.dtype.str, array.shape, axes, array.tobytes()))
             room -= array.nbytes
         else:
@@ -107,7 +138,7 @@ def require_within_limit(size: int, what: str) -> None:
         )
 
 
-def refusal(error: Exception) -> dict[str, object]:
+def _refusal(error: Exception) -> dict[str, object]:
     """The fields of a reply that carries an error. Every version of the protocol must be able to read them."""
     if isinstance(error, AcmekitError):
         return {"error": str(error), "is_usage": isinstance(error, UsageError)}

@@ -1,7 +1,6 @@
 """Guards what a forked process inherits and cannot use, since a fork copies memory but no threads."""
 
 import os
-import weakref
 
 from acmekit.errors import UsageError
 
@@ -28,22 +27,4 @@ class ForkGuard:
     def check(self) -> None:
         """Raises `UsageError` in a forked process."""
         if self.is_forked():
-            raise forked_error(self._what)
-
-
-class LibraryGuard:
-    """Guards a library whose threads run while any of its users exists. A fork at such a time spoils it for good."""
-
-    def __init__(self, what: str) -> None:
-        self._what = what
-        self.users: weakref.WeakSet[object] = weakref.WeakSet()
-        self.is_forked = False
-        os.register_at_fork(after_in_child=self._note_fork)
-
-    def _note_fork(self) -> None:
-        self.is_forked = self.is_forked or bool(self.users)
-
-    def check(self) -> None:
-        """Raises `UsageError` in a process that was forked while the library was in use."""
-        if self.is_forked:
             raise forked_error(self._what)

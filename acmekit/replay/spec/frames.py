@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from acmekit.replay.signatures import Column
+from acmekit.replay.spec.signatures import Column
 
 # Keeping track of a frame takes about 200 bytes, which smaller ones would not repay.
 _MIN_FRAME_BYTES = 512
@@ -60,7 +60,7 @@ def frame_layout(column: Column) -> FrameLayout | None:
     return next((layout for layout in (by_channel, whole) if layout.frame_bytes >= _MIN_FRAME_BYTES), None)
 
 
-def frame_digest(frame: np.ndarray) -> int:
+def frame_hash(frame: np.ndarray) -> int:
     """A 128-bit hash of a contiguous frame. Among a billion frames, the chance that two share one is below 1e-20."""
     return xxhash.xxh3_128_intdigest(frame.data)
 

@@ -11,17 +11,32 @@ import threading
 import grpc
 import numpy as np
 import tensorflow as tf
-from google.protobuf.message import Message
-from google.protobuf.wrappers_pb2 import BytesValue
+from google.protobuf import descriptor_pb2, message_factory, text_format, wrappers_pb2
 from reverb.cc import schema_pb2
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
+from acmekit.system.threads import start_thread
+
 _INSERT_STREAM = "/deepmind.reverb.ReverbService/InsertStream"
-_CHUNKS_FIELD = 1
-_ITEMS_FIELD = 2
+# Reverb's wheels lack these two messages. On the wire, a serialised message in a bytes field is an embedded one.
+_SCHEMA = """
+name: "acmekit/insert_stream.proto" package: "acmekit" syntax: "proto3"
+message_type {
+  name: "InsertStreamRequest"
+  field { name: "chunks" number: 1 label: LABEL_REPEATED type: TYPE_BYTES }
+  field { name: "items" number: 2 label: LABEL_REPEATED type: TYPE_BYTES }
+}
+message_type {
+  name: "InsertStreamResponse"
+  field { name: "keys" number: 1 label: LABEL_REPEATED type: TYPE_UINT64 }
+}
+"""
+_MESSAGES = message_factory.GetMessages([text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())])
+_Request = _MESSAGES["acmekit.InsertStreamRequest"]
+_Response = _MESSAGES["acmekit.InsertStreamResponse"]
 
 
-class SharedKeyWriter:
+class SideTablesWriter:
     """A `Writer` for a table with side tables. They share each item's data, which is not compressed."""
 
     def __init__(self, address: str, table: str, sides: list[str]) -> None:
@@ -33,8 +48,7 @@ class SharedKeyWriter:
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
         self._replies = self._channel.stream_stream(_INSERT_STREAM)(iter(self._requests.get, None))
-        self._listener = threading.Thread(target=self._listen, name="acmekit-writer", daemon=True)
-        self._listener.start()
+        self._listener = start_thread("writer", self._listen)
 
     def write(self, leaves: list[np.ndarray], priorities: list[float]) -> None:
         """Sends one item for each priority. `leaves` has an `[item, ...]` array for each field."""
@@ -49,17 +63,16 @@ class SharedKeyWriter:
             for column, leaf in enumerate(leaves):
                 _fill(chunk.data.tensors.add(), leaf[index : index + 1])
                 item.flat_trajectory.columns.add(squeeze=True).chunk_slices.add(chunk_key=key, length=1, index=column)
-            request = _field(_CHUNKS_FIELD, chunk)
+            request = _Request(chunks=[chunk.SerializeToString()])
             for table in self._tables:
                 item.table = table
-                request += _field(_ITEMS_FIELD, item)
-            self._requests.put(request)
+                request.items.append(item.SerializeToString())
+            self._requests.put(request.SerializeToString())
 
     def _listen(self) -> None:
         try:
             for reply in self._replies:
-                # Its one field is a packed list of keys, and only the last byte of each is below 128.
-                confirmed = sum(byte < 128 for byte in BytesValue.FromString(reply).value)
+                confirmed = len(_Response.FromString(reply).keys)
                 with self._changed:
                     self._unconfirmed -= confirmed
                     self._changed.notify_all()
@@ -88,18 +101,13 @@ def _fill(tensor: TensorProto, array: np.ndarray) -> None:
     tensor.dtype = tf.as_dtype(array.dtype).as_datatype_enum
     for size in array.shape:
         tensor.tensor_shape.dim.add(size=size)
-    # Reverb expects Snappy: the length, then here a single literal, whose tag says that four bytes give its size.
-    literal = b"\xfc" + (array.nbytes - 1).to_bytes(4, "little") + array.tobytes() if array.nbytes else b""
-    tensor.tensor_content = _varint(array.nbytes) + literal
+    tensor.tensor_content = _as_snappy(array.tobytes())
 
 
-def _field(number: int, message: Message) -> bytes:
-    content = message.SerializeToString()
-    return _varint(number << 3 | 2) + _varint(len(content)) + content
-
-
-def _varint(number: int) -> bytes:
-    """Protocol buffers' integer: seven bits in each byte, lowest first, with the top bit set in all but the last."""
-    if number < 128:
-        return bytes([number])
-    return bytes([number & 127 | 128]) + _varint(number >> 7)
+def _as_snappy(content: bytes) -> bytes:
+    """Snappy's format, which Reverb expects, without compression: the length as a varint, and then one literal."""
+    if not content:
+        return b"\0"
+    varint = wrappers_pb2.UInt64Value(value=len(content)).SerializeToString()[1:]  # The first byte names the field.
+    literal_with_four_length_bytes = b"\xfc"
+    return varint + literal_with_four_length_bytes + (len(content) - 1).to_bytes(4, "little") + content
