@@ -2,14 +2,19 @@
 
 import hypothesis.strategies as st
 import numpy as np
+import pytest
 from acme.types import Transition
-from helpers import wait_until
+from helpers import needs_reverb, wait_until
 
 from acmekit import replay
 from acmekit.replay import declarations
 from acmekit.replay.spec import signatures
 from acmekit.replay.spec.samples import concatenate
 from acmekit.replay.tables import packed_tables
+
+# What Reverb does depends on its version. The buffer adds little to the clients, whose contract runs on every engine.
+ON_REVERB = [pytest.mark.stack, needs_reverb]
+BUFFER_ENGINES = ["memory", pytest.param("reverb", marks=[*ON_REVERB, pytest.mark.long])]
 
 SPEC = {"id": np.int64(0), "payload": np.zeros(2, np.float32)}
 ITEMS = Transition(
@@ -26,6 +31,13 @@ LIMITERS = st.one_of(
     st.tuples(st.just("Queue"), st.integers(1, 6)),
     st.tuples(st.just("SampleToInsertRatio"), st.sampled_from([0.3, 1, 2.5]), st.integers(1, 4), st.just(3.0)),
 )
+
+
+def on(engines):
+    """Runs a test on each of these engines."""
+    return pytest.mark.parametrize(
+        "engine", [pytest.param(engine, marks=ON_REVERB if engine == "reverb" else ()) for engine in engines]
+    )
 
 
 def table(sampler, remover="Fifo", size=100, limiter=("MinSize", 1), times=0, module=replay):

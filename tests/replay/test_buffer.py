@@ -1,19 +1,27 @@
+"""`ReplayBuffer`, in one thread."""
+
+import contextlib
+import pathlib
 import pickle
 import subprocess
 import sys
+import tempfile
 
+import hypothesis
+import hypothesis.strategies as st
 import jax
 import numpy as np
 import pytest
 from helpers import ENGINES, needs_reverb
+from tables import BUFFER_ENGINES, LIMITERS, ORDERED, table
 
-from acmekit import RunError, UsageError, replay
+from acmekit import AcmekitError, RunError, UsageError, replay
 from acmekit.replay import ReplayBuffer, recipes
 
 ITEM = {"image": np.zeros((2, 2), np.uint8), "pair": (np.int32(0), np.zeros(3, np.float32)), "reward": 0.0}
 
 
-@pytest.fixture(params=ENGINES)
+@pytest.fixture(params=BUFFER_ENGINES)
 def engine(request):
     return request.param
 
@@ -135,7 +143,8 @@ def test_iteration_transforms_batches_from_every_reader_and_the_variable_table_k
         assert [next(batches) for _ in range(7)] == [8] * 7
 
 
-@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.stack
 @needs_reverb
 def test_other_processes_write_to_it_and_its_tables_can_be_copied(tmp_path):
     code = (
@@ -146,7 +155,7 @@ def test_other_processes_write_to_it_and_its_tables_can_be_copied(tmp_path):
         for writer in writers:
             writer.stdin.write(pickle.dumps(buffer))
             writer.stdin.close()
-        assert [writer.wait() for writer in writers] == [0, 0]
+        assert [writer.wait(120) for writer in writers] == [0, 0]
         assert len(buffer) == 100 and set(buffer.sample(100).data) == {1, 2}
         buffer.save(tmp_path)
         copies = [*recipes.from_server(buffer.address), *recipes.from_checkpoint(tmp_path)]
@@ -247,3 +256,100 @@ def test_bfloat16_is_refused_by_name_as_a_field_and_taken_into_a_wider_one(engin
     with ReplayBuffer({"weights": np.zeros(2, np.float32)}, engine=engine) as buffer:
         buffer.add(brain_floats)
         assert buffer.sample(1).data["weights"].tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_number_that_does_not_fit_is_refused_after_items_of_its_kind_that_did(dtype):
+    with ReplayBuffer({"x": dtype(0)}, engine="memory") as buffer:
+        for number in range(3):
+            buffer.add({"x": number})
+        with pytest.raises(UsageError, match="x holds a number"):
+            buffer.add({"x": 300})
+        assert len(buffer) == 3
+
+
+def test_a_save_that_fails_halfway_leaves_the_earlier_one(tmp_path, monkeypatch):
+    rename = pathlib.Path.rename
+
+    def fail_on_the_new_settings(source, target):
+        if source.name == "buffer.json" and source.parent != tmp_path:
+            raise OSError("the disk is full")
+        return rename(source, target)
+
+    with ReplayBuffer(0) as buffer:
+        buffer.add(1)
+        buffer.save(tmp_path)
+        buffer.add(2)
+        monkeypatch.setattr(pathlib.Path, "rename", fail_on_the_new_settings)
+        with pytest.raises(RunError, match="the disk is full"):
+            buffer.save(tmp_path)
+    with ReplayBuffer.load(tmp_path) as buffer:
+        assert len(buffer) == 1
+
+
+@pytest.mark.stack
+@needs_reverb
+def test_text_may_be_longer_than_that_of_the_first_item():
+    with ReplayBuffer(tables=[recipes.queue("t", 9)], engine="reverb") as buffer:
+        for text in (b"a", b"longer"):
+            buffer.add({"text": text})
+        assert [sample.data["text"].tolist() for sample in buffer.drain()] == [[b"a"], [b"longer"]]
+
+
+ANY_PRIORITY = st.sampled_from([0.01, 7.0, 0.0, -2.0, 1.0, np.inf])
+BUFFER_OPERATIONS = st.lists(
+    st.one_of(
+        st.tuples(st.just("add"), st.integers(1, 5), st.none() | ANY_PRIORITY),
+        st.tuples(st.just("add"), st.integers(1, 5), st.none()),
+        st.tuples(st.just("sample"), st.integers(1, 3), st.none() | ANY_PRIORITY),
+        st.tuples(st.just("sample"), st.just(1), ANY_PRIORITY),
+        st.tuples(st.sampled_from(["add too wide", "clear", "save and load"]), st.just(1), st.none()),
+    ),
+    min_size=10,
+    max_size=20,
+)
+
+
+def apply_to_buffer(buffer, kind, count, priority, ids):
+    """What one operation returns. A sample's items are then given the priority, if there is one."""
+    if kind.startswith("add"):
+        new_ids = np.array([next(ids) for _ in range(count)])
+        buffer.add_batch({10: new_ids, 9: new_ids + (1000 if kind == "add too wide" else 0)}, priority)
+    elif kind == "clear":
+        buffer.clear()
+    elif kind == "sample" and (sample := buffer.sample(count)):
+        if priority is not None:
+            buffer.update_priorities(sample.info.key, priority)
+        return [leaf.tolist() for leaf in (sample.data[10], sample.data[9], *sample.info[1:])]
+
+
+def buffer_history(engine, declared, operations):
+    """What each operation returns or how it is refused, and the counts after it."""
+    seen, ids = [], iter(range(128))
+    with contextlib.ExitStack() as stack:
+        buffer = stack.enter_context(ReplayBuffer(tables=[declared], engine=engine, timeout=0.05))
+        for operation in operations:
+            if operation[0] == "save and load":
+                with tempfile.TemporaryDirectory() as folder:
+                    buffer.save(folder)
+                    buffer = stack.enter_context(ReplayBuffer.load(folder, timeout=0.05))
+            try:
+                seen.append(apply_to_buffer(buffer, *operation, ids))
+            except AcmekitError as error:
+                seen.append((type(error), str(error)[:35]))  # After that, it may name the engine.
+            seen.append((buffer.info().counts(), dict(buffer.client.max_priorities)))
+    return seen
+
+
+@pytest.mark.long
+@pytest.mark.stack
+@needs_reverb
+@hypothesis.settings(max_examples=15)
+@hypothesis.given(st.sampled_from(ORDERED), st.sampled_from(ORDERED), LIMITERS, st.integers(0, 2), BUFFER_OPERATIONS)
+def test_buffers_give_the_same_items_and_refusals_through_clearing_and_saving(
+    sampler, remover, limiter, times, operations
+):
+    signature = replay.signature({10: np.int64(0), 9: np.int8(0)})
+    declared = table(sampler, remover, 6, limiter, times)
+    histories = [buffer_history(engine, declared.replace(signature=signature), operations) for engine in ENGINES]
+    assert histories[0] == histories[1]

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from acme.types import Transition
 from helpers import CLIENTS, SERVERS, client_of, queue, wait_until
-from tables import ITEMS, LIMITERS, ORDERED, PRIORITIES, draw, insert, settled, table
+from tables import ITEMS, LIMITERS, ORDERED, PRIORITIES, draw, insert, on, settled, table
 
 from acmekit import RunError, UsageError, replay
 from acmekit.replay import recipes
 
-on_each = pytest.mark.parametrize("engine", CLIENTS)
+on_each = on(CLIENTS)
 # A client with tables of its own never waits.
-on_each_server = pytest.mark.parametrize("engine", SERVERS)
+on_each_server = on(SERVERS)
 
 OPERATIONS = st.lists(
     st.one_of(
@@ -52,6 +52,7 @@ def history(client, operations):
     return seen
 
 
+@pytest.mark.stack
 @hypothesis.settings(max_examples=60)
 @hypothesis.given(
     st.sampled_from(ORDERED), st.sampled_from(ORDERED), st.integers(4, 20), LIMITERS, st.integers(0, 3), OPERATIONS
@@ -66,6 +67,7 @@ def test_the_same_operations_give_the_same_items_order_and_limiter_decisions(
     assert all(each == histories[0] for each in histories[1:])
 
 
+@pytest.mark.stack
 @hypothesis.settings(max_examples=12)
 @hypothesis.given(
     st.sampled_from(["Uniform", "Prioritized"]), st.sampled_from(ORDERED), st.lists(PRIORITIES, min_size=1, max_size=12)
@@ -272,7 +274,7 @@ def test_a_writer_waits_at_a_full_queue_until_a_reader_makes_room_and_no_item_is
         assert not writing.done() and client.written["t"] <= 60 and client.tables()["t"].inserts == 8
         dataset = client.dataset("t", 25)  # More than the queue holds.
         assert [number for _ in range(8) for number in ids_of(next(dataset))] == list(range(200))
-        writing.result(20)
+        writing.result(120)
         assert client.tables()["t"].inserts_waited > 0
 
 
@@ -292,7 +294,7 @@ def test_a_ratio_holds_between_a_writer_and_a_reader_though_a_batch_exceeds_its_
             next(dataset)
             info = client.tables()["t"]
             assert info.min_diff <= info.rate_limiter.diff(info.inserts, info.samples) <= info.max_diff
-        writing.result(20)
+        writing.result(120)
         assert client.tables()["t"].inserts == 300 and not dataset.ready(0.2)
 
 

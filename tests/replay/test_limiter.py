@@ -1,4 +1,4 @@
-"""The limiter's closed forms, against trying one item at a time. test_engines_agree.py checks its rules on Reverb."""
+"""The limiter's closed forms, against trying one item at a time. test_contract.py checks its rules on Reverb."""
 
 import hypothesis
 import hypothesis.strategies as st

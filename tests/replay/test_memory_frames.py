@@ -9,7 +9,9 @@ from acmekit import replay
 from acmekit.errors import UsageError
 from acmekit.replay import ReplayBuffer, recipes
 from acmekit.replay.memory import frame_stores
+from acmekit.replay.spec.frames import frame_layout
 
+UINT8 = np.dtype(np.uint8)
 SIDE, STEPS, ENVS = 24, 60, 3
 SCREENS = np.random.default_rng(0).integers(256, size=(STEPS + 12, ENVS, SIDE, SIDE), dtype=np.uint8)
 
@@ -49,6 +51,35 @@ def num_frames(buffer):
 def assert_exact(data, expected):
     for got, wanted in zip(jax.tree.leaves(data), jax.tree.leaves(expected), strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype) and got.tobytes() == wanted.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("shape", "frame_shape", "channels"),
+    [
+        ((84, 84), (84, 84), ()),
+        ((84, 84, 4), (84, 84), (4,)),
+        ((4, 84, 84), (84, 84), ()),
+        ((121, 84, 84, 4), (84, 84), (4,)),
+        ((200, 210, 160, 3), (210, 160), (3,)),
+        ((4, 64, 64, 3), (64, 64), (3,)),
+        ((42, 42, 3, 4), (42, 42), (3, 4)),
+        ((42, 42, 12), (42, 42), (12,)),
+        ((4, 32, 128), (32, 128), ()),
+        ((20, 10, 10, 7), (10, 10, 7), ()),
+    ],
+)
+def test_a_field_splits_into_the_channels_of_its_images(shape, frame_shape, channels):
+    layout = frame_layout((shape, UINT8))
+    assert layout == (frame_shape, channels, UINT8) == frame_layout(((None, *shape), UINT8))
+    values = np.random.default_rng(0).integers(256, size=(1, *shape), dtype=UINT8)
+    frames = layout.split(values)
+    assert frames.shape[-len(frame_shape) :] == frame_shape
+    assert np.array_equal(layout.join(frames), values)
+
+
+@pytest.mark.parametrize("shape", [(), (4096,), (500, 4), (10, 10, 4), (0, 84, 84), (84, None)])
+def test_vectors_and_small_images_hold_no_frames(shape):
+    assert frame_layout((shape, UINT8)) is None
 
 
 @pytest.mark.parametrize("compress", [False, True])
@@ -163,13 +194,3 @@ def test_a_buffer_that_release_0_1_0_saved_loads_with_each_frame_once():
     shades = np.arange(4)[:, None, None, None] + np.arange(2)
     assert data["seen"].shape == (4, SIDE, SIDE, 2) and data["step"].tolist() == [0, 1, 2, 3]
     assert (data["seen"] == shades).all() and (data["next_seen"] == shades + 1).all()
-
-
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
-def test_a_number_that_does_not_fit_is_refused_after_items_of_its_kind_that_did(dtype):
-    with ReplayBuffer({"x": dtype(0)}, engine="memory") as buffer:
-        for number in range(3):
-            buffer.add({"x": number})
-        with pytest.raises(UsageError, match="x holds a number"):
-            buffer.add({"x": 300})
-        assert len(buffer) == 3

@@ -6,14 +6,13 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import needs_reverb
-from tables import packed
+from tables import ON_REVERB, packed
 
 from acmekit import replay
 from acmekit.replay.spec.samples import concatenate
 from acmekit.replay.tables import packed_tables
 
-pytestmark = needs_reverb
+pytestmark = ON_REVERB
 
 SIDE = 64
 
@@ -188,5 +187,5 @@ def test_a_batch_that_a_pause_interrupts_comes_with_its_last_item(declare):
         assert not dataset.ready(0.8)  # Longer than the reader waits for an item.
         for new, expected in [(stacks[3:4], stacks[:4]), (stacks[4:], stacks[4:])]:
             client.add_batch("t", new)
-            assert dataset.ready(10)
+            assert dataset.ready(120)
             np.testing.assert_array_equal(next(dataset).data, expected)

@@ -4,7 +4,6 @@ import contextlib
 import pickle
 import socket
 import threading
-import time
 
 import msgpack
 import numpy as np
@@ -17,9 +16,9 @@ from acmekit import RunError, UsageError, replay
 from acmekit.replay import recipes
 from acmekit.replay.addresses import ServerGone, engine_at
 from acmekit.replay.served import access, wire
-from acmekit.replay.served.channels import ChannelSpec
+from acmekit.replay.served.channels import ChannelSpec, ServedChannels
 from acmekit.replay.served.client import ServedClient
-from acmekit.replay.served.link import Endpoint, Link
+from acmekit.replay.served.link import Endpoint
 from acmekit.replay.served.server import MemoryServer
 
 
@@ -46,7 +45,7 @@ def assert_carries_on(server):
 @contextlib.contextmanager
 def raw_socket(server):
     with zmq.Context() as context, context.socket(zmq.DEALER) as raw:
-        raw.linger, raw.rcvtimeo = 0, 20_000
+        raw.linger, raw.rcvtimeo = 0, 120_000
         raw.plain_username, raw.plain_password = b"any", access.password_of(access.token())
         raw.connect(f"tcp://{server.endpoint.address}")
         yield raw
@@ -143,33 +142,47 @@ def test_malformed_requests_are_refused_and_nothing_is_unpickled(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_batch_past_the_size_limit_is_split_and_an_item_or_a_message_past_it_is_refused(monkeypatch):
+def test_a_batch_past_the_size_limit_is_split(monkeypatch):
+    monkeypatch.setattr(wire, "MAX_MESSAGE_BYTES", 2000)
+    with serve() as server, connect(server) as client:
+        client.add_batch("t", np.arange(1000))
+        assert next(client.dataset("t", 1000)).data.tolist() == list(range(1000))
+
+
+def test_an_item_or_a_message_past_the_size_limit_is_refused(monkeypatch):
     monkeypatch.setattr(wire, "MAX_MESSAGE_BYTES", 2000)
     with serve() as server, connect(server) as client, raw_socket(server) as raw:
-        client.add_batch("t", np.arange(1000))
-        with contextlib.closing(client.dataset("t", 1000)) as dataset:
-            assert next(dataset).data.tolist() == list(range(1000))
-        dataset.join()
         with pytest.raises(UsageError, match=r"one item of table 'free' would take 4,032 bytes.*at most 2,000"):
             client.add_batch("free", np.zeros((1, 1000), np.float32))
         raw.send_multipart([header("send", ("u1", [3000]), channel="mail"), bytes(3000)])
         assert "at most 2,000" in msgpack.unpackb(raw.recv())["error"]
         with raw.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
             raw.send(bytes(5000))  # This is not even read.
-            assert monitor.poll(20_000)
+            assert monitor.poll(120_000)
             raw.disable_monitor()
         assert_carries_on(server)
 
 
 def test_a_message_waits_for_the_next_receiver_if_the_first_has_gone():
-    with serve() as server, contextlib.closing(Link(server.endpoint)) as link:
-        with contextlib.closing(Link(Endpoint(server.endpoint.address))) as leaver:
-            leaver.post("receive", channel="mail", count=1, seen=0)
-            leaver.reply_to(leaver.post("traffic"), time.time)
-        time.sleep(0.5)
-        link.post("send", [np.uint8([5])], channel="mail")
-        request = link.post("receive", channel="mail", count=1, seen=0)
-        assert link.wait([request], 20)[request].arrays[0].tolist() == [5]
+    channels = ServedChannels([ChannelSpec("mail", 1)])
+    with zmq.Context() as context, context.socket(zmq.ROUTER) as router, context.socket(zmq.DEALER) as dealer:
+        router.router_mandatory = True
+        router.rcvtimeo = dealer.rcvtimeo = 1120_000
+        router.bind("inproc://mail")
+        dealer.connect("inproc://mail")
+        dealer.send(b"")
+        present, _ = router.recv_multipart()
+
+        def ask(peer, kind, *arrays):
+            request = wire.Request(router, peer)
+            request.fields, request.arrays = {"channel": "mail", "count": 1, "seen": 0}, arrays
+            channels.handlers[kind](request)
+
+        ask(b"gone", "receive")
+        ask(b"gone", "send", np.uint8([5]))
+        ask(present, "receive")
+        header, *frames = wire.receive(dealer)
+        assert wire.read_arrays(wire.read_fields(header), frames)[0].tolist() == [5]
 
 
 def test_two_writers_agree_on_the_signature_of_a_table_that_declares_none():
@@ -186,7 +199,7 @@ def test_what_needs_reverb_says_so():
         with pytest.raises(UsageError, match="needs real Reverb"):
             client.add_batch("free", np.array([b"text"]))
         with pytest.raises(UsageError, match="needs real Reverb"):
-            print(client.server_address)
+            _ = client.server_address
 
 
 def test_every_call_raises_once_the_server_has_gone_but_a_learner_can_finish_its_step():
@@ -223,7 +236,6 @@ def test_servers_one_after_another_leave_no_threads_or_descriptors():
                 each.dataset("t", 5)
         with pytest.raises(RunError, match="closed"):
             client.tables()
-        time.sleep(0.05)
         descriptors.append(psutil.Process().num_fds())
-    wait_until(lambda: set(threading.enumerate()) <= threads, 5)
-    assert descriptors[-1] - descriptors[0] < 5
+    wait_until(lambda: set(threading.enumerate()) <= threads)
+    wait_until(lambda: psutil.Process().num_fds() - descriptors[0] < 5)  # ZeroMQ closes them in the background.

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import ENGINES, client_of, queue, tiny, train
+from helpers import client_of, queue, tiny, train
 
 from acmekit import specs
 from acmekit.adders import NStepAdder, SequenceAdder
@@ -50,14 +50,18 @@ def test_an_item_is_estimated_by_the_frames_that_are_new_in_it(observation, new,
     assert frames_in(SequenceAdder, observation, overlapping, length=30)[0] == pytest.approx(10 * new, rel=0.1)
 
 
+def test_a_fields_name_does_not_make_it_a_repeat():
+    signature = signatures.build({"observation": screen(84, 84), "next_observation": screen(84, 84)})
+    assert item_estimate(signature, Storage("memory")).likely / FRAME == pytest.approx(2, rel=0.1)
+
+
 def test_a_reverb_table_that_is_not_packed_shares_only_whole_observations():
     assert frames_in(NStepAdder, screen(4, 84, 84), Storage("reverb")) == pytest.approx([4, 8], rel=0.2)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_run_says_what_replay_will_take_and_warns_if_that_is_not_free(engine, tmp_path, capfd, monkeypatch):
+def test_a_run_says_what_replay_will_take_and_warns_if_that_is_not_free(tmp_path, capfd, monkeypatch):
     monkeypatch.setattr(allowance, "available_memory", lambda: 1_000)
-    train(tiny(steps=8), tmp_path, replay=engine, eval_episodes=0)
+    train(tiny(steps=8), tmp_path, eval_episodes=0)
     assert "when full, replay will take about" in (tmp_path / "logs" / "run.log").read_text()
     assert capfd.readouterr().err.count("warning: when full") == 1
 

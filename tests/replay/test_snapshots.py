@@ -1,16 +1,14 @@
 """Which snapshot a server or a run starts from, and what it says of one that does not fit."""
 
 import shutil
-import threading
 
 import numpy as np
 import pytest
 from helpers import ENGINES, needs_reverb, read, tiny, train
+from tables import on
 
 from acmekit import RunError, replay
 from acmekit.replay import ReplayBuffer, recipes
-from acmekit.runs import RunDirectory
-from acmekit.runs.nodes import NodeFiles
 
 AWKWARD = "sizes=[64, 64] *?\\"
 
@@ -29,6 +27,7 @@ def checkpoints_in(folder):
     return sorted(marker.parent.name for marker in folder.rglob("DONE"))
 
 
+@pytest.mark.stack
 @needs_reverb
 def test_a_snapshot_does_not_wait_out_its_timeout_for_a_server_that_has_gone():
     with replay.Server([recipes.uniform("t", 9, 0)]) as server:
@@ -41,6 +40,7 @@ def test_a_snapshot_does_not_wait_out_its_timeout_for_a_server_that_has_gone():
         client.close()
 
 
+@pytest.mark.stack
 @needs_reverb
 def test_glob_characters_in_the_path_neither_hide_a_snapshot_nor_keep_old_ones(tmp_path, monkeypatch):
     folder = tmp_path / AWKWARD / "snapshots"
@@ -55,6 +55,7 @@ def test_glob_characters_in_the_path_neither_hide_a_snapshot_nor_keep_old_ones(t
         assert len(buffer) == 2
 
 
+@pytest.mark.stack
 @needs_reverb
 def test_snapshots_with_reverbs_names_load_by_their_true_time_and_give_way_though_the_clock_went_back(tmp_path):
     folder = tmp_path / "snapshots"
@@ -68,6 +69,7 @@ def test_snapshots_with_reverbs_names_load_by_their_true_time_and_give_way_thoug
     assert checkpoints_in(folder) == ["000002"] and (folder / "notes.txt").exists()
 
 
+@pytest.mark.stack
 @needs_reverb
 def test_a_checkpoint_that_plain_reverb_asked_for_is_the_next_to_be_loaded(tmp_path):
     add_one_and_save(tmp_path)
@@ -77,8 +79,8 @@ def test_a_checkpoint_that_plain_reverb_asked_for_is_the_next_to_be_loaded(tmp_p
     assert add_one_and_save(tmp_path) == 1
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.long
+@on(ENGINES)
 def test_a_run_says_when_its_snapshot_is_old_and_passes_over_one_made_with_other_settings(engine, tmp_path, capfd):
     out = tmp_path / AWKWARD
 
@@ -98,19 +100,3 @@ def test_a_run_says_when_its_snapshot_is_old_and_passes_over_one_made_with_other
     assert size == 5 and "starts empty" in warning and "discount was 0.99 and is now 0.5" in warning
     note = read(out, "replay/snapshot")[engine]
     assert (note["actor_steps"], note["settings"]["discount"]) == (35, 0.5)
-
-
-def test_a_second_node_waits_for_a_snapshot_that_is_under_way(tmp_path):
-    files = NodeFiles(RunDirectory(tmp_path))
-    has_entered = threading.Event()
-
-    def save():
-        with files.saving_replay():
-            has_entered.set()
-
-    second = threading.Thread(target=save)
-    with files.saving_replay():
-        second.start()
-        assert not has_entered.wait(0.3)
-    second.join()
-    assert has_entered.is_set() and not files.is_saving_replay()

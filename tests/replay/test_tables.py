@@ -1,12 +1,21 @@
 """A declared table behaves alike, whether it is Reverb's or the stand-in, and whichever engine runs it."""
 
+import json
+import pickle
+
+import hypothesis
+import hypothesis.strategies as st
 import numpy as np
 import pytest
+import tables
 from acme import specs
+from acme.types import Transition
 from helpers import ENGINES, client_of, needs_reverb
 
-from acmekit import replay
-from acmekit.replay import declarations
+from acmekit import UsageError, replay
+from acmekit.replay import declarations, recipes
+
+pytestmark = pytest.mark.stack
 
 MODULES = [pytest.param(declarations, id="stand-in"), pytest.param(replay, id="reverb", marks=needs_reverb)]
 
@@ -75,3 +84,36 @@ def test_the_stand_in_refuses_a_shared_limiter_for_which_reverb_would_abort():
     limiter = declarations.rate_limiters.MinSize(1)
     with pytest.raises(ValueError, match="Make one for each"):
         [table(declarations, name=name, rate_limiter=limiter) for name in "ab"]
+
+
+@needs_reverb
+@hypothesis.given(st.sampled_from([*tables.ORDERED, "Uniform", "Prioritized"]), tables.LIMITERS, st.integers(-1, 2))
+def test_the_stand_in_means_what_reverbs_table_does(sampler, limiter, times):
+    ours, theirs = (tables.table(sampler, "Lifo", 9, limiter, times, module) for module in (declarations, replay))
+    assert replay.describe(ours) == replay.describe(theirs) == replay.describe(recipes.copy_of(theirs.info))
+
+
+def test_a_tables_record_is_plain_data_that_survives_json_and_pickling():
+    item = Transition(
+        {7: np.zeros(2, np.uint8)}, np.int32(0), 0.0, 0.0, replay.FieldSpec((None, np.int64(3)), np.dtype(bool))
+    )
+    info = replay.describe(recipes.prioritized("t", 9, item, min_size=2, exponent=0.5))
+    assert info.signature.observation == {7: replay.FieldSpec((2,), np.dtype(np.uint8))}
+    assert info.columns["next_observation"] == ((None, 3), np.dtype(bool))
+    for copy in (replay.TableInfo.from_json(json.loads(json.dumps(info.to_json()))), pickle.loads(pickle.dumps(info))):
+        assert copy == info and isinstance(copy.signature, Transition)
+        assert (copy.sampler, copy.sampler.kind, copy.sampler.exponent) == ("Prioritized(0.5)", "Prioritized", 0.5)
+
+
+def test_a_copy_has_the_changes_and_otherwise_the_same_settings():
+    original = recipes.prioritized("t", 9, {"x": 0}, min_size=2)
+    copy = replay.describe(recipes.copy_of(original, name="u", sampler="Lifo", signature={"y": 0.0}))
+    assert copy.settings() == replay.describe(original).settings() | {"sampler": "Lifo"}
+    assert (copy.name, list(copy.columns)) == ("u", ["y"])
+
+
+def test_tables_that_cannot_work_are_refused_and_huge_ones_warned_of(caplog):
+    with pytest.raises(UsageError, match="could never start"):
+        replay.check_tables([replay.describe(recipes.uniform("t", 5, min_size=6))])
+    replay.check_tables([replay.describe(recipes.uniform("t", 2 * 10**9, np.zeros(100_000)))])
+    assert "GiB" in caplog.text

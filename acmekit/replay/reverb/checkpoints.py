@@ -55,10 +55,11 @@ def staging(folder: Path) -> Iterator[str]:
         yield str(path)
         return
     # The kernel's link to an open folder needs no other folder, and goes away however this process ends.
-    with_glob_characters[0].mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(with_glob_characters[0], os.O_RDONLY)
+    linked = with_glob_characters[0]
+    linked.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(linked, os.O_RDONLY)
     try:
-        yield str(Path("/proc/self/fd").resolve() / str(descriptor) / path.relative_to(with_glob_characters[0]))
+        yield str(Path("/proc/self/fd").resolve() / str(descriptor) / path.relative_to(linked))
     finally:
         os.close(descriptor)
 

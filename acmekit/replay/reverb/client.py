@@ -48,7 +48,7 @@ class Client(BaseClient, reverb.Client):
 
     def __init__(self, server_address: str, timeout: float = 30, *, _target: str | None = None) -> None:
         self._target = _target or server_address
-        """What gRPC is given, if that is a `DeadEnd`'s target."""
+        """What gRPC connects to: the address or, from a `DeadEnd`, the address and a second one."""
         # Not an error yet: a `multiprocessing.Pool` hangs if its worker cannot unpickle a task.
         if not GRPC_GUARD.is_forked:
             GRPC_GUARD.users.add(self)

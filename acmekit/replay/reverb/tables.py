@@ -30,7 +30,7 @@ def tensor_specs(signature: Nest) -> Nest:
 
 def describe(table: "reverb.Table | reverb.reverb_types.TableInfo") -> TableInfo:
     """Reads a table, or its `info`."""
-    if not isinstance(table, load_reverb().Table):
+    if not hasattr(table, "info"):
         return read_info(table, table.signature)
     info = table.info
     # Reverb 0.7 keeps no list of a table's extensions. Its C++ table names them in its debug string alone.

@@ -27,7 +27,8 @@ _log = logging.getLogger(__name__)
 
 _PRIORITY_SECONDS = 3.0
 _CANCEL_SECONDS = 1.0
-# As on Reverb. An actor goes on with its next chunk while one travels, but does not run far ahead of a limiter.
+
+# Unconfirmed items, as on Reverb. An actor goes on while a chunk travels, but does not run far ahead of a limiter.
 _WINDOW = 32
 _WIDEST_WINDOW = 256
 _WINDOW_BYTES = 2**24

@@ -62,7 +62,11 @@ def as_field_specs(declared: Nest) -> Nest:
 
 def to_json(signature: Nest) -> Any:
     """A signature as snapshots, messages and packed tables hold it."""
-    return trees.to_json(signature, lambda field: [list(field.shape), field.dtype.name])
+
+    def write_field(field: FieldSpec) -> list[object]:
+        return [[None if size is None else int(size) for size in field.shape], field.dtype.name]
+
+    return trees.to_json(signature, write_field)
 
 
 def from_json(node: Any) -> Nest:

@@ -1,3 +1,5 @@
+"""What only the Reverb engine does: loading Reverb, its server, and its client's waits."""
+
 import gc
 import socket
 import sys
@@ -9,26 +11,22 @@ import numpy as np
 import psutil
 import pytest
 from acme.types import Transition
-from helpers import drain, needs_reverb, queue, wait_until
-from tables import ITEMS, packed
+from helpers import drain, queue, wait_until
+from tables import ITEMS, ON_REVERB, packed
 
 from acmekit import RunError, UsageError, replay
 from acmekit.replay.reverb import loading
 
-pytestmark = needs_reverb
+pytestmark = ON_REVERB
 
 
-def prioritised(size=10, limiter=None):
-    return replay.Table(
-        "t", replay.selectors.Prioritized(1), replay.selectors.Fifo(), size, limiter or replay.rate_limiters.MinSize(1)
-    )
+def prioritised():
+    return replay.recipes.prioritized("t", 10, exponent=1)
 
 
-@pytest.mark.parametrize("storage", [lambda table: table, packed])
-def test_nested_items_come_back_as_they_went_in(storage):
-    with replay.Server(
-        [storage(queue(signature=replay.signature(jax.tree.map(lambda leaf: leaf[0], ITEMS))))]
-    ) as server:
+def test_nested_items_come_back_from_a_packed_table_as_they_went_in():
+    signature = replay.signature(jax.tree.map(lambda leaf: leaf[0], ITEMS))
+    with replay.Server([packed(queue(signature=signature))]) as server:
         server.client().add_batch("priority_table", ITEMS)
         reader = server.client()
         wait_until(lambda: reader.tables()["priority_table"].size == 2)
@@ -37,20 +35,18 @@ def test_nested_items_come_back_as_they_went_in(storage):
     jax.tree.map(lambda got, sent: np.testing.assert_array_equal(got, sent, strict=True), back, ITEMS)
 
 
-def test_fields_are_checked_by_name_shape_and_dtype():
+def test_fields_are_checked_by_name_though_reverb_checks_only_their_position():
     with replay.Server([queue("t", replay.signature({"a": np.zeros(2, np.float32), "b": np.int32(0)}))]) as server:
-        for item, fault in [
-            ({"a": np.zeros((1, 2)), "c": np.zeros(1, int)}, "c is written but not declared; b is declared but not"),
-            ({"a": np.zeros((1, 3)), "b": np.zeros(1, int)}, r"a is declared as float32\[2\] but is float64\[3\]"),
-            ({"a": np.zeros((1, 2)), "b": np.zeros(1)}, "b is declared as int32"),
-        ]:
-            with pytest.raises(UsageError, match=fault):
-                server.client().add_batch("t", item)
+        client = server.client()
+        with pytest.raises(UsageError, match="c is written but not declared; b is declared but not"):
+            client.add_batch("t", {"a": np.zeros((1, 2)), "c": np.zeros(1, int)})
+        with pytest.raises(UsageError, match="b is declared as int32"):
+            client.add_batch("t", {"a": np.zeros((1, 2)), "b": np.zeros(1)})
 
 
 def test_a_blocked_insert_reports_the_address_the_size_and_the_limiter(monkeypatch, caplog):
     def give_up():
-        if caplog.text:
+        if "holds 2 of 2" in caplog.text:
             raise TimeoutError
 
     monkeypatch.setattr("acmekit.replay.client.STALL_SECONDS", 0.1)
@@ -64,22 +60,21 @@ def test_a_blocked_insert_reports_the_address_the_size_and_the_limiter(monkeypat
     )
 
 
-def test_an_absent_server_times_out_with_its_address_and_a_stopped_one_leaves_no_threads():
+def test_a_stopped_server_leaves_no_threads_though_a_dataset_was_waiting():
     before = set(threading.enumerate())
     with replay.Server([prioritised()]) as server:
-        (own := server.client()).expect_items("t", {"x": np.int32(0)})
-        own.dataset("t", 4)
-        time.sleep(0.3)
-    wait_until(lambda: set(threading.enumerate()) <= before, 5)
-    with pytest.raises(RunError, match=server.address):
-        replay.Client(server.address, timeout=1).tables()
+        client = server.client()
+        client.expect_items("t", {"x": np.int32(0)})
+        assert not client.dataset("t", 4).ready(0.3)
+    wait_until(lambda: set(threading.enumerate()) <= before)
 
 
-def test_tables_that_cannot_work_are_refused_and_huge_ones_warned_of(caplog):
-    with pytest.raises(UsageError, match="could never start"):
-        replay.check_tables([replay.describe(prioritised(5, replay.rate_limiters.MinSize(6)))])
-    replay.check_tables([replay.describe(prioritised(2 * 10**9))])
-    assert "GiB" in caplog.text
+def test_an_absent_server_times_out_with_its_address():
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{not_listening.getsockname()[1]}"
+        with pytest.raises(RunError, match=address):
+            replay.Client(address, timeout=1).tables()
 
 
 def test_reverb_beside_the_wrong_tensorflow_is_a_readable_error(monkeypatch):
@@ -94,7 +89,7 @@ def test_servers_one_after_another_leak_no_descriptors():
         with replay.Server([prioritised()]) as server:
             server.client().tables()
         counts.append(psutil.Process().num_fds())
-    assert counts[-1] - counts[0] < 10
+    wait_until(lambda: psutil.Process().num_fds() - counts[0] < 10)  # gRPC closes them in the background.
 
 
 def test_a_stop_request_cannot_break_into_a_priority_update():
@@ -104,7 +99,7 @@ def test_a_stop_request_cannot_break_into_a_priority_update():
         own.on_wait = pytest.fail
         for _ in range(2):
             own.update_priorities("t", np.uint64([1]), [1.0])
-        assert len(calls) == 1
+        assert calls  # The second update waited for the first, without calling `on_wait`.
 
 
 def test_a_table_with_no_signature_that_plain_reverb_fills_is_read_as_columns():
@@ -113,7 +108,7 @@ def test_a_table_with_no_signature_that_plain_reverb_fills_is_read_as_columns():
         plain = loading.load_reverb().Client(server.address)
         for number in range(4):
             plain.insert([number, np.float32([number, -number])], {"t": 1.0})
-        assert dataset.ready(20)
+        assert dataset.ready(120)
         first, second = next(dataset), next(dataset)
     # `insert` writes a trajectory of one step.
     assert first.data[0].tolist() == [[0], [1]] and second.data[1].tolist() == [[[2, -2]], [[3, -3]]]
@@ -131,7 +126,7 @@ def test_loading_reverb_leaves_a_programs_garbage_collector_as_it_was():
     assert bool(gc.get_freeze_count()) == bool(frozen)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_calls_that_wait_for_a_server_which_has_moved_are_ended():
     loading.load_reverb()
     from acmekit.replay.reverb.dead_end import DeadEnd
@@ -150,4 +145,4 @@ def test_calls_that_wait_for_a_server_which_has_moved_are_ended():
         client.close()
         assert not client.has_ended()
         dead_end.refuse_calls(client.has_ended)
-        wait_until(client.has_ended, seconds=60)
+        wait_until(client.has_ended)

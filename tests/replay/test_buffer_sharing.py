@@ -12,13 +12,13 @@ import numpy as np
 import psutil
 import pytest
 from helpers import ENGINES, needs_reverb, wait_until
+from tables import BUFFER_ENGINES
 
 from acmekit import RunError, replay
 from acmekit.replay import ReplayBuffer, recipes
-from acmekit.system.threads import Worker
 
 
-@pytest.fixture(params=ENGINES)
+@pytest.fixture(params=BUFFER_ENGINES)
 def engine(request):
     return request.param
 
@@ -99,22 +99,24 @@ for engine in sys.argv[1:]:
             calls += [client.server_info, lambda: client.add_batch(buffer.name, [3])]
             calls += [lambda: replay.ReplayBuffer(0, engine="reverb")]
         with multiprocessing.get_context("fork").Pool(1) as pool:
-            answers = pool.map_async(use_inherited, range(len(calls))).get(30)
-            answers += pool.map_async(use_pickled, pickled).get(30)
+            answers = pool.map_async(use_inherited, range(len(calls))).get(120)
+            answers += pool.map_async(use_pickled, pickled).get(120)
         assert all(answers), answers
         buffer.add_batch(list(range(2000)))
         assert buffer.sample(1) and next(batches) and len(buffer) == 2001
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.stack
 def test_a_forked_process_is_told_to_use_spawn_and_nothing_is_logged():
     environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
     command = [sys.executable, "-W", "ignore", "-c", FORKING, *ENGINES]
-    process = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=100)
+    process = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=170)
     assert (process.returncode, process.stderr) == (0, "")
 
 
+@pytest.mark.stack
 @needs_reverb
 def test_reverb_is_silent_while_a_buffer_is_open_and_only_then(capfd):
     def logged_on_sampling(client):
@@ -129,6 +131,8 @@ def test_reverb_is_silent_while_a_buffer_is_open_and_only_then(capfd):
         assert "[reverb/" in logged_on_sampling(server.client())
 
 
+@pytest.mark.long
+@pytest.mark.stack
 @needs_reverb
 def test_episodes_of_many_lengths_keep_their_order_and_take_bounded_memory():
     lengths = range(1, 201)  # Together the episodes take 320 MB.
@@ -147,7 +151,7 @@ def test_a_dropped_iterator_is_freed_and_takes_no_more_items(engine):
         batches = buffer.iterate(1)
         dataset = weakref.ref(buffer.client.datasets[-1])
         del batches
-        wait_until(lambda: set(threading.enumerate()) <= threads, 10)
+        wait_until(lambda: set(threading.enumerate()) <= threads)
         buffer.add(7)
         assert next(buffer.iterate(1)).data == 7
         gc.collect()
@@ -170,12 +174,3 @@ def test_a_failed_save_can_be_tried_again(engine, tmp_path, monkeypatch):
         buffer.save(tmp_path / "folder" / "saved")
     with ReplayBuffer.load(tmp_path / "folder" / "saved") as buffer:
         assert len(buffer) == 2
-
-
-def test_a_workers_error_is_raised_once():
-    worker = Worker()
-    worker.submit(lambda: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        worker.wait(10)
-    assert worker.submit(lambda: 2).result() == 2 and worker.wait(10)
-    worker.close()
