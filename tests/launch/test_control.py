@@ -141,6 +141,7 @@ def test_a_node_whose_server_has_gone_waits_for_it_and_then_gives_up_with_its_ad
     assert caplog.text.count("to connect again") == 1
 
 
+@pytest.mark.skipif(replay.has_reverb(), reason="a reverb.Table takes no dataclass as its signature")
 def test_the_learners_samples_have_the_classes_of_its_signatures():
     @chex.dataclass
     class Item:
