@@ -1,7 +1,6 @@
 """Runs as curves, tables and one HTML page."""
 
-from acmekit.reports.estimates import Estimate, estimate
-from acmekit.reports.groups import Group, find_runs, group_runs
-from acmekit.reports.writing import report
+from acmekit.reports.groups import Estimate, Group, estimate, find_runs, group_runs
+from acmekit.reports.page import report
 
 __all__ = ["Estimate", "Group", "estimate", "find_runs", "group_runs", "report"]

@@ -1,6 +1,5 @@
-"""Finds runs, and groups those that differ only in their seed, or as the user says."""
+"""Finds runs, groups those that differ only in their seed, and estimates each group's scores and curves."""
 
-import ast
 import dataclasses
 import json
 import logging
@@ -8,26 +7,58 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from acmekit import privacy
 from acmekit.errors import UsageError, suggest
-from acmekit.reports.curves import MAX_POINTS, SECONDS, Curve, read_curves
-from acmekit.reports.estimates import Estimate, estimate
+from acmekit.reports.curves import MAX_POINTS, SECONDS, Curve, CurveKey, read_curves
 from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
 from acmekit.runs.directory import DISCARDED, PREVIOUS
-from acmekit.runs.identity import Aspect, Identity
+from acmekit.runs.record import Aspect, RunRecord
 from acmekit.types import Counts
 
 _log = logging.getLogger(__name__)
 
 MAX_FOLDERS = 500_000
 MAX_RUNS = 10_000
-_CODE = ("agent_code", "environment_code", "eval_environment_code", "networks_code")
-_HASH = re.compile("|".join([*_CODE, r"wrapper_\d+_code", "spaces"]))
+_RESAMPLES = 2_000
+_CODE = re.compile(r"(agent|environment|eval_environment|networks|wrapper_\d+)_code")
+
+
+class Estimate(NamedTuple):
+    """An interquartile mean (IQM) over seeds, and the ends of its 95% interval: three numbers, or three arrays."""
+
+    iqm: float | np.ndarray
+    low: float | np.ndarray
+    high: float | np.ndarray
+
+
+def _iqm(values: np.ndarray) -> np.ndarray:
+    """The mean over the last axis without the lowest and the highest quarter, rounded down to whole values."""
+    count = values.shape[-1]
+    quarter = count // 4
+    return np.sort(values)[..., quarter : count - quarter].mean(-1)
+
+
+def estimate(values: npt.ArrayLike) -> Estimate:
+    """The interquartile mean over seeds, with its 95% percentile bootstrap interval (Agarwal et al., 2021).
+
+    Args:
+        values: `[..., seed]`. With fewer than four seeds, the interquartile mean is the plain mean.
+
+    Returns:
+        An estimate whose fields have shape `[...]`. The same values always give the same interval.
+    """
+    scores = np.asarray(values, float)
+    num_seeds = scores.shape[-1]
+    resampled_seeds = np.random.default_rng(0).integers(num_seeds, size=(_RESAMPLES, num_seeds))
+    rows = scores.reshape(-1, num_seeds)
+    intervals = np.array([np.percentile(_iqm(row[resampled_seeds]), [2.5, 97.5]) for row in rows])
+    low, high = intervals.T.reshape(2, *scores.shape[:-1])
+    return Estimate(_iqm(scores), low, high)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,33 +66,35 @@ class Run:
     """What a report shows of one run."""
 
     path: Path
-    identity: Identity
+    record: RunRecord
     settings: dict[str, Any]
     """What it has in common with the other seeds of its experiment."""
     summary: dict[str, Any]
     """summary.json or, while the run goes on, status.json."""
-    curves: dict[tuple[str, str], Curve]
-    name: str | None = None
-    """What `--name` called it."""
-    sections: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
+    curves: dict[CurveKey, Curve]
+    sections: dict[CurveKey, str]
     """The part of the report to which each of its curves belongs."""
 
     @classmethod
     def read(cls, directory: RunDirectory, show: Collection[str] = ()) -> "Run":
         """Reads the run in a directory. The arguments named in `show` have their text in place of a tag."""
-        config = RunConfig.read(directory)
-        identity = Identity.of(config)
-        settings: dict[str, Any] = _with_text(identity.without_seed(), config, show)
+        record = RunRecord.read(directory)
+        settings = _shown_settings(record, show)
         summary = directory.read("summary") or directory.read("status") | {"status": "unfinished"}
-        by_section = read_curves(directory.path, settings.get("min_replay_size") or 0, config.offline)
+        by_section = read_curves(directory.path, settings.get("min_replay_size") or 0, record.offline)
         curves = {key: curve for section in by_section.values() for key, curve in section.items()}
         sections = {key: section for section, keys in by_section.items() for key in keys}
-        return cls(directory.path, identity, settings, summary, curves, config.options.name, sections)
+        return cls(directory.path, record, settings, summary, curves, sections)
 
     @property
     def seed(self) -> int:
         """Its seed."""
-        return self.identity.seed
+        return self.record.seed
+
+    @property
+    def name(self) -> str | None:
+        """What `--name` called it."""
+        return self.record.options.name
 
     @property
     def experiment(self) -> str:
@@ -69,16 +102,19 @@ class Run:
         return json.dumps(self.settings, sort_keys=True)
 
 
-def _with_text(settings: dict[str, object], config: RunConfig, names: Collection[str]) -> dict[str, object]:
-    """A run's settings, in which the tags of the arguments with these names are their text again."""
+def _shown_settings(record: RunRecord, show: Collection[str]) -> dict[str, Any]:
+    """A run's settings, with the text of the arguments named in `show` in place of their tags."""
     texts: dict[str, str] = {}
-    for record in filter(None, [config.environment, config.eval_environment, config.networks, *config.wrappers]):
-        arguments = ast.literal_eval(record.partial)[1] if record.partial else record.arguments
-        texts |= {str(privacy.shareable(arguments[name])): str(arguments[name]) for name in names if name in arguments}
-    return {
-        name: privacy.TAG.sub(lambda tag: texts.get(tag[0], tag[0]), value) if isinstance(value, str) else value
-        for name, value in settings.items()
-    }
+    for factory in filter(None, [record.environment, record.eval_environment, record.networks, *record.wrappers]):
+        _, keywords = factory.partial_arguments()
+        for name, value in (factory.arguments | keywords).items():
+            if name in show:
+                texts[str(privacy.shareable(value))] = str(value)
+    settings = record.without_seed()
+    for name, value in settings.items():
+        if isinstance(value, str):
+            settings[name] = privacy.TAG.sub(lambda tag: texts.get(tag[0], tag[0]), value)
+    return settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,8 +133,8 @@ class Group:
     @property
     def counted(self) -> list[Run]:
         """The runs behind the estimates: the longest of each seed and setting, and no failed one unless all failed."""
-        sound = [run for run in self.runs if run.summary["status"] != "failed"] or self.runs
-        by_length = sorted(sound, key=lambda run: [run.summary.get(count, 0) for count in Counts._fields])
+        usable = [run for run in self.runs if run.summary["status"] != "failed"] or self.runs
+        by_length = sorted(usable, key=lambda run: [run.summary.get(count, 0) for count in Counts._fields])
         longest = {(run.seed, run.experiment): run for run in by_length}
         return [longest[key] for key in sorted(longest)]
 
@@ -114,8 +150,8 @@ class Group:
         """The latest evaluation of each counted run that has had one."""
         return [score for run in self.counted if (score := run.summary.get("eval_return")) is not None]
 
-    def band(self, key: tuple[str, str]) -> tuple[np.ndarray, Estimate] | None:
-        """A curve over seeds, where each of those that have it has reached."""
+    def band(self, key: CurveKey) -> tuple[np.ndarray, Estimate] | None:
+        """A curve's points and its estimate over the seeds that have it, as far as all of them have reached."""
         curves = [run.curves[key] for run in self.counted if key in run.curves]
         if not curves:
             return None
@@ -180,8 +216,7 @@ def group_runs(
     With `group_by`, all are grouped by these settings alone. `show` is as for `Run.read`.
     """
     runs = sorted((Run.read(directory, show) for directory in directories), key=lambda run: run.seed)
-    fingerprinted = {run.experiment: run for run in runs if _has_fingerprints(run)}
-    runs = [run if _has_fingerprints(run) else _as_seed_of(fingerprinted.values(), run) for run in runs]
+    runs = _matched_by_files(runs)
     chosen = [_known_setting(name, runs) for name in group_by]
     by_environment: dict[str, list[Run]] = {}
     for run in runs:
@@ -189,19 +224,29 @@ def group_runs(
     return {environment: _groups(runs, chosen) for environment, runs in sorted(by_environment.items())}
 
 
-def _has_fingerprints(run: Run) -> bool:
-    return any(run.identity.fingerprints.values())
+def _matched_by_files(runs: Sequence[Run]) -> list[Run]:
+    """The runs, with one set of settings for seeds whose files are the same though their fingerprints cannot be.
+
+    Another version of Python or of acmekit makes other fingerprints. A run that could be a seed of several experiments
+    stays apart from all of them.
+    """
+    experiments = {run.experiment: run for run in runs}
+    candidates: dict[str, list[Run]] = {}
+    for run in experiments.values():
+        without_code = {name: value for name, value in run.settings.items() if not _CODE.fullmatch(name)}
+        candidates.setdefault(json.dumps(without_code, sort_keys=True), []).append(run)
+    settings = {}
+    for similar in candidates.values():
+        matches = [[j for j, other in enumerate(similar) if _has_same_code(run, other)] for run in similar]
+        for run, indices in zip(similar, matches, strict=True):
+            if all(matches[index] == indices for index in indices):
+                settings[run.experiment] = similar[indices[0]].settings
+    return [dataclasses.replace(run, settings=settings.get(run.experiment, run.settings)) for run in runs]
 
 
-def _as_seed_of(newer: Iterable[Run], older: Run) -> Run:
-    """A run from before fingerprints, given those of the one experiment that has its settings and its files."""
-    matches = [
-        run
-        for run in newer
-        if run.settings | dict.fromkeys(_CODE) == older.settings | dict.fromkeys(_CODE)
-        and not older.identity.differences(run.identity, Aspect.CODE)
-    ]
-    return dataclasses.replace(older, settings=matches[0].settings) if len(matches) == 1 else older
+def _has_same_code(first: Run, second: Run) -> bool:
+    has_same_arguments = first.record.environment.partial == second.record.environment.partial
+    return has_same_arguments and not first.record.differences(second.record, Aspect.CODE)
 
 
 def _values(run: Run) -> dict[str, object]:
@@ -238,6 +283,6 @@ def _groups(runs: Sequence[Run], chosen: Sequence[str]) -> list[Group]:
 def _label(own: Mapping[str, Any], experiments: Sequence[Mapping[str, Any]]) -> str:
     """The agent, and what tells this experiment from its others. Hashes are shown only where nothing else does."""
     others = [other for other in experiments if other["agent"] == own["agent"]]
-    names = [name for name in differing(others) if not _HASH.fullmatch(name)]
+    names = [name for name in differing(others) if name != "spaces" and not _CODE.fullmatch(name)]
     names += differing([other for other in others if all(other.get(name) == own.get(name) for name in names)])
     return " ".join([own["agent"], *(f"{name}={own.get(name)}" for name in dict.fromkeys(names))])

@@ -1,18 +1,25 @@
-"""The report as one HTML page with no scripts and no outside files, and its numbers as CSV."""
+"""Writes a report: one HTML page with no scripts and no outside files, its numbers as CSV, and its plots as files."""
 
 import base64
-import csv
 import html
 import io
+import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from csv import writer as csv_writer
+from pathlib import Path
 
 import numpy as np
 
+from acmekit.errors import UsageError
 from acmekit.reports import plots
 from acmekit.reports.curves import EVALUATION, RETURNS, STEPS, CurveKey
-from acmekit.reports.estimates import estimate
-from acmekit.reports.groups import Group, differing
+from acmekit.reports.groups import Group, differing, estimate, find_runs, group_runs
+from acmekit.runs.directory import require_ending, write_output
 from acmekit.runs.metrics import as_text
+from acmekit.settings import spelled
+
+Place = str | os.PathLike[str]
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -54,6 +61,60 @@ _HEADINGS = {
     "replay": "Speed and replay",
     "actors": "Actors",
 }
+
+
+def report(
+    runs: Place | Iterable[Place],
+    out: Place = "report.html",
+    *,
+    group_by: str | Sequence[str] = (),
+    show: str | Sequence[str] = (),
+    csv: Place | None = None,
+    plots: Place | None = None,
+    format: str = "png",
+) -> Path:
+    """Writes the report of some runs, as `acmekit report` does.
+
+    Args:
+        runs: A run, a folder that holds runs, a result of `run`, or a list of these.
+        out: The page.
+        group_by: Pools the runs that agree in these settings, whatever else differs.
+        show: Arguments of environments, wrappers or networks whose text is no secret, and is shown in place of a tag.
+        csv: A file for each group's returns, with their intervals.
+        plots: A folder for each plot as a file.
+        format: Of those files, "png" or "svg".
+
+    Returns:
+        The page's path.
+    """
+    require_ending(os.fspath(out), spelled("out"), ".html", ".htm")
+    require_ending(os.fspath(csv or ".csv"), spelled("csv"), ".csv")
+    if format not in ("png", "svg"):
+        raise UsageError(f"format must be png or svg, but it is {format!r:.80}.")
+    entries = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
+    if not entries:
+        raise UsageError("there are no runs to report on.\nGive a run, or a folder of runs.")
+    sections = group_runs(find_runs(entries), _names(group_by), _names(show))
+    if csv:
+        write_output(Path(csv), _as_csv(sections).encode(errors="replace"))
+    written = write_output(Path(out), _as_html(sections).encode(errors="replace"))
+    if plots:
+        _write_plots(sections, Path(plots), format)
+    return written
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    return (given if isinstance(given, str) else " ".join(given)).replace(",", " ").split()
+
+
+def _write_plots(sections: Mapping[str, Sequence[Group]], folder: Path, kind: str) -> None:
+    number = 0
+    for environment, groups in sections.items():
+        lines = plots.lines_of(groups)
+        for key in plots.keys_of(groups)[: plots.MAX_PLOTS]:
+            number += 1
+            words = re.sub(r"\W+", "-", " ".join([environment[-40:], *key]).lower()).strip("-")[:100]
+            write_output(folder / f"{number:02}-{words}.{kind}", plots.render(lines, key, kind, legend=True))
 
 
 class _Markup(str):
@@ -172,36 +233,28 @@ def _section(environment: str, groups: Sequence[Group]) -> str:
     return "\n".join(parts)
 
 
-def as_html(sections: Mapping[str, Sequence[Group]]) -> str:
-    """The report as an HTML page, with scores, plots and runs for each environment.
-
-    Args:
-        sections: The groups of runs, by the name of their environment.
-    """
+def _as_html(sections: Mapping[str, Sequence[Group]]) -> str:
+    """The page, with scores, plots and runs for each environment's groups."""
     body = "\n".join(_section(environment, groups) for environment, groups in sections.items())
     return f"{_HEAD}{body}\n</html>\n"
 
 
-def as_csv(sections: Mapping[str, Sequence[Group]]) -> str:
-    """The report's numbers as CSV: for each group, the points of its evaluation curve and then its latest score.
-
-    Args:
-        sections: The groups of runs, by the name of their environment.
-    """
+def _as_csv(sections: Mapping[str, Sequence[Group]]) -> str:
+    """For each group, the points of its evaluation curve and then its latest score."""
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    writer = csv_writer(text, lineterminator="\n")
     writer.writerow(["environment", "setting", "seeds", "actor_steps", "iqm", "low", "high", "left_out"])
     for environment, groups in sections.items():
         for group in groups:
             scores = group.scores()
             left_out = group.left_out()
-            identity = [as_text(environment), as_text(group.label), len(scores)]
+            first_cells = [as_text(environment), as_text(group.label), len(scores)]
             if band := group.band((EVALUATION, STEPS)):
                 x, curve = band
                 points = np.column_stack([x, curve.iqm, curve.low, curve.high])
                 for steps, iqm, low, high in points.tolist():
-                    writer.writerow([*identity, round(steps), iqm, low, high, left_out])
+                    writer.writerow([*first_cells, round(steps), iqm, low, high, left_out])
             if scores:
                 iqm, low, high = estimate(scores)
-                writer.writerow([*identity, "latest", float(iqm), float(low), float(high), left_out])
+                writer.writerow([*first_cells, "latest", float(iqm), float(low), float(high), left_out])
     return text.getvalue()

@@ -7,16 +7,11 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-import matplotlib
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
-
 from acmekit.reports.curves import RETURNS, SECONDS, CurveKey
-from acmekit.reports.estimates import estimate
-from acmekit.reports.groups import Group
+from acmekit.reports.groups import Group, estimate
 
-if TYPE_CHECKING:  # Older versions of matplotlib lack this name.
+if TYPE_CHECKING:  # matplotlib is slow to import, and `acmekit status` has no use for it.
+    from matplotlib.axes import Axes
     from matplotlib.typing import RcKeyType
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -106,7 +101,7 @@ def sections_of(groups: Sequence[Group]) -> dict[str, list[CurveKey]]:
     return {section: keys for section, keys in sections.items() if keys}
 
 
-def draw(axes: Axes, lines: Sequence[Line], key: CurveKey, legend: bool) -> None:
+def draw(axes: "Axes", lines: Sequence[Line], key: CurveKey, legend: bool) -> None:
     """Draws one curve: for each group, a line at its interquartile mean and a band over its 95% interval.
 
     Args:
@@ -115,6 +110,8 @@ def draw(axes: Axes, lines: Sequence[Line], key: CurveKey, legend: bool) -> None
         key: The curve's title and horizontal axis.
         legend: Whether to name the groups on the plot.
     """
+    from matplotlib.ticker import EngFormatter
+
     coloured = sum(not line.is_grey for line in lines)
     band_alpha = min(0.18, 0.4 / coloured)  # Many bands on top of each other would hide the lines.
     handles = []
@@ -142,6 +139,9 @@ def draw(axes: Axes, lines: Sequence[Line], key: CurveKey, legend: bool) -> None
 
 def render(lines: Sequence[Line], key: CurveKey, kind: str, legend: bool) -> bytes:
     """The content of an image file that shows one curve. `kind` is "png" or "svg", and the rest is as for `draw`."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
     content = io.BytesIO()
     metadata = {"Date": None} if kind == "svg" else None  # Without a date, the same runs give the same bytes.
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():

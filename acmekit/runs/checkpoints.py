@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from acmekit.errors import UsageError
 from acmekit.runs import packing
-from acmekit.runs.files import FORMAT_VERSION, require_known_format
+from acmekit.runs.migrate import FORMAT_VERSION, require_known_format
 from acmekit.system import files
 from acmekit.trees import Nest
 from acmekit.types import Counts

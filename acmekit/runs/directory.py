@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 from acmekit.errors import UsageError
 from acmekit.runs.checkpoints import Checkpoint, Checkpoints
-from acmekit.runs.files import require_known_format
+from acmekit.runs.migrate import require_known_format
 from acmekit.system import files, stopping
 
 LEARNER_LOCK = "nodes/.learner.lock"

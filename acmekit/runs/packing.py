@@ -11,6 +11,7 @@ import safetensors.numpy
 
 from acmekit import trees
 from acmekit.errors import UsageError
+from acmekit.normalisers.rewards import fixed_unit_statistics
 from acmekit.trees import Nest
 from acmekit.types import BATCH_STATISTICS, OBSERVATION_STATISTICS, REWARD_STATISTICS
 
@@ -61,7 +62,7 @@ def _in_place_of_missing_state(saved: Mapping[str, np.ndarray], wanted: Mapping[
     arrays: dict[str, np.ndarray] = {}
     for name, leaf in wanted.items():
         if name not in saved and name.endswith(REWARD_STATISTICS):
-            arrays[name] = np.array([0, 1, 0, 0], np.float32)  # A fixed unit of 1.
+            arrays[name] = fixed_unit_statistics()
         elif name not in saved and OBSERVATION_STATISTICS in name:
             arrays[name] = np.zeros((*leaf.shape[:-2], 0), np.float32)
         elif f"/{BATCH_STATISTICS}/" in name and not leaf.size:  # An optimiser has no moments of state.

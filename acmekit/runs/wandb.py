@@ -5,9 +5,8 @@ import uuid
 from typing import Any
 
 from acmekit.errors import UsageError
-from acmekit.runs.config import RunConfig
 from acmekit.runs.directory import RunDirectory
-from acmekit.runs.identity import Identity
+from acmekit.runs.record import RunRecord
 
 
 class WandbWriter:
@@ -20,10 +19,10 @@ class WandbWriter:
     def __init__(self, directory: RunDirectory) -> None:
         import wandb  # An extra, and slow to import.
 
-        config = RunConfig.read(directory)
-        entity, _, project = str(config.options.wandb).rpartition("/")
-        settings = Identity.of(config).without_seed() | {"seed": config.seed}
-        self._axis = "learner_steps" if config.offline else "actor_steps"
+        record = RunRecord.read(directory)
+        entity, _, project = str(record.options.wandb).rpartition("/")
+        settings = record.without_seed() | {"seed": record.seed}
+        self._axis = "learner_steps" if record.offline else "actor_steps"
         try:
             # Two offline launches with one id would be uploaded over each other.
             is_offline = wandb.setup().settings.mode in ("offline", "dryrun")
@@ -33,7 +32,7 @@ class WandbWriter:
                 id=uuid.uuid4().hex if is_offline else _lasting_id(directory),
                 resume=None if is_offline else "allow",
                 name="/".join(directory.path.parts[-2:]),
-                group=config.options.name,
+                group=record.options.name,
                 config={name.replace("env_arg ", "env_arg."): value for name, value in settings.items()},
                 dir=directory.path,
                 reinit="create_new",  # A run that the user's script has opened stays as it is.

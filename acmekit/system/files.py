@@ -1,13 +1,18 @@
-"""Atomic writes of files and directories: a reader, or a kill, finds the old content or the new, never a part."""
+"""Atomic writes, after which a reader or a kill finds the old content or the new but never a part, and JSON files."""
 
 import contextlib
 import functools
+import inspect
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
+
+Record = TypeVar("Record")
+
+_signature: Callable[[type], inspect.Signature] = functools.cache(inspect.signature)
 
 
 @contextlib.contextmanager
@@ -70,3 +75,9 @@ def read_json(path: Path) -> dict[str, Any]:
     except (OSError, ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def from_json(cls: type[Record], values: Mapping[str, object]) -> Record:
+    """A dataclass from a JSON object. Keys that it lacks are ignored, and fields that are absent keep their default."""
+    names = _signature(cls).parameters
+    return cls(**{name: value for name, value in values.items() if name in names})

@@ -20,7 +20,7 @@ from acmekit import UsageError, make_environment
 from acmekit.adders import NStepAdder
 from acmekit.builders import BCConfig
 from acmekit.cli import main
-from acmekit.data import DataSet, Episode, play_into, writing
+from acmekit.data import DataSet, Episode, minari_files, play_into
 from acmekit.envs import adapt
 from acmekit.testing import Match
 from acmekit.types import stack
@@ -88,7 +88,7 @@ def write(path, environment, episodes=3):
     """Writes episodes of sampled actions, and returns them."""
     environment, played = adapt(environment, seed=0), []
     environment.original.action_space.seed(0)
-    with writing.writing(path, environment.spaces, {}) as add:
+    with minari_files.episode_writer(path, environment.spaces, {}) as add:
         for _ in range(episodes):
             steps, actions = [environment.reset()], []
             while not steps[-1].last():
@@ -175,7 +175,7 @@ def test_an_older_one_that_leaves_its_spaces_to_the_environment_opens(tmp_path):
 
 def test_observations_outside_their_space_are_kept_and_actions_are_clipped_with_a_warning(tmp_path, caplog):
     environment = adapt(Sampled(spaces.Box(0, 1, (1,), np.float64), spaces.Box(-1, 1, (1,))))
-    with writing.writing(tmp_path / "set", environment.spaces, {}) as add:
+    with minari_files.episode_writer(tmp_path / "set", environment.spaces, {}) as add:
         add(Episode(np.float32([[0], [5]]), np.float32([[9]]), np.ones(1), np.ones(1)))
     (episode,) = DataSet(tmp_path / "set").episodes(environment.spaces.environment_spec())
     assert (episode.observation.tolist(), episode.action.tolist()) == ([[0], [5]], [[1]])
@@ -187,7 +187,7 @@ def test_masks_are_kept_and_a_forbidden_action_is_refused(tmp_path):
     masks = np.int8([[1, 1, 1, 0], [0, 1, 0, 1], [1, 1, 1, 1]])
     observation = {"action_mask": masks, "environment_observation": np.int32([0, 1, 0])}
     for name, actions in (("legal", [[1, 0], [1, 1]]), ("illegal", [[1, 0], [1, 0]])):
-        with writing.writing(tmp_path / name, masked, {}) as add:
+        with minari_files.episode_writer(tmp_path / name, masked, {}) as add:
             add(Episode(observation, np.int32(actions), np.ones(2), np.ones(2)))
     (episode,) = DataSet(tmp_path / "legal").episodes(masked.environment_spec())
     np.testing.assert_array_equal(episode.observation["action_mask"], masks)

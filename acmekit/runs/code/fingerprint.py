@@ -101,10 +101,9 @@ class _Hasher:
             return self._environment_id(str(value)) or [repr(str(value))]
         if isinstance(value, np.ndarray | jax.Array):
             start = np.asarray(value).flat[:_MAX_ARRAY_SIZE]
-            content = (
-                self.hash(start.tolist()) if start.dtype.hasobject else hashlib.sha256(start.tobytes()).hexdigest()
-            )
-            return [str(value.shape), content]
+            if start.dtype.hasobject:
+                return [self.hash(start.tolist())]
+            return [str(value.shape), hashlib.sha256(start.tobytes()).hexdigest()]
         if isinstance(value, Mapping) and value is not os.environ:
             return self._named(value)
         if isinstance(value, Sequence):

@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import dataclasses
 import functools
 import inspect
 import json
@@ -16,13 +15,13 @@ from typing import Any, Protocol
 import gymnasium
 
 from acmekit import acme_compat, protocols, references, settings
-from acmekit.builders import NormalisingConfig, registry
+from acmekit.builders import registry
 from acmekit.envs import NamedEnvironment
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.code import imports, kept, scripts, sources
 from acmekit.runs.code.fingerprint import fingerprint
-from acmekit.runs.config import BuilderRecord, FactoryRecord
+from acmekit.runs.record import BuilderRecord, FactoryRecord
 
 _log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ class ExperimentCode(Protocol):
 
 def of_builder(builder: protocols.Builder, directory: RunDirectory) -> BuilderRecord:
     """The record of a builder in the run in `directory`."""
-    config, values = acme_compat.config_of(builder), _plain_settings(builder)
+    config, values = acme_compat.config_of(builder), registry.settings_of(builder)
     other_settings = {name: value for name, value in getattr(config, "__dict__", {}).items() if name not in values}
     code = fingerprint((builder, type(config), other_settings), config)  # The plain settings are compared one by one.
     reference = None
@@ -53,7 +52,7 @@ def of_builder(builder: protocols.Builder, directory: RunDirectory) -> BuilderRe
     return BuilderRecord(
         name=type(builder).__name__,
         label=registry.label(builder),
-        config=settled_settings(builder),
+        config=registry.recorded_settings(builder),
         reference=reference,
         source=sources.describe(inspect.getmodule(type(builder)), directory),
         fingerprint=code.digest if code.has_users_code or reference is None else None,
@@ -117,18 +116,6 @@ def warn_of_what_cannot_be_loaded(experiment: ExperimentCode) -> None:
         )
 
 
-def settled_settings(builder: protocols.Builder) -> dict[str, object]:
-    """A builder's settings as a run records them, in which none is left open."""
-    config = acme_compat.config_of(builder)
-    return _plain_settings(builder) | (config.settled() if isinstance(config, NormalisingConfig) else {})
-
-
-def _plain_settings(builder: protocols.Builder) -> dict[str, object]:
-    config = acme_compat.config_of(builder)
-    fields = settings.describe(type(config)) if dataclasses.is_dataclass(config) else {}
-    return {name: getattr(config, name) for name in fields}
-
-
 def _builder_reference(builder: protocols.Builder) -> str:
     """The reference to a builder's class. Raises `UsageError` unless that and the plain settings say all about it."""
     attributes = ["config"]
@@ -136,7 +123,7 @@ def _builder_reference(builder: protocols.Builder) -> str:
         if parameter != "config":
             attributes += [parameter, f"_{parameter}"]
     try:
-        twin = registry.build(type(builder), _plain_settings(builder))
+        twin = registry.build(type(builder), registry.settings_of(builder))
         is_same = all(getattr(twin, name, None) == getattr(builder, name, None) for name in attributes)
     except ValueError:  # The class refuses the settings alone, or an attribute is an array.
         is_same = False
@@ -227,7 +214,7 @@ def load(record: BuilderRecord | FactoryRecord, what: str, directory: RunDirecto
             f"or acmekit.run(experiment, out={str(directory)!r}, resume=True)"
         ) from None
     if isinstance(record, FactoryRecord) and record.partial:
-        arguments, keywords = ast.literal_eval(record.partial)
+        arguments, keywords = record.partial_arguments()
         return functools.partial(found, *arguments, **keywords)
     return found
 
