@@ -225,8 +225,9 @@ def _write_episode(group: Any, number: int, episode: Episode, spaces: Spaces) ->
 
 
 def _write_pytree(group: Any, pytree: Nest) -> None:
-    children = pytree if isinstance(pytree, dict) else {f"_index_{index}": child for index, child in enumerate(pytree)}
-    for key, child in children.items():
+    if isinstance(pytree, tuple):
+        pytree = {f"_index_{index}": child for index, child in enumerate(pytree)}
+    for key, child in pytree.items():
         if "/" in str(key):
             raise UsageError(f"Minari's files cannot hold the key {key!r}.\nRename it in a wrapper, without the slash.")
         if isinstance(child, dict | tuple):

@@ -1,1 +1,1 @@
-"""Using a trained policy, with no environment, learner or replay behind it."""
+"""Using a trained policy without a learner or replay: loading, evaluating and exporting it, and collecting data."""

@@ -3,8 +3,11 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from acmekit.config.experiment import Experiment
 from acmekit.config.layers import as_wrappers
@@ -12,25 +15,21 @@ from acmekit.envs import EnvironmentBatch, Spaces
 from acmekit.envs.factories import with_arguments, with_render_mode
 from acmekit.envs.running_statistics import Statistics, normalises_observations
 from acmekit.errors import FactoryError, UsageError
-from acmekit.inference.loading import SAMPLE_HELP, STEP_HELP, using_run
-from acmekit.inference.video import filming
-from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
-from acmekit.settings import Settings, setting
+from acmekit.inference.loading import PolicyOptions, TrainedRun, open_trained
+from acmekit.settings import setting
 from acmekit.training import seeds
 from acmekit.training.environments import make_evaluation_environments
 from acmekit.training.evaluator import Evaluator
 
+_FRAMES_PER_SECOND = 30
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PlayOptions(Settings):
-    """What evaluating and recording share."""
+class PlayOptions(PolicyOptions):
+    """The options that `evaluate` and `record` share."""
 
     episodes: int = setting(10, "Episodes to play.", minimum=1)
-    seed: int = setting(0, "Seeds the environment, and any sampled actions.", minimum=0)
-    best: bool = setting(False, "Use the weights of the best evaluation, not the final ones.")
-    step: int | None = setting(None, STEP_HELP, minimum=0)
-    sample: bool = setting(False, SAMPLE_HELP)
+    seed: int = setting(0, "Seeds the environment, and any sampled or random actions.", minimum=0)
     eval_max_steps: int | None = setting(
         None, "Steps after which an episode is cut off. With none, the run's.", minimum=1
     )
@@ -68,28 +67,30 @@ def evaluate(
         `actor_steps` and `learner_steps` of the weights.
     """
     chosen = EvaluationOptions(**options, video=None if video is None else os.fspath(video))
-    directory = RunDirectory(out)
-    saved = RunConfig.read(directory).options
     if not isinstance(env_arg, Mapping | None):
         raise UsageError(f"env_arg must be a dictionary of names and values, but it is {env_arg!r:.80}.")
     wrappers = as_wrappers(wrapper)  # Before the run's code is in use, as these are the user's files of today.
     # A stream apart from those of training, so that these episodes are new to the policy whatever the seed.
     own_seeds = seeds.derive(chosen.seed, seeds.EVAL_COMMAND)
-    make = _make_for_video if chosen.video else make_evaluation_environments
-    with using_run(directory, experiment, chosen.best, chosen.step, chosen.sample, "always") as trained:
-        evaluator = Evaluator(
-            make(_on_changed_task(trained.experiment, env_arg or {}, wrappers), own_seeds, trained.spaces),
-            trained.agent,
-            own_seeds[0],
-            chosen.eval_max_steps or saved.eval_max_steps,
-            info_names=list(dict.fromkeys([*saved.log_info, *chosen.log_info])),
-        )
-        with contextlib.closing(evaluator):
+    make_environments = _make_rendering_environments if chosen.video else make_evaluation_environments
+    with open_trained(out, experiment, chosen, load_environments="always") as run:
+        task = _on_changed_task(run.experiment, env_arg or {}, wrappers)
+        with contextlib.closing(make_environments(task, own_seeds, run.spaces)) as environments:
             if wrappers or env_arg:
-                _require_same_normalisers(evaluator.environments, trained.variables.normalisers)
-            with filming(chosen.video, evaluator.environments) as on_step:
-                result = evaluator.evaluate(trained.variables, chosen.episodes, on_step, chosen.sample)
-    return result | trained.variables.counts()._asdict()
+                _require_same_normalisers(environments, run.variables.normalisers)
+            info_names = list(dict.fromkeys([*run.record.options.log_info, *chosen.log_info]))
+            evaluator = make_evaluator(run, environments, own_seeds[0], chosen, info_names)
+            with _video_writer(chosen.video, environments) as add_frame:
+                result = evaluator.evaluate(run.variables, chosen.episodes, add_frame, chosen.sample)
+    return result | run.variables.counts()._asdict()
+
+
+def make_evaluator(
+    run: TrainedRun, environments: EnvironmentBatch, seed: int, options: PlayOptions, info_names: Sequence[str] = ()
+) -> Evaluator:
+    """An evaluator of a run's agent, which cuts episodes off where the options say or else where the run did."""
+    max_steps = options.eval_max_steps or run.record.options.eval_max_steps
+    return Evaluator(environments, run.agent, seed, max_steps, info_names=info_names)
 
 
 def _require_same_normalisers(environments: EnvironmentBatch, trained_with: Statistics) -> None:
@@ -109,11 +110,41 @@ def _on_changed_task(experiment: Experiment, arguments: Mapping[str, object], wr
     )
 
 
-def _make_for_video(experiment: Experiment, own_seeds: Sequence[int], spaces: Spaces) -> EnvironmentBatch:
-    """Environments that were asked for frames when they were built, if they take a `render_mode`."""
+def _make_rendering_environments(experiment: Experiment, own_seeds: Sequence[int], spaces: Spaces) -> EnvironmentBatch:
+    """Evaluation environments built with `render_mode="rgb_array"`, if their factory takes that argument."""
     factory = experiment.eval_environment_factory or experiment.environment_factory
-    if drawing := with_render_mode(factory):
+    if rendering_factory := with_render_mode(factory):
         with contextlib.suppress(FactoryError):
-            asking = dataclasses.replace(experiment, eval_environment_factory=drawing)
-            return make_evaluation_environments(asking, own_seeds, spaces)
+            rendering = dataclasses.replace(experiment, eval_environment_factory=rendering_factory)
+            return make_evaluation_environments(rendering, own_seeds, spaces)
     return make_evaluation_environments(experiment, own_seeds, spaces)
+
+
+@contextlib.contextmanager
+def _video_writer(name: str | None, environments: EnvironmentBatch) -> Iterator[Callable[[], None]]:
+    """Yields a function that adds the current frame to the video of this name, if there is one."""
+    if name is None:
+        yield lambda: None
+        return
+    path = Path(name).expanduser().absolute()
+    formats: dict[str, dict[str, float]] = {
+        ".mp4": {"fps": _FRAMES_PER_SECOND, "macro_block_size": 2},
+        ".gif": {"duration": 1000 / _FRAMES_PER_SECOND},
+    }
+    if path.suffix.lower() not in formats:
+        raise UsageError(f"cannot tell the video format of {name}.\nIts name must end in .mp4 or .gif.")
+    environments.reset()
+    if not isinstance(environments.render(), np.ndarray):
+        raise UsageError("this environment draws no frames.\nGive it a render() for the render mode 'rgb_array'.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}.") from None
+    # Otherwise ffmpeg is started by a fork that runs Python, which can hang beside JAX's threads.
+    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
+    import imageio  # Here, so that training does not wait for it.
+
+    with imageio.get_writer(path, **formats[path.suffix.lower()]) as writer:
+        writer.append_data(environments.render())
+        yield lambda: writer.append_data(environments.render())

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from acmekit import acme_compat, specs
+from acmekit import specs
 from acmekit.actors import Policy, PolicyInput
+from acmekit.actors.batching import require_follows_policy
 from acmekit.config.experiment import Experiment
 from acmekit.envs import Spaces
 from acmekit.envs.running_statistics import RETURNS, normalises_observations
 from acmekit.envs.task_values import normalising_function
 from acmekit.envs.team_spaces import TeamSpaces
-from acmekit.inference.loading import Trained, using_run
-from acmekit.runs import RunDirectory
+from acmekit.inference.loading import PolicyOptions, TrainedRun, open_trained
 from acmekit.training import seeds
 from acmekit.training.environments import make_evaluation_environments
 from acmekit.types import Nest, row
@@ -40,8 +40,9 @@ def export_policy(
     masks from `info` or `action_masks()`, an observation is `{"observation": ..., "action_mask": ...}`. With `sample`,
     the function has a fourth argument, the episode's int32 seed. The other arguments are those of `load_policy`.
     """
-    with using_run(RunDirectory(out), experiment, best, step, sample, "if normalising") as trained:
-        return bytes(_export(trained, sample).serialize())
+    options = PolicyOptions(best=best, step=step, sample=sample)
+    with open_trained(out, experiment, options, load_environments="if normalising") as trained:
+        return bytes(_export(trained, options.sample).serialize())
 
 
 def versions_that_load() -> str:
@@ -52,22 +53,23 @@ def versions_that_load() -> str:
     )
 
 
-def _export(trained: Trained, sample: bool) -> jax.export.Exported:
+def _export(trained: TrainedRun, sample: bool) -> jax.export.Exported:
     agent, spaces, variables = trained.agent, trained.spaces, trained.variables
     policy = agent.make_evaluation_policy(sample)
-    acme_compat.require_follows_policy(agent.make_plain_actor(policy, variables), policy, "be exported")
+    require_follows_policy(agent.make_plain_actor(policy, variables), policy, "be exported")
     assert isinstance(policy, Policy)
     normalise = _normalising_function(trained)
     variances = [np.mean(each["var"]) for each in variables.normalisers if each["name"] == RETURNS]
     reward_unit = float(np.sqrt(np.prod(variances))) or 1.0  # NormalizeReward divides by it.
     flat_memory, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], policy.initial_state))
     counts = np.array(variables.counts(), np.float32)
-    leaves = _by_agent(spaces)
+    leaves = _observation_leaves(spaces)
 
     def act(observation: Nest, reward: jax.Array, state: jax.Array, seed: Nest = 0) -> tuple[Nest, jax.Array]:
         time = state[0]  # The episode's steps so far. The rest is the policy's memory.
         memory = unravel(state[1:].astype(flat_memory.dtype))
-        seen = jax.tree.map(lambda leaf: leaf[None], _encode(spaces, normalise(_with_own_keys(leaves, observation))))
+        seen = _encode(spaces, normalise(_with_own_keys(leaves, observation)))
+        seen = jax.tree.map(lambda leaf: leaf[None], seen)  # A batch of one.
         reward /= reward_unit
         if not policy.imputes_reward:
             reward = jnp.nan_to_num(reward)
@@ -75,7 +77,8 @@ def _export(trained: Trained, sample: bool) -> jax.export.Exported:
         key = jax.random.fold_in(jax.random.PRNGKey(seed), time.astype(jnp.int32))
         output, _ = policy.compiled_step(variables.policy, memory, key, time[None] == 0, inputs)
         state = jnp.concatenate([time[None] + 1, ravel_pytree(output.state)[0].astype(jnp.float32)])
-        return _only_if_finite(observation, _with_text_keys(_decode(spaces, row(output.action, 0)))), state
+        action = _with_text_keys(_decode(spaces, row(output.action, 0)))
+        return _only_if_finite(observation, action), state
 
     arguments = [
         jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.agent_dtype), _with_text_keys(leaves)),
@@ -87,7 +90,7 @@ def _export(trained: Trained, sample: bool) -> jax.export.Exported:
     return jax.export.export(jax.jit(act), platforms=["cpu", "cuda"])(*arguments)
 
 
-def _normalising_function(trained: Trained) -> Callable[[Nest], Nest]:
+def _normalising_function(trained: TrainedRun) -> Callable[[Nest], Nest]:
     """What turns the task's observation into the one that the policy saw."""
     statistics = trained.variables.normalisers
     if not normalises_observations(statistics):
@@ -103,7 +106,7 @@ def _only_if_finite(observation: Nest, action: Nest) -> Nest:
     return jax.tree.map(lambda x: jnp.where(is_finite, x, np.nan if x.dtype.kind == "f" else _NO_ACTION), action)
 
 
-def _by_agent(spaces: Spaces) -> Nest:
+def _observation_leaves(spaces: Spaces) -> Nest:
     """The leaves of the observation space, in the structure that the environment gives."""
     leaves = spaces.observation.leaves
     if not isinstance(spaces, TeamSpaces):
@@ -115,18 +118,18 @@ def _text_key(key: str | int) -> str:
     return "observation" if key == specs.UNMASKED else str(key)
 
 
-def _with_text_keys(nest: Nest) -> Nest:
-    """The nest with the keys that the exported function has. JAX can serialise only strings."""
-    if isinstance(nest, dict):
-        return {_text_key(key): _with_text_keys(child) for key, child in nest.items()}
-    return tuple(map(_with_text_keys, nest)) if isinstance(nest, tuple) else nest
+def _with_text_keys(pytree: Nest) -> Nest:
+    """The pytree with the keys that the exported function has. JAX can serialise only strings."""
+    if isinstance(pytree, dict):
+        return {_text_key(key): _with_text_keys(child) for key, child in pytree.items()}
+    return tuple(map(_with_text_keys, pytree)) if isinstance(pytree, tuple) else pytree
 
 
-def _with_own_keys(leaves: Nest, nest: Nest) -> Nest:
-    """Undoes `_with_text_keys`, for a nest that had the structure of `leaves`."""
+def _with_own_keys(leaves: Nest, pytree: Nest) -> Nest:
+    """Undoes `_with_text_keys`, for a pytree that had the structure of `leaves`."""
     if isinstance(leaves, dict):
-        return {key: _with_own_keys(child, nest[_text_key(key)]) for key, child in leaves.items()}
-    return tuple(map(_with_own_keys, leaves, nest)) if isinstance(leaves, tuple) else nest
+        return {key: _with_own_keys(child, pytree[_text_key(key)]) for key, child in leaves.items()}
+    return tuple(map(_with_own_keys, leaves, pytree)) if isinstance(leaves, tuple) else pytree
 
 
 def _shifted(leaves: Nest, values: Nest, sign: int) -> Nest:
@@ -135,7 +138,7 @@ def _shifted(leaves: Nest, values: Nest, sign: int) -> Nest:
 
 
 def _encode(spaces: Spaces, observation: Nest) -> Nest:
-    seen = _shifted(_by_agent(spaces), observation, -1)
+    seen = _shifted(_observation_leaves(spaces), observation, -1)
     if not isinstance(spaces, TeamSpaces):
         return seen
     joint = specs.zeros(spaces.environment_spec().observations)

@@ -10,16 +10,22 @@ import numpy as np
 import numpy.typing as npt
 
 from acmekit import acme_compat, protocols, specs
+from acmekit.actors import Actor, Policy, PolicyInput
+from acmekit.actors.batching import require_follows_policy
+from acmekit.actors.policy import restarted
 from acmekit.envs import Spaces
 from acmekit.envs.running_statistics import Normalisers, normalises_observations
+from acmekit.envs.team_spaces import TeamSpaces
 from acmekit.errors import UsageError
-from acmekit.inference import observations as given
-from acmekit.inference.outputs import OutputReader
+from acmekit.inference.observations import encode_batch, encode_one, for_each_row, rows_of
 from acmekit.runs.code.kept import KeptCode
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.weights import HeldVariables
 from acmekit.trees import named_leaves
-from acmekit.types import ActorContext, BatchStep, Nest, batch_of_one, row
+from acmekit.types import CORE_STATE, ActorContext, BatchStep, Nest, batch_of_one, row
+
+# Extras that are stored for the learner, and are no output of the network.
+_BOOKKEEPING = (CORE_STATE, "learner_steps", "fingerprint")
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -65,7 +71,7 @@ class LoadedPolicy:
         policy = agent.make_evaluation_policy(sample)
         self._actor = agent.make_plain_actor(policy, variables, seed)
         self._actor.update()
-        self._outputs = OutputReader(policy, variables, spaces)
+        self._outputs = _OutputReader(policy, variables, spaces)
         self._spaces = spaces
         self._lacks_normalisers = normalises_observations(variables.normalisers)
         self._unknown_reward = np.nan if acme_compat.imputes_reward(policy) else 0.0
@@ -74,7 +80,7 @@ class LoadedPolicy:
         """By the size of their batch."""
         self._batch_actions: Nest = None
         self._batch_size = 0
-        """That of the batch whose episodes are under way."""
+        """The size of the batch whose episodes are under way, or 0."""
 
     def __repr__(self) -> str:
         count = sum(np.size(leaf) for leaf in jax.tree.leaves(self._variables.policy))
@@ -82,7 +88,7 @@ class LoadedPolicy:
 
     @property
     def params(self) -> Nest:
-        """A copy of the weights that act, as NumPy arrays by part. To act with others, assign a nest like it."""
+        """A copy of the weights that act, as NumPy arrays by part. To act with others, assign a pytree like it."""
         return jax.tree.map(np.array, self._variables.policy)
 
     @params.setter
@@ -124,7 +130,7 @@ class LoadedPolicy:
             action_mask: For a run that took its masks from `info` or `action_masks()`, the one that came with the
                 observation. With several agents, a dictionary of them by agent.
         """
-        seen = given.encode_one(self._spaces, observation, action_mask)
+        seen = encode_one(self._spaces, observation, action_mask)
         rewards = self._rewards(reward, 1)[0, ...]
         if self._action is None:
             self._actor.observe_first(dm_env.restart(seen))
@@ -139,7 +145,7 @@ class LoadedPolicy:
 
         The arguments are those of a call. A recurrent policy uses its memory of the calls so far, and leaves it as is.
         """
-        seen = batch_of_one(given.encode_one(self._spaces, observation, action_mask))
+        seen = batch_of_one(encode_one(self._spaces, observation, action_mask))
         first = np.array([self._action is None])
         outputs = row(self._outputs.read(self._actor, seen, self._rewards(reward, 1), first), 0)
         return self._outputs.in_own_spaces(outputs, observation)
@@ -164,19 +170,20 @@ class LoadedPolicy:
             first: True for each row in which an episode begins.
             action_mask: The mask of each row.
         """
-        seen, size = given.encode_batch(self._spaces, observations, action_mask)
-        actor, starts, step_rewards = self._batch_actor(size), self._starts(first, size), self._rewards(rewards, size)
+        seen, size = encode_batch(self._spaces, observations, action_mask)
+        actor = self._batch_actor(size)
+        starts = self._starts(first, size)
+        step_rewards = self._rewards(rewards, size)
         if not starts.all():
-            actor.observe_batch(
-                self._batch_actions, BatchStep(seen, step_rewards, np.ones_like(step_rewards), starts, ~starts)
-            )
+            step = BatchStep(seen, step_rewards, np.ones_like(step_rewards), starts, ~starts)
+            actor.observe_batch(self._batch_actions, step)
         if starts.any():
             actor.observe_first_batch(seen, starts)
         actor.update()
         self._batch_actions, self._batch_size = actor.select_action_batch(seen), size
         if not self._spaces.agents:
             return self._spaces.action.decode(self._batch_actions)
-        rows = given.rows_of(self._spaces, observations)
+        rows = rows_of(self._spaces, observations)
         return [self._spaces.decode_action(row(self._batch_actions, index), each) for index, each in enumerate(rows)]
 
     @_acting
@@ -189,7 +196,7 @@ class LoadedPolicy:
         action_mask: Nest = None,
     ) -> dict[str, Any]:
         """`outputs` for each row of a batch, along a leading axis. The arguments are those of `batch`."""
-        seen, size = given.encode_batch(self._spaces, observations, action_mask)
+        seen, size = encode_batch(self._spaces, observations, action_mask)
         starts = self._starts(first, size)
         outputs = self._outputs.read(self._batch_actor(size), seen, self._rewards(rewards, size), starts)
         return self._outputs.batch_in_own_spaces(outputs)
@@ -201,7 +208,7 @@ class LoadedPolicy:
         return self._batch_actors[size]
 
     def _starts(self, first: npt.ArrayLike | None, size: int) -> np.ndarray:
-        starts = given.for_each_row(False if first is None else first, size, "first").astype(bool)
+        starts = for_each_row(False if first is None else first, size, "first").astype(bool)
         return starts | (size != self._batch_size)
 
     def _rewards(self, rewards: npt.ArrayLike | None, size: int) -> np.ndarray:
@@ -209,8 +216,58 @@ class LoadedPolicy:
         zeros = specs.zeros(self._agent.spec.rewards, size)
         if rewards is None or self._spaces.agents:
             return zeros + np.float32(self._unknown_reward)
-        return zeros + given.for_each_row(rewards, size, "reward").astype(np.float32)
+        return zeros + for_each_row(rewards, size, "reward").astype(np.float32)
 
 
 def _shapes(params: Nest) -> Mapping[str, tuple[int, ...]]:
     return {name: np.shape(leaf) for name, leaf in named_leaves(params).items()}
+
+
+class _OutputReader:
+    """Runs a policy from an actor's current state, and leaves that state alone."""
+
+    def __init__(self, policy: Any, variables: HeldVariables, spaces: Spaces) -> None:
+        self._policy = policy
+        self._variables = variables
+        self._spaces = spaces
+        self._compiled = jax.jit(self._compute)
+
+    def read(self, actor: object, observation: Nest, reward: np.ndarray, first: np.ndarray) -> dict[str, Any]:
+        """The action, the extras and the policy's own outputs, each with a row for each environment."""
+        require_follows_policy(actor, self._policy, "show its outputs")
+        assert isinstance(actor, Actor)
+        state, key = actor.state_and_key(len(first))
+        steps, updates = np.array(self._variables.counts(), np.float32)
+        inputs = PolicyInput(observation, reward, np.zeros(len(first), np.float32), steps, updates)  # type: ignore[arg-type]
+        return jax.tree.map(np.array, self._compiled(self._variables.policy, state, key, first, inputs))
+
+    def _compute(self, params: Nest, state: Nest, key: jax.Array, first: jax.Array, inputs: PolicyInput) -> Nest:
+        policy: Policy = self._policy
+        output, _ = policy.compiled_step(params, state, key, first, inputs)
+        extras = output.extras
+        if not isinstance(extras, Mapping):
+            extras = {"extras": extras} if jax.tree.leaves(extras) else {}
+        outputs = {name: value for name, value in extras.items() if name not in _BOOKKEEPING}
+        if policy.outputs:
+            outputs |= policy.outputs(params, *restarted(policy, state, inputs, first))
+        return outputs | {"action": output.action}
+
+    def in_own_spaces(self, outputs: dict[str, Any], observation: Nest) -> dict[str, Any]:
+        """One row of `read`, with the action as the environment takes it, and with groups split into their agents."""
+        action = self._spaces.decode_action(outputs["action"], observation)
+        return {name: self._by_agent(value, 0) for name, value in outputs.items()} | {"action": action}
+
+    def batch_in_own_spaces(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        """`in_own_spaces` for all rows of `read`. With several agents, those that are absent have their rows too."""
+        outputs = outputs | {"action": self._spaces.action.decode(outputs["action"])}
+        return {name: self._by_agent(value, 1) for name, value in outputs.items()}
+
+    def _by_agent(self, value: Nest, axis: int) -> Nest:
+        members = self._spaces.members if isinstance(self._spaces, TeamSpaces) else {}
+        if not (members and isinstance(value, Mapping) and value.keys() <= members.keys()):
+            return value
+        by_agent = {}
+        for group, array in value.items():
+            for index, agent in enumerate(members[group]):
+                by_agent[agent] = np.take(array, index, axis)
+        return by_agent

@@ -1,12 +1,13 @@
-"""Reads what acting needs from a run."""
+"""Opens a trained run: chooses a checkpoint, and rebuilds the agent from the code that trained it."""
 
 import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from acmekit.config import recording
 from acmekit.config.experiment import Experiment
 from acmekit.envs import Spaces
 from acmekit.envs.running_statistics import normalises_observations
@@ -14,109 +15,44 @@ from acmekit.errors import UsageError
 from acmekit.inference.loaded_policy import LoadedPolicy
 from acmekit.runs import Checkpoint, RunDirectory
 from acmekit.runs.code import kept, sources
-from acmekit.runs.config import RunConfig
-from acmekit.settings import Field, spelled
+from acmekit.runs.record import RunRecord
+from acmekit.runs.status import Progress
+from acmekit.settings import Settings, setting, spelled
 from acmekit.system.devices import dispatch_synchronously, share_the_gpu
-from acmekit.training import recording
 from acmekit.training.bound_builder import BoundBuilder
-from acmekit.training.checkpointer import progress_of
 from acmekit.training.weights import HeldVariables
 
 _log = logging.getLogger(__name__)
 
-STEP_HELP = "Use the weights of the kept checkpoint nearest to this step."
-SAMPLE_HELP = "Sample the actions of a stochastic policy, in place of taking the likeliest."
-_FAR = 0.75  # A step below this share of the earliest checkpoint's has none near it.
-_LATE = 1.5  # A batch of environments can pass a checkpoint's step.
-_STEP = Field("step", int | None, None, {"minimum": 0})
-_SEED = Field("seed", int, 0, {"minimum": 0, "maximum": 2**31 - 1})
-_SAMPLE = Field("sample", bool, False, {})
+# A step below this share of the earliest checkpoint's has no checkpoint near it.
+_NEAR_SHARE = 0.75
+# In checkpoint periods. A batch of environments can pass a checkpoint's step, so this is more than one.
+_MAX_PERIODS_AWAY = 1.5
 
 
-class Trained(NamedTuple):
-    """All that acting needs of a run."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PolicyOptions(Settings):
+    """Which of a run's weights act, and how. Loading, evaluating, exporting and recording all take these."""
 
+    best: bool = setting(False, "Use the weights of the best evaluation, not the final ones.")
+    step: int | None = setting(None, "Use the weights of the kept checkpoint nearest to this step.", minimum=0)
+    sample: bool = setting(False, "Sample the actions of a stochastic policy, in place of taking the likeliest.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _LoadOptions(PolicyOptions):
+    seed: int = setting(0, "Seeds the sampled actions.", minimum=0, maximum=2**31 - 1)
+
+
+class TrainedRun(NamedTuple):
+    """What acting needs of a run."""
+
+    record: RunRecord
     experiment: Experiment
     agent: BoundBuilder
     spaces: Spaces
     variables: HeldVariables
     code: kept.KeptCode
-
-
-@contextlib.contextmanager
-def using_run(
-    directory: RunDirectory,
-    experiment: Experiment | None,
-    best: bool,
-    step: int | None,
-    sample: bool,
-    environments: Literal["always", "if normalising", "never"],
-) -> Iterator[Trained]:
-    """Reads a run, for a block in which the user's code is that which trained it.
-
-    The arguments are those of `load_policy`, and when the run's environments must be loaded too.
-    """
-    share_the_gpu()
-    dispatch_synchronously()
-    config = RunConfig.read(directory)
-    checkpoint = _checkpoint(directory, best, _STEP.parse(step), config)
-    progress = progress_of(checkpoint)
-    variables = HeldVariables(checkpoint.policy(), progress.counts(), progress.normalisers)
-    is_normalising = normalises_observations(variables.normalisers)
-    needs_environment = environments == "always" or (environments == "if normalising" and is_normalising)
-    if not isinstance(experiment, Experiment | None):
-        raise UsageError(f"experiment must be an Experiment, but it is {experiment!r:.80}.\nFor a step, write step=N.")
-
-    position = progress.counts().position(config.offline)
-    later_edits = [(each.name, each.old, each.new) for each in config.changes if each.actor_steps >= position]
-    records = config.code().values() if needs_environment and not experiment else (config.builder, config.networks)
-    files = [record.source for record in records if record and record.source]
-    is_current = not later_edits and all(sources.is_current(file, directory) for file in files)
-    if experiment:
-        experiment = recording.as_trained(experiment, directory, "shapes_weights")
-        recording.warn_of_differences(experiment, directory, needs_environment)
-        if is_current or not _can_load_agent(config, directory):
-            files = []
-
-    code = kept.of_run(directory, files, later_edits)
-    with code.using():
-        if experiment is None:
-            # With the files as they were, what remains to warn of is a value that comes from outside them.
-            experiment = recording.rebuild(directory, needs_environment, warn=is_current)
-        elif files:
-            own = recording.rebuild(directory, needs_environment=False, warn=False)
-            experiment = dataclasses.replace(experiment, builder=own.builder, network_factory=own.network_factory)
-        spaces = recording.spaces_of(config)
-        agent = BoundBuilder(experiment, spaces)
-        if _SAMPLE.parse(sample) and not agent.has_stochastic_policy:
-            raise UsageError(
-                f"{config.builder.label} learns no distribution over these actions, so there is none to sample.\n"
-                f"Leave out {spelled('sample')}. A builder that does learn one declares `stochastic_policy = True`."
-            )
-        yield Trained(experiment, agent, spaces, variables, code)
-
-
-def _can_load_agent(config: RunConfig, directory: RunDirectory) -> bool:
-    """Whether the run has its builder and networks without the help of an experiment."""
-    records = [record for record in (config.builder, config.networks) if record]
-    copies = [sources.copy_root(record.source, directory) for record in records if record.source]
-    return all(record.reference for record in records) and all(copy and copy.is_dir() for copy in copies)
-
-
-def _checkpoint(directory: RunDirectory, best: bool, step: int | None, config: RunConfig) -> Checkpoint:
-    if step is not None and best:
-        raise UsageError(f"{spelled('best')} and {spelled('step')} each choose the weights.\nGive only one.")
-    nearest = None if step is None else directory.checkpoints.nearest(step, config.offline)
-    if step is None or nearest is None:
-        return directory.required_checkpoint(best)
-    earliest = min(counts.position(config.offline) for counts in directory.checkpoints.counts().values())
-    if step < _FAR * earliest:
-        problem = f"the earliest kept checkpoint is at {earliest:,}, well after {step:,}."
-        if earliest - step > _LATE * config.options.checkpoint_every:  # A nearer one was deleted, or never saved.
-            flags = f"{spelled('checkpoint_every')} and {spelled('keep_checkpoints')}"
-            raise UsageError(f"{problem}\nTo keep others, train with {flags}.")
-        _log.warning(problem)
-    return nearest
 
 
 def load_policy(
@@ -140,5 +76,88 @@ def load_policy(
         sample: Samples the actions of a stochastic policy, in place of taking the likeliest.
         seed: Seeds those samples.
     """
-    with using_run(RunDirectory(out), experiment, best, step, sample, "never") as trained:
-        return LoadedPolicy(trained.agent, trained.spaces, trained.variables, trained.code, sample, _SEED.parse(seed))
+    options = _LoadOptions(best=best, step=step, sample=sample, seed=seed)
+    with open_trained(out, experiment, options, load_environments="never") as run:
+        return LoadedPolicy(run.agent, run.spaces, run.variables, run.code, options.sample, options.seed)
+
+
+@contextlib.contextmanager
+def open_trained(
+    out: str | os.PathLike[str],
+    experiment: Experiment | None,
+    options: PolicyOptions,
+    *,
+    load_environments: Literal["always", "if normalising", "never"],
+) -> Iterator[TrainedRun]:
+    """Opens a run for acting. Inside the block, imports give the version of the user's code that trained it.
+
+    Args:
+        out: The run directory.
+        experiment: Supplies the environments, and an agent that the run cannot load by itself.
+        options: Chooses the weights.
+        load_environments: When to import the run's environments and wrappers too.
+    """
+    share_the_gpu()
+    dispatch_synchronously()
+    directory = RunDirectory(out)
+    record = RunRecord.read(directory)
+    if not isinstance(experiment, Experiment | None):
+        raise UsageError(f"experiment must be an Experiment, but it is {experiment!r:.80}.\nFor a step, write step=N.")
+    checkpoint = _choose_checkpoint(directory, record, options)
+    counts = Progress.at(checkpoint).counts()
+    variables = HeldVariables(checkpoint.policy(), counts, checkpoint.progress.get("normalisers", []))
+    needs_environment = load_environments == "always" or (
+        load_environments == "if normalising" and normalises_observations(variables.normalisers)
+    )
+
+    position = counts.position(record.offline)
+    later_edits = [(each.name, each.old, each.new) for each in record.changes if each.actor_steps >= position]
+    parts = record.code().values() if needs_environment and not experiment else (record.builder, record.networks)
+    files = [part.source for part in parts if part and part.source]
+    is_unedited = not later_edits and all(sources.is_current(file, directory) for file in files)
+    if experiment:
+        experiment = recording.as_trained(experiment, directory)
+        recording.warn_of_differences(experiment, directory, needs_environment)
+        if is_unedited or not _has_copy_of_agent(record, files, directory):
+            files = []  # The experiment's own agent acts.
+
+    code = kept.of_run(directory, files, later_edits)
+    with code.using():
+        if experiment is None:
+            # The copy replaces edited files, so what remains to warn of is a value that comes from outside them.
+            experiment = recording.rebuild(directory, needs_environment, warn=is_unedited)
+        elif files:
+            own = recording.rebuild(directory, needs_environment=False, warn=False)
+            experiment = dataclasses.replace(experiment, builder=own.builder, network_factory=own.network_factory)
+        spaces = recording.spaces_of(record)
+        agent = BoundBuilder(experiment, spaces)
+        if options.sample and not agent.has_stochastic_policy:
+            raise UsageError(
+                f"{record.builder.label} learns no distribution over these actions, so there is none to sample.\n"
+                f"Leave out {spelled('sample')}. A builder that does learn one declares `stochastic_policy = True`."
+            )
+        yield TrainedRun(record, experiment, agent, spaces, variables, code)
+
+
+def _has_copy_of_agent(record: RunRecord, files: Sequence[sources.SourceFile], directory: RunDirectory) -> bool:
+    """Whether the run can load its builder and networks, which are in these files, without an experiment."""
+    is_importable = all(part.reference for part in (record.builder, record.networks) if part)
+    copies = [sources.copy_root(file, directory) for file in files]
+    return is_importable and all(copy and copy.is_dir() for copy in copies)
+
+
+def _choose_checkpoint(directory: RunDirectory, record: RunRecord, options: PolicyOptions) -> Checkpoint:
+    step = options.step
+    if step is not None and options.best:
+        raise UsageError(f"{spelled('best')} and {spelled('step')} each choose the weights.\nGive only one.")
+    nearest = None if step is None else directory.checkpoints.nearest(step, record.offline)
+    if step is None or nearest is None:
+        return directory.required_checkpoint(options.best)
+    earliest = min(counts.position(record.offline) for counts in directory.checkpoints.counts().values())
+    if step < _NEAR_SHARE * earliest:
+        problem = f"the earliest kept checkpoint is at {earliest:,}, well after {step:,}."
+        if earliest - step > _MAX_PERIODS_AWAY * record.options.checkpoint_every:  # No nearer one was kept.
+            flags = f"{spelled('checkpoint_every')} and {spelled('keep_checkpoints')}"
+            raise UsageError(f"{problem}\nTo keep others, train with {flags}.")
+        _log.warning(problem)
+    return nearest

@@ -1,4 +1,4 @@
-"""Turns the observations that a user gives a loaded policy into what its agent sees."""
+"""Checks the observations that a user gives a loaded policy, and encodes them as its agent sees them."""
 
 import contextlib
 from collections.abc import Mapping

@@ -1,38 +1,36 @@
-"""Writes episodes of a run's policy as a data set."""
+"""Collects episodes of a run's policy into a data set."""
 
 import contextlib
 import dataclasses
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import jax
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from acmekit import privacy
+from acmekit import privacy, specs
 from acmekit.config.experiment import Experiment
-from acmekit.data import layout, writing
+from acmekit.data import Episode, minari_files
 from acmekit.envs import EnvironmentBatch
 from acmekit.envs.task_values import TaskValues
 from acmekit.errors import UsageError
-from acmekit.inference.evaluation import PlayOptions
-from acmekit.inference.loading import using_run
-from acmekit.inference.recording_batch import RecordingBatch
-from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
+from acmekit.inference.evaluation import PlayOptions, make_evaluator
+from acmekit.inference.loading import open_trained
 from acmekit.settings import setting, spelled
 from acmekit.training import seeds
 from acmekit.training.environments import make_evaluation_environments
-from acmekit.training.evaluator import Evaluator
-from acmekit.training.recording import spaces_of
+from acmekit.types import BatchStep, Nest, row, stack
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RecordingOptions(PlayOptions):
+class RecordOptions(PlayOptions):
     """The keyword arguments of `record`, which are the flags of `acmekit record`."""
 
     episodes: int = setting(10, "Episodes that the policy plays.", minimum=0)
-    seed: int = setting(0, "Seeds the environment, and any random or sampled actions.", minimum=0)
     random_episodes: int = setting(0, "Further episodes, of uniformly random actions.", minimum=0)
 
 
@@ -50,31 +48,29 @@ def record(
     Returns:
         The figures of the "policy" episodes and of the "random" ones, where there are any.
     """
-    chosen, folder, directory = RecordingOptions(**options), Path(out).expanduser().resolve(), RunDirectory(run)
+    chosen = RecordOptions(**options)
+    path = Path(out).expanduser().resolve()
     if not chosen.episodes + chosen.random_episodes:
         raise UsageError(f"there would be no episode in the data set.\nRaise {spelled('episodes')}.")
-    layout.require_minari()
-    writing.require_free(folder)
-    config = RunConfig.read(directory)
-    if spaces_of(config).agents:
-        raise UsageError("this run has several agents, but Minari's format holds the episodes of one.")
+    minari_files.require_minari()
+    minari_files.require_free(path)
     own_seeds = seeds.derive(chosen.seed, seeds.RECORD_COMMAND)
-    max_steps = chosen.eval_max_steps or config.options.eval_max_steps
     figures = {}
-    with (
-        using_run(directory, experiment, chosen.best, chosen.step, chosen.sample, "always") as trained,
-        contextlib.closing(make_evaluation_environments(trained.experiment, own_seeds, trained.spaces)) as batch,
-    ):
+    with open_trained(run, experiment, chosen, load_environments="always") as trained, contextlib.ExitStack() as stack:
+        if trained.spaces.agents:
+            raise UsageError("this run has several agents, but Minari's format holds the episodes of one.")
+        batch = make_evaluation_environments(trained.experiment, own_seeds, trained.spaces)
+        stack.callback(batch.close)
         task_values = TaskValues(batch.originals[0], batch.spaces)
-        description = {"algorithm_name": config.builder.label, **_env_spec(batch)}
-        with writing.writing(folder, task_values.spaces, description) as add:
-            recorder = RecordingBatch(batch, task_values, add, own_seeds[0])
-            evaluator = Evaluator(recorder, trained.agent, own_seeds[0], max_steps)
-            for kind, count in {"policy": chosen.episodes, "random": chosen.random_episodes}.items():
-                if count:
-                    recorder.acts_at_random = kind == "random"
-                    figures[kind] = evaluator.evaluate(trained.variables, count, lambda: None, chosen.sample)
-            recorder.finish()
+        description = {"algorithm_name": trained.record.builder.label, **_env_spec(batch)}
+        add_episode = stack.enter_context(minari_files.episode_writer(path, task_values.spaces, description))
+        collector = _EpisodeCollector(batch, task_values, add_episode, own_seeds[0])
+        evaluator = make_evaluator(trained, collector, own_seeds[0], chosen)
+        for kind, count in {"policy": chosen.episodes, "random": chosen.random_episodes}.items():
+            if count:
+                collector.acts_at_random = kind == "random"
+                figures[kind] = evaluator.evaluate(trained.variables, count, lambda: None, chosen.sample)
+        collector.finish()
     return figures
 
 
@@ -94,3 +90,78 @@ def _env_spec(batch: EnvironmentBatch) -> dict[str, str]:
         return {"env_spec": spec.to_json()} if privacy.is_shareable(values) else {}
     except (TypeError, ValueError):  # It holds a function.
         return {}
+
+
+class _EpisodeCollector(EnvironmentBatch):
+    """Wraps a batch, and hands over each episode that its first environment plays after a `reset`.
+
+    Args:
+        batch: The environments.
+        task_values: Their observations and rewards before any wrapper normalised them, which are what is kept.
+        on_episode: Given each episode when it ends, or when a `reset` or `finish` cuts it off.
+        seed: Seeds the random actions.
+
+    Attributes:
+        acts_at_random: Whether uniformly random, legal actions are taken in place of those that it is given.
+    """
+
+    def __init__(
+        self, batch: EnvironmentBatch, task_values: TaskValues, on_episode: Callable[[Episode], None], seed: int
+    ) -> None:
+        self.spaces, self.size, self.originals, self.seeds = batch.spaces, batch.size, batch.originals, batch.seeds
+        self.acts_at_random = False
+        self._batch = batch
+        self._task_values = task_values
+        self._on_episode = on_episode
+        self._action_spec = batch.spaces.environment_spec().actions
+        self._random = np.random.default_rng(seed)
+        self._latest: Nest = None
+        self._observations: list[Nest] = []
+        self._steps: list[Nest] = []
+
+    def reset(self) -> Nest:
+        self.finish()
+        self._latest = self._batch.reset()
+        self._observations = [self._task_values.first(row(self._latest, 0))]
+        return self._latest
+
+    def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
+        if self.acts_at_random:
+            legal = self._latest.get(specs.MASK) if isinstance(self._latest, Mapping) else None
+            actions = jax.tree.map(lambda spec: self._random_actions(spec, legal), self._action_spec)
+        step, self._latest, first = self._batch.step(actions)
+        observation, reward = self._task_values.step(row(step.observation, 0), step.reward[0])
+        if self._observations:
+            self._observations.append(observation)
+            self._steps.append((row(actions, 0), np.float32(reward), step.discount[0]))
+            if step.last[0]:
+                self.finish()
+        return step, self._latest, first
+
+    def _random_actions(self, spec: specs.Array, legal: np.ndarray | None) -> np.ndarray:
+        if not hasattr(spec, "num_values"):
+            specs.require_finite_bounds(spec)
+            return self._random.uniform(*specs.bounds(spec), (self.size, *spec.shape)).astype(spec.dtype)
+        scores = self._random.random((self.size, np.sum(spec.num_values)))
+        if legal is not None:
+            scores = np.where(legal, scores, -1)
+        choices = [each.argmax(-1) for each in np.split(scores, np.cumsum(spec.num_values)[:-1], axis=-1)]
+        return np.stack(choices, axis=-1).reshape(self.size, *spec.shape).astype(spec.dtype)
+
+    def finish(self) -> None:
+        """Hands over the episode under way, if it has any steps."""
+        if self._steps:
+            self._on_episode(Episode(stack(self._observations), *stack(self._steps)))
+        self._observations, self._steps = [], []
+
+    def final_info(self, index: int) -> Mapping[str, object]:
+        return self._batch.final_info(index)
+
+    def running_info(self, index: int) -> Mapping[str, object]:
+        return self._batch.running_info(index)
+
+    def render(self) -> np.ndarray | None:
+        return self._batch.render()
+
+    def close(self) -> None:
+        self._batch.close()

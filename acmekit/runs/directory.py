@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -163,20 +162,6 @@ class RunDirectory:
             with self.lock(LEARNER_LOCK, patience=stopping.LEARNER_LOCK_SECONDS):
                 pass
 
-    @contextlib.contextmanager
-    def undone_if_refused(self) -> Iterator[None]:
-        """Takes back what a new run wrote when it is refused, so that the corrected command can use the same path."""
-        before = set(os.listdir(self.path)) - {".lock"}
-        try:
-            yield
-        except UsageError:
-            if "config.json" not in before and not self.checkpoints.folder.exists():
-                for name in set(OWN_ENTRIES) - before:
-                    delete(self.path / name)
-                with contextlib.suppress(OSError):
-                    self.path.rmdir()
-            raise
-
 
 def run_that_owns(path: Path) -> RunDirectory | None:
     """The run to whose own files a path belongs, if any."""
@@ -206,14 +191,6 @@ def require_ending(name: str, flag: str, *endings: str) -> None:
     """Refuses an output's name without one of these endings, so that a slip overwrites no other kind of file."""
     if not name.lower().endswith(endings):
         raise UsageError(f"{flag} must name a file that ends in {' or '.join(endings)}, but it is {name!r}.")
-
-
-def delete(path: Path) -> None:
-    """Removes a file or a folder, if it is there."""
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def _try_lock(file: TextIO) -> bool:

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from acmekit.errors import UsageError
-from acmekit.runs.directory import DISCARDED, OWN_ENTRIES, PREVIOUS, RunDirectory, delete
-from acmekit.runs.status import Status
+from acmekit.runs.directory import DISCARDED, OWN_ENTRIES, PREVIOUS, RunDirectory
+from acmekit.runs.status import Progress
 from acmekit.runs.summary import is_finished
 from acmekit.system import files
 
@@ -34,21 +34,6 @@ _OWN_NAMES = {
 }
 
 
-@contextlib.contextmanager
-def replacing_run(directory: RunDirectory) -> Iterator[None]:
-    """A block in which the directory's run has been set aside. It comes back if the block fails before any update."""
-    previous = _set_aside(directory)
-    try:
-        yield
-    except BaseException as error:
-        status = Status.read(directory)
-        if not (status and status.learner_steps):
-            _put_back(previous, directory)
-            if not isinstance(error, UsageError):
-                _log.warning(f"the new run ended before its first update, so the old one stays in {directory}")
-        raise
-
-
 class Claim:
     """A launch's hold on a run directory, with what it needs to leave the directory as it found it.
 
@@ -61,11 +46,11 @@ class Claim:
         self._overwritten = _set_aside(directory) if overwrite and directory.holds_run() else None
         self._entries = set(os.listdir(directory.path)) - {".lock"}
         self._contents = {name: directory.read(name) for name in ("config", "summary", "status")}
-        self.earlier_status = Status.read(directory) or Status()
+        self.earlier_status = Progress.read(directory) or Progress()
 
     def will_undo(self, error: BaseException) -> bool:
         """Whether the launch is taken back if it ends with this error. One that has work to keep never is."""
-        status = Status.read(self._directory) or Status()
+        status = Progress.read(self._directory) or Progress()
         has_learned = status.learner_steps > self.earlier_status.learner_steps
         if self._overwritten:
             return not has_learned
@@ -89,7 +74,7 @@ class Claim:
                     directory.write(name, content)
         else:
             for name in set(OWN_ENTRIES) - self._entries:
-                delete(directory.path / name)
+                _delete(directory.path / name)
             _remove_empty(directory.path)
 
 
@@ -222,9 +207,17 @@ def _move_folder(root: Path, name: str, previous: Path) -> None:
 def _put_back(previous: RunDirectory, directory: RunDirectory) -> None:
     for name, pattern in _OWN_NAMES.items():
         for entry in _entries(directory.path / name, pattern):
-            delete(entry)
+            _delete(entry)
     (previous.path / "config.json").replace(directory.path / "config.json")
     recover(directory)
+
+
+def _delete(path: Path) -> None:
+    """Removes a file or a folder, if it is there."""
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _remove_empty(*folders: Path) -> None:

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from acmekit import settings
-from acmekit.cli.layering import WRAPPER_HELP, environment_argument
 from acmekit.cli.parser import Parser
+from acmekit.cli.request import WRAPPER_HELP
+from acmekit.config.files import environment_argument
 from acmekit.inference.evaluation import EvaluationOptions, evaluate
 from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
+from acmekit.runs.record import RunRecord
 from acmekit.system.devices import stay_off_the_gpu
 from acmekit.system.logs import logging_to
 
@@ -41,7 +42,7 @@ def main(arguments: Sequence[str]) -> int:
     if wants_json:
         print(json.dumps({name: value if math.isfinite(value) else None for name, value in result.items()}))
     else:
-        print(_in_words(result, RunConfig.read(RunDirectory(parsed.directory)).offline))
+        print(_in_words(result, RunRecord.read(RunDirectory(parsed.directory)).offline))
     return 0
 
 

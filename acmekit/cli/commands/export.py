@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Sequence
 
+from acmekit import settings
 from acmekit.cli.parser import Parser
 from acmekit.inference.exporting import export_policy, versions_that_load
-from acmekit.inference.loading import SAMPLE_HELP, STEP_HELP
+from acmekit.inference.loading import PolicyOptions
 from acmekit.runs import RunDirectory
 from acmekit.runs.directory import require_ending, write_output
 from acmekit.system.devices import stay_off_the_gpu
@@ -17,15 +18,15 @@ def main(arguments: Sequence[str]) -> int:
     parser = Parser("export")
     parser.add_argument("directory", metavar="DIR")
     parser.add_argument("--out", metavar="FILE", help="Where to write it. [DIR/policy.jax]")
-    parser.add_argument("--best", action="store_true", help="Use the weights of the best evaluation.")
-    parser.add_argument("--step", metavar="N", help=STEP_HELP)
-    parser.add_argument("--sample", action="store_true", help=f"{SAMPLE_HELP} The function then also takes a seed.")
-    parsed, _ = parser.parse(arguments)
+    parser.add_settings("policy", settings.describe(PolicyOptions))
+    parsed, given = parser.parse(arguments)
     out = parsed.out or str(RunDirectory(parsed.directory).path / "policy.jax")
     require_ending(out, "--out", ".jax", ".bin")
     stay_off_the_gpu()
     with logging_to(logging.StreamHandler()):
-        exported = export_policy(parsed.directory, best=parsed.best, step=parsed.step, sample=parsed.sample)
+        exported = export_policy(parsed.directory, **given)
     print(f"policy: {write_output(out, exported)}")
+    if given.get("sample"):
+        print("The function takes the episode's seed as a fourth argument.")
     print(versions_that_load())
     return 0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acmekit import settings
 from acmekit.cli.parser import Parser
-from acmekit.inference.recording import RecordingOptions, record
+from acmekit.inference.recording import RecordOptions, record
 from acmekit.system.devices import stay_off_the_gpu
 from acmekit.system.logs import logging_to
 
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str]) -> int:
     parser = Parser("record")
     parser.add_argument("directory", metavar="RUN")
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="The data set's new directory.")
-    parser.add_settings("recording", settings.describe(RecordingOptions))
+    parser.add_settings("episodes", settings.describe(RecordOptions))
     parsed, given = parser.parse(arguments)
     stay_off_the_gpu()
     with logging_to(logging.StreamHandler()):
