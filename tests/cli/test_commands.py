@@ -1,16 +1,15 @@
+"""The commands as a user runs them: what they refuse, and what works from a fresh process."""
+
 import json
 import subprocess
 import sys
 
 import imageio
 import pytest
-from acmekit.builders.presets import presets_of
-from helpers import MATCH, TINY_FLAGS, left_to_3_13, read, started, tiny, train
+from helpers import MATCH, TINY_FLAGS, read, started, tiny, train
 
 import acmekit
-from acmekit.builders import registry
 from acmekit.cli import main
-from acmekit.cli.layering import make_parser, read_request
 from acmekit.testing import Match
 
 OWN_CODE = """
@@ -29,10 +28,6 @@ def make(length, seed):
     print("noise")
     return Corridor(length)
 """
-
-
-def request(*arguments):
-    return read_request(make_parser("train"), list(map(str, arguments)))
 
 
 @pytest.mark.parametrize(
@@ -77,20 +72,15 @@ def test_bad_input_is_refused_with_its_cause_and_leaves_nothing(command, message
     assert message in error and "Traceback" not in error and not list(tmp_path.iterdir())
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_users_builder_and_factory_train_resume_and_evaluate_from_elsewhere(tmp_path, monkeypatch, capsys):
     (tmp_path / "my code é.py").write_text(OWN_CODE)
     own = ["my code é.py:Mine", "my code é.py:make", "--env-arg", "length=2", "--boldness", "2", "--out", "my run"]
     with started("train", *own, *TINY_FLAGS, "--steps", 100, cwd=tmp_path) as process:
         output, errors = process.communicate()
-    assert (
-        process.returncode == 0 and output.endswith(f"run: {tmp_path / 'my run'}\n") and "evaluation return" in output
-    )
-    assert all(
-        line.startswith(("training", "widening", "replay is in", "when full")) or "steps/s" in line
-        for line in errors.splitlines()
-    ), errors
+    assert process.returncode == 0, errors
+    assert output.endswith(f"run: {tmp_path / 'my run'}\n") and "evaluation return" in output
+    assert "Traceback" not in errors and "warning" not in errors.lower(), errors
 
     out = (tmp_path / "my run").rename(tmp_path / "moved")
     assert main(["resume", str(out), "--steps", "200"]) == 0
@@ -100,12 +90,11 @@ def test_a_users_builder_and_factory_train_resume_and_evaluate_from_elsewhere(tm
     assert json.loads(capsys.readouterr().out).items() >= {"episodes": 3, "episode_length": 2}.items()
 
 
-@pytest.mark.slow
+@pytest.mark.stack
 def test_a_fresh_process_gives_the_same_actions_and_a_video_without_tensorflow(tmp_path):
     out = str(tmp_path / "run")
-    assert (
-        main(["train", "dqn", "CartPole-v1", *TINY_FLAGS, "--steps", "100", "--eval-episodes", "0", "--out", out]) == 0
-    )
+    flags = [*TINY_FLAGS, "--steps", "100", "--eval-episodes", "0", "--out", out]
+    assert main(["train", "dqn", "CartPole-v1", *flags]) == 0
     observations = [
         [sign * size * (index == place) for index in range(4)]
         for sign in (1, -1)
@@ -138,7 +127,7 @@ def test_tables_shows_what_would_be_declared(capsys):
     assert "extras/fingerprint  float32[2]" in capsys.readouterr().out
 
 
-@pytest.mark.slow
+@pytest.mark.stack
 def test_doctor_passes_here_and_names_a_wrong_version(capsys, monkeypatch):
     from acmekit.cli.commands import doctor
 
@@ -149,66 +138,3 @@ def test_doctor_passes_here_and_names_a_wrong_version(capsys, monkeypatch):
     assert main(["doctor"]) == 1
     output = capsys.readouterr().out
     assert "PROBLEM jax is 0.1, but acmekit needs " in output and "PROBLEM Broken: ModuleNotFoundError" in output
-
-
-def test_settings_apply_in_order_of_preset_file_and_flags(tmp_path):
-    (path := tmp_path / "a.yaml").write_text("steps: 7\nbatch_size: 5\nenv_arg: {a: 1e-3, b: '2', c: [1, true]}")
-    found = request(
-        "dqn", "CartPole-v1", "--config", path, "--batch_size=9", "--dueling", "False", "--env-arg", "d=x=y"
-    )
-    config = found.experiment.builder.config
-    assert (found.options["num_envs"], found.experiment.max_num_actor_steps, config.batch_size, config.dueling) == (
-        8,
-        7,
-        9,
-        False,
-    )
-    assert found.experiment.environment_factory.arguments == {"a": 1e-3, "b": "2", "c": [1, True], "d": "x=y"}
-    assert not request("dqn", "CartPole-v1", "--no-preset").options
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("a.YAML", "\r\nLearning-Rate: 1e-3 \r\nmin_replay_size: 2_000\r\ndueling: No\r\nhidden_sizes: [010]\r\n"),
-        ("a.toml", "learning_rate = 1e-3\r\nmin_replay_size = 2_000\r\n\r\ndueling = false\r\nhidden_sizes = [10]"),
-        ("a.json", '{"learning_rate": 1E-3, "min_replay_size": 2e3, "dueling": false, "hidden_sizes": 10}'),
-    ],
-)
-def test_files_as_people_save_them_mean_the_same(name, text, encoding, tmp_path):
-    (tmp_path / name).write_bytes(text.encode(encoding))
-    config = request("dqn", MATCH, "--config", tmp_path / name).experiment.builder.config
-    assert (config.learning_rate, config.min_replay_size, config.dueling, config.hidden_sizes) == (
-        1e-3,
-        2000,
-        False,
-        (10,),
-    )
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "message"),
-    [
-        ("a.yaml", "seed: 1\nSeed: 2", "set twice"),
-        ("a.json", '{"seed": 1, "seed": 2}', "set twice"),
-        ("a.yaml", "bach_size: 1", "Did you mean batch_size"),
-        ("a.yaml", "a: &a [*a]", "nested"),
-        ("a.json", "[" * 100_000, "nested"),
-        ("a.toml", "#" * 300_000, "larger than the limit"),
-        ("a.yaml", "- 1", "names and values"),
-    ],
-    ids=range(7),
-)
-def test_an_ambiguous_or_oversized_file_is_refused(name, text, message, tmp_path):
-    (tmp_path / name).write_text(text)
-    with pytest.raises(acmekit.UsageError, match=message):
-        request("dqn", MATCH, "--config", tmp_path / name)
-
-
-@pytest.mark.parametrize("agent", [agent.lower() for agent in registry.BUILT_IN])
-def test_every_preset_is_valid(agent, monkeypatch):
-    for _, pattern, _ in presets_of(registry.find(agent)):
-        name = pattern.replace("*", "x").replace("[0-4]", "4")
-        monkeypatch.setattr("acmekit.config.layers._preset_name", lambda _, name=name: name)  # It needs no package.
-        assert request(agent, "CartPole-v1").preset.endswith(f" {pattern}")

@@ -6,12 +6,12 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import MATCH, TINY_FLAGS, left_to_3_13, read, rows, started
+from helpers import MATCH, TINY_FLAGS, read, rows, started
 
 import acmekit
 from acmekit import UsageError
 from acmekit.cli import main
-from acmekit.config_files.calls import resolve_call
+from acmekit.config.files import import_call
 from acmekit.reports import find_runs, group_runs
 
 PARTS = """
@@ -66,7 +66,6 @@ def evaluation(capsys, *flags):
     return json.loads(capsys.readouterr().out)
 
 
-@left_to_3_13
 def test_wrappers_and_networks_are_saved_with_the_run_and_eval_can_change_the_task(capsys):
     own = [*WRAPPERS, "--network", "parts.py:networks(width=7)", "--log-info", "cost", "stats/success", "typo"]
     assert main(["train", "dqn", "parts.py:Task", *QUICK, *own, "--num-envs=2", "--out=run"]) == 0
@@ -90,7 +89,6 @@ def test_wrappers_and_networks_are_saved_with_the_run_and_eval_can_change_the_ta
     assert acmekit.load_policy(acmekit.run(tuned, "tuned")).params["q"]["mine/~/linear_0"]["w"].shape == (4, 7)
 
 
-@left_to_3_13
 def test_other_wrappers_are_another_setting_for_resuming_and_reports(capsys):
     for name, wrappers in [("a", WRAPPERS[:2]), ("b", [])]:
         assert main(["train", "dqn", "parts.py:Task", *QUICK, *wrappers, "--save-replay", "--out", name]) == 0
@@ -101,7 +99,7 @@ def test_other_wrappers_are_another_setting_for_resuming_and_reports(capsys):
     assert "--wrapper changes from" in warnings and "replay starts empty" in warnings
 
 
-@left_to_3_13
+@pytest.mark.long
 def test_a_teams_info_is_added_up_over_every_step_and_an_infinite_argument_is_saved(capsys):
     flags = [*QUICK, "--steps=60", "--log-info", "cost", "--out=run"]
     assert main(["train", "maddpg", "parts.py:Team", *flags]) == 0
@@ -115,12 +113,12 @@ def test_a_teams_info_is_added_up_over_every_step_and_an_infinite_argument_is_sa
 
 
 def test_a_calls_arguments_are_literals_or_bare_words():
-    call = resolve_call(" parts.py:Affine (times=1e-3, plus=(1, 'a,b:c'), on=true, mode=rgb, x=None,) ", "wrapper")
+    call = import_call(" parts.py:Affine (times=1e-3, plus=(1, 'a,b:c'), on=true, mode=rgb, x=None,) ", "wrapper")
     assert call.keywords == {"times": 0.001, "plus": (1, "a,b:c"), "on": True, "mode": "rgb", "x": None}
-    assert not isinstance(resolve_call("parts.py:Affine()", "wrapper"), functools.partial)
+    assert not isinstance(import_call("parts.py:Affine()", "wrapper"), functools.partial)
     for arguments in ("(2)", "(a=1", "(a=1, a=2)", "(a=print(1))", "(**{})", "(a=1)(b=2)", "(a=" + "[" * 999):
         with pytest.raises(UsageError, match="cannot read the arguments"):
-            resolve_call(f"parts.py:Affine{arguments}", "wrapper")
+            import_call(f"parts.py:Affine{arguments}", "wrapper")
 
 
 @pytest.mark.parametrize(
@@ -140,7 +138,7 @@ def test_a_wrong_wrapper_or_network_is_refused(flags, message, capsys):
     assert message in capsys.readouterr().err and not Path("run").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_weights_and_biases_gets_the_settings_and_the_metrics_offline(tmp_path):
     folders = {f"WANDB_{name}_DIR": str(tmp_path / name) for name in ("CACHE", "CONFIG", "DATA")}
     environment = os.environ | folders | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}

@@ -6,7 +6,7 @@ import jax
 import jax.export
 import numpy as np
 import pytest
-from helpers import ENGINES, MATCH, collect, left_to_3_13, parameters_of, read, rows, spec_of, train
+from helpers import MATCH, collect, needs_reverb, parameters_of, read, rows, spec_of, train
 from tiny_tasks import CASES, share_of_the_gap
 
 import acmekit
@@ -14,7 +14,7 @@ from acmekit import UsageError, builders, replay
 from acmekit.builders import BCBuilder, BCConfig, CQLBuilder, CQLConfig, DQNBuilder, DQNConfig, SACBuilder
 from acmekit.builders.cql.loss import sample_actions
 from acmekit.cli import main
-from acmekit.data import Episode, writing
+from acmekit.data import Episode, minari_files
 from acmekit.envs import adapt
 from acmekit.learners import Batch
 from acmekit.losses import cql
@@ -32,7 +32,7 @@ def scripted(path, task, expert, other=0, other_policy=None):
     environment = adapt(task, seed=0)
     task.action_space.seed(0)
     policies = [EXPERTS[type(task)]] * expert + [other_policy or (lambda _: task.action_space.sample())] * other
-    with writing.writing(path, environment.spaces, {}) as add:
+    with minari_files.episode_writer(path, environment.spaces, {}) as add:
         for policy in policies:
             steps, actions = [environment.reset()], []
             while not steps[-1].last():
@@ -43,17 +43,13 @@ def scripted(path, task, expert, other=0, other_policy=None):
     return str(path)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["memory", pytest.param("reverb", marks=[needs_reverb, pytest.mark.long])])
 def test_bc_trains_resumes_evaluates_and_exports_without_a_step_of_its_own(engine, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     scripted(tmp_path / "set", Match(), 20)
     flags = ["--hidden-sizes", "32", "--batch-size", "32", "--learning-rate", "5e-3", "--replay", engine]
-    assert (
-        main(
-            ["train", "bc", MATCH, "--dataset", "set", "--updates", "55", "--eval-every", "20", "--out", "run", *flags]
-        )
-        == 0
-    )
+    flags += ["--dataset", "set", "--updates", "55", "--eval-every", "20", "--out", "run"]
+    assert main(["train", "bc", MATCH, *flags]) == 0
     summary = read("run", "summary")
     assert (summary["actor_steps"], summary["learner_steps"], summary["eval_return"]) == (0, 55, Match.best)
 
@@ -87,7 +83,9 @@ def test_a_request_that_cannot_work_is_refused_and_leaves_nothing(arguments, mes
     assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("task", [Match, pytest.param(Reach, marks=[left_to_3_13, pytest.mark.slow])])
+@pytest.mark.parametrize(
+    "task", [pytest.param(Match, marks=pytest.mark.stack), pytest.param(Reach, marks=pytest.mark.long)]
+)
 def test_cql_finds_the_best_actions_where_bc_copies_the_commonest(task, tmp_path):
     poor = {Match: lambda symbol: (symbol + 1) % 4, Reach: None}[task]
     data = scripted(tmp_path / "set", task(), 30, 60, poor)
@@ -102,8 +100,7 @@ def test_cql_finds_the_best_actions_where_bc_copies_the_commonest(task, tmp_path
     assert shares["bc"] < 0.6 < 0.8 < shares["cql"]
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("agent", "task"), [("BC", Reach), ("CQL", Match), ("CQL", Reach), ("PPO", Reach)])
 def test_the_agent_passes_the_check(agent, task, tmp_path):
     data = {} if agent == "PPO" else {"dataset": scripted(tmp_path / "set", task(), 5)}
@@ -157,7 +154,6 @@ def test_the_sampled_penalty_estimates_the_integral_over_all_actions():
     assert penalty == pytest.approx(np.log(2 * np.sinh(1) * np.sinh(2)) - 0.5, abs=0.05)
 
 
-@left_to_3_13
 def test_continuous_cqls_loss_is_sacs_and_each_critics_integral_less_its_recorded_value():
     config = CQLConfig(**SMALL, conservative_weight=3, num_action_samples=100)
     networks, parameters, batch, losses = loss_of(CQLBuilder(config), Reach)
@@ -216,8 +212,8 @@ def test_a_subclass_that_would_ignore_the_demonstrations_is_told(tmp_path, capsy
     assert "nothing has read table 'demonstrations'" in capsys.readouterr().err
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["dqn", pytest.param("r2d2", marks=left_to_3_13)])
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["dqn", "r2d2"])
 def test_with_demonstrations_an_agent_solves_a_corridor_that_it_would_never_find_the_end_of(name, tmp_path):
     """Random actions get through once in 16,384 episodes, and the run has 285."""
     agent, config, _, _ = CASES[name]

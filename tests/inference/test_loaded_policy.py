@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import FIXTURES, Sampled, left_to_3_13, parameters_of, tiny, train
+from helpers import FIXTURES, Sampled, parameters_of, tiny, train
 
 import acmekit
 from acmekit import UsageError, builders
@@ -40,7 +40,6 @@ def assert_close(first, second):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), first, second)
 
 
-@left_to_3_13
 @pytest.mark.parametrize(
     ("builder", "factory", "names"),
     [
@@ -143,8 +142,7 @@ class Wage(Corridor):
         return 100.0
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("agent", "steps", "settings"),
     [
@@ -168,7 +166,6 @@ class Masked(Match):
         return np.arange(4) >= 2
 
 
-@left_to_3_13
 def test_each_row_of_a_batch_obeys_its_mask(tmp_path):
     train(tiny(Masked, steps=60), tmp_path, replay="memory")
     policy, masks = acmekit.load_policy(tmp_path), np.eye(4, dtype=bool)[::-1]

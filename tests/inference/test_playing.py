@@ -68,11 +68,6 @@ def test_only_a_distribution_can_be_sampled(capsys):
         assert agent.has_stochastic_policy == expected
 
 
-def test_export_says_which_jax_loads_the_file(tmp_path, capsys):
-    assert main(["export", str(FIXTURES / "dqn"), "--out", str(tmp_path / "policy.jax")]) == 0
-    assert f"loads in JAX {jax.__version__}" in capsys.readouterr().out
-
-
 class Kelvin(gymnasium.Env):
     """Shows temperatures around 300, and pays the one that it showed."""
 

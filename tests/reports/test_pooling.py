@@ -11,18 +11,19 @@ from helpers import read, tiny
 from acmekit import UsageError
 from acmekit.builders import DQNBuilder, SecondTableBuilder
 from acmekit.cli import main
+from acmekit.config import recording
 from acmekit.launch.runner import prepare
 from acmekit.reports import find_runs, group_runs
-from acmekit.runs.config import Change
+from acmekit.runs.record import Change
 from acmekit.testing import Corridor, Match
-from acmekit.training import recording
 
 
 def record(out, experiment, seed=0, changes=(), **options):
     """Writes the config that training would."""
     context = prepare(dataclasses.replace(experiment, seed=seed), out, False, {"replay": "memory"} | options)
     out.mkdir()
-    context.directory.write("config", dataclasses.replace(recording.describe(context), changes=changes).to_json())
+    described = recording.describe(context.experiment, context.options, context.spaces, context.directory)
+    context.directory.write("config", dataclasses.replace(described, changes=changes).to_json())
 
 
 def groups_in(folder, *group_by):
@@ -59,15 +60,27 @@ def test_seeds_pool_and_other_code_does_not(make, tmp_path):
     assert sorted(groups_in(tmp_path).values()) == [["a0", "a1"], ["b0", "b2"]]
 
 
-def test_a_seed_from_before_fingerprints_pools_if_its_file_is_the_same(tmp_path):
-    for seed, file_hash in enumerate([None, {}, {"sha256": "edited"}]):
+def rewrite_builder(run, **entries):
+    config = read(run, "config")
+    config["builder"] |= entries
+    (run / "config.json").write_text(json.dumps(config))
+
+
+@pytest.mark.parametrize("older", [None, "3.11:46af4840b4f3a604", "syntax-3.9:46af4840b4f3a604"])
+def test_a_seed_of_another_version_pools_if_its_file_is_the_same(older, tmp_path):
+    for seed in range(3):
         record(tmp_path / str(seed), with_loss(2), seed)
-        if file_hash is not None:
-            config = read(tmp_path / str(seed), "config")
-            del config["builder"]["fingerprint"]
-            config["builder"]["source"] |= file_hash
-            (tmp_path / str(seed) / "config.json").write_text(json.dumps(config))
+    rewrite_builder(tmp_path / "1", fingerprint=older)
+    edited = read(tmp_path / "2", "config")["builder"]["source"] | {"sha256": "edited"}
+    rewrite_builder(tmp_path / "2", fingerprint=older and older.replace("46", "00"), source=edited)
     assert sorted(groups_in(tmp_path).values()) == [["0", "1"], ["2"]]
+
+
+def test_a_seed_of_another_version_that_fits_two_experiments_joins_neither(tmp_path):
+    for seed, scale in enumerate([2, 3, 2]):
+        record(tmp_path / str(seed), with_loss(scale), seed)
+    rewrite_builder(tmp_path / "2", fingerprint="3.11:46af4840b4f3a604")
+    assert sorted(groups_in(tmp_path).values()) == [["0"], ["1"], ["2"]]
 
 
 def test_environments_built_by_lambdas_have_their_own_sections(tmp_path):

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import FIXTURES, left_to_3_13, read
+from helpers import FIXTURES, read
 from playwright.sync_api import sync_playwright
 
 import acmekit
@@ -46,7 +46,6 @@ def test_the_interquartile_mean_ignores_outliers_and_its_interval_covers_the_tru
     assert 0.88 < np.mean((low < 0) & (high > 0)) < 0.99
 
 
-@left_to_3_13
 def test_seeds_are_grouped_and_a_half_written_row_is_left_out(runs, tmp_path):
     files = ["--out", str(tmp_path / "r.html"), "--csv", str(tmp_path / "r.csv"), "--plots", str(tmp_path / "plots")]
     assert main(["report", str(runs), str(runs / "a"), *files]) == 0
@@ -106,8 +105,7 @@ def test_every_logged_column_has_a_curve(tmp_path):
     assert list(group.runs[0].curves["mine: novelty", "environment steps"].y) == [5, 7]
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on the PATH")
 @pytest.mark.parametrize("count", [1, 50])
 def test_the_page_fits_a_narrow_and_a_wide_window(count, tmp_path):

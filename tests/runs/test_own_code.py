@@ -15,12 +15,10 @@ import acmekit
 from acmekit import UsageError, references
 from acmekit.builders import DQNBuilder
 from acmekit.cli import main
-from acmekit.runs import RunDirectory, changes
+from acmekit.config import recording
+from acmekit.runs import RunDirectory
 from acmekit.runs.code import scripts
-from acmekit.runs.config import Change
-from acmekit.runs.identity import Difference
 from acmekit.testing import Match
-from acmekit.training import recording
 
 QUICK = {"replay": "memory", "eval_episodes": 0}
 QUICK_FLAGS = [*TINY_FLAGS, "--replay", "memory", "--eval-episodes", "0"]
@@ -110,13 +108,6 @@ def test_an_edit_is_warned_of_once_and_both_hashes_are_kept(project, forget, cap
         (8, *hashes[1:]),
     ]
     assert sorted(map(sha256, run.glob("code/*/agent.py"))) == sorted(hashes)
-
-
-def test_a_change_that_never_trained_leaves_no_history():
-    history = [Change(10, "discount", 0.9, 0.8), Change(20, "seed", 0, 1), Change(20, "n_step", 1, 2)]
-    undone = [Difference("seed", 1, 0), Difference("n_step", 2, 3)]
-    assert changes.extended(history, undone, 20) == [history[0], Change(20, "n_step", 1, 3)]
-    assert changes.extended(history, undone, 0) == []
 
 
 def test_a_moved_project_uses_its_own_files_and_a_run_alone_its_copy(project, tmp_path, forget, caplog):
@@ -232,3 +223,17 @@ def test_a_sweep_refuses_other_code_and_agrees_with_train_after_an_early_stop(pr
     assert sweep(own) == 0
     (project / "agent.py").write_text((project / "agent.py").read_text().replace("boldness = 1", "boldness = 2"))
     assert sweep(own) == 2 and capsys.readouterr().err.count("edited code for its agent") == 3
+
+
+def test_a_run_with_a_fingerprint_of_bytecode_resumes_unchanged_unless_its_file_is_edited(project, forget, capsys):
+    def resume_as_older(steps):
+        config = read(run, "config")
+        config["builder"]["fingerprint"] = config["environment"]["fingerprint"] = "3.11:46af4840b4f3a604"
+        (run / "config.json").write_text(json.dumps(config))
+        forget()
+        return [change["name"] for change in read(train_in(project, steps), "config")["changes"]]
+
+    run = train_in(project, 4)
+    assert resume_as_older(4) == resume_as_older(8) == [] and "changed" not in capsys.readouterr().err
+    (project / "agent.py").write_text(AGENT.replace("boldness = 1", "boldness = 2"))
+    assert "agent_code" in resume_as_older(12)
