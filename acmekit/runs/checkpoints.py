@@ -40,7 +40,7 @@ class Checkpoint(NamedTuple):
 
     def policy(self) -> Nest:
         """The saved variables of the policy, which are all that acting needs."""
-        return packing.unpack_with_structure(self.contents[_POLICY])[0]
+        return packing.unpack_with_structure(self.contents[_POLICY]).pytree
 
     def learner_state(self, template: Nest) -> Nest:
         """The learner's saved state, in the structure of `template`, which is a new learner's `save()`."""
@@ -91,7 +91,7 @@ class Checkpoints:
         """
         contents = {_POLICY: packing.pack_with_structure(policy)}
         if learner_state is not None:
-            contents[_LEARNER] = packing.pack(learner_state)
+            contents[_LEARNER] = packing.serialise(learner_state)
         index: dict[str, object] = {
             "format_version": FORMAT_VERSION,
             "progress": progress,

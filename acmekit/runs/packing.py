@@ -1,4 +1,4 @@
-"""Nests of arrays as safetensors bytes. Nothing here pickles."""
+"""Serialises pytrees of arrays as safetensors, for checkpoints and for weights that are sent. Nothing is pickled."""
 
 import itertools
 import json
@@ -18,33 +18,36 @@ from acmekit.types import BATCH_STATISTICS, OBSERVATION_STATISTICS, REWARD_STATI
 _STRUCTURE = "__structure__"
 
 
-class Unpacked(NamedTuple):
-    """A nest of NumPy arrays, and the JSON note that was packed with it."""
+class Deserialised(NamedTuple):
+    """A pytree of NumPy arrays, and the JSON note that was stored with it."""
 
-    nest: Nest
+    pytree: Nest
     note: Any
 
 
-def pack(nest: Nest) -> bytes:
-    """The leaves of a nest, named by their paths, as safetensors bytes that `unpack_into` reads."""
-    arrays = {name: as_array(name, leaf) for name, leaf in trees.named_leaves(nest).items()}
+def serialise(pytree: Nest) -> bytes:
+    """The leaves of a pytree, named by their paths, as safetensors bytes that `unpack_into` reads."""
+    arrays = {name: as_array(name, leaf) for name, leaf in trees.named_leaves(pytree).items()}
     return safetensors.numpy.save(arrays)
 
 
+pack = serialise
+
+
 def unpack_into(template: Nest, content: bytes) -> Nest:
-    """A nest with the structure and types of `template`, and the values that `pack` put in `content`.
+    """A pytree with the structure and types of `template`, and the values that `serialise` put in `content`.
 
     Top-level parts of `content` that the template lacks are ignored. Other differences in paths or shapes are refused.
     """
     saved = safetensors.numpy.load(content)
     wanted = trees.named_leaves(template)
-    saved |= _in_place_of_missing_state(saved, wanted)
+    saved |= _neutral_state(saved, wanted)
     roots = {name.split("/")[0] for name in wanted}
     found = {name: leaf.shape for name, leaf in saved.items() if name.split("/")[0] in roots}
     needed = {name: as_array(name, leaf).shape for name, leaf in wanted.items()}
     for name in itertools.chain(needed, found):
         is_normaliser = name in found and name in needed and _is_normaliser(name)
-        if found.get(name) != needed.get(name) and not is_normaliser:  # A normaliser keeps the form that it has.
+        if found.get(name) != needed.get(name) and not is_normaliser:  # A normaliser keeps its saved shape.
             raise UsageError(
                 f"{name} is {found.get(name, 'absent')} in the checkpoint but {needed.get(name, 'absent')} in the "
                 "learner.\nUse the networks and optimiser settings that the checkpoint was trained with."
@@ -57,8 +60,8 @@ def _is_normaliser(name: str) -> bool:
     return OBSERVATION_STATISTICS in name or name.endswith(REWARD_STATISTICS)
 
 
-def _in_place_of_missing_state(saved: Mapping[str, np.ndarray], wanted: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Arrays with which weights go on as they were trained, where a learner has state that theirs did not have."""
+def _neutral_state(saved: Mapping[str, np.ndarray], wanted: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Stand-ins for normalisers' and layers' state that the saved learner lacked, which leave its outputs unchanged."""
     arrays: dict[str, np.ndarray] = {}
     for name, leaf in wanted.items():
         if name not in saved and name.endswith(REWARD_STATISTICS):
@@ -70,15 +73,15 @@ def _in_place_of_missing_state(saved: Mapping[str, np.ndarray], wanted: Mapping[
     return arrays
 
 
-def pack_with_structure(nest: Nest, note: object = None) -> bytes:
-    """A nest as safetensors bytes that also hold its structure, so that `unpack_with_structure` needs no template.
+def pack_with_structure(pytree: Nest, note: object = None) -> bytes:
+    """A pytree as safetensors bytes that also hold its structure, so that `unpack_with_structure` needs no template.
 
     Args:
-        nest: Arrays in dictionaries, tuples, lists and named tuples.
+        pytree: Arrays in dictionaries, tuples, lists and named tuples.
         note: A value that JSON can hold, to be stored beside them.
     """
     arrays: dict[str, np.ndarray] = {}
-    paths = iter(trees.named_leaves(nest))
+    paths = iter(trees.named_leaves(pytree))
 
     def store(leaf: object) -> str:
         name = next(paths, "")
@@ -87,22 +90,22 @@ def pack_with_structure(nest: Nest, note: object = None) -> bytes:
         arrays[name] = as_array(name, leaf)
         return name
 
-    description = json.dumps({"structure": trees.to_json(nest, store), "note": note})
+    description = json.dumps({"structure": trees.to_json(pytree, store), "note": note})
     arrays[_STRUCTURE] = np.frombuffer(description.encode(), np.uint8)
     return safetensors.numpy.save(arrays)
 
 
-def unpack_with_structure(content: bytes) -> Unpacked:
-    """The nest and the note that `pack_with_structure` was given."""
+def unpack_with_structure(content: bytes) -> Deserialised:
+    """The pytree and the note that `pack_with_structure` was given."""
     arrays = safetensors.numpy.load(content)
     description = json.loads(arrays[_STRUCTURE].tobytes())
-    nest = trees.from_json(description["structure"], lambda name: arrays[name])
-    return Unpacked(nest, description["note"])
+    pytree = trees.from_json(description["structure"], lambda name: arrays[name])
+    return Deserialised(pytree, description["note"])
 
 
-def first_not_finite(nest: Nest) -> str | None:
+def first_not_finite(pytree: Nest) -> str | None:
     """The path of the first leaf that holds a NaN, or None. An infinity does not count."""
-    for name, leaf in trees.named_leaves(nest).items():
+    for name, leaf in trees.named_leaves(pytree).items():
         if np.isnan(as_array(name, leaf)).any():
             return name
     return None
