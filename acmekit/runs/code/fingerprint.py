@@ -172,7 +172,7 @@ class _Hasher:
         if not references.is_users(function):
             return [function.__name__, *self._named(captured)]  # A library's closure holds what the user gave it.
         nodes = _definitions_of(function)
-        names = _variables_read(nodes) if nodes else [*code.co_names, *code.co_freevars]
+        names = [name for node in nodes for name in _variables_read(node)] if nodes else [*code.co_names, *captured]
         scope = function.__globals__ | captured
         values = {name: _value_of(name, scope) for name in names if not name.startswith("__")}
         values["defaults="] = function.__defaults__, function.__kwdefaults__
@@ -231,20 +231,20 @@ def _definitions_of(function: types.FunctionType) -> list[ast.AST]:
     return found
 
 
-def _variables_read(definitions: Sequence[ast.AST]) -> list[str]:
-    """The variables that functions read but never bind, each with its attributes, as in "args.size"."""
-
-    def dotted_names(node: ast.AST) -> Iterator[str]:
-        if isinstance(node, ast.Name | ast.Attribute) and all(map(str.isidentifier, ast.unparse(node).split("."))):
-            yield ast.unparse(node)
-        else:
-            for child in ast.iter_child_nodes(node):
-                yield from dotted_names(child)
-
-    nodes = [node for definition in definitions for node in ast.walk(definition)]
+def _variables_read(definition: ast.AST) -> list[str]:
+    """The variables that a function reads but never binds, each with its attributes, as in "args.size"."""
+    nodes = list(ast.walk(definition))
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
     bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    return [name for each in definitions for name in dotted_names(each) if name.partition(".")[0] not in bound]
+    return [name for name in _dotted_names(definition) if name.partition(".")[0] not in bound]
+
+
+def _dotted_names(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Name | ast.Attribute) and all(map(str.isidentifier, ast.unparse(node).split("."))):
+        yield ast.unparse(node)
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _dotted_names(child)
 
 
 def _value_of(dotted_name: str, scope: Mapping[str, object]) -> object:
