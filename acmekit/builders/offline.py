@@ -9,7 +9,7 @@ from acmekit import data, protocols, replay
 from acmekit.adders import BatchAdder, NStepAdder
 from acmekit.builders.base import Builder, NetworksT, PolicyT
 from acmekit.builders.config import MAX_TABLE_SIZE, NormalisingConfig
-from acmekit.data.layout import locate
+from acmekit.data.minari_files import locate
 from acmekit.errors import UsageError
 from acmekit.settings import setting
 from acmekit.specs import EnvironmentSpec

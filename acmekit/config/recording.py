@@ -12,10 +12,11 @@ from typing import Any
 from acmekit import acme_compat, protocols, settings, specs
 from acmekit._version import VERSION
 from acmekit.builders import registry
+from acmekit.config import code_records
 from acmekit.config.experiment import Experiment
 from acmekit.config.layers import DEFAULT_STEPS, Factory
 from acmekit.config.resolve import environment_as_trained, load_saved, saved_network_factory, settings_as_trained
-from acmekit.data import layout
+from acmekit.data import minari_files
 from acmekit.envs import Spaces
 from acmekit.envs.team_spaces import spaces_from_json
 from acmekit.errors import UsageError
@@ -23,7 +24,6 @@ from acmekit.runs import RunDirectory
 from acmekit.runs.options import RunOptions
 from acmekit.runs.record import Aspect, Difference, RunRecord
 from acmekit.system.libraries import installed_version
-from acmekit.training.recording import code_records
 
 __all__ = [
     "as_trained",
@@ -162,12 +162,12 @@ def _dataset_hash(builder: protocols.Builder) -> str | None:
     dataset = getattr(acme_compat.config_of(builder), "dataset", None)
     if not (dataset and isinstance(dataset, str)):
         return None
-    folders = [Path(dataset, layout.FOLDER), Path(dataset)]
-    folder = next((each for each in folders if (each / layout.METADATA).is_file()), None)
+    folders = [Path(dataset, minari_files.FOLDER), Path(dataset)]
+    folder = next((each for each in folders if (each / minari_files.METADATA).is_file()), None)
     if folder is None:
         return None
     # HDF5 is one file. Minari's other formats have a numbered folder for each episode.
-    paths = [folder / layout.METADATA, folder / layout.EPISODES, *sorted(folder.glob("[0-9]*/*"))]
+    paths = [folder / minari_files.METADATA, folder / minari_files.EPISODES, *sorted(folder.glob("[0-9]*/*"))]
     digest = hashlib.sha256()
     try:
         for path in filter(Path.is_file, paths):

@@ -243,7 +243,7 @@ def _saved_code(
 
 def load_saved(directory: RunDirectory, role: str) -> Any:
     """Imports what a run has recorded for an argument of `Experiment`, such as "wrappers". None if it had none."""
-    from acmekit.training.recording import code_records
+    from acmekit.config import code_records
 
     run = RunRecord.read(directory)
     if role == "wrappers":
@@ -259,7 +259,7 @@ def load_saved(directory: RunDirectory, role: str) -> Any:
 
 def saved_network_factory(directory: RunDirectory, builder_class: type) -> Factory | None:
     """The run's own network factory, if it is a run of this agent and has one that can be imported."""
-    from acmekit.training.recording import code_records
+    from acmekit.config import code_records
 
     record = _networks_for(builder_class, directory)
     return code_records.load(record, "network_factory", directory) if record and record.reference else None

@@ -6,10 +6,11 @@ import logging
 from acmekit import specs
 from acmekit.envs.team_spaces import spaces_from_json
 from acmekit.errors import UsageError
-from acmekit.runs import RunDirectory, files
+from acmekit.runs import RunDirectory
 from acmekit.runs.record import Aspect, Change, Difference, RunRecord
 from acmekit.runs.summary import RunResult
 from acmekit.settings import spelled
+from acmekit.system import files
 from acmekit.types import Counts
 
 _log = logging.getLogger(__name__)

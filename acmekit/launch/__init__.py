@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from acmekit.config.experiment import Experiment
+    from acmekit.inference.collecting import record
     from acmekit.inference.evaluation import evaluate
     from acmekit.inference.exporting import export_policy
     from acmekit.inference.loaded_policy import LoadedPolicy
     from acmekit.inference.loading import load_policy
-    from acmekit.inference.recording import record
     from acmekit.launch.launchpad import make_launchpad_program
     from acmekit.launch.runner import run
     from acmekit.runs.options import RunOptions
@@ -41,7 +41,7 @@ _HOMES = {
     "load_policy": "acmekit.inference.loading",
     "load_result": "acmekit.runs.summary",
     "make_launchpad_program": "acmekit.launch.launchpad",
-    "record": "acmekit.inference.recording",
+    "record": "acmekit.inference.collecting",
     "run": "acmekit.launch.runner",
 }
 

@@ -16,7 +16,7 @@ import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from acmekit.config import recording
+from acmekit.config import code_records, recording
 from acmekit.config.experiment import Experiment
 from acmekit.errors import AcmekitError, Interrupted, UsageError
 from acmekit.launch import pickling, placement, processes
@@ -29,7 +29,6 @@ from acmekit.runs.record import RunRecord
 from acmekit.system.processes import ProcessIdentity
 from acmekit.system.stopping import Stop
 from acmekit.training.context import RunContext
-from acmekit.training.recording import code_records
 
 if TYPE_CHECKING:
     from launchpad import Program

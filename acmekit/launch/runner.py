@@ -14,13 +14,13 @@ from pathlib import Path
 
 from acmekit import acme_compat, privacy, replay
 from acmekit.builders import registry
-from acmekit.config import recording, resuming
+from acmekit.config import code_records, recording, resuming
 from acmekit.config.experiment import Experiment, as_callbacks
 from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_line, user_place
 from acmekit.launch.progress_bar import showing_progress
 from acmekit.replay.memory.client import TableNeedsReverb, require_memory_can_run
 from acmekit.replay.tables import spec_of
-from acmekit.runs import RunDirectory, overwriting
+from acmekit.runs import RunDirectory, rollback
 from acmekit.runs.code import scripts, sources
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.options import RunOptions
@@ -35,7 +35,6 @@ from acmekit.training import snapshot_notes
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.callbacks import Callback
 from acmekit.training.context import RunContext, make_context
-from acmekit.training.recording import code_records
 
 _log = logging.getLogger(__name__)
 
@@ -156,7 +155,7 @@ def execute(
     directory, options = context.directory, context.options
     stop = Stop() if stop is None else stop
     with (
-        overwriting.claim(directory, resume=resume, overwrite=overwrite) as claim,
+        rollback.claim(directory, resume=resume, overwrite=overwrite) as claim,
         stop.on_signals(),
         showing_progress(directory, record.steps, options.progress, record.offline),
     ):
@@ -184,7 +183,7 @@ def execute(
         stop.is_protected = True
         result = _end(context, claim.earlier_status)
         if result.status == "finished":
-            overwriting.discard_previous_runs(directory)
+            rollback.discard_previous_runs(directory)
         elif loss := unsaved_work(directory, result, record.offline):
             _log.warning(loss)
 
@@ -307,7 +306,7 @@ def _begin(directory: RunDirectory, record: RunRecord) -> None:
         f"preset {record.preset or 'none'}, launcher {record.options.launcher}, replay {record.options.replay}) "
         f"in {directory}"
     )
-    if advice := overwriting.how_to_restore(directory):  # A run that is killed cannot say so at its end.
+    if advice := rollback.how_to_restore(directory):  # A run that is killed cannot say so at its end.
         _log.info(advice)
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypedDict
 from acmekit.runs import RunDirectory
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.options import RunOptions
-from acmekit.runs.overwriting import how_to_restore
 from acmekit.runs.record import RunRecord
+from acmekit.runs.rollback import how_to_restore
 from acmekit.runs.status import ACTING, EVALUATING, LEARNING, STARTING, WAITING, Progress
 from acmekit.runs.summary import read_summary
 

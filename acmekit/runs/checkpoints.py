@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from acmekit.errors import UsageError
-from acmekit.runs import packing
+from acmekit.runs import serialisation
 from acmekit.runs.migrate import FORMAT_VERSION, require_known_format
 from acmekit.system import files
 from acmekit.trees import Nest
@@ -40,13 +40,13 @@ class Checkpoint(NamedTuple):
 
     def policy(self) -> Nest:
         """The saved variables of the policy, which are all that acting needs."""
-        return packing.unpack_with_structure(self.contents[_POLICY]).pytree
+        return serialisation.deserialise_with_structure(self.contents[_POLICY]).pytree
 
     def learner_state(self, template: Nest) -> Nest:
         """The learner's saved state, in the structure of `template`, which is a new learner's `save()`."""
         if _LEARNER not in self.contents:
             raise UsageError(f"{self.path} holds no learner state, as its learner has no save().\nStart a new run.")
-        return packing.unpack_into(template, self.contents[_LEARNER])
+        return serialisation.deserialise_into(template, self.contents[_LEARNER])
 
 
 class Checkpoints:
@@ -89,9 +89,9 @@ class Checkpoints:
             learner_state: What the learner's `save()` returned. Without it, training cannot resume from here.
             is_interim: Whether it is only for resuming. It then displaces no other, and goes once two are newer.
         """
-        contents = {_POLICY: packing.pack_with_structure(policy)}
+        contents = {_POLICY: serialisation.serialise_with_structure(policy)}
         if learner_state is not None:
-            contents[_LEARNER] = packing.serialise(learner_state)
+            contents[_LEARNER] = serialisation.serialise(learner_state)
         index: dict[str, object] = {
             "format_version": FORMAT_VERSION,
             "progress": progress,

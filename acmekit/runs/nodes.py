@@ -11,8 +11,8 @@ from typing import Literal
 
 from acmekit.errors import RunError, UsageError
 from acmekit.replay.served.access import TOKEN_VARIABLE
-from acmekit.runs import files
 from acmekit.runs.directory import RunDirectory
+from acmekit.system import files
 from acmekit.system.processes import ProcessIdentity
 from acmekit.system.threads import PeriodicTask
 

@@ -17,11 +17,12 @@ from typing import Any, NamedTuple
 
 from acmekit import privacy
 from acmekit.errors import UsageError, one_line
-from acmekit.runs import files, migrate
+from acmekit.runs import migrate
 from acmekit.runs.code import sources
 from acmekit.runs.code.fingerprint import are_comparable
 from acmekit.runs.directory import RunDirectory
 from acmekit.runs.options import RunOptions
+from acmekit.system import files
 
 _log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-from acmekit.runs import files
 from acmekit.runs.checkpoints import Checkpoint
 from acmekit.runs.directory import RunDirectory
+from acmekit.system import files
 from acmekit.types import Counts
 
 # The phases between which the learner's process divides its time, as the file names them.

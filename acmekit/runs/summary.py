@@ -7,12 +7,12 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from acmekit.runs import files
-from acmekit.runs.columns import Columns, metrics_files, parse_columns
 from acmekit.runs.directory import RunDirectory
+from acmekit.runs.metrics import Columns, metrics_files, parse_columns
 from acmekit.runs.options import RunOptions
 from acmekit.runs.record import RunRecord
 from acmekit.runs.status import Progress
+from acmekit.system import files
 from acmekit.types import Counts
 
 _SHOWN_CHECKPOINTS = 10

@@ -12,7 +12,7 @@ from acmekit.envs import EnvironmentBatch
 from acmekit.errors import AcmekitError
 from acmekit.networks.state import HAIKU_STATE
 from acmekit.replay import ReplayClient, TableInfo, signatures
-from acmekit.runs import packing
+from acmekit.runs import serialisation
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.weights import HeldVariables
 from acmekit.trees import Nest, named_leaves
@@ -94,7 +94,7 @@ def require_limiters_agree(
 
 
 def _arrays(pytree: Nest) -> dict[str, np.ndarray]:
-    return {name: packing.as_array(name, leaf).copy() for name, leaf in named_leaves(pytree).items()}
+    return {name: serialisation.as_array(name, leaf).copy() for name, leaf in named_leaves(pytree).items()}
 
 
 def _policy(learner: protocols.Learner) -> Nest:
@@ -163,7 +163,7 @@ def require_actor_follows_weights(
     (weights,) = source.learner.get_variables(["policy"])
     if not jax.tree.leaves(weights):
         raise CheckFailed("make_parts: no part has acts=True, so actors are sent no weights.")
-    packing.pack_with_structure(weights)  # Refuses what could not be sent to another process.
+    serialisation.serialise_with_structure(weights)  # Refuses what could not be sent to another process.
 
     long_after = Counts(10**9, 10**9)
     kept = HeldVariables(weights, long_after)
@@ -205,7 +205,7 @@ def _first_action(actor: protocols.BatchedActor, observation: Nest, size: int) -
 
 def restore_through_bytes(state: Nest, twin: protocols.Learner) -> None:
     """Gives a learner this state, by the way that a checkpoint takes."""
-    twin.restore(packing.unpack_into(saved_state(twin), packing.pack(state)))
+    twin.restore(serialisation.deserialise_into(saved_state(twin), serialisation.serialise(state)))
 
 
 def require_same_learners(learner: protocols.Learner, twin: protocols.Learner, when: str) -> None:

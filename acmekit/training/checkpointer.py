@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from acmekit import acme_compat, protocols
 from acmekit.envs.running_statistics import Statistics
 from acmekit.errors import RunError, UsageError
-from acmekit.runs import Checkpoints, RunDirectory, packing
+from acmekit.runs import Checkpoints, RunDirectory, serialisation
 from acmekit.runs.options import RunOptions
 from acmekit.runs.status import Progress
 from acmekit.training.weights import HeldVariables
@@ -56,7 +56,7 @@ class Checkpointer:
         fresh_state = acme_compat.saved_state(learner)
         if fresh_state is None:
             _log.warning(f"{type(learner).__name__} has no save(), so this run can be evaluated but not resumed")
-        packing.pack(fresh_state)  # State that cannot be saved is refused now, not at the first checkpoint.
+        serialisation.serialise(fresh_state)  # State that cannot be saved is refused now, not at the first checkpoint.
 
         checkpoint, self.resumed_from = self.resumed_from, None
         if checkpoint:
@@ -72,7 +72,7 @@ class Checkpointer:
 
     def save(self, progress: Progress, weights: HeldVariables, state: DriverState, is_scheduled: bool) -> None:
         """Writes a checkpoint. With `checkpoint_every`, only the scheduled ones count among `keep_checkpoints`."""
-        if name := packing.first_not_finite({"learner": state.learner, "policy": weights.policy}):
+        if name := serialisation.first_not_finite({"learner": state.learner, "policy": weights.policy}):
             raise RunError(
                 f"at learner step {progress.learner_steps:,}, {name} is NaN, so no checkpoint was saved.\n"
                 "Lower --learning-rate, or scale the observations and rewards down."

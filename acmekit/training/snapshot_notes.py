@@ -7,8 +7,9 @@ from typing import Any
 
 from acmekit import acme_compat, privacy
 from acmekit.replay import TableInfo
-from acmekit.runs import RunDirectory, files
+from acmekit.runs import RunDirectory
 from acmekit.runs.record import Aspect, RunRecord
+from acmekit.system import files
 from acmekit.training.context import RunContext
 
 _FILE = "replay/snapshot"

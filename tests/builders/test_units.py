@@ -21,7 +21,7 @@ from acmekit.builders import DQNBuilder, DQNConfig, IMPALAConfig, PPOBuilder, PP
 from acmekit.envs import adapt
 from acmekit.learners import LossOutput
 from acmekit.networks import head, make_dqn_networks, mlp, normalised
-from acmekit.runs import RunDirectory, packing
+from acmekit.runs import RunDirectory, serialisation
 
 LEARNS = TINY | {"learning_rate": 0.01, "discount": 0.5, "epsilon_decay_steps": 400, "target_update_period": 20}
 
@@ -133,7 +133,7 @@ def test_weights_that_were_stored_without_normalisers_go_on_without_them():
     dataset = itertools.repeat(replay.ReplaySample(replay.SampleInfo(*np.ones((4, 16))), items))
     learner = builder.make_learner(key, networks, dataset, None, spec)
     stored = stored._replace(parameters=stored.parameters._replace(updates=np.uint32(1)))
-    learner.restore(packing.unpack_into(learner.save(), packing.pack(stored)))
+    learner.restore(serialisation.deserialise_into(learner.save(), serialisation.serialise(stored)))
     learner.step()
     weights, rewards = learner.get_variables(["q", "reward_statistics"])
     np.testing.assert_array_equal(networks.q.apply(weights, seen), plain.q.apply(weights, seen))

@@ -14,7 +14,7 @@ from helpers import FIXTURES, MATCH, TINY_FLAGS, read, rows, started, tiny, trai
 from acmekit import RunError
 from acmekit.actors import Actor
 from acmekit.cli import main
-from acmekit.runs import RunDirectory, packing
+from acmekit.runs import RunDirectory, serialisation
 from acmekit.testing import Match
 from acmekit.training.weights import HeldVariables
 
@@ -119,10 +119,10 @@ def test_an_environment_that_raises_or_changes_shape_fails_the_run_after_saving(
 
 def test_fetching_weights_again_and_again_keeps_no_old_ones():
     weights, source = RunDirectory(FIXTURES / "dqn").checkpoints.latest().policy(), HeldVariables()
-    message, counts = packing.pack_with_structure(weights), []
+    message, counts = serialisation.serialise_with_structure(weights), []
     actor = Actor(jax.random.PRNGKey(0), type("Unused", (), {"priorities": None}), None, source)
     for _ in range(50):
-        source.policy = packing.unpack_with_structure(message)[0]
+        source.policy = serialisation.deserialise_with_structure(message)[0]
         actor.update()
         counts.append(len(jax.live_arrays()))
     assert counts[-1] <= counts[1]

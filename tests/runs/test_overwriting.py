@@ -12,7 +12,7 @@ from helpers import FIXTURES, tiny, train
 import acmekit
 from acmekit.cli import main
 from acmekit.reports import find_runs
-from acmekit.runs import RunDirectory, overwriting
+from acmekit.runs import RunDirectory, rollback
 
 
 def contents(folder):
@@ -79,10 +79,10 @@ def test_a_kill_at_any_move_loses_nothing(out, tmp_path_factory, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises((Killed, ZeroDivisionError)) as ending:
             patch.setattr(Path, "rename", until_killed(rename))
             patch.setattr(shutil, "rmtree", until_killed(remove))
-            with overwriting.claim(RunDirectory(copy), resume=False, overwrite=True):
+            with rollback.claim(RunDirectory(copy), resume=False, overwrite=True):
                 raise ZeroDivisionError
         if ending.type is Killed:
-            overwriting.restore(copy)
+            rollback.restore(copy)
         assert contents(copy) == before
         if ending.type is not Killed:
             break
@@ -92,7 +92,7 @@ def test_a_kill_at_any_move_loses_nothing(out, tmp_path_factory, monkeypatch):
 def test_a_refused_launch_leaves_a_run_as_it_was_and_a_new_one_nowhere(out, tmp_path):
     before = contents(out)
     for directory in map(RunDirectory, (out, tmp_path / "new")):
-        with pytest.raises(acmekit.UsageError, match="no"), overwriting.claim(directory, resume=True, overwrite=False):
+        with pytest.raises(acmekit.UsageError, match="no"), rollback.claim(directory, resume=True, overwrite=False):
             directory.remove("summary")
             directory.write("config", {"steps": 1})
             raise acmekit.UsageError("no")

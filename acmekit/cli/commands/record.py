@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acmekit import settings
 from acmekit.cli.parser import Parser
-from acmekit.inference.recording import RecordOptions, record
+from acmekit.inference.collecting import RecordOptions, record
 from acmekit.system.devices import stay_off_the_gpu
 from acmekit.system.logs import logging_to
 

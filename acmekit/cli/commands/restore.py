@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from acmekit.cli.parser import Parser
-from acmekit.runs.overwriting import restore
+from acmekit.runs.rollback import restore
 
 
 def main(arguments: Sequence[str]) -> int:

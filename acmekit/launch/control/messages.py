@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from acmekit.envs.running_statistics import Statistics
-from acmekit.runs import files, packing
+from acmekit.runs import serialisation
 from acmekit.runs.record import RunRecord
+from acmekit.system import files
 from acmekit.training.weights import HeldVariables, RolloutRequest
 from acmekit.types import Counts, Nest
 
@@ -73,13 +74,13 @@ Message = HeldVariables | RunStatus | Report
 def encode(message: Message) -> bytes:
     """A message as bytes, which the decoder of its type reads."""
     if isinstance(message, HeldVariables):
-        return packing.pack_with_structure(message.policy, _note_of(message))
+        return serialisation.serialise_with_structure(message.policy, _note_of(message))
     if isinstance(message, EvaluationReport):
         note = _note_of(message.weights) | {"evaluation": message.result}
-        return packing.pack_with_structure(message.weights.policy, note)
+        return serialisation.serialise_with_structure(message.weights.policy, note)
     if isinstance(message, RunStatus):
-        return packing.pack_with_structure(None, vars(message) | {"record": message.record.to_json()})
-    return packing.pack_with_structure(None, vars(message))
+        return serialisation.serialise_with_structure(None, vars(message) | {"record": message.record.to_json()})
+    return serialisation.serialise_with_structure(None, vars(message))
 
 
 def _note_of(weights: HeldVariables) -> dict[str, object]:
@@ -93,19 +94,19 @@ def _weights_of(policy: Nest, note: Mapping[str, Any]) -> HeldVariables:
 
 def decode_weights(content: bytes) -> HeldVariables:
     """Weights, with the counts at which they were taken."""
-    policy, note = packing.unpack_with_structure(content)
+    policy, note = serialisation.deserialise_with_structure(content)
     return _weights_of(policy, note)
 
 
 def decode_status(content: bytes) -> RunStatus:
     """The learner's status."""
-    note = packing.unpack_with_structure(content).note
+    note = serialisation.deserialise_with_structure(content).note
     return files.from_json(RunStatus, note | {"record": RunRecord.from_json(note["record"])})
 
 
 def decode_report(content: bytes) -> Report:
     """A report from an actor or from the evaluator."""
-    policy, note = packing.unpack_with_structure(content)
+    policy, note = serialisation.deserialise_with_structure(content)
     if "evaluation" in note:
         return EvaluationReport(note["evaluation"], _weights_of(policy, note))
     return files.from_json(ActorReport, note)

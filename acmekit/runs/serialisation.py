@@ -26,7 +26,7 @@ class Deserialised(NamedTuple):
 
 
 def serialise(pytree: Nest) -> bytes:
-    """The leaves of a pytree, named by their paths, as safetensors bytes that `unpack_into` reads."""
+    """The leaves of a pytree, named by their paths, as safetensors bytes that `deserialise_into` reads."""
     arrays = {name: as_array(name, leaf) for name, leaf in trees.named_leaves(pytree).items()}
     return safetensors.numpy.save(arrays)
 
@@ -34,7 +34,7 @@ def serialise(pytree: Nest) -> bytes:
 pack = serialise
 
 
-def unpack_into(template: Nest, content: bytes) -> Nest:
+def deserialise_into(template: Nest, content: bytes) -> Nest:
     """A pytree with the structure and types of `template`, and the values that `serialise` put in `content`.
 
     Top-level parts of `content` that the template lacks are ignored. Other differences in paths or shapes are refused.
@@ -73,8 +73,8 @@ def _neutral_state(saved: Mapping[str, np.ndarray], wanted: Mapping[str, Any]) -
     return arrays
 
 
-def pack_with_structure(pytree: Nest, note: object = None) -> bytes:
-    """A pytree as safetensors bytes that also hold its structure, so that `unpack_with_structure` needs no template.
+def serialise_with_structure(pytree: Nest, note: object = None) -> bytes:
+    """A pytree as safetensors bytes that also hold its structure, so that `deserialise_with_structure` needs no template.
 
     Args:
         pytree: Arrays in dictionaries, tuples, lists and named tuples.
@@ -95,8 +95,8 @@ def pack_with_structure(pytree: Nest, note: object = None) -> bytes:
     return safetensors.numpy.save(arrays)
 
 
-def unpack_with_structure(content: bytes) -> Deserialised:
-    """The pytree and the note that `pack_with_structure` was given."""
+def deserialise_with_structure(content: bytes) -> Deserialised:
+    """The pytree and the note that `serialise_with_structure` was given."""
     arrays = safetensors.numpy.load(content)
     description = json.loads(arrays[_STRUCTURE].tobytes())
     pytree = trees.from_json(description["structure"], lambda name: arrays[name])
