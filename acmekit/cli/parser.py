@@ -91,20 +91,21 @@ class Parser(argparse.ArgumentParser):
         switches = {field.flag for field in self._fields.values() if _is_switch(field)}
         words: list[str] = []
         for argument in arguments:
-            if argument.startswith("--"):
-                flag, equals, value = argument.partition("=")
+            flag, equals, value = argument.partition("=")
+            if flag.startswith("--"):
                 flag = flag.replace("_", "-")
-                if flag in switches and value.lower() in settings.TRUTH:
-                    words += [flag, value]
-                else:
-                    words.append(flag + equals + value)
+            if flag in switches and value.lower() in settings.TRUTH:
+                words.append(_switched(flag, value))
+            elif words and words[-1] in switches and argument.lower() in settings.TRUTH:
+                words[-1] = _switched(words[-1], argument)
             else:
-                words.append(argument)
-            if len(words) > 1 and words[-2] in switches and words[-1].lower() in settings.TRUTH:
-                is_on = settings.TRUTH[words.pop().lower()]
-                if not is_on:
-                    words[-1] = _negated(words[-1])
+                words.append(flag + equals + value)
         return words
+
+
+def _switched(flag: str, truth: str) -> str:
+    """The flag that turns a switch on or off, as a word such as "yes" or "false" says."""
+    return flag if settings.TRUTH[truth.lower()] else _negated(flag)
 
 
 def _is_switch(field: Field) -> bool:

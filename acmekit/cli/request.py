@@ -10,10 +10,10 @@ from acmekit import settings
 from acmekit.builders import registry
 from acmekit.cli.parser import Parser
 from acmekit.config import presets, resuming
-from acmekit.config.experiment import Experiment, read_sources
+from acmekit.config.experiment import Experiment
 from acmekit.config.files import environment_argument
 from acmekit.config.layers import RUN_FIELDS
-from acmekit.config.resolve import Resolved, resolve
+from acmekit.config.resolve import Resolved, read_sources, resolve
 from acmekit.runs import RunDirectory
 from acmekit.runs.record import RunRecord
 

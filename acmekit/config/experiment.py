@@ -10,8 +10,15 @@ from acmekit import acme_compat, protocols, references, settings
 from acmekit.builders import registry
 from acmekit.config import layers, presets, resuming
 from acmekit.config.layers import DEFAULT_STEPS, DEFAULT_UPDATES, OPTION_FIELDS, RUN_FIELDS, Layer
-from acmekit.config.resolve import Resolved, Sources, changed_settings, for_launch, require_own_unit, resolve
-from acmekit.envs import NamedEnvironment
+from acmekit.config.resolve import (
+    Resolved,
+    Sources,
+    changed_settings,
+    for_launch,
+    read_sources,
+    require_own_unit,
+    resolve,
+)
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.options import RunOptions
@@ -99,31 +106,34 @@ class Experiment(settings.Settings):
         resolved = resolve(self._sources(given_options), saved)
         fields = for_launch(resolved)
         if not changed_settings(self.builder, fields["builder"]):
-            fields["builder"] = self.builder
+            fields["builder"] = self.builder  # The very one, since its maker may have changed it or may look at it.
         return dataclasses.replace(self, **fields, resolved=resolved), resolved.options
 
     def _sources(self, options: Mapping[str, object]) -> Sources:
         """What the user has asked for, with these options. A change by `dataclasses.replace` counts as given."""
-        resolved = self.resolved
-        if resolved is None or resolved.sources.by_hand or not self._has_config_of(resolved.fields["builder"]):
-            preset = resolved.sources.preset if resolved else presets.Preset()
-            unit = "updates" if self.is_offline else "max_num_actor_steps"
-            given = self._layer([unit, "seed", "builder", *_CODE]) | Layer(options=options)
-            return Sources(type(self.builder), self.environment_factory, preset, given=given, by_hand=True)
-        edited = [name for name in (*_LENGTH_AND_SEED, *_CODE) if getattr(self, name) != resolved.fields[name]]
-        if self.builder is not resolved.fields["builder"]:
+        if self.resolved is None:
+            return self._by_hand(presets.Preset(), options)
+        sources, original = self.resolved.sources, self.resolved.fields
+        config, original_config = acme_compat.config_of(self.builder), acme_compat.config_of(original["builder"])
+        if sources.by_hand or type(config) is not type(original_config):  # Another agent has been put in its place.
+            return self._by_hand(sources.preset, options)
+
+        edited = [name for name in (*_LENGTH_AND_SEED, *_CODE) if getattr(self, name) != original[name]]
+        if self.builder is not original["builder"]:
             edited.append("builder")
-        edits = self._layer(edited) | Layer(agent=changed_settings(resolved.fields["builder"], self.builder))
-        sources = resolved.sources
+        edits = self._layer(edited) | Layer(agent=changed_settings(original["builder"], self.builder))
         return sources._replace(
             file=dataclasses.replace(sources.file, options={}),  # The experiment's `options` began with the file's.
             given=dataclasses.replace(sources.given | edits, options=options),
         )
 
-    def _has_config_of(self, builder: protocols.Builder) -> bool:
-        return type(acme_compat.config_of(self.builder)) is type(acme_compat.config_of(builder))
+    def _by_hand(self, preset: presets.Preset, options: Mapping[str, object]) -> Sources:
+        length = "updates" if self.is_offline else "max_num_actor_steps"
+        given = self._layer([length, "seed", "builder", *_CODE]) | Layer(options=options)
+        return Sources(type(self.builder), self.environment_factory, preset, given=given, by_hand=True)
 
     def _layer(self, names: Sequence[str]) -> Layer:
+        """These fields of the experiment as a layer."""
         return Layer(
             run={_LENGTH_AND_SEED[name]: getattr(self, name) for name in names if name in _LENGTH_AND_SEED},
             code={name: getattr(self, name) for name in names if name not in _LENGTH_AND_SEED},
@@ -160,32 +170,6 @@ class Experiment(settings.Settings):
     def budget(self) -> int:
         """The length of the run: its environment steps or, if it is offline, its updates."""
         return (self.updates or DEFAULT_UPDATES) if self.is_offline else self.max_num_actor_steps
-
-
-def read_sources(
-    builder_class: type,
-    environment: str | layers.Factory,
-    flags: Mapping[str, object],
-    use_preset: bool = True,
-    config: str | os.PathLike[str] | None = None,
-) -> Sources:
-    """Finds the preset, reads the config file, and checks the name and the type of every value.
-
-    Args:
-        builder_class: The agent.
-        environment: Its name, or else a factory, which has no preset.
-        flags: The values of the flags or keywords, by the flags' names.
-        use_preset: Whether to look for a preset.
-        config: The config file.
-    """
-    has_preset = use_preset and isinstance(environment, str)
-    return Sources(
-        builder_class,
-        NamedEnvironment(environment) if isinstance(environment, str) else environment,
-        preset=presets.find_preset(builder_class, str(environment)) if has_preset else presets.Preset(),
-        file=layers.read_layer(builder_class, config),
-        given=layers.parse_layer(builder_class, flags, "the keywords"),
-    )
 
 
 def as_callbacks(given: Any) -> tuple[Callable[[Any], object], ...]:

@@ -7,13 +7,14 @@ place of the preset, which may have changed since it was trained.
 import dataclasses
 import functools
 import logging
+import os
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from acmekit import acme_compat, protocols, settings
 from acmekit.builders import LearnerConfig, registry
 from acmekit.config import presets
-from acmekit.config.layers import DEFAULT_STEPS, OPTION_FIELDS, Factory, Layer
+from acmekit.config.layers import DEFAULT_STEPS, OPTION_FIELDS, Factory, Layer, parse_layer, read_layer
 from acmekit.config.presets import Preset
 from acmekit.envs import NamedEnvironment
 from acmekit.envs.factories import with_arguments
@@ -77,6 +78,32 @@ class Resolved(NamedTuple):
     weights_from: RunDirectory | None
     kept_for_weights: dict[str, object]
     saved_code: dict[str, Callable[[], object]]
+
+
+def read_sources(
+    builder_class: type,
+    environment: str | Factory,
+    flags: Mapping[str, object],
+    use_preset: bool = True,
+    config: str | os.PathLike[str] | None = None,
+) -> Sources:
+    """Finds the preset, reads the config file, and checks the name and the type of every value.
+
+    Args:
+        builder_class: The agent.
+        environment: Its name, or else a factory, which has no preset.
+        flags: The values of the flags or keywords, by the flags' names.
+        use_preset: Whether to look for a preset.
+        config: The config file.
+    """
+    has_preset = use_preset and isinstance(environment, str)
+    return Sources(
+        builder_class,
+        NamedEnvironment(environment) if isinstance(environment, str) else environment,
+        preset=presets.find_preset(builder_class, str(environment)) if has_preset else Preset(),
+        file=read_layer(builder_class, config),
+        given=parse_layer(builder_class, flags, "the keywords"),
+    )
 
 
 def resolve(sources: Sources, saved: RunDirectory | None = None) -> Resolved:

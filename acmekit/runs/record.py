@@ -305,12 +305,17 @@ class RunRecord:
     def without_seed(self) -> dict[str, object]:
         """The values that all seeds of one experiment share, under the names that a report shows."""
         arguments = privacy.shareable_arguments(self.environment.arguments)
-        changes = [each for each in self.changes if not each.name.endswith(".py")]
+        changes = [
+            f"{change.name} was {change.old} until step {change.actor_steps}"
+            for change in self.changes
+            if not change.name.endswith(".py")  # An edited file counts only where it changed a fingerprint.
+        ]
+        wrappers_key = "wrappers" if "wrapper" in self.builder.config else "wrapper"  # A config may have that field.
         return {
             "environment": self.environment_name or self.environment_function or "a script's environment",
             "agent": self.builder.label,
             **{f"env_arg {name}": value for name, value in arguments.items()},
-            "wrappers" if "wrapper" in self.builder.config else "wrapper": " ".join(self.wrappers_in_words()) or None,
+            wrappers_key: " ".join(self.wrappers_in_words()) or None,
             "networks": self.networks and self.networks.in_words(),
             "eval_environment": self.eval_environment and self.eval_environment.in_words(),
             **self.values(Aspect.CODE),
@@ -321,7 +326,7 @@ class RunRecord:
             "overlap": self.options.overlap,
             "stop_at_return": self.options.stop_at_return,
             "eval_max_steps": self.options.eval_max_steps,
-            "changes": "; ".join(f"{c.name} was {c.old} until step {c.actor_steps}" for c in changes) or None,
+            "changes": "; ".join(changes) or None,
         }
 
     def edited_files(self, new: "RunRecord") -> dict[str, list[tuple[Path, str, str]]]:

@@ -9,6 +9,13 @@ import acmekit
 from acmekit import UsageError
 from acmekit.builders import DQNConfig
 from acmekit.cli import main
+from acmekit.cli.request import make_parser, read_request
+
+
+@pytest.mark.parametrize("flags", ["--no-dueling", "--dueling false", "--dueling=No", "--dueling 0", "--no_dueling"])
+def test_a_switch_is_turned_off_however_that_is_spelled(flags):
+    request = read_request(make_parser("train"), ["dqn", MATCH, *flags.split(), "--overlap", "yes", "--name=a_b=1"])
+    assert not request.experiment.builder.config.dueling and request.options == {"overlap": True, "name": "a_b=1"}
 
 
 def test_help_shows_what_a_flag_takes(capsys):

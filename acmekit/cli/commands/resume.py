@@ -6,8 +6,8 @@ from acmekit.builders import registry
 from acmekit.cli.commands.train import train
 from acmekit.cli.parser import Parser
 from acmekit.cli.request import RUN_FLAGS
-from acmekit.config.experiment import Experiment, read_sources
-from acmekit.config.resolve import load_saved, resolve
+from acmekit.config.experiment import Experiment
+from acmekit.config.resolve import load_saved, read_sources, resolve
 from acmekit.runs import RunDirectory
 from acmekit.runs.record import RunRecord
 

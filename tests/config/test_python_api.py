@@ -109,7 +109,7 @@ def test_a_result_has_each_table_by_column_and_prints_as_a_summary(tmp_path):
         pandas.testing.assert_frame_equal(pandas.DataFrame(table), expected, check_dtype=False)
     assert result.metrics["episodes"]["actor_steps"].dtype == np.int64
     assert repr(result).startswith(f"finished at {result.actor_steps:,} steps") and "metrics: episodes, " in str(result)
-    assert json.loads(json.dumps(vars(result))).keys() == dataclasses.asdict(result).keys()
+    assert json.loads(json.dumps(dict(result))).keys() == dataclasses.asdict(result).keys()
 
     shutil.copytree(FIXTURES / "dqn", tmp_path / "going", ignore=shutil.ignore_patterns("summary.json"))
     assert acmekit.load_result(tmp_path / "going").status == "unfinished"
@@ -155,7 +155,11 @@ def test_callbacks_and_kept_checkpoints_have_the_weights_of_their_step_and_chang
 
 @pytest.mark.parametrize(
     ("agent", "launcher"),
-    [("dqn", "single"), ("ppo", "single"), pytest.param("dqn", "processes", marks=pytest.mark.long)],
+    [
+        ("dqn", "single"),
+        pytest.param("ppo", "single", marks=pytest.mark.long),
+        pytest.param("dqn", "processes", marks=pytest.mark.long),
+    ],
 )
 def test_a_callback_stops_the_run(agent, launcher, tmp_path, capsys):
     settings = TINY if agent == "dqn" else {"unroll_length": 8, "hidden_sizes": (16,)}
