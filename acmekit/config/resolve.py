@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from acmekit import acme_compat, protocols, settings
 from acmekit.builders import LearnerConfig, registry
-from acmekit.config import presets
+from acmekit.config import code_records, presets
 from acmekit.config.layers import DEFAULT_STEPS, OPTION_FIELDS, Factory, Layer, parse_layer, read_layer
 from acmekit.config.presets import Preset
 from acmekit.envs import NamedEnvironment
@@ -21,7 +21,6 @@ from acmekit.envs.factories import with_arguments
 from acmekit.errors import UsageError
 from acmekit.replay.reverb.loading import NOT_INSTALLED, has_reverb
 from acmekit.runs import RunDirectory
-from acmekit.runs.code import sources
 from acmekit.runs.options import RunOptions
 from acmekit.runs.record import FactoryRecord, RunRecord, short_name
 from acmekit.settings import spelled
@@ -263,15 +262,13 @@ def _saved_code(
     if not init_from or values.code.get("network_factory"):
         return {}
     # The weights of `init_from` would fit no other networks than its own.
-    if saved:
-        return {"network_factory": functools.partial(saved_network_factory, saved, builder_class)}
-    return {"network_factory": functools.partial(_unedited_network_factory, RunDirectory(init_from), builder_class)}
+    origin = saved or RunDirectory(init_from)
+    load = functools.partial(saved_network_factory, origin, builder_class, must_be_unedited=not saved)
+    return {"network_factory": load}
 
 
 def load_saved(directory: RunDirectory, role: str) -> Any:
     """Imports what a run has recorded for an argument of `Experiment`, such as "wrappers". None if it had none."""
-    from acmekit.config import code_records
-
     run = RunRecord.read(directory)
     if role == "wrappers":
         return tuple(code_records.load(wrapper, "wrapper", directory) for wrapper in run.wrappers)
@@ -284,31 +281,14 @@ def load_saved(directory: RunDirectory, role: str) -> Any:
     return record and code_records.load(record, role, directory)
 
 
-def saved_network_factory(directory: RunDirectory, builder_class: type) -> Factory | None:
-    """The run's own network factory, if it is a run of this agent and has one that can be imported."""
-    from acmekit.config import code_records
-
-    record = _networks_for(builder_class, directory)
-    return code_records.load(record, "network_factory", directory) if record and record.reference else None
-
-
-def _unedited_network_factory(directory: RunDirectory, builder_class: type) -> Factory | None:
-    """As `saved_network_factory`, but it refuses to put the run's weights, unasked, into a network that has changed."""
-    record = _networks_for(builder_class, directory)
-    source = record and record.source
-    path = sources.locate(source, directory, "") if source and "files" in source else None
-    if source and path and sources.is_edited(source, path):
-        copy = (sources.copy_root(source, directory) or directory.path) / sources.name_of(source)
-        raise UsageError(
-            f"{path}, or a module that it imports, has changed since it made the networks of {directory}.\n"
-            f"Say which to use with {spelled('network')}: a function of that file, or of its copy {copy}."
-        )
-    return saved_network_factory(directory, builder_class)
-
-
-def _networks_for(builder_class: type, directory: RunDirectory) -> FactoryRecord | None:
+def saved_network_factory(directory: RunDirectory, builder_class: type, must_be_unedited: bool = False) -> Any:
+    """Imports the run's own network factory, if it is a run of this agent and has one that can be imported."""
     run = RunRecord.read(directory)
-    return run.networks if run.builder.name == builder_class.__name__ else None
+    if run.builder.name != builder_class.__name__ or run.networks is None:
+        return None
+    if must_be_unedited:
+        code_records.require_unedited_networks(run.networks, directory)
+    return code_records.load(run.networks, "network_factory", directory) if run.networks.reference else None
 
 
 def _settings_of_weights(builder_class: type, trained: RunRecord) -> dict[str, Any]:
