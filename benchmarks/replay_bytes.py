@@ -14,7 +14,7 @@ from harness import print_head, print_row, spread
 
 from acmekit import replay
 from acmekit.actors import EnvironmentLoop
-from acmekit.cli.layering import make_parser, read_request
+from acmekit.cli.request import make_parser, read_request
 from acmekit.envs import make_batch
 from acmekit.replay.engine import open_engine
 from acmekit.replay.sizing import item_estimate

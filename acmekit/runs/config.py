@@ -1,6 +1,6 @@
 """Moved to `record`."""
 
 from acmekit.runs.record import BuilderRecord, Change, FactoryRecord
-from acmekit.runs.record import RunRecord as RunConfig
+from acmekit.runs.record import RunRecord as RunRecord
 
-__all__ = ["BuilderRecord", "Change", "FactoryRecord", "RunConfig"]
+__all__ = ["BuilderRecord", "Change", "FactoryRecord", "RunRecord"]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from acmekit.builders import registry
-from acmekit.cli.layering import Request, make_parser, read_request
+from acmekit.cli.request import Request, make_parser, read_request
 from acmekit.cli.sweep_pool import Point
 from acmekit.training.environments import probe_spaces
 

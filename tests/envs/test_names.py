@@ -9,7 +9,7 @@ import pytest
 from awkward import Lamps
 
 from acmekit import UsageError, make_environment
-from acmekit.cli.layering import make_parser, read_request
+from acmekit.cli.request import make_parser, read_request
 from acmekit.envs import NamedEnvironment, adapt, make_batch
 
 

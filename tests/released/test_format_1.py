@@ -11,7 +11,7 @@ from released.specimens import runs_to_test
 import acmekit
 from acmekit.cli import main
 from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
+from acmekit.runs.record import RunRecord
 
 NORMALISING = FIXTURES.with_name("format-1-normalising")
 
@@ -46,7 +46,7 @@ def test_a_normalising_run_of_format_1_gives_its_actions_and_outputs(agent, tmp_
 @pytest.mark.parametrize("agent", runs_to_test("ppo", "sac", "dqn", "rainbow", "r2d2"))
 def test_a_normalising_run_of_format_1_resumes_and_its_checkpoint_keeps_its_format(agent, tmp_path):
     out = shutil.copytree(NORMALISING / agent, tmp_path / agent)
-    before, settings = read(out, "summary"), RunConfig.read(RunDirectory(out)).builder.config
+    before, settings = read(out, "summary"), RunRecord.read(RunDirectory(out)).builder.config
     assert main(["resume", str(out), "--steps", "800"]) == 0
     assert read(out, "summary")["learner_steps"] > before["learner_steps"]
     assert read(out, "config")["builder"]["config"].items() >= settings.items()

@@ -13,7 +13,7 @@ from acmekit.actors import Actor
 from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.cli import main
 from acmekit.runs import RunDirectory
-from acmekit.runs.config import RunConfig
+from acmekit.runs.record import RunRecord
 from acmekit.testing import Match
 
 pytestmark = left_to_3_13
@@ -125,7 +125,7 @@ def test_a_loss_that_turns_to_nan_in_the_other_thread_ends_the_run_and_is_not_sa
 
 
 def test_a_run_from_before_the_option_goes_on_taking_turns():
-    assert RunConfig.read(RunDirectory(FIXTURES / "dqn")).options.overlap is False
+    assert RunRecord.read(RunDirectory(FIXTURES / "dqn")).options.overlap is False
 
 
 def test_it_cannot_be_turned_off_across_processes():

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from acmekit import acme_compat, replay
-from acmekit.cli.layering import make_parser, read_request
+from acmekit.cli.request import make_parser, read_request
 from acmekit.replay.engine import engine_for
 from acmekit.replay.sizing import Estimate, table_estimate, total_estimate, warn_unless_memory_suffices
 from acmekit.runs.options import Options
