@@ -117,7 +117,7 @@ class _Quoted(str):
 class _YamlLoader(yaml.SafeLoader):
     """PyYAML's safe loader without its guesses at types. It remembers which nodes have an anchor."""
 
-    yaml_implicit_resolvers: ClassVar = {"<": [(_TAG + "merge", re.compile("<<$"))], None: [("plain", re.compile(""))]}
+    yaml_implicit_resolvers: Any = {"<": [(_TAG + "merge", re.compile("<<$"))], None: [("plain", re.compile(""))]}
     yaml_constructors: ClassVar = {
         **yaml.SafeLoader.yaml_constructors,
         "plain": lambda loader, node: node.value or None,
@@ -127,9 +127,10 @@ class _YamlLoader(yaml.SafeLoader):
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        self.anchored: set[yaml.Node | None] = set()
+        self.anchored: set[yaml.Node] = set()
 
-    def compose_node(self, parent: Any, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> yaml.Node:
+        """The next node."""
         has_anchor = self.peek_event().anchor is not None
         node = super().compose_node(parent, index)
         if has_anchor:
@@ -171,7 +172,7 @@ def _children(node: yaml.Node) -> list[yaml.Node]:
     return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
-def _drop_templates(root: yaml.MappingNode, anchored: set[yaml.Node | None]) -> None:
+def _drop_templates(root: yaml.MappingNode, anchored: set[yaml.Node]) -> None:
     """Removes the sections that only hold anchors, if the rest uses any. If not, they were meant to take effect."""
     rest = []
     for key, value in root.value:

@@ -97,6 +97,13 @@ def test_a_data_set_that_was_replaced_is_a_change(tmp_path, caplog):
     assert (change["name"], change["actor_steps"]) == ("dataset_sha256", 10) and "dataset_sha256 changes" in caplog.text
 
 
+def test_resume_refuses_a_saved_setting_that_the_agent_no_longer_has(tmp_path, capsys):
+    content = read(FIXTURES / "dqn", "config")
+    content["builder"]["config"]["boldness"] = 2
+    RunDirectory(tmp_path).write("config", content)
+    assert main(["resume", str(tmp_path)]) == 2 and "'boldness' in config.json" in capsys.readouterr().err
+
+
 def test_a_run_whose_checkpoints_were_deleted_keeps_its_metrics(tmp_path):
     acmekit.run(tiny(steps=20), tmp_path, eval_episodes=0)
     episodes = rows(tmp_path, "episodes")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from acmekit import settings
 from acmekit.builders import registry
 from acmekit.cli.commands.train import train
 from acmekit.cli.parser import Parser
@@ -26,11 +27,14 @@ def main(arguments: Sequence[str]) -> int:
     saved = RunRecord.read(directory)
     builder_class = load_saved(directory, "builder")
     environment_factory = load_saved(directory, "environment_factory")
+    fields = registry.config_fields(builder_class)
+    settings.parse_all(saved.builder.config, fields, "config.json")  # A renamed field would lose its value unnoticed.
+
     length = {"updates" if saved.offline else "steps": saved.steps}
     parser.add_settings("run", RUN_FLAGS, {**saved.options.lasting(), **length, "seed": saved.seed})
     # A field with the name of one of the run's flags stays as it was.
-    fields = {name: field for name, field in registry.config_fields(builder_class).items() if name not in RUN_FLAGS}
-    parser.add_settings(saved.builder.name, fields, saved.builder.config)
+    agent_flags = {name: field for name, field in fields.items() if name not in RUN_FLAGS}
+    parser.add_settings(saved.builder.name, agent_flags, saved.builder.config)
     flags = parser.parse(arguments).given
     if saved.options.launcher == "manual" and not saved.options.leaves_reverb(flags):
         flags.setdefault("launcher", "manual")  # This command is the run's learner again.

@@ -79,7 +79,7 @@ class Point:
     def __init__(self, request: Request, spaces: Spaces) -> None:
         options = request.resolved.options
         options.check()
-        self._given = request.experiment.options
+        self._given = request.resolved.sources.explicit.options
         self._wanted = recording.describe(request.experiment, options, spaces, RunDirectory("."))
 
     def require_same_runs(self, folder: Path) -> None:
