@@ -1,10 +1,12 @@
 """A small table of numbered items, and two items with many types of field, for tests of the engines."""
 
+import time
+
 import hypothesis.strategies as st
 import numpy as np
 import pytest
 from acme.types import Transition
-from helpers import needs_reverb, wait_until
+from helpers import needs_reverb
 
 from acmekit import replay
 from acmekit.replay import declarations
@@ -12,9 +14,9 @@ from acmekit.replay.spec import signatures
 from acmekit.replay.spec.samples import concatenate
 from acmekit.replay.tables import packed_tables
 
-# What Reverb does depends on its version. The buffer adds little to the clients, whose contract runs on every engine.
+# What Reverb does depends on its version.
 ON_REVERB = [pytest.mark.stack, needs_reverb]
-BUFFER_ENGINES = ["memory", pytest.param("reverb", marks=[*ON_REVERB, pytest.mark.long])]
+BUFFER_ENGINES = ["memory", pytest.param("reverb", marks=ON_REVERB)]
 
 SPEC = {"id": np.int64(0), "payload": np.zeros(2, np.float32)}
 ITEMS = Transition(
@@ -61,9 +63,13 @@ def insert(client, priorities):
 def settled(client):
     """The table, once it has let in all that it will."""
     client.push()
-    return wait_until(
-        lambda: (t := client.tables()["t"]) and (t.inserts == client.written["t"] or not t.can_insert()) and t
-    )
+    deadline = time.monotonic() + 120
+    while True:
+        info = client.tables()["t"]
+        if info.inserts == client.written["t"] or not info.can_insert():
+            return info
+        assert time.monotonic() < deadline, info
+        time.sleep(0.001)
 
 
 def draw(client, count):

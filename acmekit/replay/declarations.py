@@ -3,7 +3,6 @@
 The names, the arguments and the checks are Reverb's, so that one builder serves both.
 """
 
-import dataclasses
 import numbers
 import sys
 import weakref
@@ -142,7 +141,7 @@ class Table:
     def _now(self) -> TableInfo:
         if self.read_counts is None:
             return self._declared
-        return dataclasses.replace(self._declared, **self.read_counts().counts())  # type: ignore[arg-type]
+        return self._declared.with_counts(**self.read_counts().counts())
 
     @property
     def info(self) -> "InfoView":

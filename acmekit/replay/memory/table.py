@@ -102,7 +102,7 @@ class MemoryTable:
 
     def info(self) -> TableInfo:
         """The table's settings and counts."""
-        return dataclasses.replace(self.declared, size=self.size, inserts=self.inserts, samples=self.samples)
+        return self.declared.with_counts(self.inserts, self.samples, self.size)
 
     def insert(self, rows: NewRows, priorities: np.ndarray) -> None:
         """Stores the items that the limiter lets in, and queues the rest."""
@@ -318,7 +318,7 @@ class SideTable(MemoryTable):
         return 0
 
     def info(self) -> TableInfo:
-        return dataclasses.replace(super().info(), inserts=self._main.inserts)
+        return self.declared.with_counts(self._main.inserts, self.samples, self.size)
 
     @property
     def size(self) -> int:

@@ -152,6 +152,13 @@ class TableInfo:
         """The inserts, the samples and the size, by name."""
         return {"inserts": self.inserts, "samples": self.samples, "size": self.size}
 
+    def with_counts(self, inserts: int, samples: int, size: int) -> "TableInfo":
+        """The same table with these counts."""
+        # A training loop asks for this often, and `dataclasses.replace` would go over every field in Python.
+        copy = object.__new__(TableInfo)
+        vars(copy).update(vars(self), inserts=inserts, samples=samples, size=size)
+        return copy
+
     def to_json(self, with_signature: bool = True) -> dict[str, Any]:
         """The record as snapshots store it and servers send it. `from_json` reads it back."""
         return {
