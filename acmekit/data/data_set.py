@@ -98,8 +98,8 @@ class DataSet:
             raise UsageError(f"the data set {self.path} cannot be used: {_cause(error)}") from None
         found = _in_words(decoder.observation_space.spec(), decoder.action_space.spec())
         wanted = _in_words(specs.without_masks(spec.observations), spec.actions)
-        for name in (name for name in found | wanted if found.get(name) != wanted.get(name)):
-            its, environments = found.get(name, "absent"), wanted.get(name, "absent")
+        if difference := specs.first_difference(found, wanted):
+            name, its, environments = difference
             raise UsageError(
                 f"the data set {self.path} was made for other spaces: its {name} is {its}, but the environment's is "
                 f"{environments}.\nUse the environment, and the arguments, with which it was recorded."

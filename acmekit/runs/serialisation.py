@@ -31,9 +31,6 @@ def serialise(pytree: Nest) -> bytes:
     return safetensors.numpy.save(arrays)
 
 
-pack = serialise
-
-
 def deserialise_into(template: Nest, content: bytes) -> Nest:
     """A pytree with the structure and types of `template`, and the values that `serialise` put in `content`.
 

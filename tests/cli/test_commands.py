@@ -117,6 +117,7 @@ def test_a_run_whose_factory_is_only_in_a_script_shows_the_python_call(tmp_path,
     train(tiny(lambda: Match(), 50), tmp_path)
     for command in ("eval", "resume"):
         assert main([command, str(tmp_path)]) == 2 and "experiment=experiment" in capsys.readouterr().err
+    assert main(["record", str(tmp_path), "--out", str(tmp_path / "set")]) == 2 and not (tmp_path / "set").exists()
 
 
 def test_tables_shows_what_would_be_declared(capsys):

@@ -89,6 +89,7 @@ def test_wrappers_and_networks_are_saved_with_the_run_and_eval_can_change_the_ta
     assert acmekit.load_policy(acmekit.run(tuned, "tuned")).params["q"]["mine/~/linear_0"]["w"].shape == (4, 7)
 
 
+@pytest.mark.long
 def test_other_wrappers_are_another_setting_for_resuming_and_reports(capsys):
     for name, wrappers in [("a", WRAPPERS[:2]), ("b", [])]:
         assert main(["train", "dqn", "parts.py:Task", *QUICK, *wrappers, "--save-replay", "--out", name]) == 0

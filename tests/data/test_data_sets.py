@@ -13,7 +13,7 @@ import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import Sampled, client_of, drain, queue, spec_of, tiny, train
+from helpers import TINY_FLAGS, Sampled, client_of, drain, queue, spec_of
 from PIL import Image
 
 from acmekit import UsageError, make_environment
@@ -29,11 +29,7 @@ CARTPOLE = spec_of(gymnasium.make("CartPole-v1"))
 
 
 def test_minari_opens_what_record_wrote_and_its_steps_are_the_environments(tmp_path, monkeypatch, capsys):
-    train(tiny(lambda: gymnasium.make("CartPole-v1")), tmp_path / "lambda", replay="memory")
-    assert main(["record", str(tmp_path / "lambda"), "--out", str(tmp_path / "no")]) == 2
-    assert not (tmp_path / "no").exists()
-
-    flags = ["--steps", "100", "--no-preset", "--replay", "memory", "--out", str(tmp_path / "run")]
+    flags = [*TINY_FLAGS, "--steps", "100", "--no-preset", "--eval-episodes", "0", "--out", str(tmp_path / "run")]
     assert main(["train", "dqn", "CartPole-v1", *flags]) == 0
     record = ["record", str(tmp_path / "run"), "--episodes", "2", "--random-episodes", "3", "--eval-max-steps", "15"]
     assert main([*record, "--out", str(tmp_path / "sets" / "pole-v0")]) == 0

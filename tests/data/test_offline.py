@@ -204,6 +204,7 @@ class OwnDataset(DQNBuilder):
         return replay_client.dataset("priority_table", 64)
 
 
+@pytest.mark.long
 def test_a_subclass_that_would_ignore_the_demonstrations_is_told(tmp_path, capsys):
     config = DQNConfig(dataset=scripted(tmp_path / "set", Match(), 4), min_replay_size=20, num_sgd_steps_per_step=1)
     with pytest.raises(UsageError, match="with_demonstrations"):

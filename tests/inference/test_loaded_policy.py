@@ -51,7 +51,12 @@ def assert_close(first, second):
         (builders.PPOBuilder(builders.PPOConfig(**SMALL)), Reach, {"mean", "std", "value"}),
         (builders.BCBuilder(builders.BCConfig(**SMALL)), Match, {"logits", "probabilities"}),
         (builders.MADDPGBuilder(builders.MADDPGConfig(**SMALL)), Relay, {"logits", "mean"}),
-        (builders.MADDPGBuilder(builders.MADDPGConfig(**SMALL, recurrent=True)), TeamRecall, {"probabilities"}),
+        pytest.param(
+            builders.MADDPGBuilder(builders.MADDPGConfig(**SMALL, recurrent=True)),
+            TeamRecall,
+            {"probabilities"},
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_a_batch_and_the_outputs_agree_with_single_calls_over_an_episode(builder, factory, names):

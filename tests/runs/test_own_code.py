@@ -190,7 +190,7 @@ def test_what_cannot_be_loaded_again_is_said_before_training(tmp_path):
 
 def test_an_id_that_a_script_registers_as_it_runs_is_warned_of(tmp_path, caplog):
     (tmp_path / "train.py").write_text(
-        "import gymnasium, helpers\nfrom acmekit.training.recording import code_records\n"
+        "import gymnasium, helpers\nfrom acmekit.config import code_records\n"
         "def make(): return gymnasium.make('Late-v0')\n"
         "def main():\n  gymnasium.register('Late-v0', lambda: 0)\n"
         "  code_records.warn_of_what_cannot_be_loaded(helpers.tiny(make))\n  del gymnasium.registry['Late-v0']\nmain()"
