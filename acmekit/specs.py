@@ -142,14 +142,20 @@ def require_same(spec: EnvironmentSpec, expected: EnvironmentSpec, what: str) ->
         expected: The spec that the run has.
         what: What the error message calls the environment.
     """
-    found = in_words(spec)
-    wanted = in_words(expected)
-    for name in found | wanted:
+    if difference := first_difference(in_words(spec), in_words(expected)):
+        name, found, wanted = difference
+        raise UsageError(
+            f"{what} does not match the run: its {name} are {found}, not {wanted}.\n"
+            "Use an environment with the same spaces."
+        )
+
+
+def first_difference(found: Mapping[str, str], wanted: Mapping[str, str]) -> tuple[str, str, str] | None:
+    """The first path whose description differs between two results of `in_words`, with both descriptions."""
+    for name in {**found, **wanted}:
         if found.get(name) != wanted.get(name):
-            raise UsageError(
-                f"{what} does not match the run: its {name} are {found.get(name, 'absent')}, "
-                f"not {wanted.get(name, 'absent')}.\nUse an environment with the same spaces."
-            )
+            return name, found.get(name, "absent"), wanted.get(name, "absent")
+    return None
 
 
 def in_words(spec: Nest) -> dict[str, str]:

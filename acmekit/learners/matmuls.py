@@ -83,5 +83,5 @@ def _padded_matmul(rows: jax.Array, weights: jax.Array, axis: int, **options: An
 
 
 def _prevent_transpose_folding(product: jax.Array) -> jax.Array:
-    """The same float32 numbers. XLA would otherwise merge a later transposition into the matmul, and so undo the edit."""
+    """The same float32 numbers. XLA would otherwise fold a later transpose into the matmul, which undoes the edit."""
     return jax.lax.reduce_precision(product, exponent_bits=8, mantissa_bits=23)

@@ -152,22 +152,34 @@ def _spread(sample: jax.Array) -> _Spread:
 
     # Deviations of zero are left out, so that an element which is seldom on is measured by its size when it is.
     deviations = jnp.sort(jnp.abs(sample - median), axis=0)
-    typical = _quantile(deviations, deviations > 0, 0.5) / _NORMAL_MEDIAN
-    tail = _quantile(deviations, deviations > 0, 0.95) / _NORMAL_TAIL
+    typical = _quantile_of_positive(deviations, 0.5) / _NORMAL_MEDIAN
+    tail = _quantile_of_positive(deviations, 0.95) / _NORMAL_TAIL
 
     # Readings near zero stay readable, however often a far code for "no reading" stands in for them.
     sizes = jnp.sort(jnp.abs(sample), axis=0)
-    small = _quantile(sizes, jnp.diff(sizes, axis=0, prepend=0) > 0, 0.25) / _NORMAL_QUARTILE
+    small = _quantile_of_distinct(sizes, 0.25) / _NORMAL_QUARTILE
     would_be_flattened = jnp.abs(centre) + typical > _MOST_FLATTENING * small
     centre = jnp.where(would_be_flattened, 0.0, centre)
     typical = jnp.where(would_be_flattened, jnp.minimum(typical, jnp.maximum(1, small)), typical)
     return _Spread(centre, typical, tail, varies=deviations[-1] > 0)
 
 
-def _quantile(ordered: jax.Array, is_counted: jax.Array, share: float) -> jax.Array:
-    """In each sorted column, the first value up to which this share of the counted ones lie."""
-    counted = np.tril(np.ones((len(ordered), len(ordered)), np.float32)) @ is_counted
-    return jnp.min(jnp.where(counted >= share * counted[-1], ordered, jnp.inf), axis=0)
+def _quantile_of_positive(ordered: jax.Array, share: float) -> jax.Array:
+    """In each sorted column, the first value up to which this share of the positive ones lie, or 0 if it has none."""
+    zeros = jnp.argmax(ordered > 0, axis=0)
+    rank = jnp.ceil(share * (len(ordered) - zeros)).astype(int)
+    return _at(ordered, zeros + rank - 1)
+
+
+def _quantile_of_distinct(ordered: jax.Array, share: float) -> jax.Array:
+    """As `_quantile_of_positive`, with each value counted once however often it occurs."""
+    is_new = jnp.diff(ordered, axis=0, prepend=0) > 0
+    counts = np.tril(np.ones((len(ordered), len(ordered)), np.float32)) @ is_new  # It compiles sooner than a cumsum.
+    return _at(ordered, jnp.argmax(counts >= share * counts[-1], axis=0))
+
+
+def _at(columns: jax.Array, indices: jax.Array) -> jax.Array:
+    return jnp.take_along_axis(columns, indices[None], axis=0, mode="clip")[0]
 
 
 def _blended(array: jax.Array, path: str, measurement: Measurement) -> jax.Array:

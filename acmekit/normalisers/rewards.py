@@ -85,7 +85,7 @@ class RewardNormaliser:
         has_lost_bonus = (old.alive_bonus > 0) & (bonus == 0)
         kept = jnp.where(has_lost_bonus, 0.0, 1 - forgetting)
         histogram = kept * statistics[_HEADER_SIZE:].reshape(2, -1) + _histogram(rewards - bonus * steps, weights)
-        unit = jnp.where(histogram[0].any(), _unit(histogram, bonus), old.unit)
+        unit = jnp.where(histogram[0].sum() > 0, _unit(histogram, bonus), old.unit)
         header = _Header(old.batches + weights.any(), unit, bonus, old.spare)
         return jnp.concatenate([jnp.stack(header), histogram.ravel()])
 
@@ -141,8 +141,10 @@ def _unit(histogram: jax.Array, bonus: jax.Array | float) -> jax.Array:
     is_remembered = weights > _FORGOTTEN_SHARE * weights.sum()
 
     def root_mean_square(is_counted: jax.Array) -> tuple[jax.Array, jax.Array]:
-        largest = jnp.max(jnp.where(is_counted & (weights > 0), sizes, 0.0))
-        total = jnp.sum(jnp.where(is_counted & (weights > 0), squares * (sizes / largest) ** 2, 0.0))
+        is_used = is_counted & (weights > 0)
+        # XLA compiles one kernel for an argmax, and three for a max.
+        largest = jnp.asarray(sizes)[jnp.argmax(jnp.where(is_used, sizes, 0.0))]
+        total = jnp.sum(jnp.where(is_used, squares * (sizes / largest) ** 2, 0.0))
         return largest * jnp.sqrt(total / jnp.sum(jnp.where(is_counted, weights, 0.0))), largest
 
     common, _ = root_mean_square(is_common)

@@ -11,7 +11,8 @@ from acmekit.acme_compat import saved_state
 from acmekit.envs import EnvironmentBatch
 from acmekit.errors import AcmekitError
 from acmekit.networks.state import HAIKU_STATE
-from acmekit.replay import ReplayClient, TableInfo, signatures
+from acmekit.replay import ReplayClient, TableInfo
+from acmekit.replay.spec import signatures
 from acmekit.runs import serialisation
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.weights import HeldVariables

@@ -18,7 +18,6 @@ from acmekit.errors import AcmekitError, UsageError, one_line
 from acmekit.launch import pickling
 from acmekit.replay.engine import engine_for, open_engine
 from acmekit.replay.memory.client import require_memory_can_run
-from acmekit.replay.tables import spec_of
 from acmekit.system.devices import dispatch_synchronously
 from acmekit.testing import checks, places
 from acmekit.testing.checks import CheckFailed
@@ -70,7 +69,7 @@ def check_builder(
             agent = BoundBuilder(experiment, environments.spaces)
         with _blaming("make_replay_tables"):
             tables = agent.make_tables()
-            declared = [spec_of(table) for table in tables]
+            declared = [replay.describe(table) for table in tables]
             engine = engine or engine_for(tables, traits.needs_reverb)
             if engine == "memory":
                 if traits.needs_reverb:
@@ -78,9 +77,7 @@ def check_builder(
                 require_memory_can_run(declared)
         with open_engine(engine, [_never_blocking(table) for table in tables], quiet=True) as client:
             checks.require_exact_dtypes(client)
-            with contextlib.closing(
-                _Trial(agent, [replay.describe(table) for table in tables], client, report)
-            ) as trial:
+            with contextlib.closing(_Trial(agent, declared, client, report)) as trial:
                 trial.run(environments)
 
 
@@ -177,8 +174,7 @@ class _Trial:
     def _make_learner(self, seed: int) -> protocols.Learner:
         with _blaming("make_learner"):
             dataset = iter(self._hand_over, None)  # Each `next` calls `_hand_over`, which never returns None.
-            learner = self._agent.make_learner(seed, dataset, _no_logger, self._client, counting.Counter())
-        return getattr(learner, "original", learner)
+            return self._agent.make_learner(seed, dataset, _no_logger, self._client, counting.Counter())
 
     def _hand_over(self) -> replay.ReplaySample:
         element = self._next_element
