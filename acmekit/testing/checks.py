@@ -9,11 +9,11 @@ import numpy as np
 from acmekit import protocols
 from acmekit.acme_compat import saved_state
 from acmekit.envs import EnvironmentBatch
-from acmekit.errors import AcmekitError
 from acmekit.networks.state import HAIKU_STATE
 from acmekit.replay import ReplayClient, TableInfo
 from acmekit.replay.spec import signatures
 from acmekit.runs import serialisation
+from acmekit.testing.failures import CheckFailed
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.weights import HeldVariables
 from acmekit.trees import Nest, named_leaves
@@ -23,10 +23,6 @@ _RATIO_TOLERANCE = 1.25
 # Acme's own actors fetch once in this many calls of `update`.
 _UPDATE_CALLS = 1_001
 _SCRAMBLES = 24
-
-
-class CheckFailed(AcmekitError, AssertionError):
-    """A builder breaks its contract. The message starts with the method at fault."""
 
 
 def require_exact_dtypes(client: ReplayClient) -> None:

@@ -5,7 +5,7 @@ import copy
 import itertools
 import pickle
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from acme.utils import counting, loggers
 
@@ -14,13 +14,13 @@ from acmekit.actors import EnvironmentLoop
 from acmekit.config.experiment import Experiment
 from acmekit.envs import EnvironmentBatch, NamedEnvironment, make_batch
 from acmekit.envs.factories import batch_of
-from acmekit.errors import AcmekitError, UsageError, one_line
+from acmekit.errors import UsageError
 from acmekit.launch import pickling
 from acmekit.replay.engine import engine_for, open_engine
 from acmekit.replay.memory.client import require_memory_can_run
 from acmekit.system.devices import dispatch_synchronously
-from acmekit.testing import checks, places
-from acmekit.testing.checks import CheckFailed
+from acmekit.testing import checks
+from acmekit.testing.failures import CheckFailed, blaming, naming_definitions
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.environments import settle_spaces
 from acmekit.types import ActorContext
@@ -58,16 +58,16 @@ def check_builder(
     traits = acme_compat.traits_of(builder)
     with (
         _environments(environment, num_envs, traits.uses_state, wrappers) as environments,
-        places.added_to_failures(builder),
+        naming_definitions(builder),
     ):
         experiment = Experiment(builder, lambda: environment, network_factory=network_factory)
         settle_spaces(experiment, environments)
-        with _blaming("the builder cannot be pickled, so it cannot reach other processes"):
+        with blaming("the builder cannot be pickled, so it cannot reach other processes"):
             pickle.loads(pickling.dumps(builder))
         report("the builder pickles")
-        with _blaming("make_networks or make_policy"):
+        with blaming("make_networks or make_policy"):
             agent = BoundBuilder(experiment, environments.spaces)
-        with _blaming("make_replay_tables"):
+        with blaming("make_replay_tables"):
             tables = agent.make_tables()
             declared = [replay.describe(table) for table in tables]
             engine = engine or engine_for(tables, traits.needs_reverb)
@@ -100,22 +100,12 @@ def _never_blocking(table: "replay.Table") -> "replay.Table":
     return replay.recipes.uniform(table.name, _MAX_ITEMS, table.info.signature)
 
 
-@contextlib.contextmanager
-def _blaming(method: str) -> Iterator[None]:
-    try:
-        yield
-    except CheckFailed:
-        raise
-    except Exception as error:
-        raise CheckFailed(f"{method}: {error if isinstance(error, AcmekitError) else one_line(error)}") from error
-
-
 def _no_logger(*arguments: object, **options: object) -> protocols.Logger:
     return loggers.NoOpLogger()
 
 
 class _Trial:
-    """Acts and learns for a few steps, and hands the learner one dataset element at a time."""
+    """Acts and learns for a few steps, and hands the learner one super-batch at a time."""
 
     def __init__(
         self,
@@ -131,19 +121,19 @@ class _Trial:
         self._next_element: replay.ReplaySample | None = None
         self._learners_datasets: Sequence[replay.Dataset[replay.ReplaySample]] = []
         """Those that the learner has opened for itself."""
-        with _blaming("make_dataset_iterator"):
+        with blaming("make_dataset_iterator"):
             self._dataset = agent.make_dataset(client)
 
     def run(self, environments: EnvironmentBatch) -> None:
         """Makes every check."""
         agent, client = self._agent, self._client
         opened_before = list(client.datasets)
-        with _blaming("write_fixed_data"):
+        with blaming("write_fixed_data"):
             agent.write_fixed_data(client)
         learner = self._make_learner(seed=0)
         self._learners_datasets = [dataset for dataset in client.datasets if dataset not in opened_before]
         source = checks.CountingSource(learner)
-        with _blaming("make_actor or make_adder"):
+        with blaming("make_actor or make_adder"):
             context, goals = ActorContext(0, 1, environments.size), agent.goals_of(environments)
             actor = agent.make_actor(0, context, source, lambda: agent.make_adder(client), goals)
         client.push(0.2)
@@ -165,14 +155,14 @@ class _Trial:
         self._report("the rate limiters can make progress")
         checks.require_learning(first_weights, learner)
         self._report("the learner stays finite and changes every module")
-        with _blaming("make_actor"):
+        with blaming("make_actor"):
             checks.require_actor_follows_weights(agent, actor, source, environments)
         self._report("the actor receives the weights and acts on them")
-        with _blaming("the learner's save or restore"):
+        with blaming("the learner's save or restore"):
             self._report(self._round_trip(learner))
 
     def _make_learner(self, seed: int) -> protocols.Learner:
-        with _blaming("make_learner"):
+        with blaming("make_learner"):
             dataset = iter(self._hand_over, None)  # Each `next` calls `_hand_over`, which never returns None.
             return self._agent.make_learner(seed, dataset, _no_logger, self._client, counting.Counter())
 
@@ -187,7 +177,7 @@ class _Trial:
         steps = 0
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for number in itertools.count(1):
-            with _blaming("make_actor, make_policy or make_adder" if number == 1 else "make_adder"):
+            with blaming("make_actor, make_policy or make_adder" if number == 1 else "make_adder"):
                 steps += loop.step()[0]
             if number % 50 or steps < _MIN_STEPS:
                 continue
@@ -204,7 +194,7 @@ class _Trial:
         return all(dataset.ready(seconds) for dataset in (self._dataset, *self._learners_datasets))
 
     def _draw_element(self) -> replay.ReplaySample:
-        with _blaming("make_dataset_iterator"):
+        with blaming("make_dataset_iterator"):
             element = next(self._dataset, None) if self._has_data(_PATIENCE_SECONDS) else None
         if element is None:
             raise CheckFailed("make_dataset_iterator: it must be endless, but it stopped yielding.")
@@ -212,7 +202,7 @@ class _Trial:
 
     def _step(self, learner: protocols.Learner, element: replay.ReplaySample | None = None) -> None:
         self._next_element = self._draw_element() if element is None else copy.deepcopy(element)
-        with _blaming("make_loss or the learner's step"):
+        with blaming("make_loss or the learner's step"):
             learner.step()
         if self._next_element is not None:
             raise CheckFailed("make_learner: the learner must take one dataset element in each step, but took none.")

@@ -1,6 +1,7 @@
 """Relabelled transitions, against what the environment itself gives when an episode is played again with that goal."""
 
 import dataclasses
+import itertools
 
 import gymnasium
 import jax
@@ -185,6 +186,12 @@ class OwnGoal(BitFlip):
         return *outcome, info | {"goal": self._goal}
 
 
+def with_a_rare_penalty():
+    """One step in fifty costs more than compute_reward says, as a crash might."""
+    steps = itertools.count(1)
+    return gymnasium.wrappers.TransformReward(BitFlip(), lambda reward: reward - 100 * (next(steps) % 50 == 0))
+
+
 def doubled():
     return gymnasium.wrappers.TransformReward(BitFlip(), lambda reward: 2 * reward)
 
@@ -210,7 +217,12 @@ def test_what_cannot_be_relabelled_is_refused(experiment, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("task", "message"), [(OwnGoal, "ignores the goal"), (doubled, "paid something other than compute_reward gives")]
+    ("task", "message"),
+    [
+        (OwnGoal, "ignores the goal"),
+        (doubled, "paid something other than"),
+        (with_a_rare_penalty, "paid something other than"),
+    ],
 )
 def test_a_reward_that_would_teach_wrong_is_refused_before_the_first_update(task, message, tmp_path):
     with pytest.raises(UsageError, match=message):

@@ -1,4 +1,4 @@
-"""Adds the user's file and line to a failed check, which may come from a wrong result and so have no traceback."""
+"""How a failed check points at the user's code. It may come from a wrong result, and so have no traceback."""
 
 import contextlib
 import inspect
@@ -7,12 +7,26 @@ import traceback
 from collections.abc import Iterator
 
 from acmekit.builders import WrapperBuilder
-from acmekit.errors import user_place
-from acmekit.testing.checks import CheckFailed
+from acmekit.errors import AcmekitError, one_line, user_place
+
+
+class CheckFailed(AcmekitError, AssertionError):
+    """A builder breaks its contract. The message starts with the method at fault."""
 
 
 @contextlib.contextmanager
-def added_to_failures(builder: object) -> Iterator[None]:
+def blaming(method: str) -> Iterator[None]:
+    """A block whose errors become a `CheckFailed` that starts with the name of this method."""
+    try:
+        yield
+    except CheckFailed:
+        raise
+    except Exception as error:
+        raise CheckFailed(f"{method}: {error if isinstance(error, AcmekitError) else one_line(error)}") from error
+
+
+@contextlib.contextmanager
+def naming_definitions(builder: object) -> Iterator[None]:
     """A block whose `CheckFailed`, unless it names a line already, says where the user defined the methods at fault."""
     try:
         yield
