@@ -19,7 +19,6 @@ from acmekit.envs import make_batch
 from acmekit.replay.engine import open_engine
 from acmekit.replay.sizing import item_estimate
 from acmekit.replay.tables import packed_tables
-from acmekit.runs.options import Options
 from acmekit.training.replay_tables import storage_of
 
 GAME, EPISODE_STEPS = "ALE/Pong-v5", 1_000
@@ -56,7 +55,7 @@ def bytes_in_use() -> int:
 def bytes_per_step(agent: str, screens: str, engine: str, steps: int) -> tuple[float, float]:
     """This process's growth while a table that keeps everything takes an untrained policy's steps, and its estimate."""
     request = read_request(make_parser("train"), [agent, GAME, "--replay", engine])
-    builder, options = request.experiment.builder, Options(**request.options)
+    builder, options = request.experiment.builder, request.resolved.options
     environments = make_batch(stacked_noise if screens == "noise" else request.experiment.environment_factory, range(4))
     spec, key = environments.spaces.environment_spec(), jax.random.PRNGKey(0)
     networks, storage = builder.make_networks(spec), storage_of(builder, options)

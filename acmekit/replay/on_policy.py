@@ -70,12 +70,12 @@ class StampingClient(ClientView):
 
 
 class FreshClient(ClientView):
-    """The client from which a builder makes its dataset. An element of the experience table is one rollout.
+    """The learner's client, whose dataset on the experience table yields whole rollouts from the current weights.
 
-    The training loop fills that element, by calling `collect` whenever `is_wanted` is true.
+    The training loop fills the next rollout, by calling `collect` whenever `is_wanted` is true.
 
     Args:
-        client: The learner's client.
+        client: The client beneath.
         table: The experience table.
         num_environments: Those of all the run's actors.
 

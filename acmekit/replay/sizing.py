@@ -25,13 +25,12 @@ _log = logging.getLogger(__name__)
 
 BYTES_PER_FRAME = 200
 """The bookkeeping for each distinct frame, which is about the same in both engines."""
+_BYTES_PER_REFERENCE = {"memory": 4, "reverb": 16}
 _MEMORY_BYTES_PER_ITEM = 56
-_MEMORY_BYTES_PER_REFERENCE = 4
 # Fitted to a Reverb server's growth over 40,000 five-field items in chunks of 1, 4 and 16 rows.
 _REVERB_BYTES_PER_ITEM = 400
 _REVERB_BYTES_PER_FIELD = 210
 _REVERB_BYTES_PER_CHUNK = 850
-_REVERB_BYTES_PER_REFERENCE = 16
 
 # Longer chunks save that memory, but Reverb decompresses a whole chunk for each item that is sampled from it.
 _MAX_CHUNK_BYTES = 2048
@@ -97,33 +96,39 @@ def item_estimate(signature: Nest, storage: Storage) -> Estimate:
     """The memory that each item with this signature adds to a table."""
     columns = _columns(signature)
     # A next observation is another item's observation, so its frames are stored already.
-    is_transition = isinstance(signature, acme.types.Transition | types.Unroll)
-    new_columns = _columns(signature._replace(next_observation=())) if is_transition else columns
+    repeated = []
+    if isinstance(signature, acme.types.Transition | types.Unroll):
+        repeated = _columns(signature.next_observation)
 
     if storage.engine == "reverb" and not (storage.is_packed and has_fixed_size(columns)):
         whole = _reverb_item_bytes(columns)
-        repeated = _columns(signature.next_observation) if is_transition else []
         return Estimate(whole - num_bytes(filter(reverb_frame_layout, repeated)), whole)
 
     layout_of = frame_layout if storage.engine == "memory" else reverb_frame_layout
-    record_bytes = num_bytes(column for column in columns if not layout_of(column))
-    if storage.engine == "memory":
-        fixed, per_reference = record_bytes + _MEMORY_BYTES_PER_ITEM, _MEMORY_BYTES_PER_REFERENCE
-    else:
-        fixed, per_reference = _reverb_item_bytes([((record_bytes,), np.dtype(np.uint8))]), _REVERB_BYTES_PER_REFERENCE
-
-    all_frames = new_frames = 0
-    for column in columns:
-        if layout := layout_of(column):
-            count = num_bytes([column]) // layout.frame_bytes
-            fixed += count * per_reference
-            all_frames += count * (layout.frame_bytes + BYTES_PER_FRAME)
     has_time_axis = isinstance(signature, types.Sequence | types.Unroll)
-    for column in new_columns:
-        if layout := layout_of(column):
-            count = _num_new_frames(column, layout, has_time_axis, storage.sequence_period)
-            new_frames += count * (layout.frame_bytes + BYTES_PER_FRAME)
-    return Estimate(fixed + new_frames, fixed + all_frames)
+    likely = without_repeats = _record_bytes([column for column in columns if not layout_of(column)], storage.engine)
+    for column in columns:
+        layout = layout_of(column)
+        if layout is None:
+            continue
+        num_frames = num_bytes([column]) // layout.frame_bytes
+        if column in repeated:
+            repeated.remove(column)
+            num_new = 0
+        else:
+            num_new = _num_new_frames(column, layout, has_time_axis, storage.sequence_period)
+        references = num_frames * _BYTES_PER_REFERENCE[storage.engine]
+        likely += references + num_new * (layout.frame_bytes + BYTES_PER_FRAME)
+        without_repeats += references + num_frames * (layout.frame_bytes + BYTES_PER_FRAME)
+    return Estimate(likely, without_repeats)
+
+
+def _record_bytes(columns: Collection[Column], engine: str) -> int:
+    """The memory for an item's fields other than its images, with the engine's bookkeeping."""
+    if engine == "memory":
+        return num_bytes(columns) + _MEMORY_BYTES_PER_ITEM
+    record = (num_bytes(columns),), np.dtype(np.uint8)
+    return _reverb_item_bytes([record])
 
 
 def _columns(signature: Nest) -> list[Column]:

@@ -1,16 +1,16 @@
 """`acmekit tables`."""
 
 import contextlib
+import dataclasses
 import json
 import logging
 import sys
 from collections.abc import Sequence
 
-from acmekit import acme_compat, replay
+from acmekit import replay
 from acmekit.cli.request import make_parser, read_request
 from acmekit.replay.engine import engine_for
 from acmekit.replay.sizing import Estimate, table_estimate, total_estimate, warn_unless_memory_suffices
-from acmekit.runs.options import Options
 from acmekit.system.logs import logging_to
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.environments import probe_spaces
@@ -26,8 +26,9 @@ def main(arguments: Sequence[str]) -> int:
         agent = BoundBuilder(request.experiment, probe_spaces(request.experiment))
         builder, declared = request.experiment.builder, agent.make_tables()
         tables = [replay.describe(table) for table in declared]
-        needs_reverb = acme_compat.traits_of(builder).needs_reverb or request.options.get("launcher") == "launchpad"
-        storage = storage_of(builder, Options(**{"replay": engine_for(declared, needs_reverb), **request.options}))
+        options = request.resolved.options
+        engine = engine_for(declared, needs_reverb=options.replay == "reverb")
+        storage = storage_of(builder, dataclasses.replace(options, replay=engine))
         warn_unless_memory_suffices(total_estimate(tables, storage))
     if request.arguments.json:
         print(json.dumps([_as_json(table, table_estimate(table, storage)) for table in tables], indent=1))
@@ -41,8 +42,8 @@ def _as_json(table: replay.TableInfo, memory: Estimate) -> dict[str, object]:
     fields = {name: {"shape": shape, "dtype": dtype.name} for name, (shape, dtype) in table.columns.items()}
     return {
         "name": table.name,
-        "sampler": table.sampler,
-        "remover": table.remover,
+        "sampler": str(table.sampler),
+        "remover": str(table.remover),
         "max_size": table.max_size,
         "max_times_sampled": table.max_times_sampled,
         "rate_limiter": {
@@ -58,7 +59,7 @@ def _as_json(table: replay.TableInfo, memory: Estimate) -> dict[str, object]:
 
 
 def _as_text(table: replay.TableInfo, memory: Estimate) -> str:
-    sampler = table.sampler
+    sampler = str(table.sampler)
     if table.max_times_sampled:
         sampler += f", at most {table.max_times_sampled} times an item"
     lines = [

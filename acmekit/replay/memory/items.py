@@ -4,7 +4,7 @@ import numpy as np
 
 
 class Items:
-    """The record of a table's items: the slot, key and priority of each. A slot is a row of the table's arrays.
+    """The slot, key and priority of each of a table's items. A slot is a row of the table's arrays.
 
     A key holds the item's serial number in its high bits and its slot in the low ones. So keys sort by age, and the
     slot of a key needs no look-up.
@@ -24,7 +24,7 @@ class Items:
         self.keys = np.zeros(capacity, np.int64)
         self.priorities = np.zeros(capacity)
         self.slots = np.zeros(capacity, np.intp)
-        self._places = np.zeros(capacity, np.intp)
+        self._positions = np.zeros(capacity, np.intp)
         """Where each occupied slot is in `slots`."""
         self._slot_bits = capacity.bit_length()
         self._next_serial = 1
@@ -41,14 +41,14 @@ class Items:
     def add(self, priorities: np.ndarray) -> np.ndarray:
         """Records a new item for each priority, and returns their slots. The caller must have made room for them."""
         end = self.size + len(priorities)
-        places = np.arange(self.size, end)
+        positions = np.arange(self.size, end)
         if end > self.ever_used:
-            self.slots[self.ever_used : end] = places[self.ever_used - self.size :]
+            self.slots[self.ever_used : end] = positions[self.ever_used - self.size :]
             self.ever_used = end
-        slots = self.slots[places]
-        self._places[slots] = places
+        slots = self.slots[positions]
+        self._positions[slots] = positions
         self.priorities[slots] = priorities
-        serials = places + (self._next_serial - self.size)
+        serials = positions + (self._next_serial - self.size)
         self.keys[slots] = (serials << self._slot_bits) | slots
         self._next_serial += len(slots)
         self.size = end
@@ -60,10 +60,10 @@ class Items:
         self.priorities[slots] = 0
         self.size -= len(slots)
         # The occupied slots must stay at the front of the list, so those now past its end move into the holes.
-        places = self._places[slots]
-        holes = places[places < self.size]
+        positions = self._positions[slots]
+        holes = positions[positions < self.size]
         tail = self.slots[self.size : self.size + len(slots)]
         movers = tail[self.keys[tail] != 0]
         self.slots[holes] = movers
-        self._places[movers] = holes
+        self._positions[movers] = holes
         tail[:] = slots
