@@ -100,7 +100,7 @@ def deserialise_with_structure(content: bytes) -> Deserialised:
     return Deserialised(pytree, description["note"])
 
 
-def first_not_finite(pytree: Nest) -> str | None:
+def first_leaf_with_nan(pytree: Nest) -> str | None:
     """The path of the first leaf that holds a NaN, or None. An infinity does not count."""
     for name, leaf in trees.named_leaves(pytree).items():
         if np.isnan(as_array(name, leaf)).any():

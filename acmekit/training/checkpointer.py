@@ -72,7 +72,7 @@ class Checkpointer:
 
     def save(self, progress: Progress, weights: HeldVariables, state: DriverState, is_scheduled: bool) -> None:
         """Writes a checkpoint. With `checkpoint_every`, only the scheduled ones count among `keep_checkpoints`."""
-        if name := serialisation.first_not_finite({"learner": state.learner, "policy": weights.policy}):
+        if name := serialisation.first_leaf_with_nan({"learner": state.learner, "policy": weights.policy}):
             raise RunError(
                 f"at learner step {progress.learner_steps:,}, {name} is NaN, so no checkpoint was saved.\n"
                 "Lower --learning-rate, or scale the observations and rewards down."
