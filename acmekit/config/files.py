@@ -13,7 +13,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
 
@@ -117,14 +117,6 @@ class _Quoted(str):
 class _YamlLoader(yaml.SafeLoader):
     """PyYAML's safe loader without its guesses at types. It remembers which nodes have an anchor."""
 
-    yaml_implicit_resolvers: Any = {"<": [(_TAG + "merge", re.compile("<<$"))], None: [("plain", re.compile(""))]}
-    yaml_constructors: ClassVar = {
-        **yaml.SafeLoader.yaml_constructors,
-        "plain": lambda loader, node: node.value or None,
-        _TAG + "str": lambda loader, node: _Quoted(loader.construct_scalar(node)),
-        _TAG + "python/tuple": yaml.SafeLoader.construct_yaml_seq,  # As `yaml.dump` writes a tuple.
-    }
-
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.anchored: set[yaml.Node] = set()
@@ -136,6 +128,14 @@ class _YamlLoader(yaml.SafeLoader):
         if has_anchor:
             self.anchored.add(node)
         return node
+
+
+_YamlLoader.yaml_implicit_resolvers = {}
+_YamlLoader.add_implicit_resolver(_TAG + "merge", re.compile("<<$"), ["<"])
+_YamlLoader.add_implicit_resolver("unquoted", re.compile(""), None)
+_YamlLoader.add_constructor("unquoted", lambda loader, node: node.value or None)
+_YamlLoader.add_constructor(_TAG + "str", lambda loader, node: _Quoted(loader.construct_scalar(node)))
+_YamlLoader.add_constructor(_TAG + "python/tuple", yaml.SafeLoader.construct_yaml_seq)  # As `yaml.dump` writes one.
 
 
 def _parse_yaml(text: str, drop_templates: bool = False) -> Any:
