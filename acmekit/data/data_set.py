@@ -141,7 +141,7 @@ class _Decoder:
         self._stored_observations: Any = _without_text(stored["observation"], [_MISSION] if self._has_missions else [])
         self._stored_actions = stored["action"]
 
-        seen = self._stored_observations
+        seen: Any = self._stored_observations
         if self._has_missions:
             seen = {**seen, _MISSION: _mission_wrapper().observation_space[_MISSION]}
         self.observation_space = Space.of(seen, False)

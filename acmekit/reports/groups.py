@@ -231,16 +231,18 @@ def _matched_by_files(runs: Sequence[Run]) -> list[Run]:
     stays apart from all of them.
     """
     experiments = {run.experiment: run for run in runs}
-    candidates: dict[str, list[Run]] = {}
-    for run in experiments.values():
+    by_other_settings: dict[str, list[str]] = {}
+    for key, run in experiments.items():
         without_code = {name: value for name, value in run.settings.items() if not _CODE.fullmatch(name)}
-        candidates.setdefault(json.dumps(without_code, sort_keys=True), []).append(run)
+        by_other_settings.setdefault(json.dumps(without_code, sort_keys=True), []).append(key)
     settings = {}
-    for similar in candidates.values():
-        matches = [[j for j, other in enumerate(similar) if _has_same_code(run, other)] for run in similar]
-        for run, indices in zip(similar, matches, strict=True):
-            if all(matches[index] == indices for index in indices):
-                settings[run.experiment] = similar[indices[0]].settings
+    for similar in by_other_settings.values():
+        matches = {}
+        for key in similar:
+            matches[key] = [other for other in similar if _has_same_code(experiments[key], experiments[other])]
+        for key, matching in matches.items():
+            if all(matches[other] == matching for other in matching):
+                settings[key] = experiments[matching[0]].settings
     return [dataclasses.replace(run, settings=settings.get(run.experiment, run.settings)) for run in runs]
 
 

@@ -71,7 +71,7 @@ def _neutral_state(saved: Mapping[str, np.ndarray], wanted: Mapping[str, Any]) -
 
 
 def serialise_with_structure(pytree: Nest, note: object = None) -> bytes:
-    """A pytree as safetensors bytes that also hold its structure, so that `deserialise_with_structure` needs no template.
+    """A pytree as safetensors bytes that also hold its structure, so that reading it needs no template.
 
     Args:
         pytree: Arrays in dictionaries, tuples, lists and named tuples.

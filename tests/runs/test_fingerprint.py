@@ -89,11 +89,14 @@ def test_only_the_flags_that_a_scripts_function_reads_count(tmp_path, monkeypatc
     assert count_digests("script", program, [1, 2], tmp_path, monkeypatch) == 1
 
 
-def test_what_a_module_keeps_as_it_runs_does_not_count(tmp_path, monkeypatch):
-    thing = load("module", "CACHE = {}\ndef thing(): CACHE[1] = 2", tmp_path / "project", monkeypatch)
+def test_a_modules_constant_counts_when_it_is_set_from_outside_and_its_state_does_not(tmp_path, monkeypatch):
+    source = "G, CACHE, calls = 1, {}, 0\ndef thing():\n  global calls\n  calls += 1\n  CACHE[calls] = G"
+    thing = load("module", source, tmp_path / "project", monkeypatch)
     before = fingerprint(thing)
     thing()
     assert fingerprint(thing) == before
+    thing.__globals__["G"] = 2
+    assert fingerprint(thing) != before
 
 
 def test_a_hash_of_bytecode_is_not_compared_with_one_of_syntax():

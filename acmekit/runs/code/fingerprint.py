@@ -1,8 +1,8 @@
 """A hash of the user's code and of the values that it is given, which tells whether two runs had the same.
 
 A class or function that can be imported counts by its syntax, and by that of the top-level statements and the user's
-modules that it depends on. One from a script, a notebook or inside a function counts by its own syntax, and by the
-present values of the variables that it reads. Libraries count by name.
+modules that it depends on, and by the numbers among its globals. One from a script, a notebook or inside a function
+counts by its own syntax, and by the present values of all the variables that it reads. Libraries count by name.
 """
 
 import argparse
@@ -31,7 +31,7 @@ import numpy as np
 from acmekit import references
 from acmekit.runs.code import imports, syntax
 
-# Syntax trees differ between versions of Python. Releases that hashed bytecode wrote the version alone.
+# Syntax trees differ between versions of Python.
 _METHOD = f"syntax-{sys.version_info.major}.{sys.version_info.minor}"
 _MAX_DEPTH = 40
 _MAX_ITEMS = 20_000
@@ -95,6 +95,7 @@ class _Hasher:
         return self._seen[id(value)][1] if id(value) in self._seen else ""
 
     def _parts(self, value: Any) -> Iterable[str]:
+        """The texts and the hashes of which a value's hash is made."""
         if value is None or isinstance(value, _LITERALS):
             return [repr(value)]
         if isinstance(value, str | os.PathLike):
@@ -110,6 +111,10 @@ class _Hasher:
             return map(self.hash, itertools.islice(value, _MAX_ITEMS))
         if isinstance(value, set | frozenset):
             return sorted(map(self.hash, value))
+        return self._parts_of_code(value) or self._instance(value)
+
+    def _parts_of_code(self, value: Any) -> list[str]:
+        """The parts of a module, a class or any kind of function. Other values have none."""
         if isinstance(value, types.ModuleType):
             return self._modules([value.__name__]) or [value.__name__]
         if isinstance(value, _FUNCTION_WRAPPERS):
@@ -124,7 +129,7 @@ class _Hasher:
             return [value.__name__]
         if isinstance(value, classmethod) or (callable(value) and hasattr(value, "__wrapped__")):  # As by jax.jit.
             return [self.hash(value.__wrapped__)]
-        return self._instance(value)
+        return []
 
     def _named(self, values: Mapping[Any, object]) -> list[str]:
         items = itertools.islice(values.items(), _MAX_ITEMS)
@@ -161,8 +166,12 @@ class _Hasher:
 
     def _importable(self, module: types.ModuleType, name: str) -> list[str]:
         file = syntax.TopLevel(syntax.parse(imports.source_as_loaded(Path(str(module.__file__)), module.__name__)))
-        statements = [*file.setters_of(file.dependencies([name])), *file.imports_for_effect()]
-        return [name, *self._code(statements, module.__package__)]
+        names = file.dependencies([name])
+        statements = [*file.setters_of(names), *file.imports_for_effect()]
+        # A constant may have come from an environment variable, or have been set by the script that imported it.
+        values = {each: vars(module).get(each) for each in names if each not in file.declared_global}
+        constants = {each: value for each, value in values.items() if isinstance(value, numbers.Number)}
+        return [name, *self._code(statements, module.__package__), *self._named(constants)]
 
     def _function(self, function: types.FunctionType) -> list[str]:
         code, captured = function.__code__, {}
