@@ -115,6 +115,7 @@ def resolve(sources: Sources, saved: RunDirectory | None = None) -> Resolved:
     record = RunRecord.read(saved) if saved else None
     base = _base(sources, record)
 
+    # A new run that starts from another's weights inherits the settings that shaped them.
     init_from = (base.settings | explicit).options.get("init_from")
     has_own_weights = saved and saved.checkpoints.folder.exists()
     weights_from = RunDirectory(init_from) if init_from and not has_own_weights else saved
@@ -128,12 +129,13 @@ def resolve(sources: Sources, saved: RunDirectory | None = None) -> Resolved:
     schedules = presets.rescaled_schedules(sources.builder_class, base, values, steps_done)
     schedules = {name: length for name, length in schedules.items() if name not in explicit.agent}
     builder = _build(sources, {**values.agent, **schedules})
-    require_own_unit(builder, [name for name, value in explicit.run.items() if value], steps_name="steps")
+    lengths = [name for name in ("steps", "updates") if explicit.run.get(name)]
+    require_own_unit(builder, lengths, steps_name="steps")
     _require_effect(builder, sources, inherited, record or trained)
 
     arguments = values.environment_arguments
     environment = with_arguments(sources.environment, arguments) if arguments else sources.environment
-    environment = values.code.get("environment_factory", environment)
+    environment = values.code.get("environment_factory", environment)  # One that was put in is used as it is.
     kept = {}
     if trained:
         environment = environment_as_trained(environment, trained)
@@ -345,6 +347,7 @@ def _require_effect(builder: protocols.Builder, sources: Sources, base: Layer, e
 
 
 def _require_none_given(kept_for_weights: Mapping[str, object], explicit: Layer) -> None:
+    """Refuses another value than the weights need if the user gave it. A builder's own is only overruled."""
     for name, value in kept_for_weights.items():
         if explicit.agent.get(name) is not None:
             raise UsageError(

@@ -127,9 +127,6 @@ class RunOptions:
             )
 
 
-Options = RunOptions
-
-
 def _is_host_and_port(address: str) -> bool:
     match = re.fullmatch(r"(?:[^\s:]+|\[\S+\]):(\d+)", address)
     return match is not None and 0 < int(match[1]) < 2**16
