@@ -134,8 +134,8 @@ _YamlLoader.yaml_implicit_resolvers = {}
 _YamlLoader.add_implicit_resolver(_TAG + "merge", re.compile("<<$"), ["<"])
 _YamlLoader.add_implicit_resolver("unquoted", re.compile(""), None)
 _YamlLoader.add_constructor("unquoted", lambda loader, node: node.value or None)
-_YamlLoader.add_constructor(_TAG + "str", lambda loader, node: _Quoted(loader.construct_scalar(node)))
-_YamlLoader.add_constructor(_TAG + "python/tuple", yaml.SafeLoader.construct_yaml_seq)  # As `yaml.dump` writes one.
+_YamlLoader.add_constructor(_TAG + "str", lambda loader, node: _Quoted(loader.construct_yaml_str(node)))
+_YamlLoader.add_constructor(_TAG + "python/tuple", _YamlLoader.construct_yaml_seq)  # As `yaml.dump` writes one.
 
 
 def _parse_yaml(text: str, drop_templates: bool = False) -> Any:

@@ -50,6 +50,10 @@ def test_a_key_that_yaml_calls_a_number_needs_quotes(file):
             experiment_of(*flags)
 
 
+def test_a_tuple_that_pyyaml_dumped_is_a_list(file):
+    assert experiment_of("--config", file(yaml.dump({"hidden_sizes": (4, 5)}))).builder.config.hidden_sizes == (4, 5)
+
+
 def test_a_tag_decides_the_type(file):
     found = experiment_of("--config", file("steps: !!float 1e5\nenv_arg: {a: !!str no, b: !!float 1, c: !!bool off}"))
     assert found.max_num_actor_steps == 100_000
@@ -141,6 +145,7 @@ AS_SAVED = {
 }
 
 
+@pytest.mark.stack  # Python 3.10 has no tomllib.
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("name", AS_SAVED)
 def test_files_as_people_save_them_mean_the_same(name, encoding, tmp_path):
