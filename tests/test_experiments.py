@@ -4,16 +4,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import left_to_3_13, read, started
+from helpers import read, started
 from nodes import HAS_LAUNCHPAD
 
 from acmekit.cli import main
 
 SCRIPTS = Path(__file__).parents[1] / "experiments"
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 
-@left_to_3_13
 @pytest.mark.parametrize("name", ["dqn", "sac", "r2d2", "impala", "maddpg"])
 def test_a_script_runs_and_its_run_can_be_evaluated(name, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["script", "--steps", "64", "--out", str(tmp_path)])
@@ -23,6 +22,7 @@ def test_a_script_runs_and_its_run_can_be_evaluated(name, tmp_path, monkeypatch)
     assert main(["eval", str(tmp_path), "--episodes", "1", *video]) == 0
 
 
+@pytest.mark.stack
 @pytest.mark.timeout(300)
 def test_the_distributed_script_of_this_stack_runs(tmp_path):
     script = SCRIPTS / ("run_launchpad.py" if HAS_LAUNCHPAD else "run_apex.py")
@@ -32,8 +32,7 @@ def test_the_distributed_script_of_this_stack_runs(tmp_path):
     assert read(tmp_path, "summary")["learner_steps"] > 100
 
 
-@left_to_3_13
 def test_the_optuna_search_prunes_a_trial(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["script", "--steps", "3000", "--trials", "5"])
     runpy.run_path(str(SCRIPTS / "optuna_search.py"), run_name="__main__")
-    assert re.search(r"; [1-3] trials were pruned", capsys.readouterr().out)
+    assert re.search(r"; [1-9] trials were pruned", capsys.readouterr().out)

@@ -126,8 +126,6 @@ class NormalisingConfig(LearnerConfig):
             return {}
         return {"normalise_rewards": not self.relies_on_reward_units()}
 
-    settled = resolved_defaults
-
     def relies_on_reward_units(self) -> bool:
         """Whether a setting has been given that is in the units of the task's rewards, or that converts them."""
         return False

@@ -84,8 +84,8 @@ def test_a_window_too_small_for_a_batch_is_widened_and_said_to_be(caplog):
 
 
 def test_r2d2_stores_its_recurrent_state_once_for_each_sequence():
-    signature = declared(make("R2D2", burn_in_length=3, trace_length=5, lstm_size=7), Match()).signature
-    assert signature["observation"][0] == (9,) and signature["extras/core_state/memory"][0] == (14,)
+    columns = declared(make("R2D2", burn_in_length=3, trace_length=5, lstm_size=7), Match()).columns
+    assert columns["observation"][0] == (9,) and columns["extras/core_state/memory"][0] == (14,)
 
 
 @pytest.mark.parametrize("agent", ["DQN", "R2D2", "SAC", "IMPALA", "MADDPG"])
@@ -97,7 +97,7 @@ def test_default_networks_take_nested_observations_and_images_stay_uint8(agent):
     task = Team() if agent == "MADDPG" else Sampled(NESTED, spaces.Box(-1, 1) if agent == "SAC" else spaces.Discrete(2))
     builder, spec = make(agent), spec_of(task)
     signature = builder.make_replay_tables(spec)[0].info.signature
-    columns = declared(builder, task).signature
+    columns = declared(builder, task).columns
     assert {dtype.name for name, (_, dtype) in columns.items() if "image" in name} == {"uint8"}
 
     def trace_the_losses():

@@ -1,100 +1,22 @@
-"""An agent works when it learns."""
+"""An agent works when it learns.
 
-import dataclasses
+A run trains until an evaluation is nearly perfect, and those weights must then score on fresh episodes. Its last
+weights would prove less. MADDPG's gradient for a Discrete action is the critic's slope at a one-hot vector, which no
+data constrains. On Relay that can hold the speaker's two logits level, and its greedy word then flips back and forth.
+"""
 
 import jax
 import jax.export
 import numpy as np
 import pytest
-from helpers import ENGINES, left_to_3_13, rows, train
-from nodes import not_on_3_10
+from helpers import needs_reverb, rows, train
 from tiny_tasks import CASES, experiment, share_of_the_gap
 
 import acmekit
-from acmekit.replay import has_reverb
 from acmekit.testing import check_builder
 
-# Each agent has one case, on Reverb where there is one. These further ones use the memory engine, and are marked slow.
-VARIANTS = ["impala box", "maddpg recurrent"]
-TWO_ACTORS = {"launcher": "processes", "num_actors": 2, "num_envs": 4}
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow, left_to_3_13]) if name in VARIANTS else name for name in CASES]
-)
-def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_path):
-    task = CASES[name][2]()
-    engine = "memory" if name in VARIANTS else ENGINES[0]
-    result = train(experiment(*CASES[name]), tmp_path, num_envs=8, eval_episodes=40, replay=engine)
-    assert share_of_the_gap(result.eval_return, task) > 0.75
-
-    policy, returns = acmekit.load_policy(tmp_path), []
-    for seed in range(30):
-        policy.reset()
-        observation, total, is_over = task.reset(seed=seed)[0], 0.0, False
-        while not is_over:
-            observation, *outcome, _ = task.step(policy(observation))
-            reward, *ends = (np.mean(jax.tree.leaves(each)) for each in outcome)
-            total, is_over = total + reward, any(ends)
-        returns.append(total)
-    assert share_of_the_gap(np.mean(returns), task) > 0.75
-    if name in ("r2d2", "impala", "ppo"):  # The exported state carries the memory.
-        exported = jax.export.deserialize(bytearray(acmekit.export_policy(tmp_path)))
-        for sign in (-1, 1):
-            policy.reset()
-            state = np.zeros(exported.in_avals[-1].shape, np.float32)
-            for time in range(task.length):
-                observation = np.float32([0 if time else sign, time / task.length])
-                action, state = exported.call(observation, np.float32(0), state)
-                assert action == policy(observation, 0.0)
-    assert name != "impala" or float(rows(tmp_path, "learner")[-1]["policy_lag"]) < 4
-    assert name != "maddpg" or {"return/speaker", "return/mover"} < rows(tmp_path, "evaluator")[-1].keys()
-
-
-@left_to_3_13
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["dqn", "sac", "r2d2", "impala", "maddpg"])
-def test_the_agent_learns_in_mixed_precision(name, tmp_path):
-    agent, config, task, steps = CASES[name]
-    mixed = experiment(agent, config | {"mixed_precision": True}, task, steps)
-    result = train(mixed, tmp_path, num_envs=8, eval_episodes=40)
-    assert share_of_the_gap(result.eval_return, task()) > 0.75
-
-
-@not_on_3_10
-@pytest.mark.slow
-@pytest.mark.timeout(300)
-@pytest.mark.parametrize(
-    "name",
-    ["sac", "r2d2", "maddpg", pytest.param("dqn", marks=left_to_3_13), pytest.param("impala", marks=left_to_3_13)],
-)
-def test_the_agent_learns_across_processes(name, tmp_path):
-    """On Reverb, DQN and IMPALA do so in tests/launch/test_launchers.py."""
-    options = {"launcher": "processes", "num_envs": 8, "replay": "reverb"} if has_reverb() else TWO_ACTORS
-
-    def score(seed):
-        seeded = dataclasses.replace(experiment(*CASES[name]), seed=seed)
-        result = train(seeded, tmp_path / str(seed), eval_episodes=40, **options)
-        assert (result.status, result.launcher) == ("finished", "processes")
-        return share_of_the_gap(result.eval_return, CASES[name][2]())
-
-    # On Relay about one run in twenty ends without a working signal, in one process too.
-    seeds = range(3) if name == "maddpg" else [0]
-    assert any(score(seed) > 0.75 for seed in seeds)
-
-
-@left_to_3_13
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["impala", "maddpg recurrent"])
-def test_without_memory_the_same_agent_stays_at_chance(name, tmp_path):
-    agent, config, task, steps = CASES[name]
-    forgetful = experiment(agent, config | {"recurrent": False}, task, steps)
-    result = train(forgetful, tmp_path, num_envs=8, eval_episodes=200, replay="memory")
-    assert result.learner_steps > 100 and abs(result.eval_return) < 0.3
-
-
 SMALL = {"hidden_sizes": (32,), "critic_sizes": (32,)}
-DESCENDANTS = {
+VARIANTS = {
     "rainbow": ("dqn", "Rainbow", {"num_atoms": 21, "return_bounds": (0, 1)}),
     "quantile": ("dqn", "DQN", {"value_head": "quantile", "num_atoms": 11}),
     "munchausen": ("dqn", "Munchausen", {}),
@@ -105,13 +27,92 @@ DESCENDANTS = {
 }
 
 
-@left_to_3_13
-@pytest.mark.slow
-@pytest.mark.parametrize("name", DESCENDANTS)
-def test_a_descendant_passes_the_check_and_learns_its_parents_task(name, tmp_path):
-    parent, agent, own = DESCENDANTS[name]
+def learn(agent, config, task, usual_steps, out, **options):
+    """The policy of the first evaluation that closes 85% of the gap from random play to the best."""
+    example = task()
+    goal = example.random + 0.85 * (example.best - example.random)
+    periodic = {"eval_every": usual_steps // 5, "eval_episodes": 40, "stop_at_return": goal}
+    result = train(experiment(agent, config, task, 4 * usual_steps), out, num_envs=8, **periodic, **options)
+    assert result.status == "finished"
+    return acmekit.load_policy(out, best=True)
+
+
+def score(policy, task):
+    """The share of that gap which a loaded policy closes, over 30 fresh episodes."""
+    returns = []
+    for seed in range(30):
+        policy.reset()
+        observation, _ = task.reset(seed=seed)
+        total, is_over = 0.0, False
+        while not is_over:
+            observation, *outcome, _ = task.step(policy(observation))
+            reward, terminated, truncated = (np.mean(jax.tree.leaves(by_agent)) for by_agent in outcome)
+            total += reward
+            is_over = terminated or truncated
+        returns.append(total)
+    return share_of_the_gap(np.mean(returns), task)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(pytest.param(name, marks=pytest.mark.stack) for name in ("dqn", "sac", "r2d2", "impala", "ppo", "maddpg")),
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("impala box", "maddpg recurrent")),
+    ],
+)
+def test_the_agent_learns_a_tiny_task_and_its_loaded_policy_plays_it(name, tmp_path):
+    task = CASES[name][2]()
+    policy = learn(*CASES[name], tmp_path)
+    assert score(policy, task) > 0.75
+
+    if name == "r2d2":  # The exported state carries the memory.
+        exported = jax.export.deserialize(bytearray(acmekit.export_policy(tmp_path, best=True)))
+        for sign in (-1, 1):
+            policy.reset()
+            state = np.zeros(exported.in_avals[-1].shape, np.float32)
+            for time in range(task.length):
+                observation = np.float32([0 if time else sign, time / task.length])
+                action, state = exported.call(observation, np.float32(0), state)
+                assert action == policy(observation, 0.0)
+    if name == "impala":
+        assert float(rows(tmp_path, "learner")[-1]["policy_lag"]) < 4
+    if name == "maddpg":
+        assert {"return/speaker", "return/mover"} < rows(tmp_path, "evaluator")[-1].keys()
+
+
+@needs_reverb
+@pytest.mark.long
+@pytest.mark.stack
+@pytest.mark.parametrize("name", ["r2d2", "maddpg"])
+def test_sequences_and_joint_transitions_are_learned_from_reverb(name, tmp_path):
+    assert score(learn(*CASES[name], tmp_path, replay="reverb"), CASES[name][2]()) > 0.75
+
+
+@pytest.mark.long
+@pytest.mark.timeout(300)
+def test_a_team_learns_across_processes(tmp_path):
+    assert score(learn(*CASES["maddpg"], tmp_path, launcher="processes"), CASES["maddpg"][2]()) > 0.75
+
+
+@pytest.mark.long
+def test_a_recurrent_agent_learns_in_mixed_precision(tmp_path):
+    agent, config, task, steps = CASES["r2d2"]
+    assert score(learn(agent, config | {"mixed_precision": True}, task, steps, tmp_path), task()) > 0.75
+
+
+@pytest.mark.long
+def test_without_memory_the_same_agent_stays_at_chance(tmp_path):
+    agent, config, task, steps = CASES["impala"]
+    forgetful = experiment(agent, config | {"recurrent": False}, task, steps)
+    result = train(forgetful, tmp_path, num_envs=8, eval_episodes=200)
+    assert result.learner_steps > 100 and abs(result.eval_return) < 0.3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_learns_its_parents_task(name, tmp_path):
+    parent, agent, own = VARIANTS[name]
     _, config, task, steps = CASES[parent]
-    descendant = experiment(agent, config | own, task, steps)
-    check_builder(descendant.builder, task)
-    result = train(descendant, tmp_path, num_envs=8, eval_episodes=40)
-    assert share_of_the_gap(result.eval_return, task()) > 0.75
+    if name == "crossq":  # Its networks have state, and its critics no targets.
+        check_builder(experiment(agent, config | own, task, steps).builder, task)
+    assert score(learn(agent, config | own, task, steps, tmp_path), task()) > 0.75

@@ -25,7 +25,6 @@ from nodes import HAS_LAUNCHPAD
 from scratch import TableBuilder
 
 from acmekit import UsageError, references, replay
-from acmekit.acme_compat import AdaptedLearner
 from acmekit.adders import NStepAdder
 from acmekit.builders import DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder
 from acmekit.cli import main
@@ -245,7 +244,7 @@ def test_a_wrapped_learner_starts_from_anothers_weights_with_fresh_optimisers_an
     inner = builder.make_learner(jax.random.PRNGKey(0), builder.make_networks(spec), iter([]), None, spec)
     fresh = inner.save()
     Checkpoints(tmp_path).save({}, {}, jax.tree.map(lambda leaf: leaf + 1, source(inner).save()))
-    AdaptedLearner(wrap(LearnerWrapper(inner))).warm_start(Checkpoints(tmp_path).latest().learner_state)
+    wrap(LearnerWrapper(inner)).warm_start(Checkpoints(tmp_path).latest().learner_state)
     weights = jax.tree.map(lambda leaf: leaf + 1, fresh.parameters)._replace(updates=0)
     weights.statistics["reward_statistics"] = builder.config.reward_normaliser().initial_statistics(unit=2)
     jax.tree.map(np.testing.assert_array_equal, inner.save(), fresh._replace(parameters=weights))
