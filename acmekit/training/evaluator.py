@@ -58,12 +58,12 @@ class Evaluator:
     def of(cls, context: RunContext, agent: BoundBuilder, stream: int, start: int) -> "Evaluator":
         """The evaluator that a run's options ask for, with the seeds of this stream at this step."""
         size = min(context.num_envs, context.options.eval_episodes)
-        own_seeds = seeds.derive(context.experiment.seed, stream, size, start)
-        environments = context.prebuilt.take("evaluation", own_seeds) or make_evaluation_environments(
-            context.experiment, own_seeds, context.spaces
+        env_seeds = seeds.derive(context.experiment.seed, stream, size, start)
+        environments = context.prebuilt.take("evaluation", env_seeds) or make_evaluation_environments(
+            context.experiment, env_seeds, context.spaces
         )
         return cls(
-            environments, agent, own_seeds[0], context.options.eval_max_steps, info_names=context.options.log_info
+            environments, agent, env_seeds[0], context.options.eval_max_steps, info_names=context.options.log_info
         )
 
     def evaluate(

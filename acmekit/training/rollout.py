@@ -57,9 +57,9 @@ class RolloutWorker:
         self._other_adders: list[protocols.Adder] = []
         self._background = Worker()
 
-        own_seeds = seeds.derive(context.experiment.seed, index, context.num_envs, source.counts().actor_steps)
-        self.environments = context.prebuilt.take("training", own_seeds) or make_environments(
-            context.experiment, own_seeds, context.spaces
+        env_seeds = seeds.derive(context.experiment.seed, index, context.num_envs, source.counts().actor_steps)
+        self.environments = context.prebuilt.take("training", env_seeds) or make_environments(
+            context.experiment, env_seeds, context.spaces
         )
         with contextlib.ExitStack() as closing:
             closing.callback(self.environments.close)
@@ -69,7 +69,7 @@ class RolloutWorker:
             self.environments.normalisers.restore(normalisers)
             actor_context = ActorContext(index, context.options.num_actors, self.environments.size)
             goals = agent.goals_of(self.environments)
-            actor = agent.make_actor(own_seeds[0], actor_context, source, self._make_adder, goals)
+            actor = agent.make_actor(env_seeds[0], actor_context, source, self._make_adder, goals)
             self._closing = closing.pop_all()
         windowed = [adder for adder in self._own_adders if isinstance(adder, WindowAdder)]
         self._holding_adders = [adder for adder in windowed if adder.write_in_chunks()]

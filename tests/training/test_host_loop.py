@@ -1,7 +1,10 @@
+"""Whole runs in one process: what they write, how they resume, and how they fail."""
+
 import dataclasses
 import os
 import re
 import signal
+import sys
 import threading
 import time
 
@@ -12,7 +15,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from gymnasium import spaces
-from helpers import ENGINES, TINY, Sampled, read, rows, tiny, train
+from helpers import TINY, Sampled, needs_reverb, read, rows, started, tiny, train, wait_until
 
 import acmekit
 from acmekit import Interrupted, RunError, UsageError, builders
@@ -20,6 +23,8 @@ from acmekit.actors import Actor
 from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.runs import RunDirectory
 from acmekit.testing import Match, Reach, Recall, Relay
+
+ON_REVERB = [pytest.mark.stack, needs_reverb]
 
 
 class Faulty(gymnasium.Wrapper):
@@ -39,7 +44,8 @@ def learner_state(out):
     return safetensors.numpy.load(RunDirectory(out).checkpoints.latest().contents["learner.safetensors"])
 
 
-def test_a_run_writes_its_summary_metrics_and_best_policy(tmp_path):
+@pytest.mark.parametrize("engine", ["memory", pytest.param("reverb", marks=ON_REVERB)])
+def test_a_run_writes_its_summary_metrics_and_best_policy(engine, tmp_path):
     loggers, seeds = {}, []
 
     def environment(seed):
@@ -50,7 +56,7 @@ def test_a_run_writes_its_summary_metrics_and_best_policy(tmp_path):
         return loggers.setdefault(label, acme.utils.loggers.InMemoryLogger())
 
     experiment = acmekit.Experiment(DQNBuilder(DQNConfig(**TINY)), environment, 400, logger_factory=logger)
-    result = train(experiment, tmp_path, eval_every=100, num_envs=2, replay=ENGINES[0])
+    result = train(experiment, tmp_path, eval_every=100, num_envs=2, replay=engine)
     assert dict(result) == read(tmp_path, "summary") and (result.status, result.actor_steps) == ("finished", 400)
     assert result.learner_steps == pytest.approx((400 - 32) * 4 / 16, abs=2)
     evaluations = rows(tmp_path, "evaluator")
@@ -65,8 +71,15 @@ def test_a_run_writes_its_summary_metrics_and_best_policy(tmp_path):
         train(experiment, tmp_path)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("agent", "task"), [("SAC", Reach), ("R2D2", Recall), ("IMPALA", Recall), ("MADDPG", Relay)])
+@pytest.mark.parametrize(
+    ("agent", "task"),
+    [
+        ("SAC", Reach),
+        pytest.param("R2D2", Recall, marks=pytest.mark.long),
+        pytest.param("IMPALA", Recall, marks=pytest.mark.long),
+        pytest.param("MADDPG", Relay, marks=pytest.mark.long),
+    ],
+)
 def test_resume_restores_every_leaf_and_refills_replay_before_learning(agent, task, tmp_path, capfd):
     config = {"hidden_sizes": (8,), "batch_size": 8} | (
         {} if agent == "IMPALA" else {"min_replay_size": 16, "samples_per_insert": 4}
@@ -80,8 +93,14 @@ def test_resume_restores_every_leaf_and_refills_replay_before_learning(agent, ta
     assert "resuming at step 300" in capfd.readouterr().err
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("engine", "packed"), [(engine, False) for engine in ENGINES] + [(ENGINES[0], True)])
+@pytest.mark.parametrize(
+    ("engine", "packed"),
+    [
+        ("memory", False),
+        pytest.param("reverb", False, marks=[pytest.mark.long, *ON_REVERB]),
+        pytest.param("reverb", True, marks=[pytest.mark.long, *ON_REVERB]),
+    ],
+)
 def test_a_replay_snapshot_continues_and_changed_table_settings_are_refused(engine, packed, tmp_path):
     train(tiny(), tmp_path, save_replay=True, pack_replay=packed, replay=engine)
     before = read(tmp_path, "summary"), read(tmp_path, "config")
@@ -108,32 +127,48 @@ def test_init_from_takes_the_weights_and_nothing_else(tmp_path):
 )
 def test_a_nan_fails_the_run_and_leaves_a_good_checkpoint(reward, message, tmp_path):
     with pytest.raises(RunError, match=message):
-        train(tiny(lambda: Faulty(lambda: reward), 2000, huber_loss_parameter=1e30), tmp_path, checkpoint_minutes=0.001)
+        train(tiny(lambda: Faulty(lambda: reward), 2000, huber_loss_parameter=1e30), tmp_path, checkpoint_every=50)
     assert read(tmp_path, "summary")["status"] == "failed"
     assert all(np.isfinite(leaf).all() for leaf in learner_state(tmp_path).values())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_stops_and_gives_the_handlers_back(number, tmp_path):
+@pytest.mark.parametrize(
+    ("number", "engine"),
+    [(signal.SIGINT, "memory"), (signal.SIGTERM, "memory"), pytest.param(signal.SIGINT, "reverb", marks=ON_REVERB)],
+)
+def test_a_signal_saves_stops_and_gives_the_handlers_back(number, engine, tmp_path):
     assert threading.current_thread() is threading.main_thread()
     handler = signal.getsignal(number)
     with pytest.raises(Interrupted) as raised:
-        train(tiny(lambda: Faulty(lambda: os.kill(os.getpid(), number)), 10**6), tmp_path, replay=ENGINES[0])
+        train(tiny(lambda: Faulty(lambda: os.kill(os.getpid(), number)), 10**6), tmp_path, replay=engine)
     assert raised.value.code == 128 + number and read(tmp_path, "summary")["status"] == "stopped"
     assert RunDirectory(tmp_path).checkpoints.latest().progress["actor_steps"] == 100
     assert signal.getsignal(number) is handler
 
 
-@pytest.mark.slow
-def test_an_environment_that_hangs_is_reported_and_a_signal_still_saves(tmp_path, capfd):
+@pytest.mark.long
+def test_an_environment_that_hangs_is_reported_and_a_signal_still_saves(tmp_path):
     def hang():
+        log = tmp_path / "logs/run.log"
+        earlier = len(log.read_text())  # Compiling may have been reported too.
+        wait_until(lambda: re.search("is stepping its environments; .*, where table", log.read_text()[earlier:]))
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(1000)
 
     with pytest.raises(Interrupted):
-        train(tiny(lambda: Faulty(hang), 10**6), tmp_path, stall_seconds=2)
-    assert re.search("the process is stepping its environments; .*, where table", capfd.readouterr().err)
+        train(tiny(lambda: Faulty(hang), 10**6), tmp_path, stall_seconds=1)
     assert RunDirectory(tmp_path).checkpoints.latest().progress["actor_steps"] == 99
+
+
+def test_one_process_imports_no_other_launcher_and_no_control_plane(tmp_path):
+    program = (
+        "import sys, acmekit, helpers; helpers.train(helpers.tiny(steps=1), sys.argv[1], eval_episodes=0);"
+        "print(*sorted(name for name in sys.modules if name.startswith('acmekit.launch.')))"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with started(tmp_path, program=["-c", program], env=environment) as process:
+        output, errors = process.communicate(timeout=170)
+    assert output.split() == ["acmekit.launch.progress_bar", "acmekit.launch.runner"], errors
 
 
 def test_max_hours_stops_and_an_endless_episode_is_cut_off(tmp_path):

@@ -5,10 +5,8 @@ import itertools
 import shutil
 from pathlib import Path
 
-import hypothesis
 import pytest
-from helpers import left_to_3_13, read, rows, tiny
-from hypothesis import strategies as st
+from helpers import read, rows, tiny
 
 import acmekit
 from acmekit.runs import RunDirectory
@@ -21,7 +19,7 @@ class Killed(BaseException):
 
 
 def left_by_a_kill(out, point, **options):
-    """A copy of the run's files as they are just before its change number `point`, or at its end if that is first."""
+    """A copy of the run's files as they are just before its change number `point`."""
     left, changes = out.with_name(out.name + "k"), itertools.count()
 
     def watched(change):
@@ -38,16 +36,15 @@ def left_by_a_kill(out, point, **options):
         for name in ("rename", "replace", "unlink", "touch"):
             patch.setattr(Path, name, watched(getattr(Path, name)))
         acmekit.run(tiny(steps=STEPS), out, resume=True, **options)
-    return left if left.exists() else out
+    assert left.exists(), f"the run ended before change {point}"
+    return left
 
 
-@left_to_3_13
-@hypothesis.settings(max_examples=4, phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate])
-@hypothesis.given(points=st.lists(st.integers(4, 160), min_size=1, max_size=2), save_replay=st.booleans())
-def test_a_killed_run_resumes_with_its_options_and_loses_or_repeats_no_saved_episode(
-    points, save_replay, tmp_path_factory
-):
-    out, saved = tmp_path_factory.mktemp("kills") / "run", []
+@pytest.mark.parametrize(
+    ("points", "save_replay"), [([4], False), ([13, 22], True), ([37, 9], False), ([61], True), ([90, 5], True)]
+)
+def test_a_killed_run_resumes_with_its_options_and_loses_or_repeats_no_saved_episode(points, save_replay, tmp_path):
+    out, saved = tmp_path / "run", []
     given = {"replay": "memory", "num_envs": 4, "eval_episodes": 0, "checkpoint_minutes": 1e-9}
     given["save_replay"] = save_replay
     options, step = given, 0

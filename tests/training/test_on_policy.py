@@ -8,7 +8,7 @@ import json
 import gymnasium
 import jax.numpy as jnp
 import pytest
-from helpers import ENGINES, MATCH, left_to_3_13, read, rows, started, train, wait_until
+from helpers import MATCH, needs_reverb, read, rows, started, train, wait_until
 from nodes import HAS_LAUNCHPAD, LAUNCHERS, kill, pid_of
 from tiny_tasks import CASES, experiment, share_of_the_gap
 
@@ -21,6 +21,7 @@ from acmekit.cli import main
 from acmekit.learners import LearnerWrapper
 from acmekit.testing import Match
 
+ENGINES = ["memory", pytest.param("reverb", marks=[pytest.mark.long, needs_reverb])]
 SMALL = {"hidden_sizes": (8,), "batch_size": 6, "sequence_length": 4, "learning_rate": 0.02}
 RAW = {"normalise_observations": False, "normalise_rewards": False}
 
@@ -66,15 +67,14 @@ def hand_built(cls, steps=600):
     return acmekit.Experiment(cls(IMPALAConfig(**SMALL, **RAW)), Match, steps)
 
 
-@left_to_3_13
-def test_without_the_declaration_stale_data_gets_through(tmp_path):
+def test_stale_data_reaches_a_builder_that_is_not_declared_on_policy(tmp_path):
     with pytest.raises(RunError, match="NaN"):
         train(hand_built(Intolerant), tmp_path, num_envs=4, replay="memory")
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("cls", [HandBuilt, OldFashioned])
-def test_with_it_none_does_and_the_run_counts_what_came_too_late(cls, engine, tmp_path, capsys):
+def test_no_stale_data_reaches_an_on_policy_builder_and_late_items_are_counted(cls, engine, tmp_path, capsys):
     result = train(hand_built(cls), tmp_path, num_envs=4, replay=engine)
     report = result.on_policy
     assert report["fresh_items"] == 6 * report["rollouts"] == 6 * result.learner_steps > 100
@@ -82,9 +82,8 @@ def test_with_it_none_does_and_the_run_counts_what_came_too_late(cls, engine, tm
     assert "learned from came from the current weights" in capsys.readouterr().err
 
 
-@left_to_3_13
-@pytest.mark.slow
-def test_nor_does_any_from_three_actors(tmp_path):
+@pytest.mark.long
+def test_no_stale_data_comes_from_three_actors(tmp_path):
     result = train(hand_built(HandBuilt, 3000), tmp_path, launcher="processes", num_actors=3, num_envs=3)
     assert result.on_policy["rollouts"] == result.learner_steps > 50
 
@@ -159,8 +158,7 @@ def test_what_cannot_be_on_policy_is_refused(builder, options, message, tmp_path
         train(acmekit.Experiment(builder, Match, 200), tmp_path, replay="memory", **options)
 
 
-@left_to_3_13
-@pytest.mark.parametrize(("num_envs", "unrolls"), [(1, 4), (3, 6), (9, 9)])
+@pytest.mark.parametrize(("num_envs", "unrolls"), [(1, 4), pytest.param(3, 6, marks=pytest.mark.long), (9, 9)])
 def test_ppo_learns_from_every_step_with_any_number_of_environments(num_envs, unrolls, tmp_path):
     config = PPOConfig(hidden_sizes=(8,), unroll_length=4, num_unrolls=4, num_epochs=2, batch_size=8)
     steps = 3 * unrolls * 4
@@ -169,15 +167,15 @@ def test_ppo_learns_from_every_step_with_any_number_of_environments(num_envs, un
     assert (result.actor_steps, result.learner_steps) == (steps, 3 * 2 * (unrolls * 4 // 8))
 
 
-@left_to_3_13
-def test_nor_does_it_lose_any_of_a_vector_environment(tmp_path):
+def test_ppo_learns_from_every_step_of_a_vector_environment(tmp_path):
     config = PPOConfig(hidden_sizes=(8,), unroll_length=4, num_unrolls=4, num_epochs=2, batch_size=8)
     nine = acmekit.Experiment(PPOBuilder(config), lambda: gymnasium.vector.SyncVectorEnv([Match] * 9), 100)
     report = train(nine, tmp_path, replay="memory").on_policy
     assert (report["fresh_items"], report["dropped_items"]) == (9 * report["rollouts"], 0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.stack
 def test_ppo_learns_with_two_actors_and_no_lag(tmp_path):
     """Each stack takes one launcher: Launchpad on 3.10, local processes on 3.11, and Ray on 3.13."""
     launcher = "processes" if replay.has_reverb() and not HAS_LAUNCHPAD else LAUNCHERS[1]
@@ -189,8 +187,7 @@ def test_ppo_learns_with_two_actors_and_no_lag(tmp_path):
     assert result.on_policy["fresh_items"] * config["unroll_length"] > 4500
 
 
-@left_to_3_13
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_run_goes_on_without_lag_after_an_actor_is_killed_and_after_a_resume(tmp_path, capsys):
     flags = ["--launcher", "processes", "--num-actors", 2, "--unroll-length", 8, "--eval-every", 0]
 
@@ -204,7 +201,7 @@ def test_a_run_goes_on_without_lag_after_an_actor_is_killed_and_after_a_resume(t
         so_far = rollouts()
         wait_until(lambda: rollouts() > so_far + 20)
         process.terminate()
-        process.wait()
+        process.communicate(timeout=120)
     before = read(tmp_path, "summary")
     assert main(["resume", str(tmp_path), "--launcher", "single", "--steps", str(before["actor_steps"] + 640)]) == 0
     assert {float(row["policy_lag"]) for row in rows(tmp_path, "learner")} == {0}
@@ -213,7 +210,6 @@ def test_a_run_goes_on_without_lag_after_an_actor_is_killed_and_after_a_resume(t
     assert json.loads(capsys.readouterr().out)["on_policy"]["rollouts"] == 10
 
 
-@left_to_3_13
 def test_one_seed_gives_ppo_one_result(tmp_path):
     config = PPOConfig(hidden_sizes=(8,), unroll_length=4, num_unrolls=4, num_epochs=2, batch_size=8)
     losses = []

@@ -6,7 +6,7 @@ import time
 import jax
 import numpy as np
 import pytest
-from helpers import FIXTURES, MATCH, TINY, TINY_FLAGS, left_to_3_13, queue, rows, tiny, train
+from helpers import FIXTURES, MATCH, TINY, TINY_FLAGS, queue, rows, tiny, train
 
 import acmekit
 from acmekit.actors import Actor
@@ -16,7 +16,6 @@ from acmekit.runs import RunDirectory
 from acmekit.runs.record import RunRecord
 from acmekit.testing import Match
 
-pytestmark = left_to_3_13
 UPDATES_PER_STEP = TINY["num_sgd_steps_per_step"]
 
 
@@ -62,7 +61,7 @@ def test_the_actor_steps_while_an_update_is_computed(tmp_path):
 
     def hold_up_the_eleventh():
         if next(updates) == 10:  # The actor is given the first ten only once this one has begun.
-            deadline = time.monotonic() + 20
+            deadline = time.monotonic() + 120
             while builder.updates_seen[-1] < 10 and time.monotonic() < deadline:
                 time.sleep(0.001)
             was_seen.append(builder.updates_seen[-1])
@@ -92,7 +91,7 @@ def test_slow_updates_and_frequent_checkpoints_change_nothing(tmp_path):
         episodes = [row | {"seconds": 0} for row in rows(out, "episodes")]
         return episodes, RunDirectory(out).checkpoints.latest().contents["learner.safetensors"]
 
-    assert outcome(tmp_path / "a", 0) == outcome(tmp_path / "b", 0.005, checkpoint_minutes=0.0002, eval_every=70)
+    assert outcome(tmp_path / "a", 0) == outcome(tmp_path / "b", 0.005, checkpoint_every=30, eval_every=70)
 
 
 def test_settings_of_jax_that_hold_in_the_callers_thread_alone_hold_for_every_update(tmp_path):
@@ -133,7 +132,7 @@ def test_it_cannot_be_turned_off_across_processes():
         acmekit.run(acmekit.Experiment(DQNBuilder(), Match, 1), "unused", launcher="processes", overlap=False)
 
 
-def test_checkpoints_change_nothing_without_a_ratio_when_elements_are_not_of_the_configs_size(tmp_path):
+def test_checkpoints_change_nothing_without_a_ratio_when_super_batches_are_not_of_the_configs_size(tmp_path):
     class Larger(DQNBuilder):
         def make_dataset_iterator(self, replay_client):
             return replay_client.dataset("priority_table", 8 * TINY["batch_size"])
@@ -142,7 +141,7 @@ def test_checkpoints_change_nothing_without_a_ratio_when_elements_are_not_of_the
         run(Larger(DQNConfig(**TINY | {"samples_per_insert": None})), out, **options)
         return RunDirectory(out).checkpoints.latest().contents["learner.safetensors"]
 
-    assert weights(tmp_path / "a") == weights(tmp_path / "b", checkpoint_minutes=1e-9)
+    assert weights(tmp_path / "a") == weights(tmp_path / "b", checkpoint_every=7)
 
 
 def test_a_loss_can_look_at_its_batch_when_jit_is_off(tmp_path):

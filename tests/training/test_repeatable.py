@@ -2,7 +2,7 @@
 
 import psutil
 import pytest
-from helpers import TINY, left_to_3_13, tiny, train
+from helpers import TINY, tiny, train
 
 import acmekit
 from acmekit import UsageError, builders, replay
@@ -14,9 +14,9 @@ from acmekit.testing import Match, Reach, Recall, Relay
 TASKS = {"DQN": Match, "SAC": Reach, "R2D2": Recall, "IMPALA": Recall, "MADDPG": Relay, "wrapped": Match}
 
 
-@left_to_3_13
-@pytest.mark.slow
-@pytest.mark.parametrize("agent", TASKS)
+@pytest.mark.parametrize(
+    "agent", ["DQN", *(pytest.param(name, marks=pytest.mark.long) for name in TASKS if name != "DQN")]
+)
 def test_the_same_seed_gives_the_same_bits_and_another_does_not(agent, tmp_path):
     def weights(seed, **options):
         config = {"hidden_sizes": (8,), "batch_size": 8}
@@ -31,7 +31,7 @@ def test_the_same_seed_gives_the_same_bits_and_another_does_not(agent, tmp_path)
         return RunDirectory(out).checkpoints.latest().contents["learner.safetensors"]
 
     first = weights(1, num_envs=1, eval_episodes=0)
-    assert first == weights(1, num_envs=1, eval_every=150, checkpoint_minutes=0.001)
+    assert first == weights(1, num_envs=1, eval_every=150, checkpoint_every=70)
     assert agent != "DQN" or first != weights(2, num_envs=1, eval_episodes=0)
 
 

@@ -12,7 +12,7 @@ import hypothesis.strategies as st
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import ENGINES, TINY, Sampled, needs_reverb, started, tiny, train
+from helpers import TINY, Sampled, needs_reverb, started, tiny, train
 from nodes import HAS_LAUNCHPAD
 
 import acmekit
@@ -20,6 +20,8 @@ from acmekit import replay
 from acmekit.adders import NStepAdder
 from acmekit.builders import Builder, DQNBuilder, DQNConfig, IMPALABuilder, IMPALAConfig
 from acmekit.testing import Match
+
+ENGINES = ["memory", pytest.param("reverb", marks=[pytest.mark.long, needs_reverb])]
 
 
 class Drawing(acme.Learner):
@@ -96,7 +98,7 @@ class Declared(Builder):
         return Drawing([dataset, *(replay_client.dataset(f"t{index}", self.batch) for index in range(1, self.read))])
 
 
-def run(builder, steps=120, num_envs=1, engine=ENGINES[0]):
+def run(builder, steps=120, num_envs=1, engine="memory"):
     experiment = acmekit.Experiment(builder, lambda: Sampled(spaces.Discrete(2), spaces.Discrete(2), length=7), steps)
     with tempfile.TemporaryDirectory() as out:
         result = train(experiment, out, num_envs=num_envs, eval_episodes=0, replay=engine)
@@ -110,18 +112,16 @@ def limiters(draw):
     return ratio, draw(st.integers(1, 30)), max(1, ratio) * draw(st.sampled_from([1, 1.3, 4, 50])), 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 @hypothesis.settings(max_examples=25)
 @hypothesis.given(limiters(), st.sampled_from([1, 3, 16, 64]), st.integers(1, 7), st.sampled_from([1, 2, 12]))
 def test_any_limiter_batch_and_burst_finishes_at_the_declared_ratio(engine, table, batch, n_step, num_envs):
     result, (ratio, size, _, _) = run(Declared([table], batch, n_step), num_envs=num_envs, engine=engine), table
     assert result.tables["t0"]["inserts"] == result.actor_steps
-    # The reader may hold an element and have another on its way.
+    # The reader may hold a batch and have another on its way.
     assert abs(result.learner_steps * batch - (result.actor_steps - size) * ratio) <= 3 * batch + ratio
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 @hypothesis.settings(max_examples=8)
 @hypothesis.given(limiters() | st.just((None, 5, 0, 0)), limiters(), st.sampled_from([2, 8]), st.sampled_from([1, 2]))
@@ -130,9 +130,10 @@ def test_two_tables_finish_whether_or_not_their_ratios_agree_or_both_are_read(en
     assert result.learner_steps > 0 and all(table["inserts"] == 120 for table in result.tables.values())
 
 
+@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("table", [(1, 1, 1, 1), (4, 10, 8, 2), (None, 1, 0, 1)])
-def test_tables_that_drop_sampled_items_finish(table):
-    result = run(Declared([table], 8))
+def test_tables_that_drop_sampled_items_finish(table, engine):
+    result = run(Declared([table], 8), engine=engine)
     assert result.learner_steps * 8 == pytest.approx(120 * table[3], abs=40)
 
 
@@ -147,17 +148,19 @@ class WithAcmesDataset(Declared):
         return make_reverb_dataset(replay_client.server_address, self.batch, table="t0").as_numpy_iterator()
 
 
-@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.stack
 @needs_reverb
 def test_acmes_dataset_with_its_twelve_iterators_finishes_and_lets_python_exit():
     # In a process of its own, because its threads go on polling the stopped server.
     with started(program=[__file__], env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}) as process:
-        output, errors = process.communicate()
+        output, errors = process.communicate(timeout=170)
     assert process.returncode == 0 and len(output.splitlines()) == 2, errors
     for expected, updates, samples in map(json.loads, output.splitlines()):
         assert updates > 20 and samples == pytest.approx(expected, rel=0.1)
 
 
+@pytest.mark.stack
 @needs_reverb
 def test_an_adder_that_blocks_on_the_limiter_does_not_block_the_learner():
     class Blocking(Declared):
@@ -169,7 +172,7 @@ def test_an_adder_that_blocks_on_the_limiter_does_not_block_the_learner():
             self.own = NStepAdder(replay.Client(replay_client.server_address), table="t0")
             return self.own
 
-    result = run(builder := Blocking([(4, 10, 4, 0)], 16), steps=300)
+    result = run(builder := Blocking([(4, 10, 4, 0)], 16), steps=300, engine="reverb")
     assert result.tables["t0"]["samples"] == pytest.approx(290 * 4, rel=0.15)
     if hasattr(builder, "own"):
         builder.own.client.close()
@@ -177,24 +180,22 @@ def test_an_adder_that_blocks_on_the_limiter_does_not_block_the_learner():
 
 def test_batch_256_at_128_samples_per_insert_makes_progress(tmp_path):
     config = TINY | {"batch_size": 256, "num_sgd_steps_per_step": 1, "samples_per_insert": 128, "min_replay_size": 1}
-    assert train(
-        tiny(steps=60, builder=DQNBuilder(DQNConfig(**config))), tmp_path, replay=ENGINES[0]
-    ).learner_steps == pytest.approx(30, abs=2)
+    result = train(tiny(steps=60, builder=DQNBuilder(DQNConfig(**config))), tmp_path)
+    assert result.learner_steps == pytest.approx(30, abs=2)
 
 
 @pytest.mark.parametrize(
     ("size", "ratio", "share"), [(1, 1, 1), (3, 1, 1), (None, 1, 1), (None, 0.5, 0.5), (None, None, 1)]
 )
-@pytest.mark.slow
 def test_impala_survives_any_queue_and_learns_from_each_unroll_at_most_once(size, ratio, share, tmp_path):
     builder = IMPALABuilder(
         IMPALAConfig(batch_size=4, hidden_sizes=(8,), max_queue_size=size, samples_per_insert=ratio)
     )
-    result = train(tiny(Match, 1200, builder), tmp_path, num_envs=3, eval_episodes=0, replay=ENGINES[0])
+    result = train(tiny(Match, 1200, builder), tmp_path, num_envs=3, eval_episodes=0)
     assert result.tables["priority_table"]["inserts"] == 240 >= 4 * result.learner_steps >= 0.9 * share * 240
 
 
 if __name__ == "__main__":
     for limiter in [(8, 20, 16, 0), (1, 1, 4, 1)]:
-        outcome = run(WithAcmesDataset([limiter], 8), steps=400)
+        outcome = run(WithAcmesDataset([limiter], 8), steps=400, engine="reverb")
         print([(400 - limiter[1]) * limiter[0], outcome.learner_steps, outcome.tables["t0"]["samples"]])

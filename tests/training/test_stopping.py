@@ -6,7 +6,7 @@ import signal
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import ENGINES, TINY, left_to_3_13, tiny, train
+from helpers import TINY, needs_reverb, tiny, train
 
 import acmekit
 from acmekit.builders import DQNBuilder, DQNConfig
@@ -31,14 +31,13 @@ def size_after(steps, out, settings=None, **options):
     return train(experiment, out, resume=True, eval_episodes=0, **options).tables["priority_table"]["size"]
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["memory", pytest.param("reverb", marks=[pytest.mark.stack, needs_reverb])])
 def test_a_run_keeps_its_replay_unless_its_tables_change(engine, tmp_path):
     assert size_after(100, tmp_path, replay=engine, callbacks=lambda state: 5, callback_every=1) == 100
     assert size_after(200, tmp_path, {"learning_rate": 0.1}) == 200
     assert size_after(250, tmp_path, {"max_replay_size": 500}) == 50
 
 
-@left_to_3_13
 def test_a_run_that_starts_again_has_no_old_items(tmp_path):
     size_after(100, tmp_path)
     shutil.rmtree(tmp_path / "checkpoints")
@@ -46,7 +45,6 @@ def test_a_run_that_starts_again_has_no_old_items(tmp_path):
     assert size_after(150, tmp_path) == 150
 
 
-@left_to_3_13
 def test_replay_above_the_limit_is_saved_only_on_request(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr("acmekit.training.replay_tables.MAX_DEFAULT_BYTES", 100)
     size_after(100, tmp_path)
@@ -66,7 +64,6 @@ class Broken(DQNBuilder):
         return loss
 
 
-@left_to_3_13
 def test_a_run_that_could_not_save_says_so(tmp_path):
     with pytest.raises(acmekit.Interrupted, match="nothing was saved"):
         train(tiny(builder=Broken(DQNConfig(**TINY))), tmp_path, overlap=False)
