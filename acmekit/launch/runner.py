@@ -19,7 +19,6 @@ from acmekit.config.experiment import Experiment, as_callbacks
 from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_line, user_place
 from acmekit.launch.progress_bar import showing_progress
 from acmekit.replay.memory.client import TableNeedsReverb, require_memory_can_run
-from acmekit.replay.tables import spec_of
 from acmekit.runs import RunDirectory, rollback
 from acmekit.runs.code import scripts, sources
 from acmekit.runs.nodes import NodeFiles
@@ -101,7 +100,7 @@ def run_without_metrics(
         with contextlib.closing(context.prebuilt):
             code_records.warn_of_what_cannot_be_loaded(experiment)
             launcher = importlib.import_module(_LAUNCHERS[context.options.launcher]).launch
-            may_use_reverb = replay.has_reverb() and "replay" not in {**experiment.options, **options}
+            may_use_reverb = replay.has_reverb() and "replay" not in context.experiment.options
             try:
                 if may_use_reverb and context.options.launcher == "manual":
                     _require_the_engine_fits(context)
@@ -253,7 +252,7 @@ def _require_the_engine_fits(context: RunContext) -> None:
     if context.options.replay == "memory":
         with logging_to(logging.NullHandler()):
             tables = BoundBuilder(context.experiment, context.spaces).make_tables()
-        require_memory_can_run([spec_of(table) for table in tables])
+        require_memory_can_run([replay.describe(table) for table in tables])
 
 
 def _on_reverb(context: RunContext, refusal: TableNeedsReverb) -> RunContext:
@@ -334,6 +333,3 @@ def _is_about_the_disk(error: OSError, directory: RunDirectory) -> bool:
     if error.filename:
         return str(directory) in str(error.filename)
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
-
-
-carry_out = run_without_metrics

@@ -88,6 +88,3 @@ class Progress:
     def write(self, directory: RunDirectory) -> None:
         """Replaces the directory's status.json."""
         directory.write("status", dataclasses.asdict(self), durable=False)
-
-
-Status = Progress

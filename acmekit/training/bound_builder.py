@@ -13,7 +13,7 @@ from acmekit.envs import EnvironmentBatch, Spaces
 from acmekit.envs.goals import goals_of
 from acmekit.errors import UsageError
 from acmekit.replay.on_policy import require_queue
-from acmekit.replay.spec import check_settings
+from acmekit.replay.tables import check_settings
 from acmekit.types import ActorContext
 
 

@@ -16,12 +16,6 @@ from acmekit.types import Nest
 _log = logging.getLogger(__name__)
 
 
-def progress_of(checkpoint: Any) -> Any:
-    progress: Any = Progress.at(checkpoint)
-    progress.normalisers = checkpoint.progress.get("normalisers", []) if checkpoint else []
-    return progress
-
-
 class DriverState(NamedTuple):
     """What a driver needs in order to resume, besides the policy and the run's progress."""
 

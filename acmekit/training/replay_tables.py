@@ -1,7 +1,6 @@
 """Opens a run's replay tables, from their snapshot if there is one, and saves that snapshot."""
 
 import contextlib
-import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,11 +11,10 @@ import rich.filesize
 from acmekit import acme_compat, protocols, replay
 from acmekit.errors import AcmekitError, RunError, UsageError
 from acmekit.replay.addresses import ServerGone
+from acmekit.replay.client import differences_from_declared
 from acmekit.replay.engine import open_engine
 from acmekit.replay.memory.snapshots import UnusableSnapshot
-from acmekit.replay.signatures import columns
-from acmekit.replay.sizing import Storage
-from acmekit.replay.spec import differences, total_estimate, warn_unless_memory_suffices
+from acmekit.replay.sizing import Storage, total_estimate, warn_unless_memory_suffices
 from acmekit.replay.tables import packed_tables
 from acmekit.runs import channels
 from acmekit.runs.nodes import NodeFiles, SnapshotLockHeld
@@ -166,10 +164,7 @@ def require_as_declared(
     for table in declared:
         if table.name not in served:
             raise UsageError(f"{holder} has no table {table.name!r}.\n{way_out}")
-        signature = client.signature(table.name)
-        both_have_one = table.signature is not None and signature is not None
-        actual = dataclasses.replace(served[table.name], signature=columns(signature) if both_have_one else None)
-        if changes := differences(actual, table):
+        if changes := differences_from_declared(client, table):
             raise UsageError(f"table {table.name!r} has other settings in {holder}: {changes}.\n{way_out}")
 
 

@@ -8,8 +8,10 @@ from typing import Any
 from acmekit import acme_compat, privacy
 from acmekit.replay import TableInfo
 from acmekit.runs import RunDirectory
+from acmekit.runs import migrate
 from acmekit.runs.record import Aspect, RunRecord
 from acmekit.system import files
+from acmekit.runs.status import Progress
 from acmekit.training.context import RunContext
 
 _FILE = "replay/snapshot"
@@ -34,7 +36,7 @@ class SnapshotNote:
 def read(directory: RunDirectory, engine: str) -> SnapshotNote | None:
     """The note on this engine's snapshot, if there are both."""
     content = directory.read(_FILE).get(engine) if directory.has_snapshot(engine) else None
-    return files.from_json(SnapshotNote, content) if content else None
+    return files.from_json(SnapshotNote, migrate.snapshot_note(content)) if content else None
 
 
 def write(directory: RunDirectory, engine: str, actor_steps: int | None, tables: Sequence[TableInfo] = ()) -> None:
@@ -44,19 +46,13 @@ def write(directory: RunDirectory, engine: str, actor_steps: int | None, tables:
     directory.write(_FILE, directory.read(_FILE) | {engine: dataclasses.asdict(note)})
 
 
-def _latest_steps(directory: RunDirectory) -> int:
-    """The steps of the run's latest checkpoint, or 0 without one."""
-    checkpoint = directory.checkpoints.latest()
-    return checkpoint.progress["actor_steps"] if checkpoint else 0
-
-
 def write_missing(directory: RunDirectory) -> None:
-    """Gives a note to a snapshot that has none. Call it before config.json, its only record, is replaced."""
+    """Gives a note to any snapshot without one, as after a kill. Call it before config.json is replaced."""
     for engine in _ENGINES:
         if directory.has_snapshot(engine) and not read(directory, engine):
             options = RunRecord.read(directory).options
             is_current = options.save_replay is not False and options.replay == engine
-            write(directory, engine, _latest_steps(directory) if is_current else None)
+            write(directory, engine, Progress.at(directory.checkpoints.latest()).actor_steps if is_current else None)
 
 
 def changes(context: RunContext, tables: Sequence[TableInfo]) -> str:
@@ -69,7 +65,7 @@ def changes(context: RunContext, tables: Sequence[TableInfo]) -> str:
     run = RunRecord.read(context.directory)
     config = acme_compat.config_of(context.experiment.builder)
     names = (*getattr(config, "item_settings", _USUAL_ITEM_SETTINGS), "env_arg", "--wrapper")
-    found = _differences(_without_text(note.settings), run.values(Aspect.SETTINGS), names)
+    found = _differences(note.settings, run.values(Aspect.SETTINGS), names)
     for change in run.changes:
         if _CODE_OF_THE_TASK.fullmatch(change.name) and change.actor_steps >= (note.actor_steps or 0):
             found.append(f"the code of the {change.name.removesuffix('_code')} has changed")
@@ -83,18 +79,9 @@ def _differences(then: Mapping[str, object], now: Mapping[str, object], names: S
     return [f"{name} was {then[name]} and is now {now[name]}" for name in shared if then[name] != now[name]]
 
 
-def _without_text(settings: dict[str, Any]) -> dict[str, Any]:
-    """A note's settings with a tag for each text argument, which the notes of format 1 have in full."""
-    return settings | {
-        "env_arg": privacy.shareable_arguments(settings.get("env_arg", {})),
-        "--wrapper": [privacy.shareable_call(wrapper) for wrapper in settings.get("--wrapper", [])],
-    }
-
-
 def _table_settings(run: RunRecord, tables: Sequence[TableInfo]) -> dict[str, Any]:
     settings: dict[str, Any] = {"pack_replay": run.options.replay == "reverb" and run.options.pack_replay}
     for table in tables:
-        for field in dataclasses.fields(table):
-            if field.compare and field.name not in ("name", "signature"):
-                settings[f"{table.name} {field.name}"] = getattr(table, field.name)
+        for name, value in table.settings().items():
+            settings[f"{table.name} {name}"] = value
     return settings

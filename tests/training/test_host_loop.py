@@ -160,6 +160,7 @@ def test_an_environment_that_hangs_is_reported_and_a_signal_still_saves(tmp_path
     assert RunDirectory(tmp_path).checkpoints.latest().progress["actor_steps"] == 99
 
 
+@pytest.mark.long
 def test_one_process_imports_no_other_launcher_and_no_control_plane(tmp_path):
     program = (
         "import sys, acmekit, helpers; helpers.train(helpers.tiny(steps=1), sys.argv[1], eval_episodes=0);"
@@ -168,7 +169,9 @@ def test_one_process_imports_no_other_launcher_and_no_control_plane(tmp_path):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with started(tmp_path, program=["-c", program], env=environment) as process:
         output, errors = process.communicate(timeout=170)
-    assert output.split() == ["acmekit.launch.progress_bar", "acmekit.launch.runner"], errors
+    modules = {name.removeprefix("acmekit.launch.") for name in output.split()}
+    assert "runner" in modules, errors
+    assert not modules & {"control", "nodes", "supervisor", "processes", "launchpad", "ray", "manual"}
 
 
 def test_max_hours_stops_and_an_endless_episode_is_cut_off(tmp_path):

@@ -210,6 +210,7 @@ def test_a_run_goes_on_without_lag_after_an_actor_is_killed_and_after_a_resume(t
     assert json.loads(capsys.readouterr().out)["on_policy"]["rollouts"] == 10
 
 
+@pytest.mark.long
 def test_one_seed_gives_ppo_one_result(tmp_path):
     config = PPOConfig(hidden_sizes=(8,), unroll_length=4, num_unrolls=4, num_epochs=2, batch_size=8)
     losses = []

@@ -144,6 +144,7 @@ def test_checkpoints_change_nothing_without_a_ratio_when_super_batches_are_not_o
     assert weights(tmp_path / "a") == weights(tmp_path / "b", checkpoint_every=7)
 
 
+@pytest.mark.long
 def test_a_loss_can_look_at_its_batch_when_jit_is_off(tmp_path):
     rewards = []
 

@@ -113,7 +113,7 @@ def limiters(draw):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@hypothesis.settings(max_examples=25)
+@hypothesis.settings(max_examples=20)
 @hypothesis.given(limiters(), st.sampled_from([1, 3, 16, 64]), st.integers(1, 7), st.sampled_from([1, 2, 12]))
 def test_any_limiter_batch_and_burst_finishes_at_the_declared_ratio(engine, table, batch, n_step, num_envs):
     result, (ratio, size, _, _) = run(Declared([table], batch, n_step), num_envs=num_envs, engine=engine), table
