@@ -129,13 +129,21 @@ class _YamlLoader(yaml.SafeLoader):
             self.anchored.add(node)
         return node
 
+    def construct_quoted(self, node: yaml.ScalarNode) -> _Quoted:
+        """Text in quotes."""
+        return _Quoted(self.construct_scalar(node))
+
+    def construct_tuple(self, node: yaml.SequenceNode) -> list[object]:
+        """A tuple as `yaml.dump` writes it."""
+        return self.construct_sequence(node, deep=True)
+
 
 _YamlLoader.yaml_implicit_resolvers = {}
 _YamlLoader.add_implicit_resolver(_TAG + "merge", re.compile("<<$"), ["<"])
 _YamlLoader.add_implicit_resolver("unquoted", re.compile(""), None)
 _YamlLoader.add_constructor("unquoted", lambda loader, node: node.value or None)
-_YamlLoader.add_constructor(_TAG + "str", lambda loader, node: _Quoted(loader.construct_yaml_str(node)))
-_YamlLoader.add_constructor(_TAG + "python/tuple", _YamlLoader.construct_yaml_seq)  # As `yaml.dump` writes one.
+_YamlLoader.add_constructor(_TAG + "str", _YamlLoader.construct_quoted)
+_YamlLoader.add_constructor(_TAG + "python/tuple", _YamlLoader.construct_tuple)
 
 
 def _parse_yaml(text: str, drop_templates: bool = False) -> Any:
