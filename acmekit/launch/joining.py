@@ -10,6 +10,7 @@ from acmekit import acme_compat, privacy, settings, specs
 from acmekit.builders import registry
 from acmekit.config import recording
 from acmekit.config.experiment import Experiment
+from acmekit.config.resolve import load_saved, saved_network_factory
 from acmekit.envs import NamedEnvironment
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
@@ -71,8 +72,8 @@ def join(request: ActorRequest, learner: RunRecord, start: int = 0) -> RunContex
     environment = dataclasses.replace(request.environment, arguments=arguments)
     experiment = dataclasses.replace(experiment, environment_factory=environment)
     if run and saved:
-        wrappers = experiment.wrappers or recording.saved_wrappers(run)
-        networks = experiment.network_factory or recording.saved_network_factory(run, type(experiment.builder))
+        wrappers = experiment.wrappers or load_saved(run, "wrappers")
+        networks = experiment.network_factory or saved_network_factory(run, type(experiment.builder))
         experiment = dataclasses.replace(experiment, wrappers=wrappers, network_factory=networks)
         options = dataclasses.replace(options, log_info=options.log_info or saved.options.log_info)
 

@@ -4,12 +4,10 @@ On Reverb each channel is a table, which snapshots hold too. So the names and se
 and a run that is resumed in one process has to declare them as well.
 """
 
+import numpy as np
+
 from acmekit import replay
-from acmekit.replay.limiter import RateLimiter
-from acmekit.replay.reverb.conversion import message_signature
 from acmekit.replay.served.channels import ChannelSpec
-from acmekit.replay.spec import Selector, TableSpec
-from acmekit.replay.tables import make_table
 from acmekit.runs.options import RunOptions
 
 PREFIX = "acmekit/"
@@ -43,17 +41,16 @@ def spec_of(name: str) -> ChannelSpec:
 
 def make_control_table(name: str) -> "replay.Table":
     """The Reverb table of byte strings behind a channel."""
-    signature = message_signature()
+    signature = replay.signature(replay.FieldSpec((), np.dtype(object)))
     channel = spec_of(name)
     if channel.queue_size:
         return replay.Table.queue(name, channel.queue_size, signature=signature)
-    newest_only = TableSpec(
+    return replay.Table(
         name=name,
-        sampler=Selector("Lifo"),
-        remover=Selector("Fifo"),
+        sampler=replay.selectors.Lifo(),
+        remover=replay.selectors.Fifo(),
         max_size=1,
-        limiter=RateLimiter(samples_per_insert=1, min_size_to_sample=1),
+        rate_limiter=replay.rate_limiters.MinSize(1),
         max_times_sampled=1 if channel.is_read_once else 0,
         signature=signature,
     )
-    return make_table(newest_only)

@@ -33,7 +33,9 @@ class Cut(DQNBuilder):
 @pytest.mark.long
 def test_a_closed_terminal_saves_the_run(tmp_path):
     command = ["train", "dqn", MATCH, *TINY_FLAGS, "--steps", "1e9", "--out", tmp_path]
-    with started(*command, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)) as process:
+    # The tests themselves may run under nohup.
+    program = "import signal, acmekit.cli; signal.signal(signal.SIGHUP, signal.SIG_DFL); acmekit.cli.entry_point()"
+    with started(*command, program=("-c", program)) as process:
         process.stdout.close()
         process.stderr.close()
         wait_until(lambda: read(tmp_path, "status").get("learner_steps") or process.poll())

@@ -49,7 +49,7 @@ def run_node(name: str, token: str, directory_path: str, packed: bytes) -> NoRet
             outcome = outcome_of(lambda: _work(name, packed, stop), stop)
         stop.is_protected = True
         files.write(name, NodeRecord(ProcessIdentity.of(), outcome))
-        exit_now()
+        exit_now()  # Within the block, so that a late signal cannot raise.
     exit_now()
 
 
