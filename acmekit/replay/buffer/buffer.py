@@ -46,7 +46,7 @@ class ReplayBuffer:
         priority_exponent: Makes sampling prioritised, and not uniform.
         min_size: The items that `sample` needs; by default, one batch.
         variable_length: An item is then an episode of any length, and `spec` describes one step.
-        tables: Any other tables, in place of `max_size` and `priority_exponent`, with the main one first.
+        tables: Your own tables, the main one first, in place of `max_size` and `priority_exponent`.
         address: HOST:PORT of a Reverb server whose table to use, in place of one in this process.
         name: The main table's name.
         engine: By default "memory", unless a table needs Reverb. Other processes can reach only "reverb", which opens
@@ -84,7 +84,9 @@ class ReplayBuffer:
         self._random = np.random.default_rng(seed)
         self._converter = _Converter()
         self._varying: dict[str, bool] = {}
+        """Whether each table's items vary in length. Reading its signature for each sample would be slow."""
         self._partial_batches: dict[str, list[ReplaySample]] = {}
+        """Items that were sampled for a batch which another process then left short."""
         self._readers: list[Prefetcher[object]] = []
 
         if spec is not None:

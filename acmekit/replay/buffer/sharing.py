@@ -119,4 +119,5 @@ def lazy_reader(
 
 def round_robin(readers: Sequence[Prefetcher[Any]]) -> Callable[[], Any]:
     """A function that takes a batch from each reader in turn."""
+    # Not a generator, which raises if a second thread calls it while the first waits.
     return functools.partial(next, map(next, itertools.cycle(readers)))
