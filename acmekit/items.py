@@ -85,12 +85,16 @@ class TransitionKind:
     def make(self, steps: Steps, windows: Windows) -> Transition:
         """The transition of each window, `[item, ...]`. Every window must start at time 0."""
         rows = windows.rows
-        last_rows = rows[:, 1] if self.n_step == 1 else rows[np.arange(len(rows)), windows.stop]
-        observation, action, extras = _take((steps.observation, steps.action, steps.extras), rows[:, 0])
-        step_rows = rows[:, :-1]
-        reward, discount = self.returns(
-            steps.reward.take(step_rows, 0), steps.discount.take(step_rows, 0), windows.stop
-        )
+        observation, action, reward, discount, extras = _take(tuple(steps), rows[:, 0])
+        if self.n_step == 1:  # There is nothing to sum.
+            last_rows = rows[:, 1]
+            reward = self._clipped(reward).astype(np.float32, copy=False)
+            discount = discount.astype(np.float32, copy=False)
+        else:
+            last_rows = rows[np.arange(len(rows)), windows.stop]
+            step_rows = rows[:, :-1]
+            rewards, discounts = steps.reward.take(step_rows, 0), steps.discount.take(step_rows, 0)
+            reward, discount = self.returns(rewards, discounts, windows.stop)
         return Transition(observation, action, reward, discount, _take(steps.observation, last_rows), extras)
 
     def returns(self, rewards: Array, discounts: Array, lengths: Array) -> tuple[Array, Array]:
@@ -104,17 +108,16 @@ class TransitionKind:
         Returns:
             The rewards and the discounts, `[item, ...]`, as float32.
         """
-        if self.max_abs_reward is not None:
-            rewards = rewards.clip(-self.max_abs_reward, self.max_abs_reward)
-        if self.n_step == 1:
-            return rewards[:, 0].astype(np.float32), discounts[:, 0].astype(np.float32)
         xp = _array_module(rewards)
         later_weights = (self.discount * discounts[:, :-1].astype(float)).cumprod(1)
         weights = xp.concatenate([xp.ones(discounts[:, :1].shape), later_weights], 1)
         reward_weights = weights.reshape(weights.shape + (1,) * (rewards.ndim - weights.ndim))
-        sums = (reward_weights * rewards).cumsum(1)
+        sums = (reward_weights * self._clipped(rewards)).cumsum(1)
         at_last_step = np.arange(len(lengths)), lengths - 1
         return sums[at_last_step].astype(np.float32), (weights * discounts)[at_last_step].astype(np.float32)
+
+    def _clipped(self, reward: Array) -> Array:
+        return reward if self.max_abs_reward is None else reward.clip(-self.max_abs_reward, self.max_abs_reward)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -201,6 +204,8 @@ def _array_module(array: Array) -> ModuleType:
 
 
 def _take(pytree: Nest, rows: Array) -> Nest:
+    if isinstance(pytree, np.ndarray):
+        return pytree.take(rows, 0)
     leaves, structure = jax.tree_util.tree_flatten(pytree)
     return structure.unflatten([leaf.take(rows, 0) for leaf in leaves])
 

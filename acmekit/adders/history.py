@@ -103,9 +103,11 @@ class History:
         self.calls = self.step_calls = self.steps = self.boundaries = 0
         self.latest = np.zeros(size, int)
         self.start = np.zeros(size, int)
-        self._window = np.arange(span)
+        self._window = np.arange(span)[:, None]
         # Only the first step shows how many calls fit. Until then, the rings hold just the first observations.
-        self._most_calls = self._ring_length = 1
+        self._most_calls = 1
+        self._ring_length = np.array(1)  # NumPy would convert a Python integer in every call.
+        self._ring_starts = np.arange(size)
         self._observations = _Store("observation", observation, size, calls=1, ring_length=1)
         self._outcomes: _Store | None = None
         """Every field of `Steps` but the observation."""
@@ -123,14 +125,15 @@ class History:
     def stored_steps(self) -> Steps:
         """The rings. The windows of the latest events can be read there until `take_events` is called again."""
         assert self._outcomes is not None, "no window is complete before the first step"
-        return Steps(self._observations.rings, *self._outcomes.rings[1:])
+        return Steps(self._observations.rings, **self._outcomes.rings)
 
     def rows(self, environments: np.ndarray, first: np.ndarray) -> np.ndarray:
         """The rows, `[window, span]`, of windows that begin at these positions in these environments."""
-        return self._row_of(environments[:, None], first[:, None] + self._window)
+        # Built as `[span, window]`, so that the rows of one time are contiguous, which `take` reads faster.
+        return self._rows(self._ring_starts[environments], first + self._window).T
 
-    def _row_of(self, environments: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return environments * self._ring_length + positions % self._ring_length
+    def _rows(self, ring_starts: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return ring_starts + positions % self._ring_length
 
     def add_first(self, observation: Nest, first: np.ndarray) -> None:
         """Starts an episode where `first` is true, which abandons any that is under way there."""
@@ -149,7 +152,7 @@ class History:
         """Records a step of the environments where it is valid. `is_boundary` includes the ends of episodes."""
         if len(step.valid) != self.size or (self._has_any_ended and count_true(self._has_ended & step.valid)):
             raise not_started()
-        outcome = Steps((), action, step.reward, step.discount, extras)
+        outcome = {"action": action, "reward": step.reward, "discount": step.discount, "extras": extras}
         outcomes = self._outcomes or self._allocate(outcome)
         outcomes.hold(self.calls, outcome)
         self._observations.hold(self.calls, step.observation)
@@ -161,17 +164,18 @@ class History:
             self._has_ended |= step.last
             self._has_any_ended = True
 
-    def _allocate(self, outcome: Steps) -> _Store:
+    def _allocate(self, outcome: Nest) -> _Store:
         """Gives the rings their full size, and returns the store for outcomes like this one."""
         observation = self._observations.rings
         self._most_calls = min(_calls_that_fit(observation), _calls_that_fit(outcome))
-        self._ring_length = len(self._window) + self._most_calls
-        sizes = self.size, self._most_calls, self._ring_length
+        ring_length = len(self._window) + self._most_calls
+        self._ring_length = np.array(ring_length)
+        self._ring_starts = ring_length * np.arange(self.size)
+        sizes = self.size, self._most_calls, ring_length
         self._outcomes = _Store("step", outcome, *sizes)
         self._observations = _Store("observation", observation, *sizes)
         self._observations.hold(0, observation)
-        environments = np.arange(self.size)
-        self._observations.move_to_rings(environments, self._row_of(environments, self.latest))
+        self._observations.move_to_rings(np.arange(self.size), self._rows(self._ring_starts, self.latest))
         return self._outcomes
 
     def _count_call(self, is_step: bool, is_given: np.ndarray | bool, is_boundary: np.ndarray | bool) -> None:
@@ -220,10 +224,10 @@ class History:
     def _move_to_rings(
         self, slots: np.ndarray, environments: np.ndarray, before: np.ndarray, reached: np.ndarray
     ) -> None:
-        ring_starts = environments * self._ring_length
-        self._observations.move_to_rings(slots, ring_starts + reached % self._ring_length)
+        ring_starts = self._ring_starts[environments]
+        self._observations.move_to_rings(slots, self._rows(ring_starts, reached))
         if self._outcomes:  # A call that starts an episode leaves rubbish in the row before, on which nobody acted.
-            self._outcomes.move_to_rings(slots, ring_starts + before % self._ring_length)
+            self._outcomes.move_to_rings(slots, self._rows(ring_starts, before))
 
 
 def _calls_that_fit(value: Nest) -> int:
