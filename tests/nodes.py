@@ -18,7 +18,6 @@ from acmekit.replay.served.link import Endpoint
 
 HAS_LAUNCHPAD = importlib.util.find_spec("launchpad") is not None
 LAUNCHERS = ["processes", "launchpad" if HAS_LAUNCHPAD else "ray"]
-not_on_3_10 = pytest.mark.skipif(HAS_LAUNCHPAD, reason="the 3.11 stack runs this")
 LAUNCHPAD_MARKS = [pytest.mark.stack, pytest.mark.skipif(not HAS_LAUNCHPAD, reason="this stack has no Launchpad")]
 REVERB_MARKS = [pytest.mark.long, needs_reverb]
 """For a run on Reverb, whose every node imports TensorFlow."""
