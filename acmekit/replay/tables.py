@@ -184,6 +184,3 @@ def ratio_limiter(config: RatioConfig) -> RateLimiter:
             low = centre - needed / 2
         high = low + needed * (1 + 1e-9)  # Rounding must not leave the range under Reverb's minimum.
     return limiters.SampleToInsertRatio(ratio, min_size, (low, high))
-
-
-spec_of = describe  # Transitional.

@@ -1,1 +1,0 @@
-from acmekit.replay.spec.limiter import RateLimiter  # noqa: F401

@@ -1,1 +1,0 @@
-from acmekit.types import row as rows_of  # noqa: F401

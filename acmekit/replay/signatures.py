@@ -1,1 +1,0 @@
-from acmekit.replay.spec.signatures import columns  # noqa: F401
