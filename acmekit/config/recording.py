@@ -14,8 +14,8 @@ from acmekit._version import VERSION
 from acmekit.builders import registry
 from acmekit.config import code_records
 from acmekit.config.experiment import Experiment
-from acmekit.config.layers import DEFAULT_STEPS, Factory
-from acmekit.config.resolve import environment_as_trained, load_saved, saved_network_factory, settings_as_trained
+from acmekit.config.layers import DEFAULT_STEPS
+from acmekit.config.resolve import environment_as_trained, load_saved, settings_as_trained
 from acmekit.data import minari_files
 from acmekit.envs import Spaces
 from acmekit.envs.team_spaces import spaces_from_json
@@ -24,16 +24,6 @@ from acmekit.runs import RunDirectory
 from acmekit.runs.options import RunOptions
 from acmekit.runs.record import Aspect, Difference, RunRecord
 from acmekit.system.libraries import installed_version
-
-__all__ = [
-    "as_trained",
-    "describe",
-    "rebuild",
-    "saved_network_factory",
-    "saved_wrappers",
-    "spaces_of",
-    "warn_of_differences",
-]
 
 _log = logging.getLogger(__name__)
 
@@ -93,11 +83,6 @@ def rebuild(directory: RunDirectory, needs_environment: bool = True, warn: bool 
     if warn:
         saved.warn_of_changed_code(_with_code_of(experiment, saved, directory, needs_environment))
     return experiment
-
-
-def saved_wrappers(directory: RunDirectory) -> tuple[Factory, ...]:
-    """Imports a run's wrappers."""
-    return load_saved(directory, "wrappers")
 
 
 def as_trained(experiment: Experiment, directory: RunDirectory) -> Experiment:
