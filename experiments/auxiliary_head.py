@@ -25,7 +25,7 @@ class AuxiliaryConfig(ReplayConfig):
     min_replay_size: int = 32
     max_replay_size: int = 2_000
     samples_per_insert: float | None = 8.0
-    sequence_length: int = setting(10, "Rows of a sequence: its steps and the observation after them.", minimum=2)
+    sequence_length: int = setting(10, "Time steps of a sequence: its steps and the observation after them.", minimum=2)
     auxiliary_cost: float = setting(0.5, "The weight of the reward prediction's loss.", minimum=0)
 
 
@@ -80,20 +80,21 @@ class AuxiliaryBuilder(Builder):
 
     def make_loss(self, networks: Network, environment_spec: specs.EnvironmentSpec) -> Loss:
         def loss(parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
-            weights, steps = parameters.online["network"], jax.tree.map(lambda leaf: leaf[:, :-1], batch.data)
+            weights = parameters.online["network"]
+            steps = jax.tree.map(lambda leaf: leaf[:, :-1], batch.data)
             log_probs, values, rewards = over_time(lambda seen: networks.apply(weights, seen), batch.data.observation)
             log_prob = chosen(log_probs[:, :-1], steps.action)
             rho = jnp.exp(jax.lax.stop_gradient(log_prob) - steps.extras["log_prob"])
             errors, advantages = jax.vmap(losses.impala.vtrace)(
                 values[:, :-1], values[:, 1:], steps.reward, self.config.discount * steps.discount, rho, steps.mask
             )
-            each = {
+            by_step = {
                 "policy_loss": -advantages * log_prob,
                 "value_loss": 0.5 * errors**2,
                 "reward_loss": (chosen(rewards[:, :-1], steps.action) - steps.reward) ** 2,
                 "behaviour_log_prob": steps.extras["log_prob"],
             }
-            metrics = {name: losses.masked_mean(value, steps.mask) for name, value in each.items()}
+            metrics = {name: losses.masked_mean(value, steps.mask) for name, value in by_step.items()}
             total = metrics["policy_loss"] + metrics["value_loss"] + self.config.auxiliary_cost * metrics["reward_loss"]
             return LossOutput(total, metrics)
 

@@ -53,7 +53,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     arguments = parser.parse_args()
     for seed in arguments.seeds:
-        shown, plain = (steps_to_solve(each(), arguments.steps, seed) for each in (DQNFromDemonstrations, DQNBuilder))
+        shown = steps_to_solve(DQNFromDemonstrations(), arguments.steps, seed)
+        plain = steps_to_solve(DQNBuilder(), arguments.steps, seed)
         print(f"seed {seed}: solved in {shown} steps with demonstrations, and {plain} without", flush=True)
 
 

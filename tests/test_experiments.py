@@ -1,4 +1,3 @@
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -32,7 +31,15 @@ def test_the_distributed_script_of_this_stack_runs(tmp_path):
     assert read(tmp_path, "summary")["learner_steps"] > 100
 
 
-def test_the_optuna_search_prunes_a_trial(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["script", "--steps", "3000", "--trials", "5"])
-    runpy.run_path(str(SCRIPTS / "optuna_search.py"), run_name="__main__")
-    assert re.search(r"; [1-9] trials were pruned", capsys.readouterr().out)
+def test_the_optuna_search_runs_and_stops_a_trial_that_is_pruned(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["script", "--steps", "500", "--trials", "1"])
+    script = runpy.run_path(str(SCRIPTS / "optuna_search.py"), run_name="__main__")
+    assert "; 0 trials were pruned" in capsys.readouterr().out
+
+    optuna = script["optuna"]
+    study = optuna.create_study(
+        direction="maximize", pruner=optuna.pruners.ThresholdPruner(lower=501)
+    )  # Above any return.
+    study.optimize(lambda trial: script["objective"](trial, 500), n_trials=1)
+    (trial,) = study.trials
+    assert trial.state == optuna.trial.TrialState.PRUNED and len(trial.intermediate_values) < 5

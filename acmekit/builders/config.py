@@ -101,7 +101,10 @@ class LearnerConfig(Settings):
     def _value_of(self, condition: str) -> object:
         """The value of a setting or, for `name=choice`, whether that is its value."""
         name, _, choice = condition.partition("=")
-        return getattr(self, name) == choice if choice else getattr(self, name)
+        if not hasattr(self, name):
+            raise UsageError(f"{type(self).__name__} has no setting {name!r}.\nName one in `needs` and `unless`.")
+        value = getattr(self, name)
+        return str(value) == choice if choice else value
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

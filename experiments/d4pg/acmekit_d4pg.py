@@ -86,7 +86,8 @@ class D4PGBuilder(Builder):
         return NStepAdder(replay_client, self.config.n_step, self.config.discount, self.config.replay_table_name)
 
     def make_networks(self, environment_spec: specs.EnvironmentSpec) -> D4PGNetworks:
-        config, size = self.config, math.prod(environment_spec.actions.shape)
+        config = self.config
+        size = math.prod(environment_spec.actions.shape)
 
         def policy(observation: Any) -> jax.Array:
             features = mlp(encode(environment_spec.observations, observation), config.hidden_sizes, layer_norm=True)
@@ -112,7 +113,8 @@ class D4PGBuilder(Builder):
     def make_parts(
         self, random_key: jax.Array, networks: D4PGNetworks, environment_spec: specs.EnvironmentSpec
     ) -> dict[str, Part]:
-        config, (policy_key, critic_key) = self.config, jax.random.split(random_key)
+        config = self.config
+        policy_key, critic_key = jax.random.split(random_key)
         observation = specs.zeros(environment_spec.observations, 1)
         action = np.zeros((1, math.prod(environment_spec.actions.shape)), np.float32)
         policy = jax.jit(networks.policy.init)(policy_key, observation)

@@ -32,11 +32,12 @@ class _NetworkInputs(NamedTuple):
     observation: Nest
     fingerprint: jax.Array
     observed: jax.Array
+    """`[time, batch]`. False on a sequence's padding."""
     memory: Nest
 
 
 class _Experience(NamedTuple):
-    """A batch of items, in one form for transitions and sequences. `trained` is `acted` outside the burn-in."""
+    """A batch of items, in one form for transitions and sequences."""
 
     inputs_tm1: _NetworkInputs
     inputs_t: _NetworkInputs
@@ -46,7 +47,9 @@ class _Experience(NamedTuple):
     r_t: jax.Array
     discount_t: jax.Array
     acted: jax.Array
-    trained: jax.Array
+    """True where an agent took a real step."""
+    loss_mask: jax.Array
+    """`acted`, outside the burn-in."""
 
 
 class MADDPGLosses:
@@ -71,22 +74,23 @@ class MADDPGLosses:
         online_key, target_key = jax.random.split(network_key(key))
         twin_values, _ = self._values(parameters.target["critics"], target_key, data.inputs_t, a_t)
         v_t = twin_values.min(0)[-len(data.r_t) :]
-        returns = functools.partial(n_step_returns, n=config.n_step)
-        over_batch = jax.vmap(returns, in_axes=1, out_axes=1)
+
+        over_batch = jax.vmap(functools.partial(n_step_returns, n=config.n_step), in_axes=1, out_axes=1)
         over_agents = jax.vmap(over_batch, in_axes=2, out_axes=2)
         targets = over_agents(config.reward_scale * data.r_t, config.discount * data.discount_t, v_t, data.acted)
-        q_tm1, new_weights = self._values(
+
+        q_tm1, trained = self._values(
             parameters.online["critics"], online_key, data.inputs_tm1, data.a_tm1, is_training=True
         )
-        squared = jnp.where(data.trained, jax.lax.stop_gradient(targets) - q_tm1, 0.0) ** 2
-        loss = masked_mean(0.5 * squared.sum(0), data.trained)
-        metrics = {"q": masked_mean(q_tm1[0], data.trained)}
-        return LossOutput(loss, metrics, statistics=new_state("critics", new_weights))
+        squared_errors = jnp.where(data.loss_mask, jax.lax.stop_gradient(targets) - q_tm1, 0.0) ** 2
+        loss = masked_mean(0.5 * squared_errors.sum(0), data.loss_mask)
+        metrics = {"q": masked_mean(q_tm1[0], data.loss_mask)}
+        return LossOutput(loss, metrics, statistics=new_state("critics", trained))
 
     def policy_loss(self, parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
         """The mean of the agents' policy losses."""
-        agent_losses, new_weights = self.agent_losses(parameters, batch, key)
-        return LossOutput(agent_losses.mean(), statistics=new_state("policies", new_weights))
+        agent_losses, trained = self.agent_losses(parameters, batch, key)
+        return LossOutput(agent_losses.mean(), statistics=new_state("policies", trained))
 
     def agent_losses(self, parameters: Parameters, batch: Batch, key: jax.Array) -> tuple[jax.Array, Nest]:
         """Each agent's policy loss, `[agent]`, and the policies' weights with their new state.
@@ -96,9 +100,9 @@ class MADDPGLosses:
         data = self._experience(batch.data)
         fresh = {}
         penalties = []
-        new_weights = {}
+        trained = {}
         for (name, group), subkey in zip(self._groups.items(), jax.random.split(key, len(self._groups)), strict=True):
-            outputs, logits, _, new_weights[name] = self._outputs(
+            outputs, logits, _, trained[name] = self._outputs(
                 parameters.online["policies"], subkey, data.inputs_tm1, name, is_training=True
             )
             if group.is_discrete:
@@ -106,12 +110,13 @@ class MADDPGLosses:
             else:
                 fresh[name] = jnp.tanh(outputs)
             penalties.append(jnp.mean(outputs**2, axis=-1))
+
         first_critics = {name: twins[:1] for name, twins in parameters.online["critics"].items()}
         (q,), _ = self._values(first_critics, network_key(key), data.inputs_tm1, data.a_tm1, fresh)
         step_losses = self._config.logit_penalty * jnp.concatenate(penalties, axis=-1) - q
         num_agents = q.shape[-1]
-        by_agent = masked_mean(step_losses.reshape(-1, num_agents), data.trained.reshape(-1, num_agents), axis=0)
-        return by_agent, new_weights
+        by_agent = masked_mean(step_losses.reshape(-1, num_agents), data.loss_mask.reshape(-1, num_agents), axis=0)
+        return by_agent, trained
 
     def _experience(self, items: Transition | Sequence) -> _Experience:
         if hasattr(items, "mask"):
@@ -120,16 +125,18 @@ class MADDPGLosses:
             # The last observation has no extras of its own.
             fingerprint = jnp.where(sequences.mask[..., None], fingerprint, jnp.roll(fingerprint, 1, axis=0))
             inputs_t = self._network_inputs(sequences.observation, fingerprint, observed, memory)
-            inputs_tm1 = jax.tree.map(lambda leaf: leaf[:-1], inputs_t._replace(memory=()))._replace(memory=memory)
+            inputs_tm1 = jax.tree.map(lambda leaf: leaf[:-1], inputs_t._replace(memory=()))
+            inputs_tm1 = inputs_tm1._replace(memory=memory)
             steps = jax.tree.map(lambda leaf: leaf[:-1], sequences)
             real = steps.mask
-            learned = jnp.arange(len(steps.mask)) >= self._config.burn_in_length
+            after_burn_in = jnp.arange(len(steps.mask)) >= self._config.burn_in_length
         else:
             steps = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], items)
             real = jnp.ones(steps.reward.shape[:2], bool)
-            learned = jnp.ones(1, bool)
+            after_burn_in = jnp.ones(1, bool)
             inputs_tm1 = self._network_inputs(steps.observation, _fingerprint(steps), real, ())
             inputs_t = self._network_inputs(steps.next_observation, _fingerprint(steps), real, ())
+
         acted = real[..., None] & (inputs_tm1.observation["presence"] == specs.ACTING)
         actions = {}
         for name, group in self._groups.items():
@@ -140,9 +147,10 @@ class MADDPGLosses:
                 encoded = from_bounds(group.action, stored)
             actions[name] = zero_unless(acted[..., group.slots], encoded)
         reward, discount = zero_unless(acted, (steps.reward, steps.discount))
-        return _Experience(inputs_tm1, inputs_t, actions, reward, discount, acted, acted & learned[:, None, None])
+        return _Experience(inputs_tm1, inputs_t, actions, reward, discount, acted, acted & after_burn_in[:, None, None])
 
     def _network_inputs(self, joint: Nest, fingerprint: jax.Array, observed: jax.Array, memory: Nest) -> _NetworkInputs:
+        """The inputs, with the observations of absent agents zeroed."""
         present = joint["presence"] != specs.ABSENT
         agents = {
             name: zero_unless(present[..., group.slots], joint["agents"][name]) for name, group in self._groups.items()
@@ -196,13 +204,12 @@ class MADDPGLosses:
         shared = self._config.share_weights
 
         def value(name: str, params: Nest, own_key: jax.Array, index: jax.Array, context: jax.Array) -> Nest:
-            seen = self._critic_inputs(name, index, inputs, actions, fresh)
-            return sample_or_train(
-                self._networks.critics[name], params, own_key, is_training, *seen, context, inputs.observed
-            )
+            view, flat_actions = self._critic_inputs(name, index, inputs, actions, fresh)
+            critic = self._networks.critics[name]
+            return sample_or_train(critic, params, own_key, is_training, view, flat_actions, context, inputs.observed)
 
         values = []
-        new_weights: dict[str, list[Nest]] = {name: [] for name in self._groups}
+        trained: dict[str, list[Nest]] = {name: [] for name in self._groups}
         for name, group in self._groups.items():
             over_agents = jax.vmap(functools.partial(value, name), (None if shared else 0, 0, 0, 2), out_axes=(2, 0))
             context = contexts(group.size, inputs.fingerprint, shared)
@@ -213,9 +220,9 @@ class MADDPGLosses:
                     params, jax.random.split(twin_key, group.size), jnp.arange(group.size), context
                 )
                 twins.append(twin)
-                new_weights[name].append(with_agents_state(by_agent, params, shared))
+                trained[name].append(with_agents_state(by_agent, params, shared))
             values.append(jnp.stack(twins))
-        return jnp.concatenate(values, axis=-1), new_weights
+        return jnp.concatenate(values, axis=-1), trained
 
     def _critic_inputs(
         self,
@@ -232,11 +239,12 @@ class MADDPGLosses:
         own = jax.tree.map(lambda leaf: leaf[:, :, index], joint["agents"][name])
         if self._config.own_agent_first and self._config.critic_view != "independent":
             order = jnp.argsort(jnp.arange(self._groups[name].size) != index)
-            observed, acted = jax.tree.map(lambda leaf: leaf[:, :, order], (joint["agents"][name], actions[name]))
-            joint = {**joint, "agents": {**joint["agents"], name: observed}}
-            actions = actions | {name: acted}
-        seen = [actions[name][:, :, index]] if self._config.critic_view == "independent" else jax.tree.leaves(actions)
-        flat = jnp.concatenate([each.reshape(*each.shape[:2], -1) for each in seen], axis=-1)
+            reordered = jax.tree.map(lambda leaf: leaf[:, :, order], joint["agents"][name])
+            joint = {**joint, "agents": {**joint["agents"], name: reordered}}
+            actions = actions | {name: actions[name][:, :, order]}
+        is_independent = self._config.critic_view == "independent"
+        visible = [actions[name][:, :, index]] if is_independent else jax.tree.leaves(actions)
+        flat = jnp.concatenate([action.reshape(*action.shape[:2], -1) for action in visible], axis=-1)
         return critic_view(joint, own, self._config.critic_view), flat
 
 

@@ -36,8 +36,8 @@ def make_policy(
         return recorded or ()
 
     def level_and_fingerprint(inputs: PolicyInput) -> tuple[jax.Array, jax.Array]:
-        left = jnp.maximum(0.0, 1 - inputs.actor_steps / float(max(1, config.exploration_decay_steps)))
-        level = config.exploration_end + left * (config.exploration_start - config.exploration_end)
+        remaining = jnp.maximum(0.0, 1 - inputs.actor_steps / float(max(1, config.exploration_decay_steps)))
+        level = config.exploration_end + remaining * (config.exploration_start - config.exploration_end)
         # The step is on a log scale, so that the input stays small in a run of any length.
         features = jnp.stack([jnp.log1p(inputs.learner_steps) / 10, level])[: fingerprint_size(config)]
         return level, jnp.broadcast_to(features, (len(inputs.rank), len(features)))
