@@ -58,7 +58,7 @@ class BoundsChecker:
                     _log,
                     "the environment's %s holds %g, outside its space (%g to %g). Agents see the value as it is. "
                     "Widen the space, or clip the value.",
-                    name.reposition(f"/{specs.UNMASKED}", "") + (str(list(position[2:])) if spec.shape else ""),
+                    name.replace(f"/{specs.UNMASKED}", "") + (str(list(position[2:])) if spec.shape else ""),
                     values[position],
                     low,
                     high,
