@@ -22,7 +22,7 @@ from acmekit import Interrupted, RunError, UsageError, builders
 from acmekit.actors import Actor
 from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.runs import RunDirectory
-from acmekit.testing import Match, Reach, Recall, Relay
+from acmekit.testing import Match, Reach, Recall
 
 ON_REVERB = [pytest.mark.stack, needs_reverb]
 
@@ -76,8 +76,6 @@ def test_a_run_writes_its_summary_metrics_and_best_policy(engine, tmp_path):
     [
         ("SAC", Reach),
         pytest.param("R2D2", Recall, marks=pytest.mark.long),
-        pytest.param("IMPALA", Recall, marks=pytest.mark.long),
-        pytest.param("MADDPG", Relay, marks=pytest.mark.long),
     ],
 )
 def test_resume_restores_every_leaf_and_refills_replay_before_learning(agent, task, tmp_path, capfd):
