@@ -100,16 +100,11 @@ def run_without_metrics(
         with contextlib.closing(context.prebuilt):
             code_records.warn_of_what_cannot_be_loaded(experiment)
             launcher = importlib.import_module(_LAUNCHERS[context.options.launcher]).launch
-            may_use_reverb = replay.has_reverb() and "replay" not in context.experiment.options
             try:
-                if may_use_reverb and context.options.launcher == "manual":
-                    _require_the_engine_fits(context)
+                _check_tables_for_serve(context)
                 return execute(context, _describe(context), resume, launcher, overwrite=overwrite)
             except TableNeedsReverb as refusal:
-                # Seeing the tables beforehand would import TensorFlow, which every other run would wait for.
-                if not may_use_reverb:
-                    raise
-                context = _on_reverb(context, refusal)
+                context = _moved_to_reverb(context, refusal)
             return execute(context, _describe(context), resume, launcher, overwrite=overwrite)
 
 
@@ -247,15 +242,25 @@ def _require_fitting_options(experiment: Experiment, options: RunOptions) -> Non
         )
 
 
-def _require_the_engine_fits(context: RunContext) -> None:
-    """Raises `TableNeedsReverb` before the engine is recorded, as `acmekit serve` starts on it at once."""
-    if context.options.replay == "memory":
+def _may_move_to_reverb(context: RunContext) -> bool:
+    return context.options.replay == "memory" and "replay" not in context.experiment.options and replay.has_reverb()
+
+
+def _check_tables_for_serve(context: RunContext) -> None:
+    """Raises `TableNeedsReverb` before a manual run records its engine, as `acmekit serve` starts on that at once.
+
+    Other runs find out when they open replay. Declaring tables imports TensorFlow, which a launcher would wait for.
+    """
+    if context.options.launcher == "manual" and _may_move_to_reverb(context):
         with logging_to(logging.NullHandler()):
             tables = BoundBuilder(context.experiment, context.spaces).make_tables()
         require_memory_can_run([replay.describe(table) for table in tables])
 
 
-def _on_reverb(context: RunContext, refusal: TableNeedsReverb) -> RunContext:
+def _moved_to_reverb(context: RunContext, refusal: TableNeedsReverb) -> RunContext:
+    """The run on Reverb, after the memory engine has refused a table. If the user chose it, the refusal stands."""
+    if not _may_move_to_reverb(context):
+        raise refusal
     with logging_to(logging.StreamHandler()):
         _log.info(f"{str(refusal).splitlines()[0]} Starting on Reverb.")
     return dataclasses.replace(context, options=dataclasses.replace(context.options, replay="reverb"))

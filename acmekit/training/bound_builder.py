@@ -88,7 +88,7 @@ class BoundBuilder:
         client: replay.ReplayClient,
         counter: protocols.Counter,
     ) -> protocols.Learner:
-        """A new learner."""
+        """A new learner. Refuses one that ignores its config's precision."""
         key = jax.random.PRNGKey(seed)
         with explaining_masks(self.spec):
             learner = self._builder.make_learner(key, self.networks, dataset, logger_fn, self.spec, client, counter)

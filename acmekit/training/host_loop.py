@@ -4,9 +4,9 @@ Each loop calls `tick` after every turn, and never before the first. So a launch
 its time limit, and a builder that is refused at its first write leaves no checkpoint.
 """
 
-import contextlib
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 
 from acmekit.replay.tables import table_module
 from acmekit.runs.status import ACTING, WAITING
@@ -38,28 +38,30 @@ def launch(context: RunContext, stop: Stop) -> None:
     tables = agent.make_tables()
     names = [table.name for table in tables]
 
-    with open_replay(context, tables) as client, contextlib.ExitStack() as stack:
+    with ExitStack() as stack:
+        client = stack.enter_context(open_replay(context, tables))
         client.blocking = False  # One thread that waited for a rate limiter would wait for ever.
-        initial_tables = client.tables()
-        takes_turns = agent.is_offline or agent.on_policy or initial_tables[names[0]].is_queue
+        initial_tables = [client.tables()[name] for name in names]
+        takes_turns = agent.is_offline or agent.on_policy or initial_tables[0].is_queue
 
-        with contextlib.closing(Run(context, agent, stop, started)) as run:
-            driver = HostDriver(run, agent, client, names, overlap=context.options.overlap and not takes_turns)
-            stack.callback(driver.watchdog("process").close)
-            with driver.training():
-                if agent.is_offline:
-                    train_on_replay(run, driver.learner, run.tick)
-                elif agent.on_policy:
-                    actor = OnPolicyActor(context, agent, client, driver.learner, driver.normalisers)
-                    driver.local_actor = stack.enter_context(contextlib.closing(actor.rollout))
-                    train_on_policy(run, driver, actor, _tick_of(run, actor.rollout))
-                else:
-                    rollout = RolloutWorker(context, agent, client, driver.learner, driver.normalisers)
-                    driver.local_actor = stack.enter_context(contextlib.closing(rollout))
-                    pacer = Pacer(run, driver.learner, rollout, client, [initial_tables[name] for name in names])
-                    with contextlib.closing(pacer):
-                        train_off_policy(run, driver.learner, rollout, pacer, _tick_of(run, rollout))
-                    client.push(LAST_ITEMS_SECONDS)
+        run = stack.enter_context(closing(Run(context, agent, stop, started)))
+        driver = HostDriver(run, agent, client, names, overlap=context.options.overlap and not takes_turns)
+        stack.enter_context(closing(driver.watchdog("process")))
+
+        # The environments outlive this block, as the last checkpoint and the final evaluation may need them.
+        with driver.training():
+            if agent.is_offline:
+                train_on_replay(run, driver.learner, run.tick)
+            elif agent.on_policy:
+                actor = OnPolicyActor(context, agent, client, driver.learner, driver.normalisers)
+                driver.local_actor = stack.enter_context(closing(actor.rollout))
+                train_on_policy(run, driver, actor, _make_tick(run, actor.rollout))
+            else:
+                rollout = RolloutWorker(context, agent, client, driver.learner, driver.normalisers)
+                driver.local_actor = stack.enter_context(closing(rollout))
+                with closing(Pacer(run, driver.learner, rollout, client, initial_tables)) as pacer:
+                    train_off_policy(run, driver.learner, rollout, pacer, _make_tick(run, rollout))
+                client.push(LAST_ITEMS_SECONDS)
 
 
 def train_off_policy(run: Run, learner: HostLearner, rollout: RolloutWorker, pacer: Pacer, tick: Tick) -> None:
@@ -119,7 +121,7 @@ def train_on_replay(run: Run, learner: HostLearner, tick: Tick) -> None:
         tick()
 
 
-def _tick_of(run: Run, rollout: RolloutWorker) -> Tick:
+def _make_tick(run: Run, rollout: RolloutWorker) -> Tick:
     return _SharedEnvironment(run, rollout).tick if run.context.options.share_environment else run.tick
 
 

@@ -5,13 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from acmekit import acme_compat, privacy
+from acmekit import acme_compat
 from acmekit.replay import TableInfo
-from acmekit.runs import RunDirectory
-from acmekit.runs import migrate
+from acmekit.runs import RunDirectory, migrate
 from acmekit.runs.record import Aspect, RunRecord
-from acmekit.system import files
 from acmekit.runs.status import Progress
+from acmekit.system import files
 from acmekit.training.context import RunContext
 
 _FILE = "replay/snapshot"
