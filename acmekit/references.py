@@ -103,7 +103,6 @@ def is_script(module: ModuleType | None) -> bool:
 
 
 def is_our_file(path: str | Path) -> bool:
-    """Whether a file is part of acmekit."""
     return str(path).startswith(_OUR_FOLDER)
 
 

@@ -42,7 +42,6 @@ class ExperimentCode(Protocol):
 
 
 def of_builder(builder: protocols.Builder, directory: RunDirectory) -> BuilderRecord:
-    """The record of a builder in the run in `directory`."""
     config, values = acme_compat.config_of(builder), registry.settings_of(builder)
     other_settings = {name: value for name, value in getattr(config, "__dict__", {}).items() if name not in values}
     code = fingerprint((builder, type(config), other_settings), config)  # The plain settings are compared one by one.

@@ -88,7 +88,6 @@ class Run:
 
     @property
     def seed(self) -> int:
-        """Its seed."""
         return self.record.seed
 
     @property

@@ -53,18 +53,14 @@ class RunDirectory:
         """Whether a run has started here."""
         return os.path.exists(self.path / "config.json")
 
-    def entries_in_the_way(self) -> list[str]:
-        """What a new run would overwrite. A scheduler's logs, or a `serve` that started first, are no obstacle."""
-        if (self.path / PREVIOUS).exists():  # An overwrite was killed, and left the folders empty.
-            return []
-        names = ("checkpoints", "metrics", "replay", "status.json", "summary.json")
-        return [name for name in names if os.path.exists(self.path / name)]
-
     def require_free(self, may_hold_run: bool) -> None:
         """Raises `UsageError` if a run here would overwrite something."""
         if other := run_that_owns(self.path):
             raise UsageError(f"{self} is among the files of the run in {other}.\nUse another --out.")
-        if not self.holds_run() and (taken := self.entries_in_the_way()):
+        # A scheduler's logs, or a `serve` that started first, are no obstacle. Nor are a killed overwrite's folders.
+        names = ("checkpoints", "metrics", "replay", "status.json", "summary.json")
+        taken = [name for name in names if os.path.exists(self.path / name)]
+        if taken and not self.holds_run() and not (self.path / PREVIOUS).exists():
             raise UsageError(
                 f"{self} has no config.json, but has {', '.join(taken)}, which a run would overwrite.\n"
                 "Use another --out."

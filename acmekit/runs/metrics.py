@@ -183,7 +183,6 @@ class _CsvFile:
             new.write(_text(self._columns, [], header=True))
 
     def append(self, row: dict[str, float]) -> None:
-        """Holds a row until the next `flush`."""
         self._unwritten.append(row)
 
     def flush(self) -> None:

@@ -213,7 +213,6 @@ def _put_back(previous: RunDirectory, directory: RunDirectory) -> None:
 
 
 def _delete(path: Path) -> None:
-    """Removes a file or a folder, if it is there."""
     if path.is_dir():
         shutil.rmtree(path)
     else:

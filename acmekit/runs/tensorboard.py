@@ -30,7 +30,6 @@ class TensorBoardWriter:
         self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
 
     def add(self, step: int, scalars: dict[str, float]) -> None:
-        """Adds a point at `step` to the chart of each scalar, by its tag."""
         values = [{"tag": tag.encode(errors="replace"), "simple_value": value} for tag, value in scalars.items()]
         self._write(step=step, summary={"value": values})
 
@@ -41,5 +40,4 @@ class TensorBoardWriter:
             self._records.flush()
 
     def close(self) -> None:
-        """Writes out the rest and closes the file."""
         self._records.close()

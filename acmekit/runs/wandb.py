@@ -48,7 +48,6 @@ class WandbWriter:
         self._run.define_metric("*", step_metric=self._axis)
 
     def add(self, step: int, scalars: dict[str, float]) -> None:
-        """Adds a point at `step` to the chart of each scalar."""
         self._run.log({self._axis: step, **scalars})
 
     def flush(self) -> None:

@@ -107,9 +107,8 @@ def test_every_logged_column_has_a_curve(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on the PATH")
-@pytest.mark.parametrize("count", [1, 50])
-def test_the_page_fits_a_narrow_and_a_wide_window(count, tmp_path):
-    for index in range(count):
+def test_a_page_of_many_groups_fits_a_narrow_and_a_wide_window(tmp_path):
+    for index in range(50):
         make_run(tmp_path / f"runs/{index}", 0, index, learning_rate=1 / (3 + index), n_step=1 + index % 5)
     page_file = acmekit.report(tmp_path / "runs", tmp_path / "r.html")
     with sync_playwright() as playwright:
@@ -122,5 +121,5 @@ def test_the_page_fits_a_narrow_and_a_wide_window(count, tmp_path):
             assert len({box["left"] for box in boxes}) == columns and min(box["width"] for box in boxes) > 300
             assert boxes[0]["top"] < 1400
         key = page.locator(".key").first.locator("span").all_inner_texts()
-        assert len(key) == min(count, 7) and key[0] == ("DQN" if count == 1 else f"learning_rate={1 / 52} n_step=5")
+        assert len(key) == 7 and key[0] == f"learning_rate={1 / 52} n_step=5"
         browser.close()

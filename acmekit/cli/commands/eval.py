@@ -1,4 +1,4 @@
-"""`acmekit eval`."""
+"""`acmekit eval`: plays episodes with a run's policy."""
 
 import contextlib
 import json
@@ -22,7 +22,6 @@ _JSON = settings.Field("json", bool, False, {"help": "Print one JSON object."})
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Plays episodes with a run's policy, and returns the exit status."""
     parser = Parser("eval")
     parser.add_argument("directory", metavar="DIR")
     parser.add_argument(

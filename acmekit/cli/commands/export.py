@@ -1,4 +1,4 @@
-"""`acmekit export`."""
+"""`acmekit export`: writes a run's policy to a file."""
 
 import logging
 from collections.abc import Sequence
@@ -14,7 +14,6 @@ from acmekit.system.logs import logging_to
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Writes a run's policy to a file, and returns the exit status."""
     parser = Parser("export")
     parser.add_argument("directory", metavar="DIR")
     parser.add_argument("--out", metavar="FILE", help="Where to write it. [DIR/policy.jax]")

@@ -1,4 +1,4 @@
-"""`acmekit record`."""
+"""`acmekit record`: writes episodes of a run's policy as a data set."""
 
 import logging
 from collections.abc import Sequence
@@ -14,7 +14,6 @@ _KINDS = {"policy": "the policy", "random": "random actions"}
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Writes episodes of a run's policy as a data set, and returns the exit status."""
     parser = Parser("record")
     parser.add_argument("directory", metavar="RUN")
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="The data set's new directory.")

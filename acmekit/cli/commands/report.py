@@ -1,4 +1,4 @@
-"""`acmekit report`."""
+"""`acmekit report`: writes the report of some runs."""
 
 import logging
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ from acmekit.system.logs import logging_to
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Writes the report of some runs, and returns the exit status."""
     parser = Parser("report")
     parser.add_argument("directories", nargs="+", metavar="DIR", help="Runs, or folders that hold runs.")
     parser.add_argument("--out", default="report.html", metavar="FILE", help="The page. [report.html]")

@@ -1,4 +1,4 @@
-"""`acmekit restore`."""
+"""`acmekit restore`: brings back a run that was overwritten."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,6 @@ from acmekit.runs.rollback import restore
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Brings back a run that was overwritten, and returns the exit status."""
     parser = Parser("restore")
     parser.add_argument(
         "directory", metavar="DIR", help="The run directory, or one of the runs in its .overwritten-runs/."

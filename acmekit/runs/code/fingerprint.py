@@ -85,7 +85,6 @@ class _Hasher:
         self._depth = 0
 
     def hash(self, value: object) -> str:
-        """The hash of any value."""
         if id(value) not in self._seen and self._depth < _MAX_DEPTH:
             self._seen[id(value)] = value, ""  # In case it holds itself.
             self._depth += 1

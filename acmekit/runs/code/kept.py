@@ -202,7 +202,6 @@ class KeptCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        """The spec of a module that the run has a copy of."""
         if name not in self._places:
             if name.partition(".")[0] in self._places:  # It is not copied, but becomes part of a package that is.
                 self._modules[name] = None

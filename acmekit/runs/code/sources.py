@@ -63,7 +63,6 @@ def _git_commit(folder: Path) -> str | None:
 
 
 def file_hash(path: Path) -> str:
-    """The SHA-256 of a file's content, in hexadecimal."""
     return _hash(path.read_bytes())
 
 
