@@ -14,13 +14,32 @@ from types import ModuleType
 from acmekit import privacy, settings
 from acmekit._version import VERSION
 from acmekit.cli import streams
-from acmekit.cli.commands import COMMANDS
 from acmekit.errors import AcmekitError, Interrupted, UsageError, one_line, suggest
 from acmekit.system import compilation_cache, devices
 from acmekit.system.libraries import importing_libraries
 from acmekit.system.stopping import Signalled, unwind_on_signals
 
 __all__ = ["main"]
+
+COMMANDS = {
+    "train": "train an agent on an environment",
+    "resume": "continue a run from its latest checkpoint",
+    "restore": "bring back the run that --overwrite replaced",
+    "eval": "play episodes with a run's policy, and record a video",
+    "record": "write episodes of a run's policy as a data set",
+    "status": "show what a run is doing, and what holds it back",
+    "report": "write the curves of runs as one HTML page",
+    "sweep": "train a grid of settings and seeds",
+    "export": "write a run's policy as a file that needs only JAX",
+    "tables": "show the replay tables that an agent would declare",
+    "list": "show the agents and their presets",
+    "check": "check in seconds that a builder keeps its contract",
+    "serve": "run the replay node alone",
+    "learn": "run the learner node alone",
+    "act": "run one actor node alone",
+    "doctor": "check the installation",
+}
+"""Each command's name, and its line in the help."""
 
 # Their work is not what they print, so they go on when nobody reads it.
 _TRAINING_COMMANDS = ("train", "resume", "sweep", "serve", "learn", "act")

@@ -126,7 +126,6 @@ class _LaunchpadNode:
         self._was_terminated = False
 
     def outcome(self) -> Outcome | None:
-        """How it ended, or None while it runs or may yet start."""
         record = self._files.read(self._name)
         if record is None and self._could_start() and not self._was_terminated:
             return None

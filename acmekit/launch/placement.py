@@ -35,7 +35,6 @@ def node_names(context: RunContext) -> list[str]:
 
 
 def actor_index(name: str) -> int:
-    """The number in an actor's name."""
     return int(name.removeprefix("actor_"))
 
 

@@ -122,11 +122,9 @@ class _RayHandle:
         self._outcome = news.outcome
 
     def terminate(self) -> None:
-        """Asks it to stop."""
         self._actor.stop.remote()
 
     def kill(self) -> None:
-        """Ends it at once."""
         import ray
 
         ray.kill(self._actor)
@@ -149,8 +147,6 @@ class _RemoteActor:
             load_reverb()
 
     def work(self, packed: bytes, addresses: list[str]) -> None:
-        """Acts until the run has all its steps."""
-
         def act() -> None:
             self._install_sources()
             context = pickling.unpack(packed)
@@ -182,5 +178,4 @@ class _RemoteActor:
         return _News(ProcessIdentity.of(), logs, outcome)
 
     def stop(self) -> None:
-        """Asks the work to stop."""
         self._stop.request()

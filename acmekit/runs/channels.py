@@ -25,7 +25,6 @@ def lockstep_name(actor: int) -> str:
 
 
 def channel_names(options: RunOptions) -> list[str]:
-    """The channels of a run with these options."""
     names = [VARIABLES, STATUS, EVALUATION, REPORTS]
     if options.lockstep:
         names += [lockstep_name(actor) for actor in range(options.num_actors)]

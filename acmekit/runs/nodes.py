@@ -112,7 +112,6 @@ class NodeFiles:
                 path.unlink()
 
     def names(self) -> list[str]:
-        """The nodes that have a record."""
         return sorted(path.stem for path in self._directory.path.glob("nodes/*.json") if path.stem not in _NOT_NODES)
 
     def read(self, name: str) -> NodeRecord | None:
@@ -125,14 +124,12 @@ class NodeFiles:
         return NodeRecord(process, files.from_json(Outcome, outcome) if "kind" in outcome else None)
 
     def write(self, name: str, record: NodeRecord) -> None:
-        """Replaces a node's record."""
         content = record.process._asdict()
         if record.outcome:
             content["outcome"] = dataclasses.asdict(record.outcome)
         self._directory.write(f"nodes/{name}", content, durable=False)
 
     def remove(self, name: str) -> None:
-        """Removes a node's record, before it is started again."""
         self._directory.remove(f"nodes/{name}")
 
     def is_alive(self, name: str) -> bool:
@@ -145,7 +142,6 @@ class NodeFiles:
         return self._directory.read(_ADDRESS).get("addresses", [])
 
     def write_addresses(self, addresses: Sequence[str]) -> None:
-        """Says where replay listens."""
         self._directory.write(_ADDRESS, {"addresses": addresses})
 
     def replay_token(self) -> str | None:

@@ -178,5 +178,4 @@ class Watchdog:
             signal.pthread_kill(self._watched, stop.signal_number)
 
     def close(self) -> None:
-        """Stops watching."""
         self._task.close()

@@ -50,7 +50,6 @@ class Worker:
         self._lock = threading.Lock()
 
     def submit(self, call: Callable[[], Result]) -> Future[Result]:
-        """Queues a call, and returns its future."""
         future: Future[Result] = Future()
         with self._lock:
             if self._thread is None:

@@ -30,12 +30,10 @@ class Patience:
         self.renew()
 
     def renew(self) -> None:
-        """Starts the wait again."""
         self._waited = 0.0
         self._polled_at = time.monotonic()
 
     def is_over(self) -> bool:
-        """Whether the wait has reached its limit."""
         now = time.monotonic()
         self._waited += min(now - self._polled_at, _LONGEST_POLL_GAP_SECONDS)
         self._polled_at = now
@@ -73,6 +71,5 @@ class Stopwatch:
             self._state = (self.seconds(), time.monotonic() if is_running else None)
 
     def seconds(self) -> float:
-        """The time so far."""
         total, since = self._state
         return total if since is None else total + time.monotonic() - since

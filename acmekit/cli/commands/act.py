@@ -13,7 +13,6 @@ from acmekit.runs.options import RunOptions
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Runs one actor node, and returns the exit status."""
     placement.prepare_process("actor")
     return manual.run_in_terminal(functools.partial(manual.act, read_actor_request(arguments)))
 

@@ -7,7 +7,6 @@ from acmekit.cli.request import make_parser
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Runs the learner node, and returns the exit status."""
     parser = make_parser("learn")
     request = read_training_request(parser, arguments)
     if request.arguments.out is None:

@@ -10,7 +10,6 @@ from acmekit.runs import RunDirectory
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Runs the replay node, and returns the exit status."""
     parser = Parser("serve")
     parser.add_argument("directory", metavar="DIR", help="the run directory, which `acmekit learn` is given as --out")
     parser.add_settings("replay", settings.describe(manual.ServeOptions))

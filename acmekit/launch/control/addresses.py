@@ -50,7 +50,6 @@ class AddressResolver:
         )
 
     def candidates(self) -> list[str]:
-        """The addresses to try now."""
         return list(self.fixed) or (NodeFiles(self.directory).addresses() if self.directory else [])
 
     def endpoint(self, address: str) -> Endpoint:

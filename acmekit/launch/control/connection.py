@@ -148,7 +148,6 @@ class ReverbConnection(Connection):
         return client
 
     def check(self) -> None:
-        """Raises if the connection is lost, or if the node should stop."""
         if self._fault:
             raise self._fault
         super().check()

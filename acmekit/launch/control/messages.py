@@ -31,7 +31,6 @@ class RunStatus:
 
     @property
     def steps_left(self) -> int:
-        """The environment steps that the run still needs."""
         return 0 if self.stopped_early else max(0, self.record.steps - self.actor_steps)
 
 
@@ -93,19 +92,16 @@ def _weights_of(policy: Nest, note: Mapping[str, Any]) -> HeldVariables:
 
 
 def decode_weights(content: bytes) -> HeldVariables:
-    """Weights, with the counts at which they were taken."""
     policy, note = serialisation.deserialise_with_structure(content)
     return _weights_of(policy, note)
 
 
 def decode_status(content: bytes) -> RunStatus:
-    """The learner's status."""
     note = serialisation.deserialise_with_structure(content).note
     return files.from_json(RunStatus, note | {"record": RunRecord.from_json(note["record"])})
 
 
 def decode_report(content: bytes) -> Report:
-    """A report from an actor or from the evaluator."""
     policy, note = serialisation.deserialise_with_structure(content)
     if "evaluation" in note:
         return EvaluationReport(note["evaluation"], _weights_of(policy, note))

@@ -71,7 +71,6 @@ class ControlPlane(abc.ABC):
         """Sends a message. It waits while the channel is a full queue."""
 
     def receive(self, channel: Channel[Message]) -> Message:
-        """Waits for a message, and returns it."""
         return self.receive_many(channel, 1)[0]
 
     @abc.abstractmethod

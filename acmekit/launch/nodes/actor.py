@@ -54,7 +54,6 @@ class _ActorNode:
             self._act_off_policy(link.variables.latest)
 
     def close(self) -> None:
-        """Closes the environments and the link."""
         with contextlib.closing(self._link):
             if self._rollout:
                 self._rollout.close()

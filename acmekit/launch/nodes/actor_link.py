@@ -75,7 +75,6 @@ class ActorLink:
         self._has_news.clear()
 
     def close(self) -> None:
-        """Ends the thread."""
         self._is_closed = True
         self._thread.join(_CLOSE_SECONDS)
 
@@ -135,20 +134,18 @@ class VariableClient(acme.VariableSource):
         return self.latest.taken_at.learner_steps if self.latest else 0
 
     def replace(self, weights: HeldVariables) -> None:
-        """Holds these weights from now on."""
         with self._lock:
             self.latest = weights
             self.is_unread = True
         self.replaced_at = time.monotonic()
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
-        """The policy's weights, whatever the name."""
         with self._lock:
             if self.is_unread:
                 self.versions_read += 1
                 self.is_unread = False
-            policy = self.latest.policy if self.latest else None
-        return [policy] * max(1, len(names))
+            assert self.latest is not None, "the actor waits for the first weights"
+            return self.latest.get_variables(names)
 
     def counts(self) -> Counts:
         """The whole run's environment steps, and the updates behind the weights."""
@@ -220,7 +217,6 @@ class StepAccount:
         return self._uncounted_steps(run) + unrecorded_steps < math.ceil(run.steps_left / self._num_actors)
 
     def run_has_all_steps(self) -> bool:
-        """Whether the learner has said that it needs no more."""
         run = self.status
         return run is not None and not run.steps_left
 

@@ -64,7 +64,6 @@ def _wait_for_claim(files: NodeFiles, token: str, stop: Stop) -> Owner:
 
 
 def outcome_of(work: Callable[[], None], stop: Stop) -> Outcome:
-    """Does a node's work, and says how it ended."""
     try:
         work()
     except Stopped:

@@ -20,7 +20,6 @@ _CONTAINER_BRIDGES = ("docker", "br-", "virbr")
 
 
 def declare_tables(context: RunContext) -> Sequence["replay.Table"]:
-    """The tables of the run's builder."""
     return BoundBuilder(context.experiment, context.spaces).make_tables()
 
 
