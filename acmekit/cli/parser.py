@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from acmekit import settings
-from acmekit.cli.commands import COMMANDS
+from acmekit.cli import COMMANDS
 from acmekit.errors import UsageError, suggest
 from acmekit.settings import Field
 
