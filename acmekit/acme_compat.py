@@ -234,17 +234,6 @@ def with_fresh_progress(state: Nest, fresh: Nest) -> Nest:
     return jax.tree.map(merged, fresh, state, is_leaf=is_shared_learner)
 
 
-class AdaptedLearner:
-    """A learner's `warm_start`."""
-
-    def __init__(self, learner: protocols.Learner) -> None:
-        self.original = learner
-
-    def warm_start(self, restore: Callable[[Nest], Nest]) -> None:
-        """Starts from another run's weights."""
-        warm_start(self.original, restore)
-
-
 # Loggers
 
 

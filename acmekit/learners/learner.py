@@ -266,7 +266,7 @@ class Learner(acme.Learner):
         self._set_state(state)
         self._updates = int(state.parameters.updates)
 
-    def warm_set_up_host(self, restore: Callable[[Nest], Nest]) -> None:
+    def warm_start(self, restore: Callable[[Nest], Nest]) -> None:
         """Takes weights alone from `restore`, which fills in a pytree from a checkpoint."""
         self.finish_step()
         own = jax.tree.map(np.array, self._state.parameters)

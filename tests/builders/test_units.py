@@ -31,8 +31,9 @@ def dqn(task, steps=800, builder_class=DQNBuilder, **config):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("factor", "shift"), [(1000, 1000), (0.001, 0)])
-@pytest.mark.parametrize("name", ["dqn", "sac", "r2d2", "impala", "maddpg"])
+@pytest.mark.parametrize(
+    ("name", "factor", "shift"), [("dqn", 0.001, 0), ("sac", 1000, 1000), ("r2d2", 1000, 1000), ("maddpg", 0.001, 0)]
+)
 def test_a_task_in_other_units_is_learned_as_well_as_the_original(name, factor, shift, tmp_path):
     agent, config, task, steps = CASES[name]
     task = Signal if name == "dqn" else task

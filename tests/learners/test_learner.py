@@ -7,7 +7,7 @@ import optax
 import pytest
 
 from acmekit import RunError, UsageError
-from acmekit.learners import Learner, LossOutput, Part
+from acmekit.learners import Learner, LearnerWrapper, LossOutput, Part
 from acmekit.replay import ReplaySample, SampleInfo
 
 KEYS = np.uint64(2**63) + np.arange(8, dtype=np.uint64)
@@ -136,3 +136,13 @@ def test_a_loss_that_reads_a_missing_part_is_told_its_line_and_the_parts():
     learner = make({"a": climbing()}, lambda parameters, batch, key: LossOutput(parameters.online["q"]))
     with pytest.raises(UsageError, match=r"'q' \(.*test_learner.py, line \d+\)\n.*parameters.online has 'a'"):
         learner.step()
+
+
+def test_a_warm_start_asks_for_the_weights_alone_and_keeps_its_own_count():
+    def restore(template):
+        assert list(template) == ["parameters"]
+        return jax.tree.map(lambda leaf: leaf + 5, template)
+
+    learner = make({"a": climbing(acts=True)}, climb)
+    LearnerWrapper(learner).warm_start(restore)
+    assert learner.get_variables(["policy"]) == [{"a": 5}] and learner.save().parameters.updates == 0
