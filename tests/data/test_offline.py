@@ -101,9 +101,9 @@ def test_cql_finds_the_best_actions_where_bc_copies_the_commonest(task, tmp_path
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("agent", "task"), [("BC", Reach), ("CQL", Match), ("CQL", Reach)])
+@pytest.mark.parametrize(("agent", "task"), [("BC", Reach), ("CQL", Match), ("CQL", Reach), ("PPO", Reach)])
 def test_the_agent_passes_the_check(agent, task, tmp_path):
-    data = {"dataset": scripted(tmp_path / "set", task(), 5)}
+    data = {} if agent == "PPO" else {"dataset": scripted(tmp_path / "set", task(), 5)}
     lines = []
     check_builder(
         getattr(builders, f"{agent}Builder")(getattr(builders, f"{agent}Config")(**SMALL, **data)),
