@@ -6,11 +6,13 @@ import logging
 
 from acmekit import acme_compat
 from acmekit.builders import LearnerConfig
+from acmekit.config import recording
 from acmekit.config.experiment import Experiment
 from acmekit.envs import Spaces
 from acmekit.errors import UsageError
 from acmekit.runs import RunDirectory
 from acmekit.runs.options import RunOptions
+from acmekit.runs.record import RunRecord
 from acmekit.settings import spelled
 from acmekit.system.logs import logging_to
 from acmekit.system.stopping import Stop, Watchdog
@@ -35,17 +37,11 @@ class RunContext:
         return self.options.num_envs or 1
 
 
-def make_context(
-    experiment: Experiment, options: RunOptions, directory: RunDirectory, saved_spaces: Spaces | None
+def build_environments(
+    experiment: Experiment, options: RunOptions, directory: RunDirectory, resume: bool
 ) -> RunContext:
-    """Builds a run's first environments, to learn their spaces. It writes nothing. The caller closes `prebuilt`.
-
-    Args:
-        experiment: What to train.
-        options: The run's resolved options.
-        directory: Where the run will be.
-        saved_spaces: Those of the run that it continues, if any.
-    """
+    """Builds a run's first environments, to learn their spaces. It writes nothing. The caller closes `prebuilt`."""
+    saved_spaces = recording.spaces_of(RunRecord.read(directory)) if resume and directory.holds_run() else None
     with logging_to(logging.StreamHandler()):  # Its thread keeps this destination: the run's log does not exist yet.
         doing = "the environment is being built or reset"
         watchdog = Watchdog(lambda: None, lambda: doing, options.stall_seconds, Stop())
@@ -53,7 +49,7 @@ def make_context(
     with contextlib.closing(watchdog), contextlib.ExitStack() as on_refusal:
         on_refusal.callback(prebuilt.close)
         start = directory.checkpoints.newest_step() if saved_spaces else 0
-        spaces = _build_environments(experiment, options, saved_spaces, start, prebuilt)
+        spaces = _prebuild(experiment, options, saved_spaces, start, prebuilt)
         if acme_compat.traits_of(experiment.builder).on_policy:
             if prebuilt.vector_size:  # The size of its rollouts follows this.
                 options = dataclasses.replace(options, num_envs=prebuilt.vector_size)
@@ -63,7 +59,7 @@ def make_context(
     return RunContext(experiment, options, spaces, directory, prebuilt)
 
 
-def _build_environments(
+def _prebuild(
     experiment: Experiment, options: RunOptions, saved: Spaces | None, start: int, prebuilt: Prebuilt
 ) -> Spaces:
     """Builds the environments that this process will use or, if it uses none, one to look at. Returns their spaces."""

@@ -5,9 +5,10 @@ its time limit, and a builder that is refused at its first write leaves no check
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
+from acmekit.replay import TableInfo
 from acmekit.replay.tables import table_module
 from acmekit.runs.status import ACTING, WAITING
 from acmekit.system.stopping import Stop
@@ -29,7 +30,7 @@ _ROLLOUT_SECONDS = 0.002
 
 
 def launch(context: RunContext, stop: Stop) -> None:
-    """Builds the agent, its replay and its run, and trains with the loop for that kind of agent."""
+    """Builds the agent, its replay, its `Run` and its driver, and then trains."""
     with stop.protected():  # An exception in the middle of TensorFlow's import can abort the process.
         table_module()
     stop.check()
@@ -48,20 +49,27 @@ def launch(context: RunContext, stop: Stop) -> None:
         driver = HostDriver(run, agent, client, names, overlap=context.options.overlap and not takes_turns)
         stack.enter_context(closing(driver.watchdog("process")))
 
-        # The environments outlive this block, as the last checkpoint and the final evaluation may need them.
         with driver.training():
-            if agent.is_offline:
-                train_on_replay(run, driver.learner, run.tick)
-            elif agent.on_policy:
-                actor = OnPolicyActor(context, agent, client, driver.learner, driver.normalisers)
-                driver.local_actor = stack.enter_context(closing(actor.rollout))
-                train_on_policy(run, driver, actor, _make_tick(run, actor.rollout))
-            else:
-                rollout = RolloutWorker(context, agent, client, driver.learner, driver.normalisers)
-                driver.local_actor = stack.enter_context(closing(rollout))
-                with closing(Pacer(run, driver.learner, rollout, client, initial_tables)) as pacer:
-                    train_off_policy(run, driver.learner, rollout, pacer, _make_tick(run, rollout))
-                client.push(LAST_ITEMS_SECONDS)
+            _drive(run, agent, driver, initial_tables, stack)
+
+
+def _drive(
+    run: Run, agent: BoundBuilder, driver: HostDriver, initial_tables: Sequence[TableInfo], stack: ExitStack
+) -> None:
+    """Trains with the loop for this kind of agent. `stack` keeps the actor's environments for the final evaluation."""
+    context, client, learner = run.context, driver.client, driver.learner
+    if agent.is_offline:
+        train_on_replay(run, learner, run.tick)
+    elif agent.on_policy:
+        actor = OnPolicyActor(context, agent, client, learner, driver.normalisers)
+        driver.local_actor = stack.enter_context(closing(actor.rollout))
+        train_on_policy(run, driver, actor, _make_tick(run, actor.rollout))
+    else:
+        rollout = RolloutWorker(context, agent, client, learner, driver.normalisers)
+        driver.local_actor = stack.enter_context(closing(rollout))
+        with closing(Pacer(run, learner, rollout, client, initial_tables)) as pacer:
+            train_off_policy(run, learner, rollout, pacer, _make_tick(run, rollout))
+        client.push(LAST_ITEMS_SECONDS)
 
 
 def train_off_policy(run: Run, learner: HostLearner, rollout: RolloutWorker, pacer: Pacer, tick: Tick) -> None:

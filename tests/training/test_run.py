@@ -11,7 +11,8 @@ import pytest
 from helpers import Weights, parameters_of, read, rows, tiny
 
 from acmekit.config import recording
-from acmekit.launch.runner import execute, prepare
+from acmekit.launch.opening import open_run
+from acmekit.launch.runner import prepare
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.checkpointer import DriverState
 from acmekit.training.run import Run
@@ -73,8 +74,9 @@ def scan(out, steps, callbacks=(), **options):
     experiment = dataclasses.replace(tiny(steps=steps), callbacks=callbacks)
     context = prepare(experiment, out, True, {"eval_episodes": 1, "eval_every": 0} | options)
     record = recording.describe(context.experiment, context.options, context.spaces, context.directory)
-    with contextlib.closing(context.prebuilt):
-        return execute(context, record, True, launch)
+    with contextlib.closing(context.prebuilt), open_run(context, record, resume=True, overwrite=False) as opened:
+        launch(context, opened.stop)
+    return opened.result
 
 
 def column(out, label, name):
