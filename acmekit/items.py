@@ -145,11 +145,9 @@ class SequenceKind:
 
     @property
     def span(self) -> int:
-        """The times in a window."""
         return self.length
 
     def boundaries(self, step: BatchStep) -> Array:
-        """True for the environments in which no window may go past this step."""
         return step.last
 
     def steps_missing(self, episode_steps: Array) -> Array:

@@ -49,8 +49,8 @@ class Actor(acme.Actor):
         self._has_checked_extras = False
         self._is_unbatched = False
         """Whether it is driven by Acme's one-environment methods, and so calls the adder's."""
-        if policy.priorities and hasattr(adder, "priority_fn"):
-            self.adder.priority_fn = self._first_priorities
+        if policy.priorities and adder is not None and hasattr(adder, "priority_fn"):
+            adder.priority_fn = self._first_priorities
 
     def set_context(self, context: ActorContext) -> None:
         """Tells the actor its place among all actors, from which each environment gets its `rank`."""
@@ -71,7 +71,6 @@ class Actor(acme.Actor):
         self._state = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], size, 0), self.policy.initial_state)
 
     def observe_first_batch(self, observation: Nest, first: np.ndarray) -> None:
-        """Starts an episode in the environments where `first` is true."""
         if len(first) != len(self._first):
             self._allocate(len(first))
         self._first[np.asarray(first, bool)] = 1
@@ -112,7 +111,6 @@ class Actor(acme.Actor):
         return Counts(actor_steps=self._steps)
 
     def observe_batch(self, action: Nest, step: BatchStep) -> None:
-        """Records the rewards for the next action, and passes the step to the adder."""
         self._reward[...] = step.reward
         self._steps += count_true(step.valid)
         if self.adder is None:
@@ -123,16 +121,13 @@ class Actor(acme.Actor):
             self.adder.add_batch(action, step, self._extras)
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
-        """Starts an episode in a single environment."""
         self._is_unbatched = True
         self.observe_first_batch(batch_of_one(timestep.observation), np.array([True]))
 
     def select_action(self, observation: Nest) -> Nest:
-        """The action for one observation."""
         return row(self.select_action_batch(batch_of_one(observation)), 0)
 
     def observe(self, action: Nest, next_timestep: dm_env.TimeStep) -> None:
-        """Records the reward for the next action, and passes the step to the adder."""
         self.observe_batch(batch_of_one(action), BatchStep.of_one(next_timestep))
 
     def update(self, wait: bool = False) -> None:

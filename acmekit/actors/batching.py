@@ -108,7 +108,6 @@ class _ActorPerEnvironment:
         self._actions: list[Nest] = [None] * len(actors)
 
     def observe_first_batch(self, observation: Nest, first: np.ndarray) -> None:
-        """Starts an episode in the environments where `first` is true."""
         for index in np.flatnonzero(first):
             self._actors[index].observe_first(dm_env.restart(row(observation, index)))
         self._running |= first
@@ -120,12 +119,10 @@ class _ActorPerEnvironment:
         return stack(self._actions)
 
     def observe_batch(self, action: Nest, step: BatchStep) -> None:
-        """Shows each actor its own row of the step."""
         for index in np.flatnonzero(step.valid):
             self._actors[index].observe(self._actions[index], next_timestep=step.timestep(index))
         self._running &= ~step.last
 
     def update(self) -> None:
-        """Has every actor fetch its weights."""
         for actor in self._actors:
             actor.update()

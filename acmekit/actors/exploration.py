@@ -11,31 +11,25 @@ from acmekit.types import Nest
 
 
 class EpsilonConfig(Protocol):
-    """The settings that `exploration_rate` reads."""
+    """The settings that `exploration_rate` reads, as `DQNConfig` describes them."""
 
     @property
-    def epsilon_start(self) -> float:
-        """The chance of a random action at the start."""
+    def epsilon_start(self) -> float: ...
 
     @property
-    def epsilon_end(self) -> float:
-        """The chance of a random action after the decay."""
+    def epsilon_end(self) -> float: ...
 
     @property
-    def epsilon_decay_steps(self) -> int:
-        """Environment steps, over all actors, of the decay."""
+    def epsilon_decay_steps(self) -> int: ...
 
     @property
-    def epsilon_per_actor(self) -> bool:
-        """Whether each environment ends at its own epsilon, from base to base^(1 + alpha)."""
+    def epsilon_per_actor(self) -> bool: ...
 
     @property
-    def epsilon_base(self) -> float:
-        """The largest of the environments' own epsilons."""
+    def epsilon_base(self) -> float: ...
 
     @property
-    def epsilon_alpha(self) -> float:
-        """The spread of the environments' own epsilons."""
+    def epsilon_alpha(self) -> float: ...
 
 
 def exploration_rate(config: EpsilonConfig, inputs: PolicyInput) -> jax.Array:

@@ -28,11 +28,9 @@ class InfoMetrics:
         """For each environment and name: the sum, the number of steps that had it, and the maximum."""
 
     def restart(self, index: int) -> None:
-        """Begins an episode in this environment."""
         self._totals[index] = {}
 
     def add(self, index: int, info: Mapping[str, object]) -> None:
-        """Takes in the info of one step of this environment."""
         totals = self._totals[index]
         for name in self._names:
             value = number_at(info, name)

@@ -29,23 +29,19 @@ class EnvironmentSpaces(Protocol):
     def agents(self) -> Sequence[object]:
         """The agent in each slot, where there are several."""
 
-    def environment_spec(self) -> EnvironmentSpec:
-        """The spec of one environment, as agents see it."""
+    def environment_spec(self) -> EnvironmentSpec: ...
 
 
 class Environments(Protocol):
     """Several environments that are stepped together, each restarted when its episode ends."""
 
     @property
-    def size(self) -> int:
-        """The number of environments."""
+    def size(self) -> int: ...
 
     @property
-    def spaces(self) -> EnvironmentSpaces:
-        """The spaces that they share."""
+    def spaces(self) -> EnvironmentSpaces: ...
 
-    def reset(self) -> Nest:
-        """Starts an episode in every environment, and returns the observations."""
+    def reset(self) -> Nest: ...
 
     def step(self, actions: Nest) -> tuple[BatchStep, Nest, np.ndarray]:
         """Returns the step, the observations to act on next, and which of those begin an episode."""
@@ -56,8 +52,7 @@ class Environments(Protocol):
     def step_info(self, index: int, is_last: bool) -> Mapping[str, Any]:
         """The info of this environment's latest step. Only a loop with `info_names` asks for it."""
 
-    def close(self) -> None:
-        """Closes every environment."""
+    def close(self) -> None: ...
 
 
 class EnvironmentLoop:

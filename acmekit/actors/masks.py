@@ -36,17 +36,14 @@ class MaskedActor:
         self._observation: Nest = None
 
     def observe_first_batch(self, observation: Nest, first: np.ndarray) -> None:
-        """Starts an episode in the environments where `first` is true."""
         self._actor.observe_first_batch(observation, first)
 
     def select_action_batch(self, observation: Nest) -> Nest:
-        """An action for each environment."""
         self._observation = observation
         with explaining_masks(self._spec):
             return self._actor.select_action_batch(observation)
 
     def observe_batch(self, action: Nest, step: BatchStep) -> None:
-        """Checks the actions that were played, and passes on what they led to."""
         if self._is_discrete:
             mask = self._observation[specs.MASK]
             is_illegal = step.valid & (mask[np.arange(len(action)), action] == 0)
@@ -58,5 +55,4 @@ class MaskedActor:
         self._actor.observe_batch(action, step)
 
     def update(self) -> None:
-        """Fetches new weights."""
         self._actor.update()

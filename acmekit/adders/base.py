@@ -46,11 +46,9 @@ class BatchAdder(adders.Adder):
         """Writes the steps that it still holds, as if a time limit had ended every episode."""
 
     def add_first(self, timestep: dm_env.TimeStep) -> None:
-        """Starts an episode in a single environment."""
         self.add_first_batch(batch_of_one(timestep.observation), np.array([True]))
 
     def add(self, action: Nest, next_timestep: dm_env.TimeStep, extras: Nest = ()) -> None:
-        """Records a single environment's action, the extras that went with it, and what followed."""
         self.add_batch(batch_of_one(action), BatchStep.of_one(next_timestep), batch_of_one(extras))
 
     def write(self, items: Nest) -> None:
@@ -106,7 +104,6 @@ class WindowAdder(BatchAdder):
             self.write(self.item_kind.make(history.stored_steps(), windows))
 
     def add_first_batch(self, observation: Nest, first: np.ndarray) -> None:
-        """Starts an episode where `first` is true, after writing what is left of an abandoned one."""
         if self._step_history is None or len(first) != self._step_history.size:
             self.reset()
             self._step_history = History(observation, len(first), self.item_kind.span)
@@ -115,7 +112,6 @@ class WindowAdder(BatchAdder):
             self.write_held()
 
     def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
-        """Records one step of each environment, and writes the items that it completes."""
         history = self._step_history
         if history is None:
             raise not_started()
@@ -124,7 +120,6 @@ class WindowAdder(BatchAdder):
             self.write_held()
 
     def reset(self) -> None:
-        """Writes the unfinished items, as if a time limit had ended every episode, and flushes the client."""
         if self._step_history:
             self._step_history.abandon()
             self.write_held()

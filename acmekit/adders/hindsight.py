@@ -90,7 +90,6 @@ class HindsightAdder(NStepAdder):
         self._random = np.random.default_rng(seed)
 
     def add_first_batch(self, observation: Nest, first: np.ndarray) -> None:
-        """Starts an episode where `first` is true, after writing an abandoned one."""
         if len(self._goals) < len(first):
             raise UsageError(
                 "a HindsightAdder was not given its environments' goals.\n"
@@ -102,7 +101,6 @@ class HindsightAdder(NStepAdder):
             self._episodes[index] = _Episode([_copied_row(observation, index)], [], [])
 
     def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
-        """Records one step of each environment, and writes the real transitions and the copies that it completes."""
         super().add_batch(action, step, extras)
         given = step.observation, Steps((), action, step.reward, step.discount, extras)
         for index in np.flatnonzero(step.valid).tolist():
@@ -119,7 +117,6 @@ class HindsightAdder(NStepAdder):
                 self._episodes[index] = _Episode([observation], [], [])
 
     def reset(self) -> None:
-        """Writes the unfinished episodes, as if a time limit had ended them, and flushes the client."""
         for index in list(self._episodes):
             self._write_copies(index)
         super().reset()

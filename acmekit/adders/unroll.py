@@ -54,7 +54,6 @@ class UnrollAdder(BatchAdder):
         self._observation = jax.tree.map(restarted, self._observation, observation)
 
     def add_batch(self, action: Nest, step: BatchStep, extras: Nest = ()) -> None:
-        """Records one step of each environment, and writes the unrolls if that completes them."""
         if self._observation is None:
             raise not_started()
         given = Unroll((), action, step.reward, step.discount, step.observation, step.last, step.valid, extras)

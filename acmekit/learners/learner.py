@@ -51,21 +51,14 @@ class _Result:
 class Learner(acme.Learner):
     """The learner that every agent shares: it trains named parts on their losses.
 
-    With several local devices, it splits each update's batch over them.
+    It is the host of a `LearnerCore`, which describes the arguments that are not listed here. With several local
+    devices, and without `minibatches`, it splits each update's batch over them.
 
     Args:
-        random_key: The source of the keys that the losses are given.
-        parts: The weights to hold, by name.
-        losses: One loss for all parts, or losses by the part or parts that each trains.
         dataset: Endless super-batches, each of one or more batches on one flat axis.
-        batch_size: The items in each gradient update.
         update_priorities: Called with the items' keys and priorities when a loss returns priorities.
         logger: Given the mean of each metric after every step, over the updates in which its loss was applied.
         counter: Counts the gradient updates, as `steps`.
-        mixed_precision: Whether the matmuls of weights and data, and their gradients, read bfloat16 numbers.
-        minibatches: Makes the batches of each super-batch, in place of cutting it up. The learner then uses one
-            device, and sets no priorities.
-        normalise_observations: Whether to update the statistics of `networks.normalised`, which is off without them.
 
     Attributes:
         core: The pure computation.

@@ -52,7 +52,7 @@ class BatchSharding:
         shardings = jax.tree.map(lambda leaf: self._by_item if self._divides(leaf) else self.replicated, batches)
         return jax.device_put(batches, shardings)
 
-    def _divides(self, leaf: np.ndarray) -> bool:
+    def _divides(self, leaf: np.ndarray | jax.Array) -> bool:
         return leaf.ndim > 1 and leaf.shape[1] % len(self._devices) == 0
 
 

@@ -154,9 +154,11 @@ def _prevent_buffer_aliasing(pytree: Nest, always_false: jax.Array) -> Nest:
     """
     if jax.__version_info__ >= (0, 5) or jax.default_backend() != "cpu":
         return pytree
-    return jax.tree.map(
-        lambda leaf: jnp.where(always_false, leaf[:1], leaf) if jnp.size(leaf) >= _LARGE else leaf, pytree
-    )
+
+    def unaliased(leaf: jax.Array) -> jax.Array:
+        return jnp.where(always_false, leaf[:1], leaf) if jnp.size(leaf) >= _LARGE else leaf
+
+    return jax.tree.map(unaliased, pytree)
 
 
 def _updated_target(part: Part, count: jax.Array, online: Nest, target: Nest) -> Nest:

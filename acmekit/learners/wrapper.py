@@ -17,19 +17,15 @@ class LearnerWrapper(acme.Learner):
         self.learner = learner
 
     def step(self) -> None:
-        """Steps the wrapped learner."""
         self.learner.step()
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
-        """The wrapped learner's weights for each name."""
         return self.learner.get_variables(names)
 
     def save(self) -> Nest:
-        """The wrapped learner's state."""
         return self.learner.save()
 
     def restore(self, state: Nest) -> None:
-        """Has the wrapped learner continue from what `save` gave."""
         self.learner.restore(state)
 
     def warm_start(self, restore: Callable[[Nest], Nest]) -> None:
@@ -57,15 +53,12 @@ class LearnerWrapper(acme.Learner):
 
     @property
     def updates(self) -> int | None:
-        """The wrapped learner's gradient updates so far, or None if it does not count them."""
         return acme_compat.updates_of(self.learner)
 
     @property
     def longest_period(self) -> int:
-        """The number of updates within which the wrapped learner trains every part."""
         return acme_compat.longest_period_of(self.learner)
 
     @property
     def mixed_precision(self) -> bool:
-        """Whether the wrapped learner's networks multiply in bfloat16."""
         return getattr(self.learner, "mixed_precision", False)

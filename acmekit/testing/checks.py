@@ -146,7 +146,6 @@ class CountingSource(acme.VariableSource):
         self.fetches = 0
 
     def get_variables(self, names: Sequence[str]) -> list[Nest]:
-        """The learner's weights."""
         self.fetches += 1
         return self.learner.get_variables(names)
 

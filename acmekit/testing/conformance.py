@@ -125,7 +125,6 @@ class _Trial:
             self._dataset = agent.make_dataset(client)
 
     def run(self, environments: EnvironmentBatch) -> None:
-        """Makes every check."""
         agent, client = self._agent, self._client
         opened_before = list(client.datasets)
         with blaming("write_fixed_data"):
@@ -233,7 +232,6 @@ class _Trial:
         return "save and restore round-trip"
 
     def close(self) -> None:
-        """Stops reading the dataset."""
         self._dataset.close()
 
 

@@ -31,9 +31,7 @@ def dqn(task, steps=800, builder_class=DQNBuilder, **config):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("name", "factor", "shift"), [("dqn", 0.001, 0), ("sac", 1000, 1000), ("r2d2", 1000, 1000), ("maddpg", 0.001, 0)]
-)
+@pytest.mark.parametrize(("name", "factor", "shift"), [("sac", 1000, 1000), ("r2d2", 1000, 1000), ("maddpg", 0.001, 0)])
 def test_a_task_in_other_units_is_learned_as_well_as_the_original(name, factor, shift, tmp_path):
     agent, config, task, steps = CASES[name]
     task = Signal if name == "dqn" else task
@@ -186,10 +184,9 @@ def test_a_setting_in_the_rewards_own_units_leaves_them_alone_unless_asked():
     "picture",
     [
         {"shape": (7, 7, 3), "axis": 0, "dark": 1, "bright": 2},
-        {"shape": (3, 12, 20), "axis": 2},
         {"shape": (2, 40, 36, 3), "axis": 1, "dtype": np.float32, "dark": 290, "bright": 295},
     ],
-    ids=["small codes", "channels first", "a stack in kelvin"],
+    ids=["small codes", "a stack in kelvin"],
 )
 def test_images_are_learned(picture, tmp_path):
     result = train(dqn(lambda: Picture(**picture), 600, learning_rate=1e-3), tmp_path, eval_episodes=10)

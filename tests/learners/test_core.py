@@ -9,8 +9,10 @@ import numpy as np
 import optax
 import pytest
 from acme.types import Transition
+from helpers import spec_of
 
 from acmekit import specs
+from acmekit.builders import SACBuilder, SACConfig
 from acmekit.learners import (
     Batch,
     Learner,
@@ -23,6 +25,7 @@ from acmekit.learners import (
 )
 from acmekit.networks import as_network, normalised
 from acmekit.replay import ReplaySample, SampleInfo
+from acmekit.testing import Reach
 
 STEPS, ITEMS, BATCH_SIZE = 3, 8, 4
 SPEC = specs.Array((3,), np.float32)
@@ -105,3 +108,12 @@ def test_seeds_under_vmap_each_give_what_a_host_gives_for_that_seed(minibatches)
     assert_close(jax.tree.map(lambda leaf: leaf[1], states), learner.save())
     first, second = states.parameters.online["delayed"]
     assert first != second
+
+
+def test_a_builder_hands_over_a_core_for_each_seed_without_a_host():
+    builder, spec = SACBuilder(SACConfig(hidden_sizes=(4,))), spec_of(Reach())
+    networks = builder.make_networks(spec)
+    keys = jax.random.split(jax.random.PRNGKey(0), 2)
+    states = jax.jit(jax.vmap(lambda key: builder.make_learner_core(key, networks, spec).init()))(keys)
+    learner = builder.make_learner(keys[1], networks, iter(()), None, spec)
+    assert_close(jax.tree.map(lambda leaf: leaf[1], states), learner.save())

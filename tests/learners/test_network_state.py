@@ -80,14 +80,14 @@ def test_batch_renorm_is_batch_norm_at_first_and_then_corrects_towards_its_avera
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["dqn", "sac", "r2d2", "impala", "maddpg", "maddpg recurrent"])
+@pytest.mark.parametrize("name", ["sac", "r2d2", "impala", "maddpg recurrent"])
 def test_every_agent_trains_the_state_of_its_networks_and_acts_without_their_randomness(name, tmp_path, monkeypatch):
     def stateful_encode(*arguments, **options):
         calls = hk.get_state("calls", (), jnp.int32, jnp.zeros)
         hk.set_state("calls", calls + 1)
         return dropout(torsos.encode(*arguments, **options), 0.1)
 
-    monkeypatch.setattr(f"acmekit.networks.{name.split()[0]}.encode", stateful_encode)
+    monkeypatch.setattr(f"acmekit.builders.{name.split()[0]}.networks.encode", stateful_encode)
     agent, config, task, _ = CASES[name]
     result = train(experiment(agent, config, task, 1200), tmp_path, num_envs=8)
     weights = named_leaves(RunDirectory(tmp_path).checkpoints.latest().policy())

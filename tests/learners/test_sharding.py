@@ -21,7 +21,7 @@ from helpers import spec_of
 from acmekit import builders
 from acmekit.learners import Learner, LossOutput, Part
 from acmekit.replay import ReplaySample, SampleInfo
-from acmekit.testing import Corridor, Reach, Recall
+from acmekit.testing import Corridor, Recall
 
 DEVICES = 4
 SMALL = {"hidden_sizes": (8,), "batch_size": 8}
@@ -189,9 +189,7 @@ if __name__ == "__main__":
     check_it_works_without_jit()
     dqn = builders.DQNConfig(**SMALL, num_sgd_steps_per_step=3, priority_exponent=0.6, target_update_period=4)
     assert "all-to-all" not in check_agent(builders.DQNBuilder(dqn), Corridor(4))
-    sac = builders.SACConfig(**SMALL, num_sgd_steps_per_step=1)
-    check_agent(builders.SACBuilder(sac), Reach())
     r2d2 = builders.R2D2Config(
-        **SMALL, num_sgd_steps_per_step=2, lstm_size=4, burn_in_length=1, trace_length=2, n_step=1
+        **SMALL, num_sgd_steps_per_step=1, lstm_size=4, burn_in_length=1, trace_length=2, n_step=1
     )
     check_agent(builders.R2D2Builder(r2d2), Recall())

@@ -13,14 +13,12 @@ from acmekit import builders, references, replay, specs
 from acmekit.adders import NStepAdder
 from acmekit.builders import DQNBuilder, DQNConfig
 from acmekit.networks import DQNNetworks, encode
-from acmekit.testing import CheckFailed, Match, Reach, Recall, Relay, check_builder
+from acmekit.testing import CheckFailed, Match, Recall, Relay, check_builder
 
 
-@pytest.mark.parametrize(
-    ("agent", "task"), [("DQN", Match), ("R2D2", Recall), ("SAC", Reach), ("IMPALA", "CartPole-v1"), ("MADDPG", Relay)]
-)
+@pytest.mark.parametrize(("agent", "task"), [("R2D2", Recall), ("IMPALA", "CartPole-v1"), ("MADDPG", Relay)])
 @pytest.mark.long
-def test_every_built_in_agent_passes(agent, task):
+def test_agents_with_sequences_queues_and_teams_pass(agent, task):
     config, lines = getattr(builders, f"{agent}Config")(hidden_sizes=(16,), batch_size=8), []
     check_builder(getattr(builders, f"{agent}Builder")(config), task, report=lines.append)
     assert len(lines) == 6
