@@ -10,7 +10,7 @@ from acmekit.cli.parser import Parser
 from acmekit.cli.request import Request, make_parser, read_request
 from acmekit.config.experiment import Experiment
 from acmekit.errors import Interrupted
-from acmekit.launch.runner import run_without_metrics
+from acmekit.launch.runner import run
 from acmekit.runs import RunDirectory
 from acmekit.runs.summary import evaluation_lines, how_it_ended, stop_message
 from acmekit.settings import setting
@@ -45,7 +45,7 @@ def train(
     """Trains, prints how it ended, and returns the exit status. The arguments are those of `run`."""
     exit_status = 0
     try:
-        result = run_without_metrics(experiment, out, resume, overwrite, options)
+        result = run(experiment, out, resume=resume, overwrite=overwrite, **options)
     except Interrupted as interrupted:
         result = interrupted.result
         exit_status = int(interrupted.code or 1)
