@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from acmekit.builders import registry
+from acmekit.cli.commands.sweep import Point
 from acmekit.cli.request import Request, make_parser, read_request
-from acmekit.cli.sweep_pool import Point
 from acmekit.training.environments import probe_spaces
 
 
