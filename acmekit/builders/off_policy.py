@@ -30,7 +30,6 @@ class OffPolicyBuilder(Builder[NetworksT, PolicyT]):
 
     @property
     def uses_goals(self) -> bool:  # type: ignore[override]
-        """Whether hindsight is on."""
         return getattr(self.config, "hindsight", False)
 
     def with_demonstrations(self, table: "replay.Table", environment_spec: EnvironmentSpec) -> list["replay.Table"]:

@@ -55,13 +55,11 @@ class OfflineBuilder(Builder[NetworksT, PolicyT]):
         environment_spec: EnvironmentSpec | None = None,
         policy: PolicyT | None = None,
     ) -> BatchAdder:
-        """The adder that turns the data set's episodes into items."""
         return NStepAdder(replay_client, 1, self.config.discount, self.config.replay_table_name)
 
     def write_fixed_data(
         self, replay_client: replay.ReplayClient, environment_spec: EnvironmentSpec, policy: PolicyT
     ) -> None:
-        """Writes the data set."""
         if self.config.dataset:
             adder = self.make_adder(replay_client, environment_spec, policy)
             extras_spec = self.extras_spec(environment_spec, policy)

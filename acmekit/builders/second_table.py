@@ -72,7 +72,6 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
     def make_replay_tables(
         self, environment_spec: EnvironmentSpec, policy: PolicyT | None = None
     ) -> list["replay.Table"]:
-        """The wrapped builder's tables, then the second table."""
         tables = super().make_replay_tables(environment_spec, policy)
         second = replay.Table(
             name=self.name,

@@ -97,7 +97,6 @@ class Gaussian(NamedTuple):
         return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
 
     def mode(self) -> jax.Array:
-        """The mean."""
         return self.mean
 
     def log_prob(self, sample: jax.Array) -> jax.Array:

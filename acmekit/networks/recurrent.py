@@ -50,7 +50,6 @@ class SequenceNetworks(Networks):
 
     @property
     def is_recurrent(self) -> bool:
-        """Whether the network has a memory."""
         return bool(jax.tree.leaves(self.initial_memory))
 
     def train_across_episodes(

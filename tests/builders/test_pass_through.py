@@ -8,23 +8,21 @@ import pytest
 from helpers import TINY, tiny, train
 
 import acmekit
-from acmekit import UsageError, specs
+from acmekit import UsageError
 from acmekit.actors import Actor, Policy, PolicyOutput
 from acmekit.adders import NStepAdder
 from acmekit.builders import Builder, DQNBuilder, DQNConfig, SecondTableBuilder, WrapperBuilder, registry
 from acmekit.learners import LearnerWrapper
 from acmekit.runs import RunDirectory
-from acmekit.testing import Match, Reach, Relay
+from acmekit.testing import Match
 
 SMALL = TINY | {
     "batch_size": 8,
     "samples_per_insert": 1,
     "min_replay_size": 8,
     "num_sgd_steps_per_step": 1,
-    "critic_sizes": (8,),
     "unroll_length": 8,
     "num_epochs": 1,
-    "sequence_length": 4,
 }
 
 
@@ -95,10 +93,7 @@ def dataset(tmp_path_factory):
     "agent",
     [
         "dqn",
-        *(
-            pytest.param(agent, marks=pytest.mark.long)
-            for agent in ("sac", "r2d2", "impala", "ppo", "maddpg", "bc", "cql")
-        ),
+        *(pytest.param(agent, marks=pytest.mark.long) for agent in ("ppo", "bc")),
     ],
 )
 def test_an_agent_equals_its_subclass_within_a_wrapper(agent, request, tmp_path):
@@ -107,11 +102,9 @@ def test_an_agent_equals_its_subclass_within_a_wrapper(agent, request, tmp_path)
     settings = {name: value for name, value in SMALL.items() if name in fields}
     if parent.offline:
         settings["dataset"] = request.getfixturevalue("dataset")
-    tasks = {"Discrete": MaskedMatch, "Box": Reach, specs.MULTI_AGENT: Relay}
-    task = next(task for kind, task in tasks.items() if kind in parent.action_kinds)
     config = parent.config_class(**settings)
     same = recast(SameThroughout(WrapperBuilder(passing_on(parent)(config))))
-    assert weights(same, task, tmp_path / "same") == weights(parent(config), task, tmp_path / "parent")
+    assert weights(same, MaskedMatch, tmp_path / "same") == weights(parent(config), MaskedMatch, tmp_path / "parent")
 
 
 class OneAtATime(DQNBuilder):

@@ -43,7 +43,6 @@ class BCBuilder(OfflineBuilder[Network, Policy]):
     stochastic_policy = True
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
-        """Refuses an `action_mask` that does not fit the actions, and an unbounded Box."""
         check_actions(environment_spec)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> Network:
@@ -76,7 +75,6 @@ class BCBuilder(OfflineBuilder[Network, Policy]):
     def make_parts(
         self, random_key: jax.Array, networks: Network, environment_spec: EnvironmentSpec
     ) -> dict[str, Part]:
-        """The part "policy"."""
         network = as_network(networks)
         observation = specs.zeros(environment_spec.observations, 2)
         require_output(network, "policy", [(2, num_logits(environment_spec.actions))], observation)

@@ -37,11 +37,9 @@ class CQLBuilder(OfflineBuilder[Any, Policy]):
         return DQNBuilder(self.config.for_dqn())
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
-        """Refuses an `action_mask` that does not fit the actions, and an unbounded Box."""
         self._online_agent(environment_spec).check_environment(environment_spec)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> Any:
-        """The default Q-network, or policy and critic."""
         return self._online_agent(environment_spec).make_networks(environment_spec)
 
     def make_policy(self, networks: Any, environment_spec: EnvironmentSpec, evaluation: bool = False) -> Policy:

@@ -28,7 +28,6 @@ class DQNBuilder(OffPolicyBuilder[DQNNetworks, Policy]):
     obeys_action_masks = True
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
-        """Refuses an `action_mask` that does not have one entry for each action."""
         check_action_mask(environment_spec.observations, environment_spec.actions.num_values)
 
     def make_replay_tables(
@@ -52,11 +51,9 @@ class DQNBuilder(OffPolicyBuilder[DQNNetworks, Policy]):
         environment_spec: EnvironmentSpec | None = None,
         policy: Policy | None = None,
     ) -> BatchAdder:
-        """An adder of n-step transitions."""
         return transition_adder(replay_client, self.config, self.config.max_abs_reward)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> DQNNetworks:
-        """The default Q-network."""
         config = self.config
         return make_dqn_networks(
             environment_spec,
@@ -93,5 +90,4 @@ class DQNBuilder(OffPolicyBuilder[DQNNetworks, Policy]):
         return {"q": q}
 
     def make_loss(self, networks: DQNNetworks, environment_spec: EnvironmentSpec) -> Losses:
-        """The value head's loss against n-step targets, with importance weights."""
         return DQNLoss(q_network(networks), self.config)

@@ -172,12 +172,10 @@ class DQNConfig(ReplayConfig, NormalisingConfig):
         return copies_per_step(self.hindsight_strategy, self.hindsight_goals) if self.hindsight else 1
 
     def optimizer(self, learning_rate: float | None = None, **options: Any) -> optax.GradientTransformation:
-        """Adam with this config's ε, decay and gradient limit."""
         options.setdefault("eps", self.adam_eps)
         return super().optimizer(learning_rate, **options)
 
     def relies_on_reward_units(self) -> bool:
-        """Whether rewards are clipped, or the returns' bounds are given."""
         return self.max_abs_reward is not None or self.return_bounds is not None
 
     def algorithm_name(self) -> str:

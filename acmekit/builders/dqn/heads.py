@@ -119,7 +119,6 @@ class QuantileHead:
 
 
 def make_head(config: DQNConfig) -> Head:
-    """The head that `value_head` names."""
     if config.value_head == "categorical":
         return CategoricalHead(config)
     if config.value_head == "quantile":

@@ -44,7 +44,6 @@ class IMPALABuilder(Builder[SequenceNetworks, Policy]):
         self.table_extensions = table_extensions
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
-        """Refuses an `action_mask` that does not fit the actions, and an unbounded Box."""
         check_actions(environment_spec)
 
     def make_replay_tables(
@@ -79,12 +78,10 @@ class IMPALABuilder(Builder[SequenceNetworks, Policy]):
         environment_spec: EnvironmentSpec | None = None,
         policy: Policy | None = None,
     ) -> SequenceAdder:
-        """An adder of unrolls."""
         config = self.config
         return SequenceAdder(replay_client, config.sequence_length, config.sequence_period, config.replay_table_name)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> SequenceNetworks:
-        """The default network, which gives the logits and the value."""
         config = self.config
         lstm_size = config.lstm_size if config.recurrent else None
         return make_impala_networks(
@@ -118,5 +115,4 @@ class IMPALABuilder(Builder[SequenceNetworks, Policy]):
         return {"network": network, **typical_reward_part(networks)}
 
     def make_loss(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> Losses:
-        """V-trace's policy and value losses, less an entropy bonus."""
         return make_loss(networks, self.config, environment_spec)

@@ -69,10 +69,8 @@ class IMPALAConfig(NormalisingConfig):
         check_sequence_period(self.sequence_period, self.sequence_length - 1, "sequence_length − 1")
 
     def relies_on_reward_units(self) -> bool:
-        """Whether rewards are scaled or clipped."""
         return self.reward_scale != 1 or self.max_abs_reward is not None
 
     def updates_per_step(self, num_envs: int) -> float:
-        """The gradient updates for each environment step, on average."""
         period = self.sequence_period or self.sequence_length - 1
         return (self.samples_per_insert or 1) / (self.batch_size * period)

@@ -105,7 +105,6 @@ class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
         return JointNStepAdder(replay_client, config.n_step, config.discount, config.replay_table_name)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> MADDPGNetworks:
-        """The default policy and critic of each group."""
         config = self.config
         lstm_size = config.lstm_size if config.recurrent else None
         return make_maddpg_networks(
@@ -121,7 +120,6 @@ class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
     def make_policy(
         self, networks: MADDPGNetworks, environment_spec: EnvironmentSpec, evaluation: bool = False
     ) -> Policy:
-        """The team's policy, in which each agent acts on its own observation."""
         return make_policy(networks, self.config, environment_spec, evaluation)
 
     def make_parts(
@@ -179,6 +177,5 @@ class MADDPGBuilder(Builder[MADDPGNetworks, Policy]):
         return call_once(init_each, key)
 
     def make_loss(self, networks: MADDPGNetworks, environment_spec: EnvironmentSpec) -> Losses:
-        """One loss for the critics, then one for the policies."""
         losses = MADDPGLosses(networks, self.config, environment_spec)
         return {"critics": losses.critic_loss, "policies": losses.policy_loss}

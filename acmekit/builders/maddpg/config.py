@@ -135,7 +135,6 @@ class MADDPGConfig(ReplayConfig, NormalisingConfig):
         return "MATD3" if self.twin_critics else "MADDPG"
 
     def relies_on_reward_units(self) -> bool:
-        """Whether rewards are scaled."""
         return self.reward_scale != 1
 
     def steps_per_item(self) -> int:

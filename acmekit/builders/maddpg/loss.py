@@ -27,8 +27,6 @@ from acmekit.types import Batch, LossOutput, Nest, Parameters, Sequence
 
 
 class _NetworkInputs(NamedTuple):
-    """What the networks are run on."""
-
     observation: Nest
     fingerprint: jax.Array
     observed: jax.Array
@@ -88,7 +86,6 @@ class MADDPGLosses:
         return LossOutput(loss, metrics, statistics=new_state("critics", trained))
 
     def policy_loss(self, parameters: Parameters, batch: Batch, key: jax.Array) -> LossOutput:
-        """The mean of the agents' policy losses."""
         agent_losses, trained = self.agent_losses(parameters, batch, key)
         return LossOutput(agent_losses.mean(), statistics=new_state("policies", trained))
 

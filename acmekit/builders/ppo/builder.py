@@ -34,7 +34,6 @@ class PPOBuilder(Builder[SequenceNetworks, Policy]):
     default_num_envs = 8
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
-        """Refuses an `action_mask` that does not fit the actions, and an unbounded Box."""
         check_actions(environment_spec)
 
     def make_replay_tables(
@@ -62,7 +61,6 @@ class PPOBuilder(Builder[SequenceNetworks, Policy]):
         return client.dataset(self.config.replay_table_name, unrolls_per_environment * client.num_environments)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> SequenceNetworks:
-        """The default network, which gives the logits and the value."""
         config = self.config
         return make_ppo_networks(
             environment_spec,
@@ -104,5 +102,4 @@ class PPOBuilder(Builder[SequenceNetworks, Policy]):
         return PPOLoss(networks, self.config, environment_spec).minibatches
 
     def make_loss(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> Losses:
-        """The clipped objective and the values' squared error, less an entropy bonus."""
         return PPOLoss(networks, self.config, environment_spec)

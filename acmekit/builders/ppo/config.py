@@ -82,9 +82,7 @@ class PPOConfig(NormalisingConfig):
         return dataclasses.replace(self, learning_rate_decay_updates=updates).optimizer(learning_rate, **options)
 
     def updates_per_step(self, num_envs: int) -> float:
-        """The gradient updates for each environment step, on average."""
         return self.num_epochs / self.batch_size
 
     def steps_before_learning(self, num_envs: int) -> int:
-        """The steps of one rollout."""
         return math.ceil(self.num_unrolls / num_envs) * num_envs * self.unroll_length

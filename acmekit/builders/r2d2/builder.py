@@ -30,7 +30,6 @@ class R2D2Builder(OffPolicyBuilder[SequenceNetworks, Policy]):
     default_num_envs = 8
 
     def check_environment(self, environment_spec: EnvironmentSpec) -> None:
-        """Refuses an `action_mask` that does not have one entry for each action."""
         check_action_mask(environment_spec.observations, environment_spec.actions.num_values)
 
     def make_replay_tables(
@@ -54,7 +53,6 @@ class R2D2Builder(OffPolicyBuilder[SequenceNetworks, Policy]):
         environment_spec: EnvironmentSpec | None = None,
         policy: Policy | None = None,
     ) -> SequenceAdder:
-        """An adder of overlapping sequences that start with a burn-in."""
         config = self.config
         return SequenceAdder(
             replay_client,
@@ -65,7 +63,6 @@ class R2D2Builder(OffPolicyBuilder[SequenceNetworks, Policy]):
         )
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> SequenceNetworks:
-        """The default recurrent Q-network."""
         config = self.config
         return make_r2d2_networks(
             environment_spec,
@@ -107,5 +104,4 @@ class R2D2Builder(OffPolicyBuilder[SequenceNetworks, Policy]):
         return {"q": q, **typical_reward_part(networks)}
 
     def make_loss(self, networks: SequenceNetworks, environment_spec: EnvironmentSpec) -> Losses:
-        """The squared n-step errors of the steps after the burn-in, with importance weights."""
         return make_loss(networks, self.config)

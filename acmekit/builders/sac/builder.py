@@ -56,11 +56,9 @@ class SACBuilder(OffPolicyBuilder[SACNetworks, Policy]):
         environment_spec: EnvironmentSpec | None = None,
         policy: Policy | None = None,
     ) -> BatchAdder:
-        """An adder of n-step transitions."""
         return transition_adder(replay_client, self.config)
 
     def make_networks(self, environment_spec: EnvironmentSpec) -> SACNetworks:
-        """The default policy and critic."""
         config = self.config
         return make_sac_networks(
             environment_spec,
@@ -135,6 +133,5 @@ class SACBuilder(OffPolicyBuilder[SACNetworks, Policy]):
         }
 
     def make_loss(self, networks: SACNetworks, environment_spec: EnvironmentSpec) -> Losses:
-        """One loss for the critics, then one for the policy and the temperature."""
         losses = SACLosses(networks, self.config, environment_spec)
         return {"critic": losses.critic_loss, ("policy", "log_temperature"): losses.policy_loss}

@@ -175,5 +175,4 @@ class SACConfig(ReplayConfig, NormalisingConfig):
         return "+".join(name for name, is_on in chosen.items() if is_on) or "SAC"
 
     def relies_on_reward_units(self) -> bool:
-        """Whether the rewards' scale or the temperature is fixed."""
         return self.reward_scale != 1 or self.entropy_coefficient is not None
