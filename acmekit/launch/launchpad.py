@@ -21,7 +21,8 @@ from acmekit.config.experiment import Experiment
 from acmekit.errors import AcmekitError, Interrupted, UsageError
 from acmekit.launch import pickling, placement, processes
 from acmekit.launch.nodes.process import run_node, tie_to_owner
-from acmekit.launch.runner import execute, prepare
+from acmekit.launch.opening import open_run
+from acmekit.launch.runner import prepare
 from acmekit.launch.supervisor import NodeHandle, Supervisor, final_outcome
 from acmekit.runs import RunDirectory
 from acmekit.runs.nodes import NodeFiles, Outcome, Owner
@@ -156,15 +157,13 @@ def _supervisor_node(
     has_claimed = False
     tie_to_owner(Owner(user_process, platform.node()), stop, NodeFiles(context.directory))
 
-    def supervise(context: RunContext, stop: Stop) -> None:
-        nonlocal has_claimed
-        supervisor = Supervisor(context, token)
-        supervisor.claim()
-        has_claimed = True
-        _supervise(supervisor, stop, is_launching=lambda: True)
-
     try:
-        execute(context, record, resume, supervise, stop, overwrite)
+        with open_run(context, record, resume=resume, overwrite=overwrite, stop=stop) as opened:
+            if opened.has_work_left:
+                supervisor = Supervisor(context, token)
+                supervisor.claim()
+                has_claimed = True
+                _supervise(supervisor, stop, is_launching=lambda: True)
     except Interrupted:
         pass
     except AcmekitError as error:

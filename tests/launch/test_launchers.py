@@ -1,5 +1,6 @@
 """Runs that go to their end under each launcher that has a supervisor."""
 
+import json
 import os
 import re
 import time
@@ -22,20 +23,26 @@ from acmekit.training.weights import RolloutRequest
 pytestmark = pytest.mark.timeout(300)
 
 
-def held_until_evaluated(task, out, step):
-    """The task, but an instance stops at this step of its own until the run has made its first evaluation."""
-    evaluations = out / "metrics/evaluator.csv"
+def test_a_run_reaches_its_budget_beside_an_evaluator(tmp_path):
+    def has_been_evaluated():
+        status = tmp_path / "status.json"
+        return status.exists() and json.loads(status.read_text())["eval_return"] is not None
 
-    class Held(task):
+    class Held(Match):
+        """It waits for the evaluator, which may be the last node to start."""
+
         steps_taken = 0
 
         def step(self, action):
             self.steps_taken += 1
-            while self.steps_taken == step and not (evaluations.exists() and evaluations.read_text().count("\n") > 1):
+            while self.steps_taken == 200 and not has_been_evaluated():
                 time.sleep(0.05)
             return super().step(action)
 
-    return Held
+    result = train(tiny(Held, 300), tmp_path, launcher="processes", eval_every=100)
+
+    assert (result.status, result.replay, result.actor_steps) == ("finished", "memory", 300)
+    assert result.learner_steps > 0 and len(rows(tmp_path, "evaluator")) > 1
 
 
 def lockstep_dqn():
@@ -55,16 +62,15 @@ def lockstep_dqn():
 
 
 @pytest.mark.parametrize("engine", ["memory", pytest.param("reverb", marks=REVERB_MARKS)])
-def test_two_actors_in_lockstep_read_every_version_and_learn_beside_an_evaluator(engine, tmp_path):
-    experiment = tiny(held_until_evaluated(Match, tmp_path, step=600), 1500, lockstep_dqn())
-    options = {"num_actors": 2, "lockstep": True, "eval_every": 100, "pack_replay": engine == "reverb"}
+def test_two_actors_in_lockstep_read_every_version_and_learn(engine, tmp_path):
+    experiment = tiny(Match, 1500, lockstep_dqn())
+    options = {"num_actors": 2, "lockstep": True, "pack_replay": engine == "reverb"}
     result = train(experiment, tmp_path, launcher="processes", replay=engine, **options)
 
     assert (result.status, result.launcher, result.eval_return) == ("finished", "processes", Match.best)
     assert 1500 <= result.actor_steps < 1650
     table = result.tables["priority_table"]
     assert table["samples"] / (table["inserts"] - 32) == pytest.approx(4, rel=0.1)
-    assert len(rows(tmp_path, "evaluator")) > 1
     nodes = diagnose(RunDirectory(tmp_path)).nodes
     for index in (0, 1):
         assert nodes[f"actor_{index}"]["steps_per_second"] > 0 and nodes[f"actor_{index}"]["waiting_share"] > 0
