@@ -149,7 +149,7 @@ def _part_names(parameters: Parameters) -> str:
 def _prevent_buffer_aliasing(pytree: Nest, always_false: jax.Array) -> Nest:
     """The same numbers, in a form that keeps JAX 0.4 from updating the large arrays in place.
 
-    Its CPU code does not vectorise a loop that writes where it reads, which makes Adam three times slower.
+    Its CPU code does not vectorise a loop that writes where it reads, which nearly doubles a large layer's update.
     A loop that might read the first row again needs a new buffer. XLA must not be able to fold `always_false`.
     """
     if jax.__version_info__ >= (0, 5) or jax.default_backend() != "cpu":
