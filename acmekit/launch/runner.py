@@ -124,13 +124,3 @@ def _moved_to_reverb(context: RunContext, refusal: TableNeedsReverb) -> RunConte
     with logging_to(logging.StreamHandler()):
         _log.info(f"{str(refusal).splitlines()[0]} Starting on Reverb.")
     return dataclasses.replace(context, options=dataclasses.replace(context.options, replay="reverb"))
-
-
-def execute(context, record, resume, launcher, stop=None, overwrite=False):  # type: ignore
-    with open_run(context, record, resume=resume, overwrite=overwrite, stop=stop) as opened:
-        if opened.has_work_left:
-            launcher(context, opened.stop)
-
-
-def run_without_metrics(experiment, out, resume, overwrite, options):  # type: ignore
-    return run(experiment, out, resume=resume, overwrite=overwrite, **options)
