@@ -15,7 +15,8 @@ from acmekit.builders.dqn.networks import q_network
 from acmekit.builders.offline import OfflineBuilder
 from acmekit.builders.sac import SACBuilder
 from acmekit.builders.sac.loss import SACLosses
-from acmekit.learners import Losses, Part
+from acmekit.learners import Loss, Losses, Part
+from acmekit.learners.parts import PartNames
 from acmekit.specs import EnvironmentSpec
 
 
@@ -60,7 +61,8 @@ class CQLBuilder(OfflineBuilder[Any, Policy]):
         soft = SACLosses(networks, config.for_sac(), spec)
         # The penalty sharpens the values and so the policy, whose entropy would then weigh on every target.
         hard = SACLosses(networks, dataclasses.replace(config.for_sac(), entropy_coefficient=0.0), spec)
-        return {
+        by_part: dict[PartNames, Loss] = {
             "critic": with_sampled_penalty(hard.critic_loss, networks, config, spec),
             ("policy", "log_temperature"): with_cloning(soft.policy_loss, networks, config, spec),
         }
+        return by_part

@@ -15,7 +15,8 @@ from acmekit.builders.sac.config import SACConfig
 from acmekit.builders.sac.loss import SACLosses
 from acmekit.builders.sac.networks import SACNetworks, make_sac_networks
 from acmekit.compiling import call_once, compiled_for_few_calls, split_once
-from acmekit.learners import Losses, Part
+from acmekit.learners import Loss, Losses, Part
+from acmekit.learners.parts import PartNames
 from acmekit.networks import TanhGaussian, as_network, to_bounds
 from acmekit.networks.base import require_output
 from acmekit.specs import EnvironmentSpec
@@ -134,4 +135,8 @@ class SACBuilder(OffPolicyBuilder[SACNetworks, Policy]):
 
     def make_loss(self, networks: SACNetworks, environment_spec: EnvironmentSpec) -> Losses:
         losses = SACLosses(networks, self.config, environment_spec)
-        return {"critic": losses.critic_loss, ("policy", "log_temperature"): losses.policy_loss}
+        by_part: dict[PartNames, Loss] = {
+            "critic": losses.critic_loss,
+            ("policy", "log_temperature"): losses.policy_loss,
+        }
+        return by_part
