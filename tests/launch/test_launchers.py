@@ -68,7 +68,7 @@ def test_two_actors_in_lockstep_read_every_version_and_learn(engine, tmp_path):
     result = train(experiment, tmp_path, launcher="processes", replay=engine, **options)
 
     assert (result.status, result.launcher, result.eval_return) == ("finished", "processes", Match.best)
-    assert 1500 <= result.actor_steps < 1650
+    assert 1500 <= result.actor_steps < 1900  # An actor that hears a status late may take more than its share.
     table = result.tables["priority_table"]
     assert table["samples"] / (table["inserts"] - 32) == pytest.approx(4, rel=0.1)
     nodes = diagnose(RunDirectory(tmp_path)).nodes
