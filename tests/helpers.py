@@ -49,8 +49,6 @@ SERVERS = [*ENGINES[:-1], "served", "beside"]
 CLIENTS = [*ENGINES, "served", "beside"]
 needs_reverb = pytest.mark.skipif(not replay.has_reverb(), reason="this stack has no Reverb")
 forks = pytest.mark.skipif(replay.has_reverb(), reason="a fork may hang once Reverb has started its threads")
-# For slow tests that have nothing to do with the engine. The stack without Reverb has the time for them.
-left_to_3_13 = pytest.mark.skipif(replay.has_reverb(), reason="the 3.13 stack runs this")
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 MATCH = "acmekit.testing:Match"
