@@ -65,7 +65,7 @@ _RENAMED = {
 }
 """Our names for each of theirs. An agent has at most one of them."""
 
-_RATIO = "It is batch_size × gradient_steps ÷ train_freq."
+_RATIO = "It is batch_size × gradient_steps ÷ (train_freq × n_envs)."
 _IN_UPDATES = "It counts gradient updates, not environment steps."
 _NOTES = {
     "exploration_fraction": "It counts environment steps, and is no share of the run.",
