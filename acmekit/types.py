@@ -26,15 +26,15 @@ BATCH_STATISTICS = "batch_stats"
 
 
 class BatchStep(NamedTuple):
-    """What one step of several environments produced. Every leaf has one row per environment."""
+    """What one step of several environments produced. Every leaf is a NumPy or JAX array with a row for each."""
 
     observation: Nest
     """Where an episode ended, its true final observation."""
-    reward: np.ndarray
-    discount: np.ndarray
+    reward: Any
+    discount: Any
     """0 on termination. A time limit leaves it at 1."""
-    last: np.ndarray
-    valid: np.ndarray
+    last: Any
+    valid: Any
     """False where a vector environment spent this step resetting. Such a row is neither stored nor counted."""
 
     @classmethod

@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from acmekit import settings
 from acmekit.cli.parser import Parser
@@ -40,7 +41,7 @@ def read_training_request(parser: Parser, arguments: Sequence[str]) -> Request:
 
 
 def train(
-    experiment: Experiment, out: str | Path | None, resume: bool, options: Mapping[str, object], overwrite: bool = False
+    experiment: Experiment, out: str | Path | None, resume: bool, options: Mapping[str, Any], overwrite: bool = False
 ) -> int:
     """Trains, prints how it ended, and returns the exit status. The arguments are those of `run`."""
     exit_status = 0

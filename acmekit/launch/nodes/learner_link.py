@@ -9,8 +9,8 @@ from acmekit.errors import RunError
 from acmekit.launch import control
 from acmekit.launch.control.connection import Connection
 from acmekit.launch.control.messages import IDLE, ActorReport, RunStatus
-from acmekit.runs.record import RunRecord
 from acmekit.runs.options import CONNECT_SECONDS
+from acmekit.runs.record import RunRecord
 from acmekit.runs.status import ActorStatus
 from acmekit.system.timers import Interval, Patience
 from acmekit.training.host_driver import HostDriver
