@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -11,22 +11,58 @@ import numpy.typing as npt
 
 from acmekit import acme_compat, replay
 from acmekit.adders import BatchAdder, HindsightAdder, NStepAdder
+from acmekit.adders.hindsight import copies_per_step
 from acmekit.builders.base import Builder, NetworksT, PolicyT
-from acmekit.builders.config import MAX_TABLE_SIZE
-from acmekit.builders.offline import fixed_table, open_dataset, write_dataset
+from acmekit.builders.config import MAX_TABLE_SIZE, ReplayConfig
+from acmekit.builders.offline import fixed_table, locate_dataset, open_dataset, write_dataset
 from acmekit.builders.registry import copy_with_settings
 from acmekit.errors import UsageError
+from acmekit.settings import setting
 from acmekit.specs import EnvironmentSpec
 
 DEMONSTRATIONS = "demonstrations"
 """The name of the table that holds them."""
 
 
-class OffPolicyBuilder(Builder[NetworksT, PolicyT]):
-    """The base of an agent whose config has `dataset` and `dataset_share`, and may have hindsight's settings.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OffPolicyConfig(ReplayConfig):
+    """Replay's settings, with those of demonstrations."""
 
-    With those off, it adds nothing to `Builder`.
-    """
+    dataset: str | None = setting(None, "Episodes in Minari's format: a directory, or the id of a downloaded data set.")
+    dataset_share: float = setting(
+        0.25, "The share of each batch that comes from --dataset.", above=0, maximum=1, needs="dataset"
+    )
+
+    def __post_init__(self) -> None:
+        locate_dataset(self)
+        super().__post_init__()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TransitionConfig(OffPolicyConfig):
+    """For an agent that learns from transitions: adds hindsight experience replay (Andrychowicz et al., 2017)."""
+
+    hindsight: bool = setting(False, "On a goal environment, also store each step with goals that were achieved.")
+    hindsight_strategy: Literal["future", "final", "episode"] = setting(
+        "future", "Those goals come from later in the episode, from its end, or from anywhere in it.", needs="hindsight"
+    )
+    hindsight_goals: int = setting(
+        4,
+        "New goals for each step. With final there is one.",
+        minimum=1,
+        maximum=100,
+        needs="hindsight",
+        unless="hindsight_strategy=final",
+    )
+
+    @property
+    def items_per_step(self) -> int:
+        """The items that are stored for each real step. `replay.ratio_limiter` reads it."""
+        return copies_per_step(self.hindsight_strategy, self.hindsight_goals) if self.hindsight else 1
+
+
+class OffPolicyBuilder(Builder[NetworksT, PolicyT]):
+    """The base of an agent with an `OffPolicyConfig`. With its settings off, it adds nothing to `Builder`."""
 
     @property
     def uses_goals(self) -> bool:  # type: ignore[override]

@@ -5,15 +5,14 @@ from typing import Any, ClassVar, Literal
 
 import optax
 
-from acmekit.adders.hindsight import copies_per_step
-from acmekit.builders.config import NormalisingConfig, ReplayConfig
-from acmekit.builders.offline import locate_dataset
+from acmekit.builders.config import NormalisingConfig
+from acmekit.builders.off_policy import TransitionConfig
 from acmekit.errors import UsageError
 from acmekit.settings import setting, spelled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DQNConfig(ReplayConfig, NormalisingConfig):
+class DQNConfig(TransitionConfig, NormalisingConfig):
     """DQN's settings. An item is an n-step transition."""
 
     item_settings: ClassVar = (
@@ -137,39 +136,13 @@ class DQNConfig(ReplayConfig, NormalisingConfig):
     )
     munchausen_temperature: float = setting(0.03, "That policy's temperature.", above=0, needs="munchausen")
 
-    # Hindsight experience replay (Andrychowicz et al., 2017)
-    hindsight: bool = setting(False, "On a goal environment, also store each step with goals that were achieved.")
-    hindsight_strategy: Literal["future", "final", "episode"] = setting(
-        "future", "Those goals come from later in the episode, from its end, or from anywhere in it.", needs="hindsight"
-    )
-    hindsight_goals: int = setting(
-        4,
-        "New goals for each step. With final there is one.",
-        minimum=1,
-        maximum=100,
-        needs="hindsight",
-        unless="hindsight_strategy=final",
-    )
-
-    # Demonstrations
-    dataset: str | None = setting(None, "Episodes in Minari's format: a directory, or the id of a downloaded data set.")
-    dataset_share: float = setting(
-        0.25, "The share of each batch that comes from --dataset.", above=0, maximum=1, needs="dataset"
-    )
-
     def __post_init__(self) -> None:
-        locate_dataset(self)
         super().__post_init__()
         if self.return_bounds and self.return_bounds[0] >= self.return_bounds[1]:
             raise UsageError(
                 f"return_bounds must rise, but they are {self.return_bounds}.\n"
                 f"Give {spelled('return_bounds')} the lowest discounted return of the task, then the highest."
             )
-
-    @property
-    def items_per_step(self) -> int:
-        """The items that are stored for each real step. `replay.ratio_limiter` reads it."""
-        return copies_per_step(self.hindsight_strategy, self.hindsight_goals) if self.hindsight else 1
 
     def optimizer(self, learning_rate: float | None = None, **options: Any) -> optax.GradientTransformation:
         options.setdefault("eps", self.adam_eps)

@@ -3,13 +3,13 @@
 import dataclasses
 from typing import ClassVar
 
-from acmekit.builders.config import MAX_SEQUENCE_LENGTH, NormalisingConfig, ReplayConfig, check_sequence_period
-from acmekit.builders.offline import locate_dataset
+from acmekit.builders.config import MAX_SEQUENCE_LENGTH, NormalisingConfig, check_sequence_period
+from acmekit.builders.off_policy import OffPolicyConfig
 from acmekit.settings import setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class R2D2Config(ReplayConfig, NormalisingConfig):
+class R2D2Config(OffPolicyConfig, NormalisingConfig):
     """R2D2's settings. An item is a sequence, so sizes and the ratio count sequences."""
 
     item_settings: ClassVar = ("burn_in_length", "trace_length")
@@ -82,14 +82,7 @@ class R2D2Config(ReplayConfig, NormalisingConfig):
         True, "Split action values into a state value and advantages.", shapes_weights=True, default_networks_only=True
     )
 
-    # Demonstrations
-    dataset: str | None = setting(None, "Episodes in Minari's format: a directory, or the id of a downloaded data set.")
-    dataset_share: float = setting(
-        0.25, "The share of each batch that comes from --dataset.", above=0, maximum=1, needs="dataset"
-    )
-
     def __post_init__(self) -> None:
-        locate_dataset(self)
         super().__post_init__()
         check_sequence_period(self.sequence_period, self.trace_length, "trace_length")
 

@@ -3,15 +3,14 @@
 import dataclasses
 from typing import ClassVar, Literal
 
-from acmekit.adders.hindsight import copies_per_step
-from acmekit.builders.config import NormalisingConfig, ReplayConfig
-from acmekit.builders.offline import locate_dataset
+from acmekit.builders.config import NormalisingConfig
+from acmekit.builders.off_policy import TransitionConfig
 from acmekit.errors import UsageError
 from acmekit.settings import setting, spelled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SACConfig(ReplayConfig, NormalisingConfig):
+class SACConfig(TransitionConfig, NormalisingConfig):
     """SAC's settings. An item is an n-step transition."""
 
     item_settings: ClassVar = ("discount", "n_step", "hindsight", "hindsight_strategy", "hindsight_goals")
@@ -118,28 +117,7 @@ class SACConfig(ReplayConfig, NormalisingConfig):
         default_networks_only=True,
     )
 
-    # Hindsight experience replay (Andrychowicz et al., 2017)
-    hindsight: bool = setting(False, "On a goal environment, also store each step with goals that were achieved.")
-    hindsight_strategy: Literal["future", "final", "episode"] = setting(
-        "future", "Those goals come from later in the episode, from its end, or from anywhere in it.", needs="hindsight"
-    )
-    hindsight_goals: int = setting(
-        4,
-        "New goals for each step. With final there is one.",
-        minimum=1,
-        maximum=100,
-        needs="hindsight",
-        unless="hindsight_strategy=final",
-    )
-
-    # Demonstrations
-    dataset: str | None = setting(None, "Episodes in Minari's format: a directory, or the id of a downloaded data set.")
-    dataset_share: float = setting(
-        0.25, "The share of each batch that comes from --dataset.", above=0, maximum=1, needs="dataset"
-    )
-
     def __post_init__(self) -> None:
-        locate_dataset(self)
         super().__post_init__()
         if self.critic_quantiles and self.dropped_quantiles >= self.critic_quantiles:
             raise UsageError(
@@ -158,11 +136,6 @@ class SACConfig(ReplayConfig, NormalisingConfig):
                     f"residual blocks need one width, but {name} is {widths}.\n"
                     f"Give {spelled(name)} the same width once for each block."
                 )
-
-    @property
-    def items_per_step(self) -> int:
-        """The items that are stored for each real step. `replay.ratio_limiter` reads it."""
-        return copies_per_step(self.hindsight_strategy, self.hindsight_goals) if self.hindsight else 1
 
     def algorithm_name(self) -> str:
         """The published algorithm that these settings make, or those that they mix."""
