@@ -56,7 +56,11 @@ class Traits(NamedTuple):
 def traits_of(builder: protocols.Builder | type) -> Traits:
     """What a builder, or its class, declares. A property has no value on a class, so there it gives the default."""
     declared = {name: getattr(builder, name) for name in Traits._fields if hasattr(builder, name)}
-    return Traits(**{name: value for name, value in declared.items() if not hasattr(value, "__get__")})
+    traits = {name: value for name, value in declared.items() if not hasattr(value, "__get__")}
+    # A plain Acme builder may use one of these names for something else, such as the path of its offline data.
+    for name in traits.keys() & {"on_policy", "offline", "uses_goals", "needs_reverb"}:
+        traits[name] = traits[name] is True
+    return Traits(**traits)
 
 
 def config_of(builder: protocols.Builder) -> object:

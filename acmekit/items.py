@@ -212,7 +212,7 @@ def _take_padded(pytree: Nest, rows: Array, is_real: Array) -> Nest:
     """These rows of every leaf, with zeros where `is_real` is false."""
     leaves, structure = jax.tree_util.tree_flatten(pytree)
     taken = [leaf.take(rows, 0) for leaf in leaves]
-    if not isinstance(rows, np.ndarray):
+    if any(isinstance(array, jax.Array) for array in (is_real, *taken)):
         return structure.unflatten([where_rows(is_real, leaf, jnp.zeros_like(leaf)) for leaf in taken])
     padding = (~is_real).nonzero()
     for leaf in taken:

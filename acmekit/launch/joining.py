@@ -6,7 +6,7 @@ import json
 import logging
 from collections.abc import Collection, Mapping
 
-from acmekit import acme_compat, privacy, settings, specs
+from acmekit import privacy, settings, specs
 from acmekit.builders import registry
 from acmekit.config import recording
 from acmekit.config.experiment import Experiment
@@ -98,10 +98,12 @@ def _with_learners_settings(request: ActorRequest, learner: RunRecord) -> tuple[
 
     fields = registry.config_fields(builder_class)
     values = settings.parse_all(learner.builder.config, fields, "the learner's settings")
-    config = acme_compat.config_of(experiment.builder)
-    values |= {name: getattr(config, name) for name in fields if name in request.given}
+    builder = experiment.builder
+    if values:  # A builder that keeps no `config` has recorded none.
+        given = {name: value for name, value in registry.settings_of(builder).items() if name in request.given}
+        builder = registry.build(builder_class, values | given)
     seed = experiment.seed if "seed" in request.given else learner.seed
-    experiment = dataclasses.replace(experiment, builder=registry.build(builder_class, values), seed=seed)
+    experiment = dataclasses.replace(experiment, builder=builder, seed=seed)
 
     sizes = {name: getattr(learner.options, name) for name in ("num_actors", "num_envs") if name not in request.given}
     return experiment, dataclasses.replace(options, lockstep=learner.options.lockstep, **sizes)

@@ -109,14 +109,16 @@ class LearnerCore:
 
         Args:
             state: The state before the updates.
-            super_batch: The items of all the updates on one flat axis, `[updates × batch, ...]`.
+            super_batch: The items of all the updates on one flat axis, `[updates × batch, ...]`. A learner on several
+                devices gives them already `split`, as they must be before they are sharded.
 
         Returns:
             The new state, and the metrics and priorities.
         """
         if self.minibatches:
             return self._run(functools.partial(self._learn_from_minibatches, self.minibatches), state, super_batch)
-        return self.step_on_batches(state, self.split(super_batch))
+        is_split = super_batch.probability.ndim == 2
+        return self._run(self._learn_from_batches, state, super_batch if is_split else self.split(super_batch))
 
     def split(self, super_batch: Batch) -> Batch:
         """A super-batch as `[update, batch, ...]`. One that is smaller than `batch_size` makes one update."""
@@ -129,10 +131,6 @@ class LearnerCore:
                 "\nMake make_dataset_iterator yield batch_size × num_sgd_steps_per_step items at a time."
             )
         return jax.tree.map(lambda leaf: leaf.reshape(size // self.batch_size, -1, *leaf.shape[1:]), super_batch)
-
-    def step_on_batches(self, state: LearnerState, batches: Batch) -> tuple[LearnerState, StepOutput]:
-        """`step`, for a super-batch that has been `split`, as it must be before it is sharded over devices."""
-        return self._run(self._learn_from_batches, state, batches)
 
     def reset_reward_statistics(self, state: LearnerState) -> LearnerState:
         """The state, with the unit of its rewards to be measured afresh. This one takes no tracers."""

@@ -139,8 +139,7 @@ class Learner(acme.Learner):
 
     def _learn(self, state: LearnerState, batch: Batch) -> tuple[LearnerState, _Result]:
         """The one call that is compiled."""
-        step = self.core.step_on_batches if self._sharding else self.core.step
-        state, output = step(state, batch)
+        state, output = self.core.step(state, batch)
         policy = jax.tree.map(jnp.copy, self.core.policy(state))  # The copy outlives the donation of the state.
         names = tuple(sorted(output.metrics))
         metrics = jnp.stack([output.metrics[name] for name in names], axis=1)
@@ -168,10 +167,6 @@ class Learner(acme.Learner):
         """Gradient updates so far."""
         self.finish_step()
         return self._updates
-
-    @updates.setter
-    def updates(self, updates: int) -> None:
-        self._updates = updates
 
     def step(self) -> None:
         """Takes one super-batch and makes an update for each of its batches, in one compiled call."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from acmekit.items import split_core_state
 from acmekit.networks import StepInputs
 from acmekit.types import CORE_STATE, TYPICAL_REWARD, Nest, Sequence, where_rows
 
@@ -36,12 +37,9 @@ class Replayed(NamedTuple):
 
 def time_major(batch: Sequence) -> TimeMajor:
     """Sequences as replay gives them, `[batch, time, ...]`, turned to `[time, batch, ...]`."""
-    core_state: Nest = ()
-    if isinstance(batch.extras, Mapping) and CORE_STATE in batch.extras:
-        extras = dict(batch.extras)
-        core_state = extras.pop(CORE_STATE)
-        batch = batch._replace(extras=extras)
-    padded = jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), batch)
+    extras, once = split_core_state(batch.extras)
+    core_state = once.get(CORE_STATE, ())
+    padded = jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), batch._replace(extras=extras))
     observed = padded.mask | _delayed(padded.mask)
     steps = zero_unless(padded.mask, padded._replace(observation=()))
     return TimeMajor(steps._replace(observation=zero_unless(observed, padded.observation)), observed, core_state)

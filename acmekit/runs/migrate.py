@@ -37,10 +37,11 @@ _ADDED_SETTINGS: dict[tuple[str, ...], Mapping[str, object]] = {
         "adam_eps": 1e-8,
     },
 }
-_MOVED_NETWORKS = {
+# Public functions that a run may have recorded by the module that then defined them.
+_MOVED_FUNCTIONS = {
     f"acmekit.networks.{agent}:make_{agent}_networks": f"acmekit.builders.{agent}.networks:make_{agent}_networks"
     for agent in ("dqn", "impala", "maddpg", "ppo", "r2d2", "sac")
-}
+} | {f"acmekit.envs.catalogue:{name}": f"acmekit.envs.factories:{name}" for name in ("make_environment", "adapt")}
 _ATARI_SCREEN_WIDTH = 160
 
 
@@ -58,8 +59,9 @@ def to_current_format(content: Mapping[str, Any]) -> dict[str, Any]:
     config = copy.deepcopy(dict(content))
     if config["format_version"] == 1:
         _from_format_1(config)
-    if networks := config["networks"]:
-        networks["reference"] = _MOVED_NETWORKS.get(networks["reference"], networks["reference"])
+    for factory in (config["environment"], config["eval_environment"], config["networks"], *config["wrappers"]):
+        if factory and factory.get("reference") in _MOVED_FUNCTIONS:
+            factory["reference"] = _MOVED_FUNCTIONS[factory["reference"]]
     return config
 
 

@@ -68,10 +68,10 @@ class Claim:
                 _log.warning(f"the new run ended before its first update, so the old one stays in {directory}")
         elif "config.json" in self._entries:
             for name, content in self._contents.items():
-                if not content:
-                    directory.remove(name)
-                elif content != directory.read(name):
+                if content and content != directory.read(name):
                     directory.write(name, content)
+                elif not content and name != "config":  # That one was there, but could not be read.
+                    directory.remove(name)
         else:
             for name in set(OWN_ENTRIES) - self._entries:
                 _delete(directory.path / name)

@@ -131,7 +131,9 @@ class Run:
             self._call_back_once()
             self.progress.finished = True
         finally:
-            with self.stop.protected():
+            with self.stop.protected(), contextlib.ExitStack() as closing:
+                if self.evaluator:  # Here, while the watchdog can still report a simulator that hangs as it closes.
+                    closing.callback(self.evaluator.close)
                 self.metrics.write_status()
 
     def record_steps(self, steps: int, episodes: Iterable[Mapping[str, float]], version: int | None = None) -> None:
@@ -181,10 +183,9 @@ class Run:
         self.stop.check()
 
     def close(self) -> None:
-        """Closes the evaluation environments and the metrics."""
-        with self.stop.protected(), contextlib.closing(self.metrics):
-            if self.evaluator:
-                self.evaluator.close()
+        """Closes the metrics."""
+        with self.stop.protected():
+            self.metrics.close()
 
     # Evaluation
 

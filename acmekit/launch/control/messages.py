@@ -20,7 +20,7 @@ class RunStatus:
     """From the learner to the actors: which run this is, and how far."""
 
     record: RunRecord
-    """The run's `shareable` record, which has no paths and no text arguments."""
+    """The run's `shareable` record, which has no paths of code and no text arguments."""
     actor_steps: int
     counted: dict[str, int]
     """How many of its steps are in `actor_steps`, by the id of each actor process."""
