@@ -27,8 +27,9 @@ _VARIABLE = re.compile(r"env:([A-Za-z_]\w*)")
 _MOST_DIGITS = 10
 # A tag is slow to compute, so that a list of likely passwords is slow to try against it.
 _HASH_ROUNDS = 100_000
-# A message may quote only a part of a value, such as the token of a header or the password of a URL.
-_BETWEEN_PARTS = re.compile(r"[\s:@=&?;,]+")
+# A message may quote only a part of a value, such as the token of a header or the password of a URL. Each pattern finds
+# smaller parts than the one before. The last finds what stays the same however the rest is escaped.
+_PARTS = (re.compile(r"[^\s:@=&?;,]{6,}"), re.compile(r"[^\s:@=&?;,/\\]{8,}"), re.compile(r"[A-Za-z0-9]{8,}"))
 _SHORTEST_PART = 6
 _SHORTEST_TEXT = 3
 
@@ -148,7 +149,7 @@ def redact(message: str) -> str:
     """An error's message, with `<name>` wherever it quotes the text that was passed as the argument `name`."""
     names = {}
     for text, name in list(_passed.items()):
-        parts = [part for part in _BETWEEN_PARTS.split(text) if len(part) >= _SHORTEST_PART]
+        parts = [part for pattern in _PARTS for part in pattern.findall(text)]
         for spelling in (text, repr(text)[1:-1], urllib.parse.quote(text, safe="", errors="replace"), *parts):
             if len(spelling) >= _SHORTEST_TEXT and spelling in message:
                 names[spelling] = name

@@ -1,6 +1,7 @@
 """No text argument reaches a file that people share."""
 
 import functools
+import json
 import os
 from pathlib import Path
 
@@ -65,6 +66,18 @@ def test_a_variable_is_read_at_any_depth_and_other_arguments_are_not_copied(monk
 def test_an_error_names_the_argument_that_it_quotes():
     privacy.resolve_arguments({"dsn": "postgres://me:hunter22@db/x", "mode": "rgb"})
     assert privacy.redact("hunter22 is wrong for rgb, not rgb_array") == "<dsn> is wrong for <mode>, not rgb_array"
+
+
+@pytest.mark.parametrize(
+    ("secret", "quoted", "redacted"),
+    [
+        ("https://sim.invalid/v2/1f3a-77c2-e9", "no answer for url: /v2/1f3a-77c2-e9", "no answer for url: /v2/<key>"),
+        ("FirstLine1\nSecondLine2é\n", json.dumps("FirstLine1\nSecondLine2é\n"), r'"<key>\n<key>\u00e9\n"'),
+    ],
+)
+def test_so_does_one_that_quotes_a_urls_path_or_escapes_the_text(secret, quoted, redacted):
+    privacy.resolve_arguments({"key": secret})
+    assert privacy.redact(quoted) == redacted
 
 
 def test_only_the_private_config_holds_text_and_a_report_tells_runs_apart(tmp_path, monkeypatch, capfd):
