@@ -13,6 +13,7 @@ from acmekit.errors import AcmekitError, Interrupted, RunError, UsageError, one_
 from acmekit.launch.progress_bar import showing_progress
 from acmekit.runs import RunDirectory, rollback
 from acmekit.runs.code import sources
+from acmekit.runs.metrics import metrics_paths
 from acmekit.runs.nodes import NodeFiles
 from acmekit.runs.record import RunRecord
 from acmekit.runs.status import SAVING, Progress
@@ -118,9 +119,9 @@ def open_run(
             raise
         stop.is_protected = True
         result = opened.result = _end(opened.context, claim.earlier_status)
-        if result.status == "finished":
+        if rollback.is_trained(directory):
             rollback.discard_previous_runs(directory)
-        elif loss := unsaved_work(directory, result, record.offline):
+        if result.status != "finished" and (loss := unsaved_work(directory, result, record.offline)):
             _log.warning(loss)
 
     if result.status == "stopped" and stop.signal_number:
@@ -129,7 +130,7 @@ def open_run(
 
 def _require_checkpoints(directory: RunDirectory, summary: RunResult | None) -> None:
     """Refuses a run that has lost its checkpoints, as starting it again would erase its metrics."""
-    if directory.checkpoints.count() or not any(directory.path.glob("metrics/*.csv")):
+    if directory.checkpoints.count() or not metrics_paths(directory.path):
         return
     progress = Progress.read(directory) or Progress()
     # The mark is a hidden file, which a copy of the run may have lost. Its ending tells too.

@@ -20,6 +20,7 @@ from acmekit.types import Counts
 
 MAX_COLUMNS = 512
 _BLOCK_BYTES = 2**16
+_LABELS = ("actors", "callbacks", "episodes", "evaluator", "learner", "replay")
 _COUNTS = ("actor_steps", "learner_steps", "seconds")
 # Short episodes end thousands of times a second. The CSV file has them all.
 _TENSORBOARD_SECONDS = 0.1
@@ -69,7 +70,7 @@ class Metrics:
     ) -> None:
         self._folder = folder / "metrics"
         self._folder.mkdir(exist_ok=True)
-        self._tables = {path.stem: _CsvFile(path) for path in self._folder.glob("*.csv")}
+        self._tables = {path.stem: _CsvFile(path) for path in metrics_paths(folder)}
         for table in self._tables.values():
             table.rewind(actor_steps, learner_steps)
         start = Counts(actor_steps, learner_steps).position(is_offline)
@@ -125,9 +126,22 @@ class Metrics:
             self.flush()
 
 
+def metrics_paths(folder: Path) -> list[Path]:
+    """The metrics files of the run in this folder."""
+    return sorted(filter(is_metrics_file, folder.glob("metrics/*.csv")))
+
+
+def is_metrics_file(path: Path) -> bool:
+    """Whether a run wrote this CSV file, or a user put it there. A builder's own tables are known by their header."""
+    if path.stem in _LABELS:
+        return True
+    with open(path, "rb") as file:
+        return set(next(_parse_lines([file.readline(_BLOCK_BYTES)]), [])) >= set(_COUNTS)
+
+
 def metrics_files(folder: Path) -> Iterator[tuple[str, bytes]]:
     """The label and the content of each metrics file of the run in this folder."""
-    for path in sorted(folder.glob("metrics/*.csv")):
+    for path in metrics_paths(folder):
         yield path.stem, path.read_bytes()
 
 
@@ -166,7 +180,6 @@ class _CsvFile:
 
     def rewind(self, actor_steps: int, learner_steps: int) -> None:
         """Cuts the file off after the last row that is no later than these counts. Rows are in order of time."""
-
         if actor_steps or learner_steps:
             with open(self._path, "r+b") as file:
                 self._columns = next(_parse_lines([file.readline()]), [])

@@ -15,15 +15,16 @@ from pathlib import Path
 
 from acmekit.errors import UsageError
 from acmekit.runs.directory import DISCARDED, OWN_ENTRIES, PREVIOUS, RunDirectory
+from acmekit.runs.metrics import is_metrics_file
 from acmekit.runs.status import Progress
-from acmekit.runs.summary import is_finished
+from acmekit.runs.summary import read_summary
 from acmekit.system import files
 
 _log = logging.getLogger(__name__)
 
 # Other names in these folders are the user's, and stay where they are.
 _OWN_NAMES = {
-    ".": re.compile(r"status\.json|summary\.json"),
+    ".": re.compile(r"status\.json|summary\.json|policy\.jax"),
     "checkpoints": re.compile(r"(damaged-)?\d{6,}|best"),
     "metrics": re.compile(r".*\.csv|\.checkpointed|\.wandb-id"),
     "tensorboard": re.compile(r"events\.out\.tfevents\.\d+\.\d+\.\d+"),
@@ -101,12 +102,18 @@ def claim(directory: RunDirectory, *, resume: bool, overwrite: bool) -> Iterator
                 _log.warning(advice)
 
 
+def is_trained(directory: RunDirectory) -> bool:
+    """Whether a run may replace another for good: it has finished, and has made at least one update."""
+    summary = read_summary(directory)
+    return summary is not None and summary.status == "finished" and summary.learner_steps > 0
+
+
 def how_to_restore(directory: RunDirectory) -> str | None:
     """A sentence on how to have back the run that this one replaces, if there is one."""
-    if is_finished(directory) or not (previous := _run_to_restore(directory)):
+    if is_trained(directory) or not (previous := _run_to_restore(directory)):
         return None
     command = f"acmekit restore {shlex.quote(str(previous))}"
-    return f"the run that was overwritten is kept until this one finishes. To have it back: {command}"
+    return f"the run that was overwritten is kept until this one has trained and finished. To have it back: {command}"
 
 
 def restore(path: str | os.PathLike[str]) -> tuple[RunDirectory, RunDirectory | None]:
@@ -164,7 +171,7 @@ def discard_previous_runs(directory: RunDirectory) -> None:
 def _run_to_restore(directory: RunDirectory) -> RunDirectory | None:
     """The latest of the previous runs that had finished, or else the first of them."""
     runs = list(filter(RunDirectory.holds_run, map(RunDirectory, _numbered_folders(directory))))
-    finished = list(filter(is_finished, runs))
+    finished = list(filter(is_trained, runs))
     return finished[-1] if finished else next(iter(runs), None)
 
 
@@ -226,4 +233,5 @@ def _remove_empty(*folders: Path) -> None:
 
 
 def _entries(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
-    return [entry for entry in folder.iterdir() if pattern.fullmatch(entry.name)] if folder.is_dir() else []
+    entries = [entry for entry in folder.iterdir() if pattern.fullmatch(entry.name)] if folder.is_dir() else []
+    return [entry for entry in entries if entry.suffix != ".csv" or is_metrics_file(entry)]
