@@ -20,6 +20,7 @@ from acmekit.errors import UsageError
 from acmekit.replay import TableInfo
 from acmekit.runs import status
 from acmekit.runs.status import Progress
+from acmekit.settings import spelled
 from acmekit.system.stopping import Stop
 from acmekit.system.timers import Interval, StepInterval
 from acmekit.training import seeds
@@ -307,8 +308,8 @@ class Run:
     def _log_outcome(self) -> None:
         report = self.progress.on_policy
         if not self.progress.learner_steps:
-            way_out = "make its rollouts smaller" if report else "lower --min-replay-size"
-            _log.warning(f"the run ended before its first update. Raise --steps, or {way_out}.")
+            way_out = "make its rollouts smaller" if report else f"lower {spelled('min_replay_size')}"
+            _log.warning(f"the run ended before its first update. Raise {spelled('steps')}, or {way_out}.")
         elif report:
             _log.info(
                 f"on-policy: all {report['fresh_items']:,} items that this launch learned from came from the current "

@@ -16,7 +16,7 @@ from acmekit.envs import NamedEnvironment, adapt, make_batch
 @pytest.mark.parametrize("name", ["ale_py:ALE/Pong-v5", "ALE/Pong"])
 def test_every_spelling_of_a_game_is_preprocessed_and_has_its_preset(name):
     assert make_environment(name).observation_spec().shape == (4, 84, 84)
-    presets = [read_request(make_parser("train"), ["dqn", each]).preset for each in (name, "ALE/Pong-v5")]
+    presets = [read_request(make_parser("train"), ["dqn", each]).resolved.preset for each in (name, "ALE/Pong-v5")]
     assert presets[0] == presets[1] is not None
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 from helpers import FIXTURES, read
 
-from acmekit import UsageError, references
+from acmekit import UsageError, make_environment, references
 from acmekit.runs import RunDirectory, migrate
 from acmekit.runs.record import Aspect, RunRecord
 
@@ -67,6 +67,12 @@ def test_default_networks_are_found_where_they_have_moved(agent, tmp_path):
     function = references.resolve(record.networks.reference)
     assert function.__name__ == f"make_{agent}_networks"
     assert record.networks.reference == references.reference_to(function)
+
+
+def test_so_is_make_environment(tmp_path):
+    environment = read(FIXTURES / "dqn", "config")["environment"]
+    record = edited(tmp_path, environment=environment | {"reference": "acmekit.envs.catalogue:make_environment"})
+    assert references.resolve(record.environment.reference) is make_environment
 
 
 def test_text_in_the_history_and_in_a_snapshots_note_gives_way_to_tags(tmp_path):

@@ -23,6 +23,10 @@ def main(arguments: Sequence[str]) -> int:
         parser.parse(arguments)
         parser.error("give the run directory first")
 
+    for flag in ("--config", "--env-arg", "--wrapper", "--network"):
+        if any(word.partition("=")[0] == flag for word in arguments):
+            parser.error(f"resume takes no {flag}. Repeat the train command with {flag}, --resume and --out")
+
     directory = RunDirectory(arguments[0])
     saved = RunRecord.read(directory)
     builder_class = load_saved(directory, "builder")
