@@ -56,9 +56,9 @@ class Measurement(NamedTuple):
     spread: _Spread | None
     """None for bytes that share one scale."""
     other_elements: int
-    """The number of elements in the observation's other leaves."""
-    other_deviation: jax.Array | float
-    """The largest standard deviation among those."""
+    """The number of elements in the observation's other leaves. Bytes count as one."""
+    other_scale: jax.Array | float
+    """The largest scale among those."""
 
 
 def measure(params: Nest, batch: Batch) -> dict[str, Measurement]:
@@ -74,12 +74,18 @@ def measure(params: Nest, batch: Batch) -> dict[str, Measurement]:
         raise _not_in_items(path)
     samples = {path: _sample(batch, path, leaf) for path, leaf in leaves.items()}
 
-    measurements = {}
+    spreads = {}
     for path, size in sizes.items():
-        sample, is_real = samples[path]
-        spread = None if _is_bytes(sample) and size == 1 else _spread(sample.astype(jnp.float32))
-        others = [other for name, (other, _) in samples.items() if name != path]
-        measurements[path] = Measurement(sample, is_real, spread, *_size_and_deviation(others))
+        sample, _ = samples[path]
+        spreads[path] = None if _is_bytes(sample) and size == 1 else _spread(sample.astype(jnp.float32))
+
+    measurements = {}
+    for path, spread in spreads.items():
+        others = {name: sample for name, (sample, _) in samples.items() if name != path}
+        elements = sum(1 if _is_bytes(sample) else sample.shape[1] for sample in others.values())
+        scales = [_largest_scale(sample, spreads.get(name)) for name, sample in others.items()]
+        largest = jnp.array(scales).max() if scales else 0.0
+        measurements[path] = Measurement(*samples[path], spread, elements, largest)
     return measurements
 
 
@@ -134,13 +140,18 @@ def _sample(batch: Batch, path: str, leaf: jax.Array) -> tuple[jax.Array, jax.Ar
     return observations[representative_indices(weights, min(count, 2 * len(weights)))], weights.any()
 
 
-def _size_and_deviation(samples: list[jax.Array]) -> tuple[int, jax.Array | float]:
-    """The number of elements in these samples, and their largest standard deviation. Bytes count as one of size 1."""
-    if not samples:
-        return 0, 0.0
-    size = sum(1 if _is_bytes(sample) else sample.shape[1] for sample in samples)
-    deviations = [1.0 if _is_bytes(sample) else sample.astype(jnp.float32).std(0).max() for sample in samples]
-    return size, jnp.array(deviations).max()
+def _largest_scale(sample: jax.Array, spread: _Spread | None) -> jax.Array | float:
+    """The scale of a leaf's widest element. Pixels, flags and one-hot categories have a scale of 1 if they vary."""
+    if spread is not None:
+        return jnp.where(spread.varies, _nearest_to_one(spread.typical, spread.tail), 0.0).max()
+    if jnp.issubdtype(sample.dtype, jnp.floating):  # No network normalises it.
+        return sample.std(0).max()
+    return 1.0 if _is_bytes(sample) else jnp.any(sample != sample[0]).astype(jnp.float32)
+
+
+def _nearest_to_one(typical: jax.Array, tail: jax.Array) -> jax.Array:
+    """Of the scales between two estimates, the one nearest to 1. So in doubt, an element is left alone."""
+    return jnp.clip(1.0, jnp.minimum(typical, tail), jnp.maximum(typical, tail))
 
 
 def _spread(sample: jax.Array) -> _Spread:
@@ -212,11 +223,8 @@ def _blend_amounts(old: Statistics, measurement: Measurement) -> Statistics:
     assert measurement.spread is not None
     centre, typical, tail, varies = measurement.spread
 
-    # Of the numbers between the two estimates, the scale is the nearest to 1. So in doubt, an element is left alone.
     shift = jnp.where(old.samples > 0, jnp.abs(centre - old.centre), 0.0)
-    typical = jnp.maximum(typical, shift)
-    tail = jnp.maximum(tail, shift)
-    scale = jnp.clip(1.0, jnp.minimum(typical, tail), jnp.maximum(typical, tail))
+    scale = _nearest_to_one(jnp.maximum(typical, shift), jnp.maximum(tail, shift))
     scale = _limit_magnification(jnp.maximum(scale, _SMALLEST_SCALE), varies, measurement)
 
     samples = old.samples + 1
@@ -234,7 +242,7 @@ def _limit_magnification(scales: jax.Array, varies: jax.Array, measurement: Meas
 
     The more elements it has, and the nearer its largest scale is to 1, the smaller the size to which they are brought.
     """
-    largest = jnp.maximum(jnp.max(jnp.where(varies, scales, _SMALLEST_SCALE)), measurement.other_deviation)
+    largest = jnp.maximum(jnp.max(jnp.where(varies, scales, _SMALLEST_SCALE)), measurement.other_scale)
     share = jnp.float32(_FULLY_MAGNIFIED_ELEMENTS) / (len(scales) + measurement.other_elements)
     size = jnp.minimum(1, share * jnp.maximum(largest, 1 / largest)) ** 2
     return jnp.maximum(scales, jnp.minimum(1, scales / size))

@@ -120,10 +120,15 @@ def test_many_sensors_that_only_jitter_do_not_drown_one_that_tells():
     assert variances[0] > 0.7 and variances[1:].sum() < 0.01
 
 
-def test_nor_do_they_from_an_entry_of_their_own():
+@pytest.mark.parametrize("signal", ["readings", "readings with outliers", "categories"])
+def test_nor_do_they_from_an_entry_of_their_own(signal):
     rng = np.random.default_rng(0)
     seen = {"signal": np.float32(rng.normal(0, 1, (64, 2))), "touch": np.float32(rng.normal(0, 1e-4, (64, 256)))}
     spec = {name: specs.Array(each.shape[1:], np.float32) for name, each in seen.items()}
+    if signal == "readings with outliers":
+        seen["signal"][::10] = 9999
+    if signal == "categories":
+        seen["signal"], spec["signal"] = np.arange(64, dtype=np.int32), specs.DiscreteArray(64)
     result = layer_after(spec, [transitions(seen)])(seen)
     assert result["signal"].std() > 0.7 and result["touch"].var(0).sum() < 0.01
 
