@@ -24,12 +24,10 @@ MountainCar-v0:
 LunarLander-v*:
   steps: 100_000
   num_envs: 8
-  hidden_sizes: [128, 128]
-  n_step: 5
-  discount: 0.995
+  hidden_sizes: [256, 256]
   batch_size: 128
-  samples_per_insert: 64
-  learning_rate_decay_updates: 50_000
+  learning_rate_decay_updates: 25_000
+  epsilon_end: 0.01
   epsilon_decay_steps: 10_000
 
 MiniGrid-*:
