@@ -101,10 +101,10 @@ def entry_point() -> None:
     compilation_cache.turn_on()
     compilation_cache.repair_when_unreadable()
     unwind_on_signals()
-    sys.exit(_run(sys.argv[1:], _import_for_good))
+    sys.exit(_run(sys.argv[1:], _import_and_freeze_gc))
 
 
-def _import_for_good(name: str) -> ModuleType:
+def _import_and_freeze_gc(name: str) -> ModuleType:
     """Imports a module, and spares the garbage collector all that exists by then, which lasts until the exit."""
     with importing_libraries():
         return importlib.import_module(name)

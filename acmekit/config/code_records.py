@@ -8,9 +8,9 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
@@ -23,22 +23,10 @@ from acmekit.runs.code import imports, kept, scripts, sources
 from acmekit.runs.code.fingerprint import fingerprint
 from acmekit.runs.record import BuilderRecord, FactoryRecord
 
+if TYPE_CHECKING:
+    from acmekit.config.experiment import Experiment
+
 _log = logging.getLogger(__name__)
-
-
-class ExperimentCode(Protocol):
-    """The parts of an `Experiment` that may be the user's code."""
-
-    @property
-    def builder(self) -> protocols.Builder: ...
-    @property
-    def network_factory(self) -> Callable[..., object] | None: ...
-    @property
-    def environment_factory(self) -> Callable[..., object]: ...
-    @property
-    def eval_environment_factory(self) -> Callable[..., object] | None: ...
-    @property
-    def wrappers(self) -> Sequence[Callable[..., object]]: ...
 
 
 def of_builder(builder: protocols.Builder, directory: RunDirectory) -> BuilderRecord:
@@ -90,7 +78,7 @@ def of_wrapper(wrapper: Callable[..., object], directory: RunDirectory) -> Facto
     return record
 
 
-def warn_of_what_cannot_be_loaded(experiment: ExperimentCode) -> None:
+def warn_of_what_cannot_be_loaded(experiment: "Experiment") -> None:
     """Says which parts of an experiment only the script that made it will be able to supply, and why."""
     check_environment = functools.partial(_check_environment, builder=experiment.builder)
     parts: list[tuple[str, object, Callable[[Any], object]]] = [

@@ -87,7 +87,7 @@ def preset_of_run(builder_class: type, run: RunRecord) -> Preset:
     layer = Layer(
         agent=recorded_values(fields, run, fields),
         run={"updates" if run.offline else "steps": run.steps, "seed": run.seed},
-        options=run.options.lasting(),
+        options=run.options.inherited_on_resume(),
     )
     schedules = {name: layer.agent[name] for name in run.run_shares if layer.agent.get(name)}
     return Preset(run.preset, layer, schedules, run_length(builder_class, layer))

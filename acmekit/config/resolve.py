@@ -225,7 +225,7 @@ def _recorded_arguments(record: FactoryRecord, factory: Factory) -> dict[str, ob
 
 def _inherited_options(saved: RunOptions, given: Mapping[str, object]) -> dict[str, Any]:
     """What a resumed run keeps of its options: all but those that belong to another launcher or engine."""
-    options = saved.lasting()
+    options = saved.inherited_on_resume()
     if saved.leaves_reverb(given):
         options |= {"launcher": "single", "replay": "memory"}
     elif saved.launcher == "manual":  # It would wait for nodes that nobody has started.

@@ -1,4 +1,4 @@
-"""An environment's own spaces, and the conversion to and from the nests of arrays that agents see."""
+"""An environment's own spaces, and the conversion to and from the pytrees of arrays that agents see."""
 
 import dataclasses
 import functools
@@ -73,7 +73,7 @@ def _keys_of(space: Mapping[Any, object], name: str) -> list[str | int]:
 
 
 def _form_of(space: object) -> Nest:
-    """A nest of zeros in the containers of a nest of dm_env specs. None where those are only dicts and plain tuples."""
+    """Zeros in the containers of a pytree of dm_env specs. None where those are only dicts and plain tuples."""
     if _gym_kind(space):
         return None
     containers: list[object] = []
@@ -128,7 +128,7 @@ class Space:
 
     @classmethod
     def of(cls, space: object, is_action: bool = False) -> "Space":
-        """Describes a Gymnasium or Gym space or a nest of dm_env specs, and refuses anything else.
+        """Describes a Gymnasium or Gym space or a pytree of dm_env specs, and refuses anything else.
 
         With `is_action`, a `MultiBinary` space and a bounded integer spec count as categories, not as numbers.
         """

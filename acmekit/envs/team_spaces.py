@@ -115,7 +115,7 @@ class TeamSpaces(Spaces):
         slots = (len(self.agents),)
         observations = {
             "agents": stacked(self.observation),
-            "presence": specs.BoundedArray(slots, np.int8, 0, specs.ACTING),
+            specs.PRESENCE: specs.BoundedArray(slots, np.int8, 0, specs.ACTING),
         }
         if self.state:
             observations["state"] = self.state.spec()
@@ -154,7 +154,7 @@ class TeamSpaces(Spaces):
                     rows.append(self._blank["agents"][name])
                     presence.append(specs.ABSENT)
             groups[name] = stack(rows)
-        joint = {"agents": groups, "presence": np.array(presence, np.int8)}
+        joint = {"agents": groups, specs.PRESENCE: np.array(presence, np.int8)}
         if self.state:
             joint["state"] = self._blank["state"] if state is None else self.state.encode(state, name="state")
         return joint

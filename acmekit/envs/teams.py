@@ -79,7 +79,7 @@ class TeamEnvironment(Environment):
         observation = self._observe(observations, infos, gone, leaving)
         reward = np.array([scalar(rewards.get(agent, 0.0)) for agent in self.spaces.agents])
         # Only an agent that is seen after its step has something to bootstrap from.
-        discount = (observation["presence"] != specs.ABSENT).astype(np.float32)
+        discount = (observation[specs.PRESENCE] != specs.ABSENT).astype(np.float32)
         self.info = _joint_info(infos)
         return observation, reward, discount, not self._acting
 

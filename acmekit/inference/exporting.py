@@ -145,7 +145,7 @@ def _encode(spaces: Spaces, observation: Nest) -> Nest:
     agents = {}
     for name, group in spaces.members.items():
         agents[name] = jax.tree.map(lambda *rows: jnp.stack(rows), *(seen[str(agent)] for agent in group))
-    return joint | {"agents": agents, "presence": joint["presence"] + specs.ACTING}
+    return joint | {"agents": agents, specs.PRESENCE: joint[specs.PRESENCE] + specs.ACTING}
 
 
 def _decode(spaces: Spaces, action: Nest) -> Nest:

@@ -20,7 +20,7 @@ from acmekit.errors import UsageError
 from acmekit.inference.observations import encode_batch, encode_one, for_each_row, rows_of
 from acmekit.runs.code.kept import KeptCode
 from acmekit.training.bound_builder import BoundBuilder
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 from acmekit.trees import named_leaves
 from acmekit.types import CORE_STATE, ActorContext, BatchStep, Nest, batch_of_one, row
 
@@ -57,7 +57,7 @@ class LoadedPolicy:
         self,
         agent: BoundBuilder,
         spaces: Spaces,
-        variables: HeldVariables,
+        variables: PolicySnapshot,
         code: KeptCode | None = None,
         sample: bool = False,
         seed: int = 0,
@@ -226,7 +226,7 @@ def _shapes(params: Nest) -> Mapping[str, tuple[int, ...]]:
 class _OutputReader:
     """Runs a policy from an actor's current state, and leaves that state alone."""
 
-    def __init__(self, policy: Any, variables: HeldVariables, spaces: Spaces) -> None:
+    def __init__(self, policy: Any, variables: PolicySnapshot, spaces: Spaces) -> None:
         self._policy = policy
         self._variables = variables
         self._spaces = spaces

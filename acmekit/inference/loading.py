@@ -20,7 +20,7 @@ from acmekit.runs.status import Progress
 from acmekit.settings import Settings, setting, spelled
 from acmekit.system.devices import dispatch_synchronously, share_the_gpu
 from acmekit.training.bound_builder import BoundBuilder
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 
 _log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class TrainedRun(NamedTuple):
     experiment: Experiment
     agent: BoundBuilder
     spaces: Spaces
-    variables: HeldVariables
+    variables: PolicySnapshot
     code: kept.KeptCode
 
 
@@ -105,7 +105,7 @@ def open_trained(
         raise UsageError(f"experiment must be an Experiment, but it is {experiment!r:.80}.\nFor a step, write step=N.")
     checkpoint = _choose_checkpoint(directory, record, options)
     counts = Progress.at(checkpoint).counts()
-    variables = HeldVariables(checkpoint.policy(), counts, checkpoint.progress.get("normalisers", []))
+    variables = PolicySnapshot(checkpoint.policy(), counts, checkpoint.progress.get("normalisers", []))
     needs_environment = load_environments == "always" or (
         load_environments == "if normalising" and normalises_observations(variables.normalisers)
     )

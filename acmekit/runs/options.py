@@ -83,7 +83,7 @@ class RunOptions:
     )
     progress: bool = setting(True, "Show progress and notices. Warnings are always shown.")
 
-    def lasting(self) -> dict[str, Any]:
+    def inherited_on_resume(self) -> dict[str, Any]:
         """The options that a later launch of the run inherits."""
         return {name: value for name, value in vars(self).items() if name not in _OF_ONE_LAUNCH}
 

@@ -15,7 +15,7 @@ from acmekit.replay.spec import signatures
 from acmekit.runs import serialisation
 from acmekit.testing.failures import CheckFailed
 from acmekit.training.bound_builder import BoundBuilder
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 from acmekit.trees import Nest, named_leaves
 from acmekit.types import OBSERVATION_STATISTICS, REWARD_STATISTICS, ActorContext, Counts
 
@@ -162,8 +162,8 @@ def require_actor_follows_weights(
     serialisation.serialise_with_structure(weights)  # Refuses what could not be sent to another process.
 
     long_after = Counts(10**9, 10**9)
-    kept = HeldVariables(weights, long_after)
-    changed = HeldVariables(weights, long_after)
+    kept = PolicySnapshot(weights, long_after)
+    changed = PolicySnapshot(weights, long_after)
     context = ActorContext(0, 1, environments.size)
     actors = [agent.make_actor(0, context, variables) for variables in (kept, changed)]
     random = np.random.default_rng(0)

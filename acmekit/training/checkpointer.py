@@ -10,7 +10,7 @@ from acmekit.errors import RunError, UsageError
 from acmekit.runs import Checkpoints, RunDirectory, serialisation
 from acmekit.runs.options import RunOptions
 from acmekit.runs.status import Progress
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 from acmekit.types import Nest
 
 _log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Checkpointer:
             _log.info(f"starting from the weights of {source}")
         return checkpoint.progress.get("normalisers", []) if checkpoint else []
 
-    def save(self, progress: Progress, weights: HeldVariables, state: DriverState, is_scheduled: bool) -> None:
+    def save(self, progress: Progress, weights: PolicySnapshot, state: DriverState, is_scheduled: bool) -> None:
         """Writes a checkpoint. With `checkpoint_every`, only the scheduled ones count among `keep_checkpoints`."""
         if name := serialisation.first_leaf_with_nan({"learner": state.learner, "policy": weights.policy}):
             raise RunError(
@@ -76,7 +76,7 @@ class Checkpointer:
         self._checkpoints.save(values, weights.policy, state.learner, is_interim=is_interim)
         self._directory.checkpoint_mark.touch()
 
-    def keep_if_best(self, weights: HeldVariables, eval_return: float) -> None:
+    def keep_if_best(self, weights: PolicySnapshot, eval_return: float) -> None:
         """Saves these weights as the best policy, unless earlier ones scored higher."""
         if eval_return >= self._best_return:
             self._best_return = eval_return

@@ -14,7 +14,7 @@ from acmekit.training import seeds
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
 from acmekit.training.environments import make_evaluation_environments
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 from acmekit.types import ActorContext
 
 _log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Evaluator:
         self._is_shared = is_shared
         self._max_steps = max_steps
         self._info_names = info_names
-        self._variables = HeldVariables()
+        self._variables = PolicySnapshot()
         self._loops: dict[bool, EnvironmentLoop] = {}
         """By whether their actor samples."""
         self._has_warned = False
@@ -67,7 +67,7 @@ class Evaluator:
         )
 
     def evaluate(
-        self, weights: HeldVariables, episodes: int, on_step: Callable[[], None], sample: bool = False
+        self, weights: PolicySnapshot, episodes: int, on_step: Callable[[], None], sample: bool = False
     ) -> dict[str, float]:
         """Plays episodes with these weights, and with sampled actions if asked. `on_step` may raise to give up.
 

@@ -20,7 +20,7 @@ from acmekit.training.checkpointer import DriverState
 from acmekit.training.host_learner import HostLearner, OverlappedLearner
 from acmekit.training.rollout import RolloutWorker
 from acmekit.training.run import Run
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 from acmekit.types import Nest, row
 
 _log = logging.getLogger(__name__)
@@ -144,11 +144,11 @@ class HostDriver:
     def is_mid_update(self) -> bool:
         return self.learner.is_mid_update
 
-    def weights(self) -> HeldVariables:
+    def weights(self) -> PolicySnapshot:
         policy = self.learner.policy()
         actor = self.local_actor
         normalisers = actor.environments.normalisers.statistics() if actor else self.normalisers
-        return HeldVariables(policy, self._run.progress.counts(), normalisers)
+        return PolicySnapshot(policy, self._run.progress.counts(), normalisers)
 
     def state(self) -> DriverState:
         extras = {"counter": self._counter.get_counts(), "max_priorities": dict(self.client.max_priorities)}

@@ -103,7 +103,7 @@ def train_on_policy(run: Run, driver: HostDriver, actor: OnPolicyActor, tick: Ti
                 return
             actor.begin(driver.weights(), collector.open_rollout())
 
-        if actor.is_due:
+        if actor.has_items_to_write:
             if run.has_all_steps:
                 return
             run.clock.enter(ACTING)

@@ -19,7 +19,7 @@ from acmekit.training.context import RunContext
 from acmekit.training.host_driver import HostDriver
 from acmekit.training.rollout import RolloutWorker
 from acmekit.training.run import Run
-from acmekit.training.weights import HeldVariables, RolloutRequest
+from acmekit.training.weights import PolicySnapshot, RolloutRequest
 from acmekit.types import Counts, Nest
 
 _log = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ class _PinnedWeights(acme.VariableSource):
     """The weights of one rollout, with the steps of the run as they go on."""
 
     def __init__(self, source: protocols.CountedVariableSource) -> None:
-        self.weights = HeldVariables(source.get_variables(["policy"])[0], source.counts())
+        self.weights = PolicySnapshot(source.get_variables(["policy"])[0], source.counts())
         self.fetches = 0
         self._source = source
 
@@ -168,14 +168,14 @@ class OnPolicyActor:
             )
 
     @property
-    def is_due(self) -> bool:
+    def has_items_to_write(self) -> bool:
         """Whether it has not yet written its share."""
         return self._client.stamped < self._goal
 
-    def begin(self, weights: HeldVariables, request: RolloutRequest) -> None:
+    def begin(self, weights: PolicySnapshot, request: RolloutRequest) -> None:
         """Starts on its share of a rollout, unless it is already writing one with these weights."""
         version = weights.taken_at.learner_steps
-        if self.is_due and version == self._client.version:
+        if self.has_items_to_write and version == self._client.version:
             return
         self.rollout.cut_episodes()  # What the adders still hold goes out under the old stamp.
         self._client.table = request.table
@@ -200,6 +200,6 @@ class OnPolicyActor:
         outcome = self.rollout.step()
         if self._client.stamped + self.rollout.held_items >= self._goal:
             self.rollout.write_held()
-        if not self.is_due:
+        if not self.has_items_to_write:
             self._client.push()
         return outcome

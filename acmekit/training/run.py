@@ -30,7 +30,7 @@ from acmekit.training.checkpointer import Checkpointer, DriverState
 from acmekit.training.context import RunContext
 from acmekit.training.evaluator import Evaluator
 from acmekit.training.metrics import Clock, MetricsLogger
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 from acmekit.types import Counts
 
 _log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Driver(Protocol):
     def is_mid_update(self) -> bool:
         """Whether an error has broken into an update, so that the learner's state must not be saved."""
 
-    def weights(self) -> HeldVariables:
+    def weights(self) -> PolicySnapshot:
         """The policy's newest weights. It waits for any update that is still being computed, and counts it."""
 
     def state(self) -> DriverState:
@@ -129,7 +129,7 @@ class Run:
             self._log_outcome()
             self.evaluate(self._final_seeds)
             self._evaluate_with_sampled_actions()
-            self._call_back_once()
+            self._run_callbacks_if_new_step()
             self.progress.finished = True
         finally:
             with self.stop.protected(), contextlib.ExitStack() as closing:
@@ -171,7 +171,7 @@ class Run:
         if self._tables_interval.is_due(position) and not self.has_all_steps:
             self._log_tables()
         if self._callback_interval.is_due(position) and not self.has_all_steps:
-            self._call_back_once()
+            self._run_callbacks_if_new_step()
 
     def heartbeat(self) -> None:
         """The part of `tick` that is safe in the middle of other work: the status, `max_hours` and stopping."""
@@ -206,7 +206,7 @@ class Run:
             training, self._agent, seed, options.eval_max_steps, is_shared=True, info_names=options.log_info
         )
 
-    def record_evaluation(self, result: dict[str, float], weights: HeldVariables) -> None:
+    def record_evaluation(self, result: dict[str, float], weights: PolicySnapshot) -> None:
         """Logs what `Evaluator.evaluate` gave, keeps the best policy, and stops a run that is good enough."""
         score = result["return_mean"]
         self._evaluated_at = weights.taken_at
@@ -221,7 +221,7 @@ class Run:
         user_has_enough = on_evaluation is not None and asks_to_finish(on_evaluation(dict(row)))
         if user_has_enough or (goal is not None and score >= goal):
             self._stop_early(f"at an evaluation return of {score:,.2f}")
-        self._call_back(weights, row)
+        self._run_callbacks(weights, row)
 
     def _evaluate_with_sampled_actions(self) -> None:
         if self._agent.has_stochastic_policy and self.context.options.eval_episodes:
@@ -229,7 +229,7 @@ class Run:
             self.progress.eval_return_sampled = result["return_mean"]
             self.progress.eval_episodes_cut_off += int(result["episodes_cut_off"])
 
-    def _play_episodes(self, weights: HeldVariables, stream: int, sample: bool) -> dict[str, float]:
+    def _play_episodes(self, weights: PolicySnapshot, stream: int, sample: bool) -> dict[str, float]:
         self.clock.enter(status.EVALUATING)
         if self.evaluator is None:
             self.evaluator = Evaluator.of(self.context, self._agent, stream, self.progress.actor_steps)
@@ -237,12 +237,12 @@ class Run:
 
     # Callbacks
 
-    def _call_back_once(self) -> None:
+    def _run_callbacks_if_new_step(self) -> None:
         """Calls the callbacks, unless they have seen this step after its evaluation."""
         if self.context.experiment.callbacks and self._called_back_at != self.position:
-            self._call_back(self._driver.weights())
+            self._run_callbacks(self._driver.weights())
 
-    def _call_back(self, weights: HeldVariables, evaluation: dict[str, float] | None = None) -> None:
+    def _run_callbacks(self, weights: PolicySnapshot, evaluation: dict[str, float] | None = None) -> None:
         callbacks, counts = self.context.experiment.callbacks, weights.taken_at
         if not callbacks:
             return

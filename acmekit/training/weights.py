@@ -26,8 +26,8 @@ class RolloutRequest(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class HeldVariables(acme.VariableSource):
-    """A variable source with no learner behind it."""
+class PolicySnapshot(acme.VariableSource):
+    """The policy's weights at one step of a run, as a variable source."""
 
     policy: Nest = None
     taken_at: Counts = dataclasses.field(default_factory=Counts)

@@ -24,8 +24,8 @@ this page. Without `--only` it does every row; repeat it to resume. Some rows ne
 Python 3.12 or older.
 
 These runs used the memory engine on {stacks}, two at a time on two cores. Seconds are the median
-run's, with compilation and periodic evaluation. The seeds shown took no part in choosing the presets, except for
-Pendulum, InvertedPendulum, MountainCar, MuJoCo, Breakout and PPO.
+run's, with compilation and periodic evaluation, and are left out where other work shared the machine. The seeds shown
+took no part in choosing the presets, except for Pendulum, InvertedPendulum, MountainCar, MuJoCo, Breakout and PPO.
 
 ![Evaluation return against environment steps, for each seed of each row of the table](results.png)
 
@@ -68,7 +68,7 @@ def _line(row: Row, result: Result | None) -> str:
         result.agent,
         row.environment,
         f"{result.steps:,}",
-        f"{statistics.median(result.seconds):,.0f}",
+        f"{statistics.median(result.seconds):,.0f}" if result.seconds else "",
         f"{row.episodes:,}",
         "; ".join(map(_shown, result.scores)),
         _shown(statistics.mean(result.scores)),

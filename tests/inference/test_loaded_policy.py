@@ -14,7 +14,7 @@ from acmekit.envs import adapt
 from acmekit.inference.loaded_policy import LoadedPolicy
 from acmekit.testing import Corridor, Match, Reach, Relay, TeamRecall
 from acmekit.training.bound_builder import BoundBuilder
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 
 SMALL = {"hidden_sizes": (8,)}
 
@@ -33,7 +33,7 @@ def untrained(builder, factory):
     _, parameters = parameters_of(builder, agent.spec)
     weights = parameters.online | parameters.statistics
     observations = [environment.original.reset(seed=seed)[0] for seed in range(4)]
-    return LoadedPolicy(agent, environment.spaces, HeldVariables(weights)), observations
+    return LoadedPolicy(agent, environment.spaces, PolicySnapshot(weights)), observations
 
 
 def assert_close(first, second):

@@ -21,7 +21,7 @@ from acmekit.runs import RunDirectory, channels
 from acmekit.runs.options import RunOptions
 from acmekit.runs.record import RunRecord
 from acmekit.system.stopping import Stop
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 from acmekit.types import Counts
 
 
@@ -46,7 +46,7 @@ def plane(connect):
 
 
 def weights(version):
-    return HeldVariables({"q": {"w": np.full((2, 3), version, np.float32)}}, Counts(2**40, version))
+    return PolicySnapshot({"q": {"w": np.full((2, 3), version, np.float32)}}, Counts(2**40, version))
 
 
 def assert_is_version(received, version):

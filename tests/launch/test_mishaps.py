@@ -16,7 +16,7 @@ from acmekit.actors import Actor
 from acmekit.cli import main
 from acmekit.runs import RunDirectory, serialisation
 from acmekit.testing import Match
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 
 TRAIN = ["train", "dqn", MATCH, *TINY_FLAGS, "--resume"]
 
@@ -118,7 +118,7 @@ def test_an_environment_that_raises_or_changes_shape_fails_the_run_after_saving(
 
 
 def test_fetching_weights_again_and_again_keeps_no_old_ones():
-    weights, source = RunDirectory(FIXTURES / "dqn").checkpoints.latest().policy(), HeldVariables()
+    weights, source = RunDirectory(FIXTURES / "dqn").checkpoints.latest().policy(), PolicySnapshot()
     message, counts = serialisation.serialise_with_structure(weights), []
     actor = Actor(jax.random.PRNGKey(0), type("Unused", (), {"priorities": None}), None, source)
     for _ in range(50):

@@ -16,7 +16,7 @@ from acmekit.launch.runner import prepare
 from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.checkpointer import DriverState
 from acmekit.training.run import Run
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 
 CHUNK = 100
 
@@ -44,7 +44,7 @@ class ScanningDriver:
         self._count = state["count"]
 
     def weights(self):
-        return HeldVariables(self._policy, self._run.progress.counts())
+        return PolicySnapshot(self._policy, self._run.progress.counts())
 
     def state(self):
         return DriverState(self.save(), {})

@@ -134,7 +134,7 @@ class MADDPGLosses:
             inputs_tm1 = self._network_inputs(steps.observation, _fingerprint(steps), real, ())
             inputs_t = self._network_inputs(steps.next_observation, _fingerprint(steps), real, ())
 
-        acted = real[..., None] & (inputs_tm1.observation["presence"] == specs.ACTING)
+        acted = real[..., None] & (inputs_tm1.observation[specs.PRESENCE] == specs.ACTING)
         actions = {}
         for name, group in self._groups.items():
             stored = steps.action[name]
@@ -148,14 +148,14 @@ class MADDPGLosses:
 
     def _network_inputs(self, joint: Nest, fingerprint: jax.Array, observed: jax.Array, memory: Nest) -> _NetworkInputs:
         """The inputs, with the observations of absent agents zeroed."""
-        present = joint["presence"] != specs.ABSENT
+        present = joint[specs.PRESENCE] != specs.ABSENT
         agents = {
             name: zero_unless(present[..., group.slots], joint["agents"][name]) for name, group in self._groups.items()
         }
         return _NetworkInputs({**joint, "agents": agents}, fingerprint, observed, memory)
 
     def _present(self, inputs: _NetworkInputs, name: str) -> jax.Array:
-        presence = inputs.observation["presence"][..., self._groups[name].slots]
+        presence = inputs.observation[specs.PRESENCE][..., self._groups[name].slots]
         return inputs.observed[..., None] & (presence != specs.ABSENT)
 
     def _outputs(

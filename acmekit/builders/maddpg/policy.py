@@ -45,7 +45,7 @@ def make_policy(
     def run_group(
         name: str, params: Nest, state: Nest, inputs: PolicyInput, fingerprint: jax.Array, key: jax.Array | None
     ) -> GroupOutputs:
-        present = inputs.observation["presence"][:, groups[name].slots] != specs.ABSENT
+        present = inputs.observation[specs.PRESENCE][:, groups[name].slots] != specs.ABSENT
         return group_outputs(
             networks.policies[name],
             params["policies"][name],

@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
     settings.parse_all(saved.builder.config, fields, "config.json")  # A renamed field would lose its value unnoticed.
 
     length = {"updates" if saved.offline else "steps": saved.steps}
-    parser.add_settings("run", RUN_FLAGS, {**saved.options.lasting(), **length, "seed": saved.seed})
+    parser.add_settings("run", RUN_FLAGS, {**saved.options.inherited_on_resume(), **length, "seed": saved.seed})
     # A field with the name of one of the run's flags stays as it was.
     agent_flags = {name: field for name, field in fields.items() if name not in RUN_FLAGS}
     parser.add_settings(saved.builder.name, agent_flags, saved.builder.config)

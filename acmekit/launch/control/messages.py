@@ -8,7 +8,7 @@ from acmekit.envs.running_statistics import Statistics
 from acmekit.runs import serialisation
 from acmekit.runs.record import RunRecord
 from acmekit.system import files
-from acmekit.training.weights import HeldVariables, RolloutRequest
+from acmekit.training.weights import PolicySnapshot, RolloutRequest
 from acmekit.types import Counts, Nest
 
 IDLE = "waiting for the weights of the next rollout"
@@ -63,16 +63,16 @@ class EvaluationReport:
     """From the evaluator to the learner. The weights come back too, in case they are the best so far."""
 
     result: dict[str, float]
-    weights: HeldVariables
+    weights: PolicySnapshot
 
 
 Report = ActorReport | EvaluationReport
-Message = HeldVariables | RunStatus | Report
+Message = PolicySnapshot | RunStatus | Report
 
 
 def encode(message: Message) -> bytes:
     """A message as bytes, which the decoder of its type reads."""
-    if isinstance(message, HeldVariables):
+    if isinstance(message, PolicySnapshot):
         return serialisation.serialise_with_structure(message.policy, _note_of(message))
     if isinstance(message, EvaluationReport):
         note = _note_of(message.weights) | {"evaluation": message.result}
@@ -82,16 +82,16 @@ def encode(message: Message) -> bytes:
     return serialisation.serialise_with_structure(None, vars(message))
 
 
-def _note_of(weights: HeldVariables) -> dict[str, object]:
+def _note_of(weights: PolicySnapshot) -> dict[str, object]:
     return {"counts": weights.taken_at._asdict(), "normalisers": weights.normalisers, "request": weights.request}
 
 
-def _weights_of(policy: Nest, note: Mapping[str, Any]) -> HeldVariables:
+def _weights_of(policy: Nest, note: Mapping[str, Any]) -> PolicySnapshot:
     request = RolloutRequest(*note["request"]) if note.get("request") else None
-    return HeldVariables(policy, Counts(**note["counts"]), note["normalisers"], request)
+    return PolicySnapshot(policy, Counts(**note["counts"]), note["normalisers"], request)
 
 
-def decode_weights(content: bytes) -> HeldVariables:
+def decode_weights(content: bytes) -> PolicySnapshot:
     policy, note = serialisation.deserialise_with_structure(content)
     return _weights_of(policy, note)
 

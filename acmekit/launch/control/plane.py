@@ -14,7 +14,7 @@ from acmekit.launch.control import messages
 from acmekit.replay.served import wire
 from acmekit.replay.served.link import Link
 from acmekit.runs import channels
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 
 SHORTEST_WEIGHTS_PAUSE = 0.02
 
@@ -41,7 +41,7 @@ REPORTS: Channel[messages.Report] = Channel(channels.REPORTS, messages.decode_re
 """A queue of reports to the learner."""
 
 
-def lockstep_channel(actor: int) -> Channel[HeldVariables]:
+def lockstep_channel(actor: int) -> Channel[PolicySnapshot]:
     """A queue of one version of the weights, for one actor. Sending waits until the version before has been read."""
     return Channel(channels.lockstep_name(actor), messages.decode_weights)
 

@@ -10,7 +10,7 @@ from acmekit.training.bound_builder import BoundBuilder
 from acmekit.training.context import RunContext
 from acmekit.training.on_policy import OnPolicyActor
 from acmekit.training.rollout import LAST_ITEMS_SECONDS, RolloutWorker
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 
 # A message ends a wait at once. Without any, the actor looks this often at whether it should stop.
 _WAIT_SECONDS = 0.1
@@ -58,7 +58,7 @@ class _ActorNode:
             if self._rollout:
                 self._rollout.close()
 
-    def _act_on_policy(self, first: HeldVariables) -> None:
+    def _act_on_policy(self, first: PolicySnapshot) -> None:
         """Writes a share of a rollout for each message of weights that asks for one."""
         account, variables = self._link.steps, self._link.variables
         actor = OnPolicyActor(self._context, self._agent, self._client, variables, first.normalisers, self._index)
@@ -72,7 +72,7 @@ class _ActorNode:
                 answered = weights
                 variables.get_variables(["policy"])  # This counts the version as read.
                 actor.begin(weights, weights.request)
-            if not actor.is_due:
+            if not actor.has_items_to_write:
                 account.note_waiting(IDLE)
                 self._client.push()
                 self._link.wait_for_news(_WAIT_SECONDS)
@@ -84,7 +84,7 @@ class _ActorNode:
                 steps, episodes = actor.step()
                 account.record(steps, episodes.values())
 
-    def _act_off_policy(self, first: HeldVariables) -> None:
+    def _act_off_policy(self, first: PolicySnapshot) -> None:
         """Steps with the newest weights, as fast as replay's limiter allows."""
         account, variables = self._link.steps, self._link.variables
         rollout = RolloutWorker(self._context, self._agent, self._client, variables, first.normalisers, self._index)

@@ -19,7 +19,7 @@ from acmekit.runs.status import ACTING
 from acmekit.system.stopping import Stopped, place_of_thread
 from acmekit.system.threads import start_thread
 from acmekit.system.timers import Stopwatch
-from acmekit.training.weights import HeldVariables
+from acmekit.training.weights import PolicySnapshot
 from acmekit.types import Counts, Nest
 
 _LOCKSTEP_POLL_SECONDS = 0.002
@@ -120,7 +120,7 @@ class VariableClient(acme.VariableSource):
     """
 
     def __init__(self, run_steps: Callable[[], int]) -> None:
-        self.latest: HeldVariables | None = None
+        self.latest: PolicySnapshot | None = None
         """The newest weights, with the normalisers' statistics and the rollout request that came with them."""
         self.is_unread = False
         self.versions_read = 0
@@ -133,7 +133,7 @@ class VariableClient(acme.VariableSource):
         """The learner's updates behind the weights."""
         return self.latest.taken_at.learner_steps if self.latest else 0
 
-    def replace(self, weights: HeldVariables) -> None:
+    def replace(self, weights: PolicySnapshot) -> None:
         with self._lock:
             self.latest = weights
             self.is_unread = True
