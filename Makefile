@@ -24,7 +24,7 @@ test: $(VENV)/.dev
 test-all:
 	$(MAKE) test VERSION=3.11 MARKS=long
 	$(MAKE) test VERSION=3.10 MARKS=stack
-	$(MAKE) test VERSION=3.13 MARKS=
+	$(MAKE) test VERSION=3.13 MARKS="not long or stack"
 	$(MAKE) docs-check VERSION=3.13
 
 docs-check: $(VENV)/.dev
