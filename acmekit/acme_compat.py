@@ -137,7 +137,7 @@ def batch_size_of(config: object) -> int | None:
     return getattr(config, "batch_size", None)
 
 
-def updates_per_element(config: object) -> int:
+def updates_per_super_batch(config: object) -> int:
     """The gradient updates that a learner with this config makes on one super-batch."""
     return getattr(config, "num_sgd_steps_per_step", 1)
 
@@ -175,7 +175,7 @@ def set_goals(adder: protocols.Adder | None, goals: Sequence[protocols.Goal], se
     adder.set_goals(goals, seed)
 
 
-def element_size(element: object) -> int:
+def super_batch_size(element: object) -> int:
     """The number of items in a super-batch, or 0 for one without a sample's `info`."""
     try:
         return len(element.info.key) if hasattr(element, "info") else 0

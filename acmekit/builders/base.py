@@ -119,7 +119,7 @@ class Builder(abc.ABC, Generic[NetworksT, PolicyT]):
 
     def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:
         """Super-batches of `batch_size × num_sgd_steps_per_step` items, on one flat axis."""
-        size = self.config.batch_size * acme_compat.updates_per_element(self.config)
+        size = self.config.batch_size * acme_compat.updates_per_super_batch(self.config)
         return replay.as_client(replay_client).dataset(self.config.replay_table_name, size)
 
     def make_actor(

@@ -106,7 +106,7 @@ class SecondTableBuilder(WrapperBuilder[NetworksT, PolicyT]):
             raise UsageError(f"the config of {type(self.builder).__name__} needs a batch_size, to share it out.")
         assert replay_client is not None, "the second table is read through the replay client"
         per_batch = max(1, round(self.share * self.config.batch_size))
-        size = per_batch * acme_compat.updates_per_element(self.config)
+        size = per_batch * acme_compat.updates_per_super_batch(self.config)
         return replay.as_client(replay_client).dataset(self.name, size)
 
     def make_dataset_iterator(self, replay_client: replay.ReplayClient) -> Iterator[replay.ReplaySample]:

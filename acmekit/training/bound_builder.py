@@ -23,7 +23,7 @@ class BoundBuilder:
     def __init__(self, experiment: Experiment, spaces: Spaces) -> None:
         self._builder = experiment.builder
         config = acme_compat.config_of(self._builder)
-        self.updates_per_element = acme_compat.updates_per_element(config)
+        self.updates_per_super_batch = acme_compat.updates_per_super_batch(config)
         self.variable_update_period = acme_compat.variable_update_period_of(config)
         self._traits = acme_compat.traits_of(self._builder)
         self.on_policy = self._traits.on_policy

@@ -84,8 +84,8 @@ class HostDriver:
 
     def _within_budget(self, batch: replay.ReplaySample) -> replay.ReplaySample:
         """Cuts an offline run's last super-batch down to the updates that it has left."""
-        updates, updates_left = self._agent.updates_per_element, self._run.budget - self._run.position
-        batch_size = acme_compat.element_size(batch) // updates
+        updates, updates_left = self._agent.updates_per_super_batch, self._run.budget - self._run.position
+        batch_size = acme_compat.super_batch_size(batch) // updates
         if batch_size and updates_left < updates:
             return row(batch, slice(updates_left * batch_size))
         return batch

@@ -35,7 +35,7 @@ class HostLearner(acme.VariableSource):
         datasets: Sequence[replay.Dataset[replay.ReplaySample]],
         counter: protocols.Counter,
     ) -> None:
-        self.updates_per_step = agent.updates_per_element
+        self.updates_per_step = agent.updates_per_super_batch
         """The gradient updates in one `step`."""
         self.is_mid_update = False
         """Whether a step has begun and not ended. It stays true after an error in one."""
@@ -55,7 +55,7 @@ class HostLearner(acme.VariableSource):
     def next_batch_size(self) -> int:
         """The items in the next super-batch, or 0 if the dataset does not say. It needs `has_data`."""
         try:
-            return acme_compat.element_size(self._datasets[0].peek())
+            return acme_compat.super_batch_size(self._datasets[0].peek())
         except StopIteration:
             return 0
 
