@@ -38,6 +38,7 @@ it is also their mean.
 {rows}
 
 - [CrossQ](agents/sac.md#variants) has critics 256 wide here, where its paper's are 2,048.
+- On Hopper, seed 2 stays at a low score. Two further seeds, 3 and 4, score 3,144 and 3,065.
 - A step of DM Control repeats its action twice, so 50,000 of them are the 100,000 that papers count.
 - MinAtar's published returns include ε = 0.1, and so do ours. They are read from a plot.
 - `memory_len/14` has length 25. As in bsuite, its score is the mean of the first 10,000 *training* episodes, and a
