@@ -135,6 +135,8 @@ def is_metrics_file(path: Path) -> bool:
     """Whether a run wrote this CSV file, or a user put it there. A builder's own tables are known by their header."""
     if path.stem in _LABELS:
         return True
+    if not path.is_file():
+        return False
     with open(path, "rb") as file:
         return set(next(_parse_lines([file.readline(_BLOCK_BYTES)]), [])) >= set(_COUNTS)
 
