@@ -19,6 +19,8 @@ _UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 # twice as long over a tanh.
 _FOR_LEARNING: dict[str, Any] = {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512}
 _IN_SEQUENCE: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+# On a GPU, XLA would choose kernels by timing them, and add in any order. One seed would then give different runs.
+_REPRODUCIBLE: dict[str, Any] = {"xla_gpu_exclude_nondeterministic_ops": True}
 
 
 def is_jit_off() -> bool:
@@ -32,11 +34,15 @@ def options_for_acting() -> dict[str, Any]:
     Its operations run one after another, as in XLA's pool of threads they would wait behind the learner's. Optimising
     it beyond level 1 nearly doubles the time to compile, and makes it no faster.
     """
+    if jax.default_backend() != "cpu":  # The step may still run on the CPU.
+        return _if_accepted(**_REPRODUCIBLE, **_IN_SEQUENCE) or _if_accepted(**_REPRODUCIBLE)
     return _if_accepted(xla_backend_optimization_level=1, **_IN_SEQUENCE)
 
 
 def options_for_learning(cpu_flags: Collection[str]) -> dict[str, Any]:
     """The keywords of `jax.jit` for a learner's step."""
+    if jax.default_backend() != "cpu":
+        return _if_accepted(**_REPRODUCIBLE)
     if "avx2" in cpu_flags and "avx512f" not in cpu_flags:
         # This leaves convolutions to Eigen, which is faster at them than YNNPACK on such a CPU.
         for_ynnpack = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
@@ -49,14 +55,14 @@ def options_for_loop() -> dict[str, Any] | None:
 
     Its kernels run one after another. XLA would otherwise hand some to another thread, which costs more than they do.
     """
+    if jax.default_backend() != "cpu":
+        return _if_accepted(**_REPRODUCIBLE).get("compiler_options")
     return (_if_accepted(**_FOR_LEARNING, **_IN_SEQUENCE) or _if_accepted(**_FOR_LEARNING)).get("compiler_options")
 
 
 @functools.cache
 def _if_accepted(**options: str | int) -> dict[str, Any]:
-    """Options of the CPU's compiler as keywords of `jax.jit`, or none if this JAX refuses one. XLA_FLAGS overrules."""
-    if jax.default_backend() != "cpu":
-        return {}
+    """Options of the compiler as keywords of `jax.jit`, or none if this JAX refuses one. XLA_FLAGS overrules."""
     left_open = {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
     keywords: dict[str, Any] = {"compiler_options": left_open}
     try:
@@ -82,7 +88,7 @@ def compiled_for_few_calls(function: Callable[..., Result], *example: Nest) -> C
     """
     if is_jit_off() or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(example)):
         return function
-    return jax.jit(function).lower(*example).compile(_UNOPTIMISED)
+    return jax.jit(function).lower(*example).compile(_UNOPTIMISED | _REPRODUCIBLE)
 
 
 def call_once(function: Callable[..., Result], *arguments: Nest) -> Result:

@@ -30,7 +30,9 @@ def stopper(name: str, num_envs: int = 1) -> Any:
     return EvalCallback(make_environment(name), on_best, None, EVALUATION_EPISODES, EVALUATION_PERIOD // num_envs)
 
 
-def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int, solve: bool) -> dict[str, Any]:
+def stable_baselines(
+    library: str, agent: str, work: dict[str, Any], seed: int, solve: bool, callback: Any = None
+) -> dict[str, Any]:
     """Stable-Baselines3 and SBX share an interface."""
     from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -55,13 +57,13 @@ def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int, 
         policy = "CnnPolicy"
         del options["policy_kwargs"]
     training = make_environment(work["environment"])
-    callback = stopper(work["environment"]) if solve else None
+    callback = stopper(work["environment"]) if solve else callback
     started = time.monotonic()
     model = (module.SAC if agent == "sac" else module.DQN)(policy, training, seed=seed, **options)
     model.learn(work["steps"], callback)
     seconds = time.monotonic() - started
     score = None
-    if callback:
+    if solve:
         score = float(callback.best_mean_reward)
     elif episodes := work.get("evaluation_episodes", EVALUATION_EPISODES):
         score = float(evaluate_policy(model, make_environment(work["environment"]), episodes)[0])
@@ -75,7 +77,7 @@ def stable_baselines(library: str, agent: str, work: dict[str, Any], seed: int, 
     }
 
 
-def proximal(library: str, work: dict[str, Any], seed: int) -> dict[str, Any]:
+def proximal(library: str, work: dict[str, Any], seed: int, callback: Any = None) -> dict[str, Any]:
     """The PPO of Stable-Baselines3 or of SBX."""
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
@@ -95,7 +97,7 @@ def proximal(library: str, work: dict[str, Any], seed: int) -> dict[str, Any]:
         policy_kwargs={"net_arch": work["hidden_sizes"]},
         seed=seed,
     )
-    model.learn(work["steps"])
+    model.learn(work["steps"], callback)
     seconds = time.monotonic() - started
     return {
         "version": metadata.version({"sb3": "stable-baselines3", "sbx": "sbx-rl"}[library]),

@@ -91,7 +91,7 @@ class Policy:
     @functools.cached_property
     def compiled_priorities(self) -> Callable[[Nest, Nest], jax.Array] | None:
         """`priorities` compiled, or None for a policy that computes none."""
-        return jax.jit(self.priorities) if self.priorities else None
+        return jax.jit(self.priorities, **options_for_acting()) if self.priorities else None
 
 
 def restarted(policy: Policy, state: Nest, inputs: PolicyInput, first: jax.Array) -> tuple[Nest, PolicyInput]:

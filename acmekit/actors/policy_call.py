@@ -93,7 +93,9 @@ class PolicyCall:
         if params is not self._given_params:
             self._given_params = self._params = params
             if self._device:
-                self._params = jax.device_put(params, self._device)
+                # From a GPU, `device_put` alone would wait for each array before it asks for the next.
+                fetched = jax.device_get(params) if self._device.platform == "cpu" else params
+                self._params = jax.device_put(fetched, self._device)
             elif not all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(params)):
                 self._params = copied_to_device(params)
         return self._params

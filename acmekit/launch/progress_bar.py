@@ -183,7 +183,8 @@ class _Lines:
         position, unit = self._position(progress), "updates" if self._is_offline else "steps"
         steps = position - self._position(self._first)
         seconds = progress.train_seconds - self._first.train_seconds
-        speed = steps / seconds if steps > 0 and seconds > 0 else position / max(progress.train_seconds, 1e-3)
+        is_timed = steps > 0 and seconds > 0  # The time before the first report is mostly compiling.
+        speed = steps / seconds if is_timed else position / max(progress.train_seconds, 1e-3)
         parts = [f"{position:,}/{self._total_steps:,} {unit}", f"{speed:,.0f} {unit}/s"]
         if progress.episode_return is not None:
             parts.append(f"return {progress.episode_return:,.2f}")
@@ -191,7 +192,7 @@ class _Lines:
             parts.append(f"eval {progress.eval_return:,.2f}")
         if "better_half_action_error" in progress.eval_metrics:
             parts.append(f"held-out error {progress.eval_metrics['action_error']:.2%}")
-        if speed and position < self._total_steps:
+        if is_timed and position < self._total_steps:
             left = min((self._total_steps - position) / speed, _LONGEST_ESTIMATE_SECONDS)
             parts.append(f"{datetime.timedelta(seconds=round(left))} left")
         return "  ".join(parts)

@@ -23,7 +23,6 @@ _SILENCE_SECONDS = 30.0
 _WAITING_SHARE = 0.25
 # A worker's round trip costs about a tenth of a millisecond, so a faster step gains nothing from one.
 _SLOW_STEP_MS = 0.5
-_LIGHTER_LEARNER = "Lower --samples-per-insert or --hidden-sizes, or give it a GPU."
 
 
 class NodeView(TypedDict, total=False):
@@ -217,29 +216,34 @@ def _verdict(state: str, progress: Progress, options: RunOptions, has_checkpoint
         return _Verdict(None, f"{finding} For more steps a second, raise --num-envs, or sweep several --seeds at once.")
     quicker_acting = _quicker_acting(_acting(progress), options)
     if progress.on_policy or (progress.learner_steps and not progress.actor_steps):
-        return _verdict_without_a_ratio(shares, bool(progress.on_policy), quicker_acting)
+        return _verdict_without_a_ratio(shares, progress, quicker_acting)
     if options.launcher == "single":
-        return _verdict_on_one_process(shares, options, quicker_acting)
+        return _verdict_on_one_process(shares, progress, options, quicker_acting)
     return _verdict_on_several_processes(shares, progress, options, quicker_acting)
 
 
-def _verdict_without_a_ratio(shares: dict[str, float], is_on_policy: bool, quicker_acting: str) -> _Verdict:
+def _verdict_without_a_ratio(shares: dict[str, float], progress: Progress, quicker_acting: str) -> _Verdict:
     """For an on-policy or an offline run, in which nothing overlaps with learning."""
     learning = shares.get(LEARNING, 0.0)
     if learning > 0.5:
-        return _Verdict("learner", f"Learning takes {learning:.0%} of the time. Lower --hidden-sizes, or use a GPU.")
-    if is_on_policy:
+        advice = "Lower --hidden-sizes, or use a GPU."
+        if progress.accelerator:
+            advice = "A GPU is quicker with fewer, larger updates, so raise --batch-size."
+        return _Verdict("learner", f"Learning takes {learning:.0%} of the time. {advice}")
+    if progress.on_policy:
         return _Verdict("actors", f"Rollouts take {1 - learning:.0%} of the time. {quicker_acting}")
     return _Verdict("replay", f"Samples take {1 - learning:.0%} of the time. Raise --num-sgd-steps-per-step.")
 
 
-def _verdict_on_one_process(shares: dict[str, float], options: RunOptions, quicker_acting: str) -> _Verdict:
+def _verdict_on_one_process(
+    shares: dict[str, float], progress: Progress, options: RunOptions, quicker_acting: str
+) -> _Verdict:
     acting, learning, waiting = (shares.get(phase, 0.0) for phase in (ACTING, LEARNING, WAITING))
     if waiting > max(acting, learning):
         return _Verdict("replay", f"It waits for samples {waiting:.0%} of the time. {_quicker_replay(options)}")
     if acting > learning:
         return _Verdict("actors", f"Acting takes {acting:.0%} of the time. {quicker_acting}")
-    return _Verdict("learner", f"Learning takes {learning:.0%} of the time. {_LIGHTER_LEARNER}")
+    return _Verdict("learner", f"Learning takes {learning:.0%} of the time. {_lighter_learner(progress)}")
 
 
 def _verdict_on_several_processes(
@@ -257,8 +261,15 @@ def _verdict_on_several_processes(
         return _Verdict("actors", f"{finding} {quicker_acting}")
     if actors_wait > _WAITING_SHARE:
         finding = f"The actors wait {actors_wait:.0%} of the time, so more would not help."
-        return _Verdict("learner", f"{finding} {_LIGHTER_LEARNER}")
+        return _Verdict("learner", f"{finding} {_lighter_learner(progress)}")
     return _Verdict(None, "Neither side waits much for the other.")
+
+
+def _lighter_learner(progress: Progress) -> str:
+    """On a GPU a call and an update each have a fixed cost, which outweighs a small network's arithmetic."""
+    if progress.accelerator:
+        return "Lower --samples-per-insert, or raise --batch-size or --num-sgd-steps-per-step."
+    return "Lower --samples-per-insert or --hidden-sizes, or give it a GPU."
 
 
 def _quicker_acting(acting: Acting | None, options: RunOptions) -> str:

@@ -59,6 +59,8 @@ class Progress:
     finished: bool = False
     stopped_early: bool = False
     """Whether an evaluation or a callback has ended training before its last step."""
+    accelerator: str | None = None
+    """The kind of device on which the learner computes, unless that is the CPU."""
     doing: str = STARTING
     seconds_spent: dict[str, float] = dataclasses.field(default_factory=dict)
     """The time in each phase, since this launch began."""

@@ -21,6 +21,7 @@ from acmekit.replay import TableInfo
 from acmekit.runs import status
 from acmekit.runs.status import Progress
 from acmekit.settings import spelled
+from acmekit.system.devices import default_device, has_accelerator
 from acmekit.system.stopping import Stop
 from acmekit.system.timers import Interval, StepInterval
 from acmekit.training import seeds
@@ -83,6 +84,9 @@ class Run:
         self.budget = context.experiment.budget
         self.checkpointer = Checkpointer(context.directory, options)
         self.progress = Progress.at(self.checkpointer.resumed_from)
+        if has_accelerator():
+            self.progress.accelerator = default_device().device_kind
+            _log.info(f"the learner computes on {self.progress.accelerator}")
         self.opponent_pool = OpponentPool(context, self.checkpointer.resumed_from)
         self.clock = Clock(started - self.progress.train_seconds)
         self.metrics = MetricsLogger(context, self.progress, self.clock)
