@@ -43,7 +43,8 @@ class _Result:
     metric_names: tuple[str, ...]
     metrics: jax.Array
     """`[update, metric]`"""
-    is_measured: dict[str, jax.Array]
+    is_measured: jax.Array | None
+    """`[update, metric]`, or None if every update measures all."""
     priorities: jax.Array | None
     has_priorities: jax.Array | None
 
@@ -155,7 +156,11 @@ class Learner(acme.Learner):
         policy = jax.tree.map(jnp.copy, self.core.policy(state))  # The copy outlives the donation of the state.
         names = tuple(sorted(output.metrics))
         metrics = jnp.stack([output.metrics[name] for name in names], axis=1)
-        return state, _Result(policy, names, metrics, output.is_measured, output.priorities, output.has_priorities)
+        is_measured = None
+        if output.is_measured:
+            always = np.ones(len(metrics), bool)
+            is_measured = jnp.stack([output.is_measured.get(name, always) for name in names], axis=1)
+        return state, _Result(policy, names, metrics, is_measured, output.priorities, output.has_priorities)
 
     def _set_state(self, state: LearnerState) -> None:
         if not state.parameters.updates:  # Its weights may have come from a run with other rewards.
@@ -327,14 +332,11 @@ class Learner(acme.Learner):
 def _means(result: _Result) -> dict[str, float]:
     """Each metric's mean over the updates that applied its loss. Where none did, it is left out."""
     names, values = result.metric_names, np.asarray(result.metrics)
-    means = dict(zip(names, values.mean(0).tolist(), strict=True))
-    for name, is_measured in result.is_measured.items():
-        measured = values[np.asarray(is_measured), names.index(name)]
-        if len(measured):
-            means[name] = float(measured.mean())
-        else:
-            del means[name]
-    return means
+    if result.is_measured is None:
+        return dict(zip(names, values.mean(0).tolist(), strict=True))
+    is_measured = np.asarray(result.is_measured)
+    sums, counts = values.sum(0, where=is_measured).tolist(), is_measured.sum(0).tolist()
+    return {name: total / count for name, total, count in zip(names, sums, counts, strict=True) if count}
 
 
 def _warn_if_mixed_precision_is_slower() -> None:

@@ -265,11 +265,11 @@ class Program:
         return jax.lax.fori_loop(0, super_batches, learn, (learner, table, self._nothing_learned()))
 
     def _totals(self, output: StepOutput) -> Learned:
-        """The totals of one super-batch. A loss that is skipped reports zeros, which leave its sums as they are."""
+        """The totals of one super-batch, each over the updates that applied its loss."""
         always = np.ones(self.schedule.updates, bool)
         values = jnp.stack([output.metrics[name] for name in self.metric_names])
         is_measured = jnp.stack([output.is_measured.get(name, always) for name in self.metric_names])
-        return Learned(jnp.int32(1), values.sum(1), is_measured.sum(1, dtype=jnp.int32))
+        return Learned(jnp.int32(1), values.sum(1, where=is_measured), is_measured.sum(1, dtype=jnp.int32))
 
     def _nothing_learned(self) -> Learned:
         metrics = len(self.metric_names)
