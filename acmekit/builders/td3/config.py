@@ -10,6 +10,7 @@ from acmekit.settings import setting
 class TD3Config(ActorCriticConfig):
     """TD3's settings. Each noise is measured on actions whose bounds are ±1."""
 
+    n_step: int = 3
     policy_update_period: int = 2
     tau: float = setting(0.005, "The online weights' share in each target update.", above=0, maximum=1)
     exploration_noise: float = setting(0.1, "The deviation of the noise on actions in training.", minimum=0)

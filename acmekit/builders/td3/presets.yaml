@@ -3,10 +3,9 @@ Pendulum-v1: &pendulum
   steps: 15_000
   eval_every: 1_500
   eval_episodes: 5
-  normalise_observations: false  # With it, the policy swings between good and poor on some seeds.
 gymnax/Pendulum-v1: *pendulum
 
-# Gymnasium's MuJoCo tasks, with the networks and the batch of SAC's preset, and as many steps.
+# Gymnasium's MuJoCo tasks, with the authors' returns and raw observations, and the sizes and steps of SAC's preset.
 HalfCheetah-v*: &mujoco
   steps: 100_000
   num_envs: 4
@@ -15,6 +14,8 @@ HalfCheetah-v*: &mujoco
   batch_size: 256
   samples_per_insert: 256
   min_replay_size: 10_000
+  n_step: 1
+  normalise_observations: false
 Hopper-v*: *mujoco
 Walker2d-v*: *mujoco
 Ant-v*: *mujoco
