@@ -7,6 +7,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from acmekit.envs.suites import import_optional, package_that_builds
+from acmekit.envs.time_limits import check_time_limit
 from acmekit.errors import UsageError
 
 _FRAME_SKIP = 4
@@ -93,9 +94,8 @@ class ZeroDiscountOnLifeLoss(gymnasium.Wrapper):
 
 def _check_ranges(arguments: dict[str, Any]) -> None:
     """Refuses values that ALE would take in silence."""
-    limit = arguments.get("max_episode_steps")
-    if limit not in (None, -1) and (type(limit) is not int or limit < 1):
-        raise UsageError(f"max_episode_steps is {limit!r:.80}.\nGive a whole number from 1 up.")
+    if (limit := arguments.get("max_episode_steps")) != -1:  # Gymnasium's way to say that there is none.
+        check_time_limit(limit)
     stickiness = arguments.get("repeat_action_probability", 0)
     if not isinstance(stickiness, int | float) or not 0 <= stickiness <= 1:
         raise UsageError(f"repeat_action_probability is {stickiness!r:.80}.\nGive a number from 0 to 1.")

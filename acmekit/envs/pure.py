@@ -14,6 +14,7 @@ import numpy as np
 from acmekit import specs
 from acmekit.envs.jax_values import AgentValues, TeamValues
 from acmekit.envs.spaces import AgentId
+from acmekit.envs.time_limits import check_time_limit
 from acmekit.errors import UsageError, user_place
 from acmekit.types import BatchStep, Nest, where_rows
 
@@ -101,11 +102,7 @@ class PureBatch:
         for name in ("observation_space", "action_space"):
             if not hasattr(environment, name):
                 raise UsageError(f"{type(environment).__name__} has no {name}.\nSet it to a Gymnasium space.")
-        limit = environment.max_episode_steps
-        if limit is not None and (type(limit) is not int or not 1 <= limit < 2**31):
-            raise UsageError(
-                f"max_episode_steps is {limit!r:.80}.\nSet it to a whole number from 1 to 2**31 - 1, or to None."
-            )
+        check_time_limit(environment.max_episode_steps)
         self.environment = environment
         is_team = isinstance(environment, JaxTeamEnvironment)
         self._values = TeamValues(environment, with_state) if is_team else AgentValues(environment)

@@ -78,7 +78,7 @@ def test_an_argument_reaches_a_gymnax_constructor_and_frames_are_drawn():
         ("craftax/x", {}, "There are craftax/Craftax-Classic-Pixels-v1, "),
         ("gymnax/CartPole-v1", {"gravty": 1}, "Did you mean gravity"),
         ("gymnax/CartPole-v1", {"gravity": "low"}, "like its default, 9.8"),
-        ("gymnax/CartPole-v1", {"max_episode_steps": 0}, "from 1 up"),
+        ("gymnax/CartPole-v1", {"max_episode_steps": 0}, "whole number from 1"),
         ("jaxmarl/MPE_simple_v3", {"dampng": 1}, "Did you mean damping"),
     ],
 )

@@ -13,6 +13,7 @@ from importlib import metadata
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
+from acmekit.envs.time_limits import check_time_limit
 from acmekit.errors import UsageError, suggest
 
 if TYPE_CHECKING:  # Environment workers import this module, and do without JAX.
@@ -47,8 +48,7 @@ def make(name: str, seed: int | None, arguments: Mapping[str, object]) -> "JaxEn
     own_arguments = dict(arguments)
     own_arguments.pop("render_mode", None)  # Frames are drawn only when they are asked for.
     limit = own_arguments.pop("max_episode_steps", None)
-    if limit is not None and (type(limit) is not int or limit < 1):
-        raise UsageError(f"max_episode_steps must be a whole number from 1 up, but it is {limit!r:.80}.")
+    check_time_limit(limit)
     with contextlib.redirect_stdout(sys.stderr):  # A download reports its progress, and `--json` needs stdout.
         return adapter.make(task, own_arguments, limit)
 
