@@ -27,10 +27,14 @@ class Deserialised(NamedTuple):
     note: Any
 
 
+def named_arrays(pytree: Nest) -> dict[str, np.ndarray]:
+    """The leaves of a pytree by their paths, as they are stored. One that cannot be stored is refused."""
+    return {name: as_array(name, leaf) for name, leaf in trees.named_leaves(pytree).items()}
+
+
 def serialise(pytree: Nest) -> bytes:
     """The leaves of a pytree, named by their paths, as safetensors bytes that `deserialise_into` reads."""
-    arrays = {name: as_array(name, leaf) for name, leaf in trees.named_leaves(pytree).items()}
-    return safetensors.numpy.save(arrays)
+    return safetensors.numpy.save(named_arrays(pytree))
 
 
 def deserialise_into(template: Nest, content: bytes) -> Nest:

@@ -51,7 +51,7 @@ class Checkpointer:
         fresh_state = acme_compat.saved_state(learner)
         if fresh_state is None:
             _log.warning(f"{type(learner).__name__} has no save(), so this run can be evaluated but not resumed")
-        serialisation.serialise(fresh_state)  # State that cannot be saved is refused now, not at the first checkpoint.
+        serialisation.named_arrays(fresh_state)  # What cannot be saved is refused now, not at the first checkpoint.
 
         checkpoint, self.resumed_from = self.resumed_from, None
         if checkpoint:
