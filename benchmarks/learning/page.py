@@ -27,8 +27,8 @@ this page. Without `--only` it does every row; repeat it to resume. Some rows ne
 These runs used {stacks}, two at a time on two cores. The `gymnax/`, `jaxmarl/` and `playground/` rows
 ran [compiled](compiled.md), and the others on the memory engine. Seconds are the median run's, with compilation and
 periodic evaluation, and are left out where other work shared the machine (`--busy`). The seeds shown took no part in
-choosing the presets, except in these rows that are not compiled: Pendulum, InvertedPendulum, MountainCar, MuJoCo,
-Breakout and PPO. They also helped to choose the number of steps for MAPPO and for tic-tac-toe.
+choosing the presets, except in these rows that are not compiled: Pendulum, InvertedPendulum, MountainCar, Breakout,
+PPO, and MuJoCo with SAC or CrossQ. They also helped to choose the number of steps for MAPPO and for tic-tac-toe.
 
 ![Evaluation return against environment steps, for each seed of each row of the table](results.png)
 
@@ -41,6 +41,8 @@ it is also their mean, unless the last column names another figure.
 {rows}
 
 - [CrossQ](agents/sac.md#variants) has critics 256 wide here, where its paper's are 2,048.
+- FlashSAC's rows for MuJoCo and DM Control were trained on one H100, with the authors' settings and no tuning. They
+  have only one or two seeds so far, and published seeds differ by about 2,400 on Humanoid.
 - On Hopper, seed 2 stays at a low score. Two further seeds, 3 and 4, score 3,144 and 3,065.
 - In CrossQ's rows a step of DM Control repeats its action twice, so 50,000 of them are the 100,000 that papers count.
 - On `MinAtar/` tasks, the published returns include ε = 0.1, and so do ours. They are read from a plot.

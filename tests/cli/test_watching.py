@@ -66,6 +66,12 @@ def test_in_one_process_the_longest_phase_is_the_bottleneck(phase, bottleneck, t
     assert bottleneck_of("single", {"seconds_spent": spent}, tmp_path, capsys) == bottleneck
 
 
+@pytest.mark.parametrize("accelerator", [None, "NVIDIA H100"])
+def test_only_a_learner_without_a_gpu_is_advised_to_get_one(accelerator, tmp_path, capsys):
+    bottleneck_of("single", {"seconds_spent": {LEARNING: 1}, "accelerator": accelerator}, tmp_path, capsys)
+    assert ("give it a GPU" in status(tmp_path, capsys)["verdict"]) == (accelerator is None)
+
+
 @pytest.mark.parametrize(
     ("learner_waits", "actors_wait", "bottleneck"),
     [(8, 0.1, "actors"), (1, 0.9, "learner"), (6, 0.6, "replay"), (1, 0.1, None)],

@@ -9,11 +9,11 @@ import jax_tasks
 import numpy as np
 import pytest
 from helpers import TINY, TINY_FLAGS, read, rows, started, tiny, train, wait_until
-from jax_tasks import Cue
+from jax_tasks import ContinuousCue, Cue
 
 import acmekit
 from acmekit import UsageError
-from acmekit.builders import DQNBuilder, DQNConfig
+from acmekit.builders import DQNBuilder, DQNConfig, SACBuilder, SACConfig
 from acmekit.cli import main
 from acmekit.runs import RunDirectory
 
@@ -79,6 +79,15 @@ def test_what_needs_the_host_is_refused_if_compiled_was_asked_for(experiment, op
     with pytest.raises(UsageError, match=f"{cause}.*\nLeave"):
         train(experiment, tmp_path / "run", launcher="compiled", **options)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_delayed_loss_leaves_the_mean_of_a_metric_as_it_is(tmp_path):
+    units = []
+    for period in (1, 4):
+        config = SACConfig(**TINY | {"num_sgd_steps_per_step": 4}, policy_update_period=period, random_steps=400)
+        train(tiny(ContinuousCue, 400, builder=SACBuilder(config)), tmp_path / str(period), eval_episodes=0)
+        units.append(float(rows(tmp_path / str(period), "learner")[-1]["reward_unit"]))
+    assert units[1] == pytest.approx(units[0], rel=0.2)
 
 
 def test_tables_names_the_engine_that_would_run(capsys):

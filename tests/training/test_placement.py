@@ -19,6 +19,7 @@ from acmekit.actors import Actor, Policy, PolicyOutput
 from acmekit.actors.policy_call import PolicyCall
 from acmekit.builders import BCBuilder, BCConfig, DQNBuilder, DQNConfig
 from acmekit.runs import RunDirectory
+from acmekit.runs.status import Progress
 from acmekit.testing import Match
 from acmekit.types import Counts
 
@@ -81,6 +82,7 @@ def check_a_small_policy_acts_on_the_cpu_unless_told_otherwise(out, cpu, acceler
         builder = Noting()
         train(tiny(builder=builder), out / act_on, act_on=act_on, eval_episodes=0)
         assert (builder.acting, builder.learning) == ({device}, {accelerator})
+        assert Progress.read(RunDirectory(out / act_on)).accelerator == accelerator.device_kind
     assert weights_of(out / "auto") == weights_of(out / "accelerator")
 
 
