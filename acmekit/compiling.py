@@ -28,6 +28,11 @@ def is_jit_off() -> bool:
     return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
 
 
+def options_for_gpu() -> dict[str, Any]:
+    """The keywords of `jax.jit` that make a program reproducible on a GPU. Without one, or in JAX 0.4, none."""
+    return {} if jax.default_backend() == "cpu" else _if_accepted(**_REPRODUCIBLE)
+
+
 def options_for_acting() -> dict[str, Any]:
     """The keywords of `jax.jit` for a policy's step.
 
@@ -35,14 +40,14 @@ def options_for_acting() -> dict[str, Any]:
     it beyond level 1 nearly doubles the time to compile, and makes it no faster.
     """
     if jax.default_backend() != "cpu":  # The step may still run on the CPU.
-        return _if_accepted(**_REPRODUCIBLE, **_IN_SEQUENCE) or _if_accepted(**_REPRODUCIBLE)
+        return _if_accepted(**_REPRODUCIBLE, **_IN_SEQUENCE) or options_for_gpu()
     return _if_accepted(xla_backend_optimization_level=1, **_IN_SEQUENCE)
 
 
 def options_for_learning(cpu_flags: Collection[str]) -> dict[str, Any]:
     """The keywords of `jax.jit` for a learner's step."""
     if jax.default_backend() != "cpu":
-        return _if_accepted(**_REPRODUCIBLE)
+        return options_for_gpu()
     if "avx2" in cpu_flags and "avx512f" not in cpu_flags:
         # This leaves convolutions to Eigen, which is faster at them than YNNPACK on such a CPU.
         for_ynnpack = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
@@ -56,15 +61,19 @@ def options_for_loop() -> dict[str, Any] | None:
     Its kernels run one after another. XLA would otherwise hand some to another thread, which costs more than they do.
     """
     if jax.default_backend() != "cpu":
-        return _if_accepted(**_REPRODUCIBLE).get("compiler_options")
+        return _left_open(_REPRODUCIBLE)
     return (_if_accepted(**_FOR_LEARNING, **_IN_SEQUENCE) or _if_accepted(**_FOR_LEARNING)).get("compiler_options")
+
+
+def _left_open(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that XLA_FLAGS does not overrule."""
+    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
 @functools.cache
 def _if_accepted(**options: str | int) -> dict[str, Any]:
-    """Options of the compiler as keywords of `jax.jit`, or none if this JAX refuses one. XLA_FLAGS overrules."""
-    left_open = {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
-    keywords: dict[str, Any] = {"compiler_options": left_open}
+    """Options of the compiler as keywords of `jax.jit`, or none if this JAX refuses one."""
+    keywords: dict[str, Any] = {"compiler_options": _left_open(options)}
     try:
         jax.jit(lambda: None, **keywords).lower().compile()
     except (TypeError, jax.errors.JaxRuntimeError):
@@ -88,7 +97,7 @@ def compiled_for_few_calls(function: Callable[..., Result], *example: Nest) -> C
     """
     if is_jit_off() or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(example)):
         return function
-    return jax.jit(function).lower(*example).compile(_UNOPTIMISED | _REPRODUCIBLE)
+    return jax.jit(function).lower(*example).compile(_UNOPTIMISED | _left_open(_REPRODUCIBLE))
 
 
 def call_once(function: Callable[..., Result], *arguments: Nest) -> Result:

@@ -1,6 +1,6 @@
 """Steady steps per second of each kind of agent on a GPU, beside the same run on the CPU and the peers on that GPU.
 
-All contestants start and compile at once, which takes about 1.5 GB of memory for each. They then train in short turns,
+All contestants start and compile at once, which takes about 1 GB of memory for each. They then train in short turns,
 one at a time, while the others wait. The Pythons need the CUDA builds of JAX and PyTorch.
 """
 
@@ -64,13 +64,13 @@ def print_results(row: str, contestants: dict[str, Contestant]) -> None:
     if ours := speeds.pop("gpu", None):
         over_cpu = ratio(ours, speeds.pop("cpu")) if "cpu" in speeds else ""
         over_peers = ", ".join(f"{ratio(ours, theirs)} {LABELS[peer]}" for peer, theirs in speeds.items())
-        print_row(f"`{row}`", ROWS[row].environment, spread(ours), over_cpu, over_peers)
+        print_row(f"`{row}`", ROWS[row].task, spread(ours), over_cpu, over_peers)
 
 
 def main() -> None:
     parser = make_parser(__doc__, ROWS)
     parser.add_argument("--rejax-python", required=True, help="a Python that has what rejax.txt lists")
-    parser.add_argument("--seconds", type=float, default=1.0, help="the least length of a turn")
+    parser.add_argument("--seconds", type=float, default=0.7, help="the least length of a turn")
     parser.add_argument("--limit", type=float, default=600.0, help="the seconds within which all must have compiled")
     arguments = parser.parse_args()
 

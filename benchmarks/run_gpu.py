@@ -14,10 +14,21 @@ ENDLESS = 10**8
 _WARM_UP_PERIODS = 2
 
 
+def has_gpu(library: str) -> bool:
+    if library == "sb3":
+        import torch
+
+        return torch.cuda.is_available()
+    from jax import default_backend
+
+    return default_backend() == "gpu"
+
+
 class Turns:
     """Holds the training still, except for a turn of as many seconds as a line of standard input says."""
 
-    def __init__(self) -> None:
+    def __init__(self, library: str) -> None:
+        self._library = library
         self._answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Libraries print.
         self._periods_to_warm_up = _WARM_UP_PERIODS
@@ -31,6 +42,9 @@ class Turns:
         seconds = time.perf_counter() - self._started
         if not has_learned or self._periods_to_warm_up > 0 or seconds < self._seconds:
             return
+        # Only now, as JAX takes acmekit's settings only until it has opened its devices.
+        if os.environ.get("JAX_PLATFORMS") != "cpu" and not has_gpu(self._library):
+            sys.exit(f"{sys.executable} finds no GPU. Install the CUDA builds of JAX and PyTorch.")
         print(json.dumps((steps - self._first_step) / seconds), file=self._answers, flush=True)
         if not (line := sys.stdin.readline()):
             os._exit(0)
@@ -68,7 +82,7 @@ def train_acmekit(name: str, row: Row, folder: Path, turns: Turns) -> None:
         data = write_data_set(folder / "episodes", 20, EPISODE_STEPS)
         experiment = acmekit.Experiment.from_preset(name, Noise, updates=ENDLESS, dataset=str(data))
     else:
-        experiment = acmekit.Experiment.from_preset(name, row.environment, steps=ENDLESS, **row.settings)
+        experiment = acmekit.Experiment.from_preset(name, row.task, steps=ENDLESS, **row.settings)
 
     def look(state: acmekit.RunState) -> None:
         if state.seed == 0:
@@ -119,8 +133,8 @@ def train_rejax(name: str, row: Row, turns: Turns) -> None:
 if __name__ == "__main__":
     library, name, folder = sys.argv[1:]
     if library == "acmekit":
-        train_acmekit(name, ROWS[name], Path(folder), Turns())
+        train_acmekit(name, ROWS[name], Path(folder), Turns(library))
     elif library == "rejax":
-        train_rejax(name, ROWS[name], Turns())
+        train_rejax(name, ROWS[name], Turns(library))
     else:
-        train_baselines(library, name, ROWS[name], Turns())
+        train_baselines(library, name, ROWS[name], Turns(library))

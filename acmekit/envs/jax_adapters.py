@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from acmekit.compiling import options_for_gpu
 from acmekit.envs.adapters import Environment
 from acmekit.envs.batch import EnvironmentBatch
 from acmekit.envs.pure import EpisodeState, JaxEnvironment, PureBatch
@@ -26,8 +27,8 @@ class JaxBatch(EnvironmentBatch):
         self.size = len(seeds)
         self.originals = [environment]
         self._specs = named_leaves({"observation": self.spaces.environment_spec().observations})
-        self._reset = jax.jit(pure.reset)
-        self._step = jax.jit(pure.step)
+        self._reset = jax.jit(pure.reset, **options_for_gpu())
+        self._step = jax.jit(pure.step, **options_for_gpu())
         self.seed(seeds)
 
     def seed(self, seeds: Sequence[int]) -> None:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmekit import protocols, replay
-from acmekit.compiling import copied_to_device, options_for_learning
+from acmekit.compiling import copied_to_device, options_for_gpu, options_for_learning
 from acmekit.errors import RunError, UsageError
 from acmekit.learners import sharding
 from acmekit.learners.core import LearnerCore
@@ -147,7 +147,7 @@ class Learner(acme.Learner):
             # A state that came back sharded in another way could not be donated, and would compile the step again.
             options = options | {"out_shardings": self._sharding.replicated}
         self._compiled = jax.jit(self._learn, donate_argnums=0, **options)
-        self._compiled_measure = jax.jit(core.measure)
+        self._compiled_measure = jax.jit(core.measure, **options_for_gpu())
         self._set_state(core.init())
 
     def _learn(self, state: LearnerState, batch: Batch, *samples: Nest) -> tuple[LearnerState, _Result]:

@@ -226,9 +226,8 @@ def _verdict_without_a_ratio(shares: dict[str, float], progress: Progress, quick
     """For an on-policy or an offline run, in which nothing overlaps with learning."""
     learning = shares.get(LEARNING, 0.0)
     if learning > 0.5:
-        advice = "Lower --hidden-sizes, or use a GPU."
-        if progress.accelerator:
-            advice = "A GPU is quicker with fewer, larger updates, so raise --batch-size."
+        on_gpu = "Raise --batch-size." if progress.on_policy else "Raise --num-sgd-steps-per-step."
+        advice = on_gpu if progress.accelerator else "Lower --hidden-sizes, or use a GPU."
         return _Verdict("learner", f"Learning takes {learning:.0%} of the time. {advice}")
     if progress.on_policy:
         return _Verdict("actors", f"Rollouts take {1 - learning:.0%} of the time. {quicker_acting}")

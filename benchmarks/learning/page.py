@@ -24,7 +24,8 @@ versions and machines, so expect the spread of the seeds and not their digits.
 this page. Without `--only` it does every row; repeat it to resume. Some rows need the `envs` extra, `minatar`,
 [a JAX suite](jax-environments.md), or Python 3.12 or older.
 
-These runs used {stacks}, two at a time on two cores. The `gymnax/`, `jaxmarl/` and `playground/` rows
+These runs used {stacks}.
+Unless a note says otherwise, they ran two at a time on two cores. The `gymnax/`, `jaxmarl/` and `playground/` rows
 ran [compiled](compiled.md), and the others on the memory engine. Seconds are the median run's, with compilation and
 periodic evaluation, and are left out where other work shared the machine (`--busy`). The seeds shown took no part in
 choosing the presets, except in these rows that are not compiled: Pendulum, InvertedPendulum, MountainCar, Breakout,
@@ -42,7 +43,8 @@ it is also their mean, unless the last column names another figure.
 
 - [CrossQ](agents/sac.md#variants) has critics 256 wide here, where its paper's are 2,048.
 - FlashSAC's rows for MuJoCo and DM Control were trained on one H100, with the authors' settings and no tuning. They
-  have only one or two seeds so far, and published seeds differ by about 2,400 on Humanoid.
+  have only one or two seeds, as the others were stopped for lack of time, and seeds differ widely. On Ant, seed 1 had
+  552 at 60,000 steps, where seed 0 had 2,052.
 - On Hopper, seed 2 stays at a low score. Two further seeds, 3 and 4, score 3,144 and 3,065.
 - In CrossQ's rows a step of DM Control repeats its action twice, so 50,000 of them are the 100,000 that papers count.
 - On `MinAtar/` tasks, the published returns include ε = 0.1, and so do ours. They are read from a plot.
