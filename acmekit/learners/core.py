@@ -38,6 +38,13 @@ class StepOutput(NamedTuple):
     """Whether each update gave priorities, `[update]`, or None if all did."""
 
 
+def stacked_metrics(output: StepOutput, names: Sequence[str]) -> tuple[jax.Array, jax.Array]:
+    """The values of these metrics, and whether each was measured. Both are `[update, metric]`."""
+    values = jnp.stack([output.metrics[name] for name in names], axis=1)
+    always = np.ones(len(values), bool)
+    return values, jnp.stack([output.is_measured.get(name, always) for name in names], axis=1)
+
+
 class LearnerCore:
     """Trains named parts on their losses. `init`, `step` and `policy` are pure, so they work under `jit` and `vmap`.
 

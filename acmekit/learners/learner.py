@@ -16,7 +16,7 @@ from acmekit import protocols, replay
 from acmekit.compiling import copied_to_device, options_for_gpu, options_for_learning
 from acmekit.errors import RunError, UsageError
 from acmekit.learners import sharding
-from acmekit.learners.core import LearnerCore
+from acmekit.learners.core import LearnerCore, stacked_metrics
 from acmekit.learners.parts import Losses, Minibatcher, Part
 from acmekit.learners.update import LearnerState, require_same_leaves
 from acmekit.system.devices import cpu_flags, cpu_lacks_bfloat16
@@ -155,11 +155,8 @@ class Learner(acme.Learner):
         state, output = self.core.step(state, batch, *samples)
         policy = jax.tree.map(jnp.copy, self.core.policy(state))  # The copy outlives the donation of the state.
         names = tuple(sorted(output.metrics))
-        metrics = jnp.stack([output.metrics[name] for name in names], axis=1)
-        is_measured = None
-        if output.is_measured:
-            always = np.ones(len(metrics), bool)
-            is_measured = jnp.stack([output.is_measured.get(name, always) for name in names], axis=1)
+        metrics, measured = stacked_metrics(output, names)
+        is_measured = measured if output.is_measured else None
         return state, _Result(policy, names, metrics, is_measured, output.priorities, output.has_priorities)
 
     def _set_state(self, state: LearnerState) -> None:

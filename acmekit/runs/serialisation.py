@@ -106,8 +106,8 @@ def deserialise_with_structure(content: bytes) -> Deserialised:
 
 def first_leaf_with_nan(pytree: Nest) -> str | None:
     """The path of the first leaf that holds a NaN, or None. An infinity does not count."""
-    for name, leaf in trees.named_leaves(pytree).items():
-        if np.isnan(as_array(name, leaf)).any():
+    for name, array in named_arrays(pytree).items():
+        if np.isnan(array).any():
             return name
     return None
 

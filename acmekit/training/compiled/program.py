@@ -15,7 +15,7 @@ import numpy as np
 from acmekit import specs
 from acmekit.adders.pure import AdderState, cut_into_unrolls, make_pure_adder
 from acmekit.envs.pure import PureBatch
-from acmekit.learners.core import StepOutput
+from acmekit.learners.core import StepOutput, stacked_metrics
 from acmekit.learners.update import LearnerState
 from acmekit.replay import device
 from acmekit.replay.spec import TableInfo, signatures
@@ -266,10 +266,8 @@ class Program:
 
     def _totals(self, output: StepOutput) -> Learned:
         """The totals of one super-batch, each over the updates that applied its loss."""
-        always = np.ones(self.schedule.updates, bool)
-        values = jnp.stack([output.metrics[name] for name in self.metric_names])
-        is_measured = jnp.stack([output.is_measured.get(name, always) for name in self.metric_names])
-        return Learned(jnp.int32(1), values.sum(1, where=is_measured), is_measured.sum(1, dtype=jnp.int32))
+        values, is_measured = stacked_metrics(output, self.metric_names)
+        return Learned(jnp.int32(1), values.sum(0, where=is_measured), is_measured.sum(0, dtype=jnp.int32))
 
     def _nothing_learned(self) -> Learned:
         metrics = len(self.metric_names)
