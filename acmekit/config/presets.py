@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from acmekit import acme_compat, settings
-from acmekit.builders import LearnerConfig, registry, stacks
+from acmekit.builders import LearnerConfig, ReplayConfig, registry, stacks
 from acmekit.builders.stacks import WrapperClass
 from acmekit.config import files
 from acmekit.config.layers import DEFAULT_STEPS, DEFAULT_UPDATES, Layer, parse_layer
@@ -19,10 +19,15 @@ from acmekit.runs.record import RunRecord
 
 
 class RunLength(NamedTuple):
-    """A run's environment steps, and the gradient updates that it makes for each."""
+    """A run's environment steps, the gradient updates that it makes for each, and the steps that only fill replay."""
 
     steps: int
     updates_per_step: float
+    warm_up_steps: int = 0
+
+    @property
+    def updates(self) -> float:
+        return (self.steps - self.warm_up_steps) * self.updates_per_step
 
 
 class Preset(NamedTuple):
@@ -83,15 +88,20 @@ def inherited_preset(builder_class: type, owner: type, pattern: str) -> Preset:
 
 def with_run_shares(preset: Preset, agent_wrappers: Sequence[WrapperClass]) -> Preset:
     """The preset, with the schedules that these wrappers declare as shares of the run."""
+    schedules = wrapper_schedules(agent_wrappers, preset.length)
+    layer = preset.settings | Layer(agent=schedules)
+    return preset._replace(settings=layer, schedules={**preset.schedules, **schedules})
+
+
+def wrapper_schedules(agent_wrappers: Sequence[WrapperClass], length: RunLength) -> dict[str, int]:
+    """The wrappers' `run_shares` of a run's steps, or of the updates that it makes."""
     schedules = {}
     for wrapper in agent_wrappers:
         fields = stacks.own_fields(wrapper)
         for name, share in wrapper.run_shares.items():
-            is_in_updates = fields[name].metadata.get("schedule") == "updates"
-            length = preset.length.steps * (preset.length.updates_per_step if is_in_updates else 1)
-            schedules[name] = max(1, round(share * length))
-    layer = preset.settings | Layer(agent=schedules)
-    return preset._replace(settings=layer, schedules={**preset.schedules, **schedules})
+            whole = length.updates if fields[name].metadata.get("schedule") == "updates" else length.steps
+            schedules[name] = min(max(1, round(share * whole)), settings.LARGEST_INTEGER)
+    return schedules
 
 
 def preset_of_run(builder_class: type, run: RunRecord, agent_wrappers: Sequence[WrapperClass] = ()) -> Preset:
@@ -151,7 +161,9 @@ def run_length(builder_class: type, values: Layer) -> RunLength:
     defaults = {name: field.default for name, field in registry.config_fields(builder_class).items()}
     for name, value in {**defaults, **values.agent}.items():
         object.__setattr__(config, name, value)
-    return RunLength(steps, config.updates_per_step(values.options.get("num_envs") or traits.default_num_envs))
+    num_envs = values.options.get("num_envs") or traits.default_num_envs
+    warm_up_steps = config.min_replay_size * config.steps_per_item() if isinstance(config, ReplayConfig) else 0
+    return RunLength(steps, config.updates_per_step(num_envs), warm_up_steps)
 
 
 def rescaled_schedules(
@@ -170,8 +182,11 @@ def rescaled_schedules(
         updates_factor = (done + (new.steps - done) * new.updates_per_step / old.updates_per_step) / old.steps
 
     fields = registry.config_fields(builder_class, agent_wrappers)
+    mean_rate = old.updates_per_step * updates_factor / steps_factor
+    declared = wrapper_schedules(agent_wrappers, new._replace(updates_per_step=mean_rate)) if new != old else {}
     rescaled = {}
     for name, length in preset.schedules.items():
         factor = updates_factor if fields[name].metadata.get("schedule") == "updates" else steps_factor
-        rescaled[name] = length if factor == 1 else min(max(1, round(length * factor)), settings.LARGEST_INTEGER)
+        scaled = length if factor == 1 else min(max(1, round(length * factor)), settings.LARGEST_INTEGER)
+        rescaled[name] = declared.get(name, scaled)
     return rescaled

@@ -180,11 +180,19 @@ def test_wrappers_come_from_flags_or_a_file_with_their_settings_and_the_agents_p
     resets, rnd = experiment.builder, experiment.builder.builder
     assert (type(resets), rnd.wrapper_config.rnd_weight, registry.label(resets)) == (ResetsBuilder, 3, "DQN+RND+Resets")
     assert rnd.builder.config == Experiment.from_preset("dqn", "CartPole-v1", batch_size=32).builder.config
-    assert (resets.wrapper_config.reset_period, resets.wrapper_config.reset_until) == (10_000, 25_000)
+    assert (resets.wrapper_config.reset_period, resets.wrapper_config.reset_until) == (9_800, 24_500)
 
     replaced = Experiment.from_preset("dqn", "CartPole-v1", config=tmp_path / "run.yaml", with_=RNDBuilder)
     assert registry.label(replaced.builder) == "DQN+RND"
     assert type(Experiment.from_preset("dqn", "CartPole-v1", with_="none").builder) is DQNBuilder
+
+
+@pytest.mark.parametrize("steps, warm_up", [(20_000, 10_000), (20_000, 15_000), (300_000, 295_000)])
+def test_resets_follow_the_updates_that_come_after_replay_has_filled(steps, warm_up):
+    experiment = Experiment.from_preset("sac", "Pendulum-v1", with_="resets", steps=steps, min_replay_size=warm_up)
+    updates = (steps - warm_up) * experiment.builder.config.updates_per_step(1)
+    config = experiment.builder.wrapper_config
+    assert (config.reset_period, config.reset_until) == (updates / 5, updates / 2)
 
 
 def test_help_and_tables_show_what_wrappers_add_and_gail_takes_the_data_set(contrarian, capsys):
