@@ -1,8 +1,9 @@
 """Generative adversarial imitation learning, around any agent that acts."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
+import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,8 +31,11 @@ class GAILConfig(Settings):
     """GAIL's settings."""
 
     dataset: str | None = setting(None, "The expert's episodes in Minari's format: a directory, or a downloaded id.")
-    gail_learning_rate: float = setting(3e-4, "The discriminator's learning rate.", above=0)
+    gail_learning_rate: float = setting(1e-4, "The discriminator's learning rate.", above=0)
     gail_hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the discriminator.", minimum=1, maximum=2**16)
+    gail_gradient_penalty: float = setting(
+        0.1, "The cost of a steep discriminator. Without it, a few expert episodes are learned by heart.", minimum=0
+    )
     gail_reward_balance: float | None = setting(
         None,
         "1 pays −log(1 − D), which favours long episodes, and 0 pays log D, which favours ending them. With none, the "
@@ -91,18 +95,20 @@ class GAILBuilder(WrapperBuilder[Any, Any]):
             episodes = open_dataset(str(config.dataset), environment_spec).episodes(environment_spec)
             balance = float(np.mean([episode.discount[-1] for episode in episodes]))
 
-        def logits_of(parameters: Parameters, steps: FlatSteps | Transition) -> jax.Array:
+        def judge(parameters: Parameters, steps: FlatSteps | Transition) -> _Verdict:
             return network.apply(parameters.online["gail"], steps.observation, steps.action)
 
         def pay(parameters: Parameters, steps: FlatSteps, key: jax.Array) -> jax.Array:
-            logits = logits_of(parameters, steps)
+            logits = judge(parameters, steps).logits
             reward = balance * jax.nn.softplus(logits) - (1 - balance) * jax.nn.softplus(-logits)
             return steps.reward + steps.span * reward  # The first term is 0, or another wrapper's bonus.
 
         def loss(parameters: Parameters, steps: FlatSteps, key: jax.Array, expert: Transition) -> LossOutput:
-            own, experts = logits_of(parameters, steps), logits_of(parameters, expert)
-            cross_entropy = steps.mean(jax.nn.softplus(own)) + jnp.mean(jax.nn.softplus(-experts))
-            return LossOutput(cross_entropy, {"accuracy": (steps.mean(own < 0) + jnp.mean(experts > 0)) / 2})
+            own, experts = judge(parameters, steps), judge(parameters, expert)
+            cross_entropy = steps.mean(jax.nn.softplus(own.logits)) + jnp.mean(jax.nn.softplus(-experts.logits))
+            steepness = steps.mean(own.steepness) + jnp.mean(experts.steepness)
+            accuracy = (steps.mean(own.logits < 0) + jnp.mean(experts.logits > 0)) / 2
+            return LossOutput(cross_entropy + config.gail_gradient_penalty * steepness, {"accuracy": accuracy})
 
         example = specs.zeros((environment_spec.observations, environment_spec.actions), 1)
         parts = {"gail": Part(call_once(network.init, random_key, *example), adam(config.gail_learning_rate))}
@@ -110,14 +116,28 @@ class GAILBuilder(WrapperBuilder[Any, Any]):
         return [*super().make_hooks(random_key, networks, environment_spec), hooks]
 
 
+class _Verdict(NamedTuple):
+    """What the discriminator makes of each step."""
+
+    logits: jax.Array
+    """Of D, the chance that the step is the expert's."""
+    steepness: jax.Array
+    """The squared norm of the logit's gradient in the encoded observation and action."""
+
+
 def _make_discriminator(spec: EnvironmentSpec, hidden_sizes: tuple[int, ...]) -> Network:
-    """A network from an observation and an action to the logit of D, the chance that they are the expert's."""
+    """A network from an observation and an action to a `_Verdict`."""
     is_bounded_box = specs.action_kind(spec.actions) == "Box" and np.isfinite(specs.bounds(spec.actions)).all()
 
-    def discriminator(observation: Nest, action: Nest) -> jax.Array:
+    def sum_and_logits(features: jax.Array) -> tuple[jax.Array, jax.Array]:
+        logits = head(mlp(features, hidden_sizes), 1, "logit")[:, 0]
+        return logits.sum(), logits
+
+    def discriminator(observation: Nest, action: Nest) -> _Verdict:
         seen = encode(spec.observations, observation, "auto", normalise=True)
         done = from_bounds(spec.actions, action) if is_bounded_box else encode(spec.actions, action, "none")
-        return head(mlp(jnp.concatenate([seen, done], axis=-1), hidden_sizes), 1, "logit")[:, 0]
+        gradients, logits = hk.grad(sum_and_logits, has_aux=True)(jnp.concatenate([seen, done], axis=-1))
+        return _Verdict(logits, jnp.sum(gradients**2, axis=-1))
 
     return as_network(discriminator)
 

@@ -30,13 +30,16 @@ def rnd(out: Path, jobs: int) -> None:
 
 
 def gail(out: Path, jobs: int) -> None:
-    expert, data = out / "expert", out / "data"
-    train({expert: ["ppo", "CartPole-v1"]}, jobs)
-    with contextlib.redirect_stdout(sys.stderr):
-        if not data.exists() and cli.main(["record", str(expert), "--episodes", "10", "--out", str(data)]):
-            sys.exit(f"{expert} cannot be recorded")
-    returns = scores(out, ["ppo", "CartPole-v1", "--with", "gail", "--dataset", str(data), "--steps", "200000"], jobs)
-    print(f"| Return after 200,000 steps | {'; '.join(f'{each:,.1f}' for each in returns)} |")
+    """Each agent imitates ten episodes of an expert that it has trained with rewards."""
+    for agent, task, steps in [("ppo", "CartPole-v1", 200_000), ("sac", "Pendulum-v1", 15_000)]:
+        expert, data = out / task / "expert", out / task / "data"
+        train({expert: [agent, task]}, jobs)
+        with contextlib.redirect_stdout(sys.stderr):
+            if not data.exists() and cli.main(["record", str(expert), "--episodes", "10", "--out", str(data)]):
+                sys.exit(f"{expert} cannot be recorded")
+        arguments = [agent, task, "--with", "gail", "--dataset", str(data), "--steps", str(steps)]
+        returns = "; ".join(f"{each:,.1f}" for each in scores(out / task, arguments, jobs))
+        print(f"| {task}, return after {steps:,} steps | {returns} |", flush=True)
 
 
 def main() -> None:

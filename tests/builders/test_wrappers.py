@@ -135,22 +135,30 @@ def test_rnd_normalises_its_observations_around_an_agent_that_does_not():
     assert centres == pytest.approx({"q": 0, "rnd": 1_000, "rnd_target": 1_000}, abs=1)
 
 
-def test_gails_loss_is_a_cross_entropy_and_its_reward_is_balanced_as_the_experts_episodes_end(contrarian):
-    builder = GAILBuilder(DQNBuilder(), GAILConfig(dataset=contrarian, gail_hidden_sizes=(5,)))
+def test_gails_loss_is_a_penalised_cross_entropy_and_its_reward_is_balanced_as_the_experts_episodes_end(contrarian):
+    builder = GAILBuilder(DQNBuilder(), GAILConfig(dataset=contrarian, gail_hidden_sizes=(5,), gail_gradient_penalty=7))
     hooks, parameters = hooks_and_parameters(builder)
     expert = STEPS._replace(action=np.int32([1, 2, 3]))
+    weights = parameters.online["gail"]
+
+    def hidden(steps):
+        inputs = np.concatenate([np.eye(4)[steps.observation], np.eye(4)[steps.action]], 1)
+        return np.maximum(linear(weights["linear"], inputs), 0)
 
     def chance(steps):
-        inputs = np.concatenate([np.eye(4)[steps.observation], np.eye(4)[steps.action]], 1)
-        weights = parameters.online["gail"]
-        return 1 / (1 + np.exp(-linear(weights["logit"], np.maximum(linear(weights["linear"], inputs), 0))[:, 0]))
+        return 1 / (1 + np.exp(-linear(weights["logit"], hidden(steps))[:, 0]))
+
+    def steepness(steps):
+        slopes = ((hidden(steps) > 0) * weights["logit"]["w"].T) @ weights["linear"]["w"].T
+        return np.sum(slopes**2, axis=1)
 
     both = jax.jit(lambda *given: (hooks.rewards(*given), hooks.loss(*given, expert)))
     rewards, output = both(parameters, STEPS, KEY)
     paid = -0.25 * np.log(1 - chance(STEPS)) + 0.75 * np.log(chance(STEPS))
     assert rewards == pytest.approx(STEPS.reward + STEPS.span * paid, rel=1e-4)
     cross_entropy = -np.average(np.log(1 - chance(STEPS)), weights=STEPS.weight) - np.log(chance(expert)).mean()
-    assert output.loss == pytest.approx(cross_entropy, rel=1e-4)
+    penalty = np.average(steepness(STEPS), weights=STEPS.weight) + steepness(expert).mean()
+    assert output.loss == pytest.approx(cross_entropy + 7 * penalty, rel=1e-4) and penalty > 0.01
 
 
 def test_resets_come_at_each_period_up_to_the_last_and_keep_a_share_of_the_weights():
