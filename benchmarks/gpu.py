@@ -6,15 +6,12 @@ one at a time, while the others wait. The Pythons need the CUDA builds of JAX an
 
 import contextlib
 import json
-import select
-import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 from gpu_rows import ROWS
-from harness import COLD, make_parser, print_head, print_row, ratio, save, spread
+from harness import NoAnswer, Worker, make_parser, print_head, print_row, ratio, save, spread
 
 LABELS = {"sbx": "SBX", "sb3": "SB3", "rejax": "Rejax"}
 SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -23,40 +20,33 @@ _TURN_LIMIT_SECONDS = 60
 
 
 class Contestant:
-    """A process that trains one row on one library. If it fails, that is reported and the others go on."""
+    """One row on one library. If it fails, that is reported and the others go on."""
 
     def __init__(self, python: str, library: str, row: str, variables: dict[str, str], stack: contextlib.ExitStack):
         self.speeds: list[float] = []
         self._name = f"{library} on {row}{' on the CPU' if variables else ''}"
+        self._has_failed = False
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        self._log = Path(folder, "log")
-        command = [python, str(Path(__file__).with_name("run_gpu.py")), library, row, folder]
-        pipes = {
-            "stdin": subprocess.PIPE,
-            "stdout": subprocess.PIPE,
-            "stderr": stack.enter_context(self._log.open("w")),
-        }
-        self._process = stack.enter_context(subprocess.Popen(command, **pipes, env=COLD | SHARING | variables))
-        stack.callback(self._process.kill)
+        self._worker = Worker([python, "run_gpu.py", library, row, folder], stack, SHARING | variables)
 
-    def answer(self, seconds: float) -> float | None:
-        """Waits for its next speed. The first only says that it is ready."""
-        is_readable, _, _ = select.select([self._process.stdout], [], [], max(0, seconds))
-        if is_readable and (line := self._process.stdout.readline()):
-            return json.loads(line)
-        self._process.kill()
-        self._process.wait()
-        self.speeds = []
-        print(f"{self._name} gave no answer:\n{self._log.read_text()[-1000:]}", file=sys.stderr)
-        return None
+    def wait_until_ready(self, seconds: float) -> None:
+        try:
+            self._worker.answer(seconds)
+        except NoAnswer as error:
+            self._drop_out(error)
 
     def take_turn(self, seconds: float) -> None:
-        if self._process.poll() is None:
-            self._process.stdin.write(f"{seconds}\n".encode())
-            self._process.stdin.flush()
-            if speed := self.answer(seconds + _TURN_LIMIT_SECONDS):
-                self.speeds.append(speed)
-                save(".jsonl", json.dumps({"command": self._name, "result": speed}))
+        if self._has_failed:
+            return
+        try:
+            self.speeds.append(self._worker.ask(seconds, seconds + _TURN_LIMIT_SECONDS))
+            save(".jsonl", json.dumps({"command": self._name, "result": self.speeds[-1]}))
+        except NoAnswer as error:
+            self._drop_out(error)
+
+    def _drop_out(self, error: NoAnswer) -> None:
+        self._has_failed, self.speeds = True, []
+        print(f"{self._name}: {error}", file=sys.stderr)
 
 
 def print_results(row: str, contestants: dict[str, Contestant]) -> None:
@@ -87,7 +77,7 @@ def main() -> None:
         deadline = time.monotonic() + arguments.limit
         for contestants in rows.values():
             for contestant in contestants.values():
-                contestant.answer(deadline - time.monotonic())
+                contestant.wait_until_ready(deadline - time.monotonic())
 
         print_head("Row", "Task", "Steps/s on the GPU", "Over the CPU", "Over peers on the GPU")
         for row, contestants in rows.items():

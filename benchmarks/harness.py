@@ -4,11 +4,14 @@ Each measurement is appended to benchmark-results/SCRIPT.jsonl as it ends, and e
 """
 
 import argparse
+import contextlib
 import json
 import os
+import select
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -49,6 +52,49 @@ def measure(python: str, script: str, *arguments: Any, checkout: str | None = No
     print(*arguments, result, file=sys.stderr, flush=True)
     save(".jsonl", json.dumps({"command": [script, *command[2:]], "result": result}))
     return result
+
+
+class NoAnswer(SystemExit):
+    """A worker failed or was too slow. Unless this is caught, the benchmark ends with the worker's last output."""
+
+
+class Worker:
+    """A script that stays open, and answers each line of JSON with another. Its first line says that it is ready.
+
+    Args:
+        command: A Python, a script of this folder, and its arguments.
+        stack: Ends the process.
+        variables: Are added to its environment.
+    """
+
+    def __init__(self, command: Sequence[str], stack: contextlib.ExitStack, variables: Mapping[str, str] = {}) -> None:
+        python, script, *arguments = command
+        self._name = " ".join([script, *arguments])
+        self._log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        command = [python, str(Path(__file__).with_name(script)), *arguments]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
+        self._process = stack.enter_context(subprocess.Popen(command, **pipes, text=True, env={**COLD, **variables}))
+        stack.callback(self._end)
+
+    def answer(self, seconds: float) -> Any:
+        """Waits this long for its next line."""
+        is_readable, _, _ = select.select([self._process.stdout], [], [], max(0, seconds))
+        if is_readable and (line := self._process.stdout.readline()):
+            return json.loads(line)
+        self._process.kill()
+        self._log.seek(0)
+        raise NoAnswer(f"{self._name} gave no answer:\n{self._log.read()[-2000:]}")
+
+    def ask(self, request: Any, seconds: float) -> Any:
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        return self.answer(seconds)
+
+    def _end(self) -> None:
+        """The end of its input tells it to clean up and go."""
+        try:
+            self._process.communicate(timeout=10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
 
 
 def interleaved(commands: Mapping[str, Sequence[Any]], repeats: int) -> dict[str, list[Result]]:

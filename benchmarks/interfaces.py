@@ -6,37 +6,17 @@ Times include building, compiling and saving. They leave out imports, except in 
 import contextlib
 import json
 import statistics
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
-from harness import COLD, Result, make_parser, print_head, print_row, ratio, save
+from harness import Result, Worker, make_parser, print_head, print_row, ratio, save
 from interface_jobs import JOBS, LARGER, Job
 
+_LIMIT_SECONDS = 3_600
 
-class Contestant:
-    """A process that measures jobs on one library, which `module` calls."""
 
-    def __init__(self, python: str, module: str, stack: contextlib.ExitStack) -> None:
-        self._module = module
-        self._log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
-        command = [python, str(Path(__file__).with_name("run_interfaces.py")), module]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
-        self._process = stack.enter_context(subprocess.Popen(command, **pipes, text=True, env=COLD))
-
-    def answer(self) -> Result:
-        """Waits for its next line. The first says that it is ready."""
-        if not (line := self._process.stdout.readline()):
-            self._log.seek(0)
-            sys.exit(f"{self._module} failed:\n{self._log.read()[-4000:]}")
-        return json.loads(line)
-
-    def measure(self, job: str, size: int, seed: int) -> Result:
-        print(json.dumps([job, size, seed]), file=self._process.stdin, flush=True)
-        result = self.answer()
-        save(".jsonl", json.dumps({"command": [self._module, job, size, seed], "result": result}))
-        return result
+def measure(worker: Worker, library: str, job: str, size: int, seed: int) -> Result:
+    result = worker.ask([job, size, seed], _LIMIT_SECONDS)
+    save(".jsonl", json.dumps({"command": [library, job, size, seed], "result": result}))
+    return result
 
 
 def cells(results: list[Result]) -> list[str]:
@@ -60,19 +40,19 @@ def print_results(job: Job, size: int, ours: list[Result], theirs: list[Result])
 def main() -> None:
     arguments = make_parser(__doc__, JOBS).parse_args()
     with contextlib.ExitStack() as stack:
-        acmekit = Contestant(arguments.memory_python, "interface_acmekit", stack)
-        peers = Contestant(arguments.peers_python, "interface_peers", stack)
-        acmekit.answer()
-        peers.answer()
+        acmekit = Worker([arguments.memory_python, "run_interfaces.py", "interface_acmekit"], stack)
+        peers = Worker([arguments.peers_python, "run_interfaces.py", "interface_peers"], stack)
+        acmekit.answer(_LIMIT_SECONDS)
+        peers.answer(_LIMIT_SECONDS)
         print_head("Job", "Size", "Time", "MB", "Peer", "Its time", "Its MB", "Speed-up")
         for name in arguments.only:
             job = JOBS[name]
             for size in (job.size, LARGER * job.size):
                 ours, theirs = [], []
                 for seed in range(arguments.repeats):
-                    ours.append(acmekit.measure(name, size, seed))
+                    ours.append(measure(acmekit, "acmekit", name, size, seed))
                     if job.peer:
-                        theirs.append(peers.measure(name, size, seed))
+                        theirs.append(measure(peers, "peers", name, size, seed))
                 print_results(job, size, ours, theirs)
 
 
