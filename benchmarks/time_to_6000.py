@@ -16,6 +16,7 @@ from workloads import RACE, SBX_RACERS
 
 RACERS = {
     "acmekit-crossq": "crossq",
+    "acmekit-crossq-mixed": "crossq --mixed-precision",
     "acmekit-flashsac": "flashsac --no-preset --steps 100000 --num-envs 4",
 }
 
