@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from shapes import SEEDS, scores, train
+from results import evaluation
+from shapes import EPISODES, SEEDS, scores, train
 
 import acmekit
 from acmekit import cli
@@ -39,7 +40,8 @@ def gail(out: Path, jobs: int) -> None:
                 sys.exit(f"{expert} cannot be recorded")
         arguments = [agent, task, "--with", "gail", "--dataset", str(data), "--steps", str(steps)]
         returns = "; ".join(f"{each:,.1f}" for each in scores(out / task, arguments, jobs))
-        print(f"| {task}, return after {steps:,} steps | {returns} |", flush=True)
+        own = evaluation(expert, EPISODES)["return_mean"]
+        print(f"| {task}, return after {steps:,} steps | {returns} | The expert: {own:,.1f} |", flush=True)
 
 
 def main() -> None:
