@@ -67,9 +67,10 @@ class ResetsBuilder(WrapperBuilder[Any, Any]):
         def new_parts(key: jax.Array) -> dict[str, Part]:
             parts = self.make_parts(key, networks, environment_spec)
             trained = {name: part for name, part in parts.items() if part.optimizer}
-            for name in set(config.reset_parts) - trained.keys():
+            if unknown := [name for name in config.reset_parts if name not in trained]:
                 raise UsageError(
-                    f"the agent trains no part {name!r}.\nGive {spelled('reset_parts')} some of {', '.join(trained)}."
+                    f"the agent trains no part {unknown[0]!r}.\n"
+                    f"Give {spelled('reset_parts')} some of {', '.join(trained)}."
                 )
             return {name: trained[name] for name in config.reset_parts or trained}
 

@@ -16,6 +16,7 @@ from acmekit.config import files
 from acmekit.config.layers import DEFAULT_STEPS, DEFAULT_UPDATES, Layer, parse_layer
 from acmekit.envs import NamedEnvironment
 from acmekit.runs.record import RunRecord
+from acmekit.types import Counts
 
 
 class RunLength(NamedTuple):
@@ -25,9 +26,9 @@ class RunLength(NamedTuple):
     updates_per_step: float
     warm_up_steps: int = 0
 
-    @property
-    def updates(self) -> float:
-        return (self.steps - self.warm_up_steps) * self.updates_per_step
+    def updates_in(self, steps: int) -> float:
+        """The updates of this many steps that begin with an empty replay."""
+        return max(0, steps - self.warm_up_steps) * self.updates_per_step
 
 
 class Preset(NamedTuple):
@@ -88,19 +89,20 @@ def inherited_preset(builder_class: type, owner: type, pattern: str) -> Preset:
 
 def with_run_shares(preset: Preset, agent_wrappers: Sequence[WrapperClass]) -> Preset:
     """The preset, with the schedules that these wrappers declare as shares of the run."""
-    schedules = wrapper_schedules(agent_wrappers, preset.length)
+    steps = preset.length.steps
+    schedules = wrapper_schedules(agent_wrappers, steps, preset.length.updates_in(steps))
     layer = preset.settings | Layer(agent=schedules)
     return preset._replace(settings=layer, schedules={**preset.schedules, **schedules})
 
 
-def wrapper_schedules(agent_wrappers: Sequence[WrapperClass], length: RunLength) -> dict[str, int]:
-    """The wrappers' `run_shares` of a run's steps, or of the updates that it makes."""
+def wrapper_schedules(agent_wrappers: Sequence[WrapperClass], steps: int, updates: float) -> dict[str, int]:
+    """The wrappers' `run_shares` of a run's steps or updates. A run that makes no update has no share of them."""
     schedules = {}
     for wrapper in agent_wrappers:
         fields = stacks.own_fields(wrapper)
         for name, share in wrapper.run_shares.items():
-            whole = length.updates if fields[name].metadata.get("schedule") == "updates" else length.steps
-            schedules[name] = min(max(1, round(share * whole)), settings.LARGEST_INTEGER)
+            if whole := updates if fields[name].metadata.get("schedule") == "updates" else steps:
+                schedules[name] = min(max(1, round(share * whole)), settings.LARGEST_INTEGER)
     return schedules
 
 
@@ -167,26 +169,29 @@ def run_length(builder_class: type, values: Layer) -> RunLength:
 
 
 def rescaled_schedules(
-    builder_class: type, preset: Preset, values: Layer, steps_done: int, agent_wrappers: Sequence[WrapperClass] = ()
+    builder_class: type, preset: Preset, values: Layer, done: Counts, agent_wrappers: Sequence[WrapperClass] = ()
 ) -> dict[str, int]:
     """A preset's schedules, each with the same share of a run with these values as of the run that it was set for.
 
-    `steps_done` are the steps that a resumed run has already learned from, at the old rate of updates.
+    `done` is how far a resumed run has come, at the old rate of updates.
     """
     if not preset.schedules:
         return {}
     old, new = preset.length, run_length(builder_class, values)
     steps_factor = updates_factor = new.steps / old.steps
     if new.updates_per_step != old.updates_per_step:
-        done = min(steps_done, new.steps)
-        updates_factor = (done + (new.steps - done) * new.updates_per_step / old.updates_per_step) / old.steps
+        before = min(done.actor_steps, new.steps)
+        updates_factor = (before + (new.steps - before) * new.updates_per_step / old.updates_per_step) / old.steps
 
     fields = registry.config_fields(builder_class, agent_wrappers)
-    mean_rate = old.updates_per_step * updates_factor / steps_factor
-    declared = wrapper_schedules(agent_wrappers, new._replace(updates_per_step=mean_rate)) if new != old else {}
     rescaled = {}
     for name, length in preset.schedules.items():
         factor = updates_factor if fields[name].metadata.get("schedule") == "updates" else steps_factor
-        scaled = length if factor == 1 else min(max(1, round(length * factor)), settings.LARGEST_INTEGER)
-        rescaled[name] = declared.get(name, scaled)
-    return rescaled
+        rescaled[name] = length if factor == 1 else min(max(1, round(length * factor)), settings.LARGEST_INTEGER)
+    if new == old:
+        return rescaled
+
+    # A wrapper's shares are known, and need no rescaling. Replay may have to fill again, so the fewer updates count.
+    steps_left = new.steps - done.position(acme_compat.traits_of(builder_class).offline)
+    declared = wrapper_schedules(agent_wrappers, new.steps, done.learner_steps + new.updates_in(steps_left))
+    return {name: declared.get(name, length) for name, length in rescaled.items()}

@@ -25,6 +25,7 @@ from acmekit.runs import RunDirectory
 from acmekit.runs.options import DEFAULT_HELD_OUT, RunOptions
 from acmekit.runs.record import FactoryRecord, RunRecord, short_name
 from acmekit.settings import spelled
+from acmekit.types import Counts
 
 _log = logging.getLogger(__name__)
 
@@ -136,8 +137,8 @@ def resolve(sources: Sources, saved: RunDirectory | None = None) -> Resolved:
         inherited |= Layer(agent=_settings_of_weights(sources.builder_class, trained))
     values = inherited | explicit
 
-    steps_done = saved.checkpoints.newest_step() if saved else 0
-    schedules = presets.rescaled_schedules(sources.builder_class, base, values, steps_done, sources.agent_wrappers)
+    done = saved.checkpoints.newest_counts() if saved else Counts()
+    schedules = presets.rescaled_schedules(sources.builder_class, base, values, done, sources.agent_wrappers)
     schedules = {name: length for name, length in schedules.items() if name not in explicit.agent}
     builder = _build(sources, {**values.agent, **schedules})
     lengths = [name for name in ("steps", "updates") if explicit.run.get(name)]

@@ -70,11 +70,10 @@ class Checkpoints:
         """The number of the newest checkpoint, which counts those since removed too. 0 when there is none."""
         return max((int(path.name) for path in self._paths()), default=0)
 
-    def newest_step(self) -> int:
-        """The environment steps at the newest checkpoint, without reading its arrays. 0 when that does not say."""
+    def newest_counts(self) -> Counts:
+        """The steps and updates at the newest checkpoint, without reading its arrays. 0 when that does not say."""
         paths = self._paths()
-        counts = _counts_at(paths[-1]) if paths else None
-        return counts.actor_steps if counts else 0
+        return (_counts_at(paths[-1]) if paths else None) or Counts()
 
     def has_learner_state(self) -> bool:
         """Whether training can resume from the newest checkpoint, without reading its arrays."""

@@ -65,7 +65,7 @@ def build_environments(
     prebuilt = Prebuilt(options)
     with contextlib.closing(watchdog), contextlib.ExitStack() as on_refusal:
         on_refusal.callback(prebuilt.close)
-        start = directory.checkpoints.newest_step() if saved_spaces else 0
+        start = directory.checkpoints.newest_counts().actor_steps if saved_spaces else 0
         spaces = _prebuild(experiment, options, saved_spaces, start, prebuilt)
         if options.competitive and len(spaces.agents) < 2:
             raise UsageError(f"only several agents that act at once have sides.\nLeave out {spelled('competitive')}.")

@@ -203,6 +203,15 @@ def test_resets_follow_the_updates_that_come_after_replay_has_filled(steps, warm
     assert (config.reset_period, config.reset_until) == (updates / 5, updates / 2)
 
 
+def test_resumed_resets_end_at_half_of_the_updates_whatever_the_earlier_ratios_were(tmp_path):
+    flags = [*TINY_FLAGS, "--with=resets", "--min-replay-size=20", "--eval-episodes=0", "--out", str(tmp_path)]
+    assert main(["train", "dqn", MATCH, *flags, "--steps=400", "--samples-per-insert=2"]) == 0
+    assert main(["resume", str(tmp_path), "--steps=440", "--samples-per-insert=16"]) == 0
+    assert main(["resume", str(tmp_path), "--steps=540"]) == 0
+    last_reset = read(tmp_path, "config")["builder"]["config"]["reset_until"]
+    assert 0.4 < last_reset / read(tmp_path, "summary")["learner_steps"] < 0.52
+
+
 def test_help_and_tables_show_what_wrappers_add_and_gail_takes_the_data_set(contrarian, capsys):
     with contextlib.suppress(SystemExit):
         main(["train", "dqn", "--with", "gail", "--with=rnd", "--help"])

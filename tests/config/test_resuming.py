@@ -44,7 +44,7 @@ def test_a_run_has_work_left_until_it_has_finished_what_is_now_asked():
 
 def test_a_change_that_never_trained_leaves_no_history(tmp_path):
     directory = RunDirectory(FIXTURES / "dqn")
-    step, n_step = directory.checkpoints.newest_step(), SAVED.builder.config["n_step"]
+    step, n_step = directory.checkpoints.newest_counts().actor_steps, SAVED.builder.config["n_step"]
     history = [Change(1, "discount", 0.9, 0.8), Change(step, "seed", 7, SAVED.seed), Change(step, "n_step", 9, n_step)]
     saved = dataclasses.replace(SAVED, changes=history)
     builder = dataclasses.replace(SAVED.builder, config=SAVED.builder.config | {"n_step": 8})

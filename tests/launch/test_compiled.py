@@ -201,7 +201,7 @@ def test_a_sweep_survives_a_signal_and_a_seed_resumes_alone(number, ending, tmp_
         process.wait(120)
     assert [read(out, "summary").get("status") for out in outs] == [ending] * 2
 
-    steps = max(RunDirectory(out).checkpoints.newest_step() for out in outs) + 160
+    steps = max(RunDirectory(out).checkpoints.newest_counts().actor_steps for out in outs) + 160
     assert main(["resume", str(outs[0]), "--steps", str(steps)]) == 0
     assert main([*sweep, "--steps", str(steps + 160)]) == 0
     assert "training 2 seeds" in capsys.readouterr().err
