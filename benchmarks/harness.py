@@ -86,7 +86,8 @@ class Worker:
         raise NoAnswer(f"{self._name} gave no answer:\n{self._log.read()[-2000:]}")
 
     def ask(self, request: Any, seconds: float) -> Any:
-        print(json.dumps(request), file=self._process.stdin, flush=True)
+        with contextlib.suppress(BrokenPipeError):  # It has died, which `answer` reports.
+            os.write(self._process.stdin.fileno(), f"{json.dumps(request)}\n".encode())
         return self.answer(seconds)
 
     def _end(self) -> None:
