@@ -34,7 +34,7 @@ class GAILConfig(Settings):
     gail_learning_rate: float = setting(1e-4, "The discriminator's learning rate.", above=0)
     gail_hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the discriminator.", minimum=1, maximum=2**16)
     gail_gradient_penalty: float = setting(
-        0.1, "The cost of a steep discriminator. Without it, a few expert episodes are learned by heart.", minimum=0
+        0.1, "The cost of a discriminator that is steep in the encoded observation and action.", minimum=0
     )
     gail_reward_balance: float | None = setting(
         None,
@@ -135,8 +135,8 @@ def _make_discriminator(spec: EnvironmentSpec, hidden_sizes: tuple[int, ...]) ->
 
     def discriminator(observation: Nest, action: Nest) -> _Verdict:
         seen = encode(spec.observations, observation, "auto", normalise=True)
-        done = from_bounds(spec.actions, action) if is_bounded_box else encode(spec.actions, action, "none")
-        gradients, logits = hk.grad(sum_and_logits, has_aux=True)(jnp.concatenate([seen, done], axis=-1))
+        taken = from_bounds(spec.actions, action) if is_bounded_box else encode(spec.actions, action, "none")
+        gradients, logits = hk.grad(sum_and_logits, has_aux=True)(jnp.concatenate([seen, taken], axis=-1))
         return _Verdict(logits, jnp.sum(gradients**2, axis=-1))
 
     return as_network(discriminator)
