@@ -51,6 +51,8 @@ def main() -> None:
     ours, theirs = (min(medians.get(racer, math.inf) for racer in racers) for racers in (RACERS, SBX_RACERS))
     if max(ours, theirs) < math.inf:
         print_line(f"\nacmekit's best takes {ours / theirs:.2f} of the time of SBX's best.")
+    elif ours < math.inf and medians.keys() & SBX_RACERS:
+        print_line(f"\nacmekit's best takes under {ours / arguments.limit:.2f} of the time of SBX's best.")
 
 
 if __name__ == "__main__":
