@@ -102,7 +102,7 @@ def wrapper_schedules(agent_wrappers: Sequence[WrapperClass], steps: int, update
         fields = stacks.own_fields(wrapper)
         for name, share in wrapper.run_shares.items():
             if whole := updates if fields[name].metadata.get("schedule") == "updates" else steps:
-                schedules[name] = min(max(1, round(share * whole)), settings.LARGEST_INTEGER)
+                schedules[name] = _scaled(whole, share)
     return schedules
 
 
@@ -187,7 +187,7 @@ def rescaled_schedules(
     rescaled = {}
     for name, length in preset.schedules.items():
         factor = updates_factor if fields[name].metadata.get("schedule") == "updates" else steps_factor
-        rescaled[name] = length if factor == 1 else min(max(1, round(length * factor)), settings.LARGEST_INTEGER)
+        rescaled[name] = length if factor == 1 else _scaled(length, factor)
     if new == old:
         return rescaled
 
@@ -195,3 +195,8 @@ def rescaled_schedules(
     steps_left = new.steps - done.position(acme_compat.traits_of(builder_class).offline)
     declared = wrapper_schedules(agent_wrappers, new.steps, done.learner_steps + new.updates_in(steps_left))
     return {name: declared.get(name, length) for name, length in rescaled.items()}
+
+
+def _scaled(length: float, factor: float) -> int:
+    """Their product, as a length that a schedule can have."""
+    return min(max(1, round(length * factor)), settings.LARGEST_INTEGER)

@@ -30,6 +30,14 @@ def train(commands: Mapping[Path, Sequence[str]], jobs: int) -> None:
                 sys.exit(f"{out} failed; see {sweep_pool.log_of(out)}")
 
 
+def record(expert: Path, data: Path, episodes: int, random_episodes: int = 0) -> None:
+    """Writes the data set, unless it is already there."""
+    counts = ["--episodes", str(episodes), "--random-episodes", str(random_episodes)]
+    with contextlib.redirect_stdout(sys.stderr):
+        if not data.exists() and cli.main(["record", str(expert), *counts, "--out", str(data)]):
+            sys.exit(f"{expert} cannot be recorded")
+
+
 def scores(folder: Path, arguments: Sequence[str], jobs: int, metric: str = "return_mean") -> list[float]:
     commands = {folder / f"seed{seed}": [*arguments, "--seed", str(seed)] for seed in SEEDS}
     train(commands, jobs)
@@ -51,10 +59,7 @@ def offline(out: Path, jobs: int, tasks: Sequence[str], agents: Sequence[str]) -
         expert = out / task / "expert"
         for name, (good, random) in data_sets.items():
             data = out / task / f"{name}-data"
-            counts = ["--episodes", str(good), "--random-episodes", str(random)]
-            with contextlib.redirect_stdout(sys.stderr):
-                if not data.exists() and cli.main(["record", str(expert), *counts, "--out", str(data)]):
-                    sys.exit(f"{expert} cannot be recorded")
+            record(expert, data, good, random)
             cells = [task, f"{good} + {random}", f"{evaluation(expert, EPISODES)['return_mean']:.1f}"]
             for agent in agents:
                 returns = scores(out / task / f"{name}-{agent}", [agent, task, "--dataset", str(data)], jobs)

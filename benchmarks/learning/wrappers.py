@@ -1,16 +1,13 @@
 """The scores of docs/wrappers.md, as Markdown rows. Repeat the command to resume."""
 
 import argparse
-import contextlib
-import sys
 from pathlib import Path
 
 import numpy as np
 from results import evaluation
-from shapes import EPISODES, SEEDS, scores, train
+from shapes import EPISODES, SEEDS, record, scores, train
 
 import acmekit
-from acmekit import cli
 
 DEEP_SEA_20 = "bsuite/deep_sea/5"
 # bsuite passes a size once under this share of the episodes so far have left the best path, within this many.
@@ -35,9 +32,7 @@ def gail(out: Path, jobs: int) -> None:
     for agent, task, steps in [("ppo", "CartPole-v1", 200_000), ("sac", "Pendulum-v1", 15_000)]:
         expert, data = out / task / "expert", out / task / "data"
         train({expert: [agent, task]}, jobs)
-        with contextlib.redirect_stdout(sys.stderr):
-            if not data.exists() and cli.main(["record", str(expert), "--episodes", "10", "--out", str(data)]):
-                sys.exit(f"{expert} cannot be recorded")
+        record(expert, data, 10)
         arguments = [agent, task, "--with", "gail", "--dataset", str(data), "--steps", str(steps)]
         returns = "; ".join(f"{each:,.1f}" for each in scores(out / task, arguments, jobs))
         own = evaluation(expert, EPISODES)["return_mean"]
