@@ -275,7 +275,7 @@ def _quicker_acting(acting: Acting | None, options: RunOptions) -> str:
     """What would make acting quicker. More environments share the cost of the policy, but not that of a simulator."""
     if options.share_environment:
         return "With --share-environment there is one copy, so only a quicker environment or a smaller policy helps."
-    more_actors = "add --launcher processes --num-actors 2" if options.is_one_process else "raise --num-actors"
+    more_actors = _more_actors(options)
     if acting is None:
         return f"If there are idle cores, {more_actors}."
     size = options.num_envs or 1
@@ -292,6 +292,17 @@ def _quicker_acting(acting: Acting | None, options: RunOptions) -> str:
     if in_turn == 1:
         flags = "more --num-envs and as many --env-workers"
     return f"{finding}. Step more of them at once, with {flags}. A simulator that computes needs a core for each."
+
+
+def _more_actors(options: RunOptions) -> str:
+    if not options.is_one_process:
+        return "raise --num-actors"
+    flags = "--launcher processes --num-actors 2"
+    if not options.overlap:
+        flags += " --overlap"
+    if options.act_on == "accelerator":
+        flags += " --act-on auto"
+    return f"add {flags}"
 
 
 def _quicker_replay(options: RunOptions) -> str:

@@ -50,10 +50,10 @@ def test_status_tells_a_filling_replay_a_finished_run_and_a_killed_one(tmp_path,
     assert status(tmp_path / "run", capsys)["state"] == "killed"
 
 
-def bottleneck_of(launcher, progress, out, capsys):
-    """What `status` finds for a stored run that is given this launcher and these entries of status.json."""
+def bottleneck_of(launcher, progress, out, capsys, **options):
+    """What `status` finds for a stored run that is given this launcher, these options and entries of status.json."""
     config, directory = read(FIXTURES / "dqn", "config"), RunDirectory(out)
-    config["options"]["launcher"] = launcher
+    config["options"] |= {"launcher": launcher, **options}
     directory.write("config", config)
     directory.write("status", read(FIXTURES / "dqn", "status") | progress)
     directory.write("summary", read(FIXTURES / "dqn", "summary"))
@@ -64,6 +64,12 @@ def bottleneck_of(launcher, progress, out, capsys):
 def test_in_one_process_the_longest_phase_is_the_bottleneck(phase, bottleneck, tmp_path, capsys):
     spent = {ACTING: 1, LEARNING: 1, WAITING: 1} | {phase: 8}
     assert bottleneck_of("single", {"seconds_spent": spent}, tmp_path, capsys) == bottleneck
+
+
+def test_the_flags_that_are_advised_for_more_actors_undo_those_for_one_process(tmp_path, capsys):
+    bottleneck_of("single", {"seconds_spent": {ACTING: 1}}, tmp_path, capsys, overlap=False, act_on="accelerator")
+    advised = status(tmp_path, capsys)["verdict"].partition(" add ")[2].removesuffix(".").split()
+    assert advised == ["--launcher", "processes", "--num-actors", "2", "--overlap", "--act-on", "auto"]
 
 
 @pytest.mark.parametrize("accelerator", [None, "NVIDIA H100"])
