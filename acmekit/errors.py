@@ -3,8 +3,9 @@
 import difflib
 import traceback
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
+
+from acmekit.ownership import is_users_file
 
 __all__ = ["AcmekitError", "Interrupted", "RunError", "UsageError"]
 
@@ -81,9 +82,7 @@ def one_line(error: BaseException) -> str:
 
 def user_place(frames: traceback.StackSummary) -> str:
     """The innermost place in the user's own code, as in " (env.py, line 3)". Empty when all frames are libraries'."""
-    libraries = ("<", str(Path(__file__).parent), str(Path(traceback.__file__).parent))
     for frame in reversed(frames):
-        is_library = "site-packages" in frame.filename or frame.filename.startswith(libraries)
-        if frame.filename.endswith(".py") and not is_library:
+        if is_users_file(frame.filename):
             return f" ({frame.filename}, line {frame.lineno})"
     return ""

@@ -14,13 +14,12 @@ from typing import Any
 import cloudpickle
 
 from acmekit.errors import AcmekitError, UsageError, one_line, suggest
+from acmekit.ownership import is_users_file
 
 __all__: list[str] = []
 
 FILE_MODULE = "acmekit_file_"
 SCRIPT_MODULE = "__acmekit_script_"
-_OUR_FOLDER = os.path.dirname(__file__) + os.sep
-_PYTHONS_FOLDER = os.path.dirname(os.__file__) + os.sep
 
 
 def resolve(reference: str) -> Any:
@@ -100,16 +99,6 @@ def reference_to(thing: object) -> str | None:
 def is_script(module: ModuleType | None) -> bool:
     """Whether a module is the program that is running, or holds definitions that were loaded from such a program."""
     return module is not None and module.__name__.startswith(("__main__", "__mp_main__", SCRIPT_MODULE))
-
-
-def is_our_file(path: str | Path) -> bool:
-    return str(path).startswith(_OUR_FOLDER)
-
-
-def is_users_file(path: str | Path) -> bool:
-    """Whether a file is Python source that belongs neither to acmekit, nor to Python, nor to an installed package."""
-    is_installed = "-packages/" in str(path) or str(path).startswith(_PYTHONS_FOLDER)
-    return str(path).endswith(".py") and not is_installed and not is_our_file(path)
 
 
 def is_users(thing: object) -> bool:

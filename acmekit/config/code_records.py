@@ -252,7 +252,7 @@ def require_unedited_networks(record: FactoryRecord, origin: RunDirectory) -> No
 def _relocated(reference: str, source: sources.SourceFile | None, directory: RunDirectory) -> str:
     """A reference to the user's file where it is now. This also puts the file's imports within reach."""
     where, _, name = reference.rpartition(":")
-    if source is None or not references.is_users_file(source["file"]):
+    if source is None or not sources.is_users(source):
         return reference
     if (code := kept.in_use()) and code.has(source):
         return code.reference(reference, source)

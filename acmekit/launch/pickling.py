@@ -4,18 +4,17 @@ import dataclasses
 import os
 import pickle
 import sys
-import sysconfig
 import types
 from pathlib import Path
 
 from acmekit.envs import NamedEnvironment
 from acmekit.envs.pickling import dumps, is_in_main, register, registrations
 from acmekit.errors import UsageError, one_line
+from acmekit.ownership import is_users_file
 from acmekit.replay.served import access
 from acmekit.training.context import RunContext
 
 MAX_SOURCE_BYTES = 64 * 2**20
-PACKAGE_FOLDER = Path(__file__).parents[1]
 
 
 def pack(context: RunContext) -> bytes:
@@ -45,13 +44,10 @@ def unpack(packed: bytes) -> RunContext:
 
 def user_sources() -> dict[str, bytes]:
     """The source of each loaded module that no installer put there, by its path under an import root."""
-    installed = (sysconfig.get_path("stdlib"), sys.base_prefix + "/lib", str(PACKAGE_FOLDER) + os.sep)
     sources = {}
     for name, module in list(sys.modules.items()):
         path = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
-        if not isinstance(path, str) or not path.endswith(".py") or name.startswith("__"):
-            continue
-        if "-packages/" not in path and not path.startswith(installed) and os.path.isfile(path):
+        if isinstance(path, str) and not name.startswith("__") and is_users_file(path) and os.path.isfile(path):
             ending = "/__init__.py" if path.endswith("/__init__.py") else ".py"
             sources[name.replace(".", "/") + ending] = Path(path).read_bytes()
     if sum(map(len, sources.values())) > MAX_SOURCE_BYTES:

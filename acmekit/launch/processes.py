@@ -8,9 +8,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from acmekit.launch import placement
-from acmekit.launch.pickling import PACKAGE_FOLDER
 from acmekit.launch.supervisor import NodeHandle, Supervisor, final_outcome
 from acmekit.runs import RunDirectory
 from acmekit.runs.nodes import NodeFiles, Outcome
@@ -89,7 +89,7 @@ class ChildProcess:
 
 def _python_path() -> dict[str, str]:
     """Lets a child import acmekit from a checkout, which may be on a path that only this process has."""
-    root = str(PACKAGE_FOLDER.parent)
+    root = str(Path(__file__).parents[2])
     if root.endswith("-packages"):
         return {}
     inherited = os.environ.get("PYTHONPATH")

@@ -12,7 +12,7 @@ import pytest
 from helpers import MATCH, TINY, TINY_FLAGS, read, tiny
 
 import acmekit
-from acmekit import UsageError, references
+from acmekit import UsageError, ownership, references
 from acmekit.builders import DQNBuilder
 from acmekit.cli import main
 from acmekit.config import recording
@@ -65,6 +65,7 @@ def forget(monkeypatch):
     def forget():
         sys.path[:] = path
         sys.path_importer_cache.clear()
+        ownership._installed_in.cache_clear()
         for name in [name for name in sys.modules if name.startswith("own_parts")]:
             del sys.modules[name]
         for name, module in list(sys.modules.items()):
@@ -108,6 +109,36 @@ def test_an_edit_is_warned_of_once_and_both_hashes_are_kept(project, forget, cap
         (8, *hashes[1:]),
     ]
     assert sorted(map(sha256, run.glob("code/*/agent.py"))) == sorted(hashes)
+
+
+def install(folder, *files):
+    """Declares these files as `pip install --target` does."""
+    (folder / "parts-1.0.dist-info").mkdir()
+    (folder / "parts-1.0.dist-info/RECORD").write_text("".join(f"{file},,\n" for file in files))
+
+
+def copied(run):
+    return sorted(path.name for path in run.glob("code/**/*.py"))
+
+
+def test_a_library_that_is_installed_beside_the_users_files_is_not_copied(project):
+    install(project, "own_parts/sizes.py")
+    assert copied(train_in(project, 4)) == ["agent.py"]
+
+
+def test_a_project_is_copied_whatever_its_folder_is_called_and_though_it_is_installed_for_editing(project):
+    project = project.rename(project.with_name("my-packages"))
+    (project / "parts.egg-info").mkdir()
+    (project / "parts.egg-info/SOURCES.txt").write_text("agent.py\nown_parts/sizes.py\n")
+    assert copied(train_in(project, 4)) == ["agent.py", "sizes.py"]
+
+
+def test_a_run_plays_its_copy_of_a_file_that_an_installer_has_since_replaced(project, forget):
+    run = train_in(project, 4)
+    install(project, "agent.py")
+    (project / "agent.py").write_text("raise RuntimeError('not the Mine and make that were trained')")
+    forget()
+    assert main(["eval", str(run), "--episodes", "1"]) == 0
 
 
 def test_a_moved_project_uses_its_own_files_and_a_run_alone_its_copy(project, tmp_path, forget, caplog):

@@ -28,7 +28,7 @@ import gymnasium
 import jax
 import numpy as np
 
-from acmekit import references
+from acmekit import ownership, references
 from acmekit.runs.code import imports, syntax
 
 # Syntax trees differ between versions of Python.
@@ -219,7 +219,7 @@ def _module_to_import_from(thing: object) -> types.ModuleType | None:
     """The user's module that has this class or function at its top level, unless that is a script."""
     module = sys.modules.get(getattr(thing, "__module__", None) or "")
     file = getattr(module, "__file__", None) or ""
-    is_importable = references.is_users_file(file) and os.path.isfile(file) and not references.is_script(module)
+    is_importable = ownership.is_users_file(file) and os.path.isfile(file) and not references.is_script(module)
     return module if is_importable and getattr(module, getattr(thing, "__qualname__", ""), None) is thing else None
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from acmekit import references
+from acmekit import ownership, references
 from acmekit.runs.code import syntax
 
 MAX_FILES = 500
@@ -125,12 +125,12 @@ def _find(module: str, root: Path | None) -> tuple[str, Path] | None:
         return None
     roots = [Path(folder).absolute() for folder in (root, *sys.path) if folder is not None]
     if file := getattr(sys.modules.get(top), "__file__", None):
-        if not references.is_users_file(file):
+        if not ownership.is_users_file(file):
             return None
         roots.insert(0, Path(file).parents[1 if file.endswith("__init__.py") else 0])
     stem = module.replace(".", "/")
     for folder in roots:
         for name in (f"{stem}/__init__.py", f"{stem}.py"):
-            if references.is_users_file(folder / name) and (folder / name).is_file():
+            if ownership.is_users_file(folder / name) and (folder / name).is_file():
                 return name, folder / name
     return None

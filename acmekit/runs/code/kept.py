@@ -63,7 +63,7 @@ def of_run(directory: RunDirectory, used: Sequence[SourceFile], later_edits: Seq
     """
     found = []
     for source in used:
-        if not references.is_users_file(source["file"]):
+        if not sources.is_users(source):
             continue
         copy_root = _copy_before(source, directory, later_edits)
         path = sources.locate(source, directory)

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypedDict
 
-from acmekit import references
+from acmekit import ownership, references
 from acmekit.runs.code import imports
 from acmekit.runs.directory import RunDirectory
 from acmekit.system import files
@@ -39,11 +39,11 @@ class SourceFile(_AnyFile, total=False):
 def describe(module: ModuleType | None, directory: RunDirectory) -> SourceFile | None:
     """What a run records of a module's file. None if it has no file, or is acmekit's own."""
     name = getattr(module, "__file__", None)
-    if module is None or name is None or not os.path.isfile(name) or references.is_our_file(name):
+    if module is None or name is None or not os.path.isfile(name) or ownership.is_our_file(name):
         return None
     path = Path(os.path.abspath(name))
     source = SourceFile(file=str(path), sha256=file_hash(path), git_commit=_git_commit(path.parent))
-    if references.is_users_file(path):
+    if ownership.is_users_file(path):
         package = module.__package__ or ""
         source["relative"] = os.path.relpath(path.resolve(), directory.path.resolve())
         source["package"] = package
@@ -68,6 +68,11 @@ def file_hash(path: Path) -> str:
 
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def is_users(source: SourceFile) -> bool:
+    """Whether a recorded file is the user's. One that the run has copied stays so, whatever is installed there now."""
+    return "files" in source or ownership.is_users_file(source["file"])
 
 
 def name_of(source: SourceFile) -> str:
