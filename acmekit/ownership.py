@@ -1,9 +1,10 @@
 """Whose a source file is: acmekit's, a library's or the user's."""
 
-import csv
+import base64
+import contextlib
 import functools
+import hashlib
 import os
-from importlib import metadata
 from pathlib import Path
 
 __all__: list[str] = []
@@ -25,13 +26,21 @@ def is_users_file(path: str | Path) -> bool:
 def _is_installed(path: Path) -> bool:
     if str(path).startswith(_PYTHONS_FOLDER) or _LIBRARY_FOLDERS.intersection(path.parts):
         return True
-    # `pip install --target` installs into any folder, even beside the user's own files.
-    return any(path.relative_to(folder).as_posix() in _installed_in(folder) for folder in path.parents)
+    # `pip install --target` installs into any folder, and lists even a file of the user's that it has not replaced.
+    with contextlib.suppress(OSError):
+        return any(_record_line(path, folder) in lines for folder in path.parents if (lines := _record_lines(folder)))
+    return False
+
+
+def _record_line(path: Path, folder: Path) -> bytes:
+    """What an installer would have written in its RECORD, had it put this very file in the folder."""
+    content = path.read_bytes()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+    return os.fsencode(f"{path.relative_to(folder)},sha256={digest},{len(content)}")
 
 
 @functools.cache
-def _installed_in(folder: Path) -> set[str]:
-    """The paths, from this folder, of the files that an installer says it has put there."""
-    # Not `Distribution.files`, which also lists the sources of a project that is being developed in place.
-    records = [each.read_text("RECORD") or "" for each in metadata.distributions(path=[str(folder)])]
-    return {row[0] for record in records for row in csv.reader(record.splitlines()) if row}
+def _record_lines(folder: Path) -> set[bytes]:
+    """The lines of the RECORD of every distribution that is installed in this folder."""
+    records = filter(Path.is_file, folder.glob("*.dist-info/RECORD"))
+    return {line for record in records for line in record.read_bytes().splitlines()}

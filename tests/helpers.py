@@ -1,6 +1,8 @@
 """What several test modules use."""
 
+import base64
 import contextlib
+import hashlib
 import json
 import subprocess
 import sys
@@ -61,6 +63,14 @@ def tiny(environment=Match, steps=200, builder=None, **config):
 
 def train(experiment, out, **options):
     return acmekit.run(experiment, out, **{"eval_every": 0, "eval_episodes": 2} | options)
+
+
+def install(folder, name, source):
+    """Writes a file and its line in a RECORD, as `pip install --target` does."""
+    (folder / "library-1.0.dist-info").mkdir(parents=True)
+    (folder / name).write_text(source)
+    digest = base64.urlsafe_b64encode(hashlib.sha256(source.encode()).digest()).decode().rstrip("=")
+    (folder / "library-1.0.dist-info/RECORD").write_text(f"{name},sha256={digest},{len(source)}\r\n")
 
 
 def rows(out, label):

@@ -9,7 +9,7 @@ import shutil
 import sys
 
 import pytest
-from helpers import MATCH, TINY, TINY_FLAGS, read, tiny
+from helpers import MATCH, TINY, TINY_FLAGS, install, read, tiny
 
 import acmekit
 from acmekit import UsageError, ownership, references
@@ -65,7 +65,7 @@ def forget(monkeypatch):
     def forget():
         sys.path[:] = path
         sys.path_importer_cache.clear()
-        ownership._installed_in.cache_clear()
+        ownership._record_lines.cache_clear()
         for name in [name for name in sys.modules if name.startswith("own_parts")]:
             del sys.modules[name]
         for name, module in list(sys.modules.items()):
@@ -111,19 +111,19 @@ def test_an_edit_is_warned_of_once_and_both_hashes_are_kept(project, forget, cap
     assert sorted(map(sha256, run.glob("code/*/agent.py"))) == sorted(hashes)
 
 
-def install(folder, *files):
-    """Declares these files as `pip install --target` does."""
-    (folder / "parts-1.0.dist-info").mkdir()
-    (folder / "parts-1.0.dist-info/RECORD").write_text("".join(f"{file},,\n" for file in files))
-
-
 def copied(run):
     return sorted(path.name for path in run.glob("code/**/*.py"))
 
 
 def test_a_library_that_is_installed_beside_the_users_files_is_not_copied(project):
-    install(project, "own_parts/sizes.py")
+    install(project, "own_parts/sizes.py", "LENGTH = 2")
     assert copied(train_in(project, 4)) == ["agent.py"]
+
+
+def test_the_users_file_is_copied_though_an_installer_lists_a_librarys_of_that_name(project):
+    install(project, "own_parts/sizes.py", "LENGTH = 3")
+    (project / "own_parts/sizes.py").write_text("LENGTH = 2")
+    assert copied(train_in(project, 4)) == ["agent.py", "sizes.py"]
 
 
 def test_a_project_is_copied_whatever_its_folder_is_called_and_though_it_is_installed_for_editing(project):
@@ -135,8 +135,7 @@ def test_a_project_is_copied_whatever_its_folder_is_called_and_though_it_is_inst
 
 def test_a_run_plays_its_copy_of_a_file_that_an_installer_has_since_replaced(project, forget):
     run = train_in(project, 4)
-    install(project, "agent.py")
-    (project / "agent.py").write_text("raise RuntimeError('not the Mine and make that were trained')")
+    install(project, "agent.py", "raise RuntimeError('not the Mine and make that were trained')")
     forget()
     assert main(["eval", str(run), "--episodes", "1"]) == 0
 
