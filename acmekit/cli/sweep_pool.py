@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
+from typing import IO, cast
 
 from acmekit.system import allowance
 
@@ -34,7 +35,8 @@ def train_all(commands: Mapping[Path, Sequence[str]], at_once: int) -> Generator
     finally:
         with contextlib.ExitStack() as stack:
             for process in running.values():
-                stack.enter_context(process).terminate()
+                # Closing its input stops it. A signal as well would be a second request, and break into its clean-up.
+                cast(IO[bytes], stack.enter_context(process).stdin).close()
 
 
 def log_of(out: Path) -> Path:
